@@ -1,0 +1,37 @@
+/* Messages on standard error, one write each: "gpmpi: rank 3: warning: ...". All keep errno. */
+#ifndef GPMPI_UTIL_LOG_H
+#define GPMPI_UTIL_LOG_H
+
+#include <stdatomic.h>
+
+typedef enum gpmpi_log_level {
+    GPMPI_LOG_ERROR,
+    GPMPI_LOG_WARN,
+    GPMPI_LOG_INFO,
+    GPMPI_LOG_DEBUG
+} gpmpi_log_level;
+
+extern gpmpi_log_level gpmpi_log_threshold;
+
+/* Until this is called, messages name the process id. */
+void gpmpi_log_set_rank(int rank);
+void gpmpi_log_write(gpmpi_log_level level, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+#define GPMPI_LOG(level, ...)                                                                      \
+    do {                                                                                           \
+        if ((level) <= gpmpi_log_threshold)                                                        \
+            gpmpi_log_write(level, __VA_ARGS__);                                                   \
+    } while (0)
+#define GPMPI_ERROR(...) GPMPI_LOG(GPMPI_LOG_ERROR, __VA_ARGS__)
+#define GPMPI_WARN(...) GPMPI_LOG(GPMPI_LOG_WARN, __VA_ARGS__)
+#define GPMPI_INFO(...) GPMPI_LOG(GPMPI_LOG_INFO, __VA_ARGS__)
+#define GPMPI_DEBUG(...) GPMPI_LOG(GPMPI_LOG_DEBUG, __VA_ARGS__)
+#define GPMPI_WARN_ONCE(...)                                                                       \
+    do {                                                                                           \
+        static atomic_flag warned = ATOMIC_FLAG_INIT;                                              \
+        if (!atomic_flag_test_and_set(&warned))                                                    \
+            GPMPI_WARN(__VA_ARGS__);                                                               \
+    } while (0)
+
+#endif

@@ -1,0 +1,30 @@
+/* Counts calls by route, for gpmpi.h, the debug log, NVTX and GPMPI_REPORT. */
+#ifndef GPMPI_UTIL_REPORT_H
+#define GPMPI_UTIL_REPORT_H
+
+#include <stdint.h>
+
+#include <mpi.h>
+
+#include "util/names.h"
+
+/* One call being served, on its caller's stack. */
+typedef struct gpmpi_span {
+    gpmpi_kind kind;
+    gpmpi_form form;
+    uint64_t start_ns; /* 0 unless a report or a profiler wants times */
+} gpmpi_span;
+
+/* Call once the settings are loaded. */
+void gpmpi_report_start(void);
+
+/* These bracket each counted call, on one thread. With no report, debug log or profiler, the pair
+ * costs a few nanoseconds. `bytes` is the size that rules match. */
+gpmpi_span gpmpi_report_begin(gpmpi_kind kind, gpmpi_form form);
+void gpmpi_report_end(const gpmpi_span *span, gpmpi_route route, uint64_t bytes);
+
+/* Collective over `comm`: merges the counts, and writes the report from the lowest rank that asked
+ * for one. With MPI_COMM_NULL it writes this process's own. */
+void gpmpi_report_finish(MPI_Comm comm);
+
+#endif

@@ -1,0 +1,39 @@
+/* The GPMPI_* environment variables. */
+#ifndef GPMPI_UTIL_SETTINGS_H
+#define GPMPI_UTIL_SETTINGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "util/log.h"
+#include "util/rules.h"
+
+typedef enum gpmpi_sync {
+    GPMPI_SYNC_DEFAULT_STREAM,
+    GPMPI_SYNC_DEVICE,
+    GPMPI_SYNC_NONE
+} gpmpi_sync;
+
+typedef struct gpmpi_settings {
+    gpmpi_policy policy; /* GPMPI_BACKEND, GPMPI_TUNE, GPMPI_TUNE_FILE, GPMPI_NCCL_NONBLOCKING */
+    bool disable;
+    gpmpi_sync sync;
+    bool ipc_cache;
+    double timeout; /* seconds; 0 for none */
+    gpmpi_log_level log;
+    bool report;
+    const char *report_file; /* NULL for standard error */
+} gpmpi_settings;
+
+/* The defaults, until gpmpi_settings_load succeeds; constant afterwards. */
+extern gpmpi_settings gpmpi_config;
+
+/* Reads the environment into gpmpi_config and sets the log level. On a bad value it returns false,
+ * with the variable or line and what is accepted in `message`, and changes nothing. */
+bool gpmpi_settings_load(char *message, size_t size);
+
+/* Warns about each unknown GPMPI_* variable, with the nearest known name. */
+void gpmpi_settings_warn_unknown(void);
+
+#endif
