@@ -1,0 +1,81 @@
+# One make for the whole tree. Each folder's fragment appends to the lists below, with paths
+# written from the top.
+
+ACLOCAL_AMFLAGS = -I m4
+
+# For fragments. A target with its own _CPPFLAGS, _CFLAGS or _LDFLAGS repeats the AM_ one in it.
+#   $(CC)                      MPI's wrapper, so everything can include mpi.h and call MPI
+#   $(CUDA_CPPFLAGS), $(NCCL_CPPFLAGS), $(HWLOC_CFLAGS)   already in AM_CPPFLAGS
+#   $(UNIT_CFLAGS), $(UNIT_LIBS)   _CFLAGS and _LDADD of a unit test: check and the core library
+#   $(PLAIN_LINK)              _LDFLAGS of a test or example: an executable, not a libtool script
+#   $(NVCC), $(NVCCFLAGS), $(NVCC_GENCODE), $(MPI_CPPFLAGS), $(MPI_LIBS)   CUDA sources
+#   $(CUDART_LIBS)             the static CUDA runtime, if HAVE_CUDART
+#   $(MPIFC)                   MPI's Fortran wrapper, if HAVE_FORTRAN
+#   $(MPIEXEC)                 MPI's launcher
+#   $(MPI_FLAVOR), $(MPI_NAME) mpich or openmpi; a name such as "MPICH 4.0.2"
+# config.h defines PACKAGE_VERSION and GPMPI_MPI_NAME. GPMPI_LIBDIR, where libgpmpi.so is installed,
+# is on the command line, since only make knows the final prefix.
+AM_CPPFLAGS = -D_GNU_SOURCE -DGPMPI_LIBDIR='"$(flavordir)"' -I$(srcdir)/include -I$(srcdir)/src \
+	$(NCCL_CPPFLAGS) $(CUDA_CPPFLAGS) $(HWLOC_CFLAGS)
+# Without contraction the host folds to the same bits as the kernels.
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -fno-semantic-interposition -ffp-contract=off
+AM_LDFLAGS = -pthread
+PLAIN_LINK = $(AM_LDFLAGS) -no-install
+UNIT_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)
+UNIT_LIBS = libgpmpi_core.la $(CHECK_LIBS)
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+noinst_HEADERS =
+noinst_DATA =
+check_PROGRAMS =
+check_LTLIBRARIES =
+check_DATA =
+check_SCRIPTS =
+man_MANS =
+dist_man_MANS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = LICENSE src/libgpmpi.map
+
+include_HEADERS = include/gpmpi.h
+
+# Everything below the MPI entry points. Unit tests and tools link it too.
+noinst_LTLIBRARIES = libgpmpi_core.la
+libgpmpi_core_la_SOURCES =
+libgpmpi_core_la_LIBADD = $(HWLOC_LIBS)
+
+flavor_LTLIBRARIES = libgpmpi.la
+libgpmpi_la_SOURCES =
+libgpmpi_la_LIBADD = libgpmpi_core.la
+libgpmpi_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,noexecstack \
+	-Wl,--version-script=$(srcdir)/src/libgpmpi.map
+EXTRA_libgpmpi_la_DEPENDENCIES = src/libgpmpi.map
+
+include src/util/Makefile.inc
+include src/topo/Makefile.inc
+include src/select/Makefile.inc
+include src/cuda/Makefile.inc
+include src/cuda/kernels.inc
+include src/core/Makefile.inc
+include src/core/layout.inc
+include src/core/request.inc
+include src/backend/direct/Makefile.inc
+include src/backend/nccl/Makefile.inc
+include src/backend/staged/Makefile.inc
+include src/backend/staged/p2p.inc
+include src/pmpi/Makefile.inc
+include src/pmpi/p2p.inc
+include src/tools/Makefile.inc
+include src/tools/bench/Makefile.inc
+include test/emu/Makefile.inc
+include test/mpi/Makefile.inc
+include examples/Makefile.inc
+include man/Makefile.inc
+
+.PHONY: test-programs
+test-programs: all
+	$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) $(check_PROGRAMS) $(check_DATA) $(check_SCRIPTS) all
+
+check-local:
+	$(srcdir)/test/run --build $(abs_builddir) --mpiexec '$(MPIEXEC)'
