@@ -1,0 +1,237 @@
+/* What one thread of each kernel does. It is plain C, with no shared memory or barrier, so that the
+ * host can run the same code: call gpmpi_kernel_tile for every tile and thread, in any order, then
+ * store the batch's ticket at its flag. To translate or check addresses, define GPMPI_AT and
+ * GPMPI_ALIGNED (cuda/unit.h) before including this file. */
+#ifndef GPMPI_CUDA_KERNEL_BODY_H
+#define GPMPI_CUDA_KERNEL_BODY_H
+
+#include "cuda/fold.h"
+
+/* Inputs that a thread of a fold loads before it needs the first, to wait for memory only once. */
+#ifndef GPMPI_FOLD_DEPTH
+#define GPMPI_FOLD_DEPTH 4
+#endif
+
+/* The last segment that begins at or before `tile`. */
+GPMPI_INLINE gpmpi_segment gpmpi_segment_of(const gpmpi_batch *batch, uint32_t tile)
+{
+    gpmpi_segment segment;
+    uint32_t low = 0, high = batch->segments;
+    while (high - low > 1) {
+        const uint32_t middle = (low + high) / 2;
+        memcpy(&segment, &batch->word[middle * GPMPI_SEGMENT_WORDS], sizeof segment);
+        if (segment.first_tile <= tile)
+            low = middle;
+        else
+            high = middle;
+    }
+    memcpy(&segment, &batch->word[low * GPMPI_SEGMENT_WORDS], sizeof segment);
+    return segment;
+}
+
+/* A whole tile, from one aligned input to aligned outputs. */
+GPMPI_INLINE void gpmpi_copy_aligned(const uint64_t *end, uint32_t outputs, uint64_t at)
+{
+    const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT;
+    gpmpi_unit unit[GPMPI_DEPTH];
+    GPMPI_UNROLL
+    for (uint32_t i = 0; i < GPMPI_DEPTH; i++)
+        unit[i] = gpmpi_load_word(end[0] + at + i * step, GPMPI_UNIT);
+    GPMPI_NO_UNROLL
+    for (uint32_t out = 1; out <= outputs; out++) {
+        GPMPI_UNROLL
+        for (uint32_t i = 0; i < GPMPI_DEPTH; i++)
+            gpmpi_store_word(end[out] + at + i * step, GPMPI_UNIT, unit[i]);
+    }
+}
+
+/* Units are cut at the first output's 16-byte boundaries, since misaligned stores cost the most. */
+GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, const uint64_t *end, uint64_t tile,
+                                  uint32_t thread)
+{
+    const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT, base = tile * step * GPMPI_DEPTH;
+    const uint64_t shift = end[segment.inputs] % GPMPI_UNIT, limit = segment.bytes + shift;
+    if (segment.width == GPMPI_UNIT && segment.inputs == 1 && base + step * GPMPI_DEPTH <= limit) {
+        gpmpi_copy_aligned(end, segment.outputs, base + (uint64_t)thread * GPMPI_UNIT);
+        return;
+    }
+    GPMPI_NO_UNROLL
+    for (uint32_t i = 0; i < GPMPI_DEPTH; i++) {
+        const uint64_t cut = base + i * step + (uint64_t)thread * GPMPI_UNIT;
+        const uint64_t from = cut > shift ? cut : shift;
+        const uint64_t to = cut + GPMPI_UNIT < limit ? cut + GPMPI_UNIT : limit;
+        if (from >= to)
+            return;
+        const uint64_t at = from - shift;
+        const uint32_t bytes = (uint32_t)(to - from);
+        const gpmpi_unit unit = gpmpi_load(end[0] + at, bytes);
+        if (segment.inputs == 2) {
+            gpmpi_store(end[3] + at, bytes, gpmpi_load(end[1] + at, bytes));
+            gpmpi_store(end[2] + at, bytes, unit);
+            continue;
+        }
+        GPMPI_NO_UNROLL
+        for (uint32_t out = 1; out <= segment.outputs; out++)
+            gpmpi_store(end[out] + at, bytes, unit);
+    }
+}
+
+/* The address of packed byte `at` of a strided end. */
+GPMPI_INLINE uint64_t gpmpi_locate(const uint64_t *words, uint64_t at)
+{
+    const gpmpi_strided_end *end = (const gpmpi_strided_end *)words;
+    const gpmpi_shape *shape = &end->shape;
+    uint64_t address = end->address, within = end->from + at;
+    if (shape->dims > 0) {
+        uint64_t leaf = within / shape->leaf;
+        within -= leaf * shape->leaf;
+        GPMPI_NO_UNROLL
+        for (uint32_t d = 0; d + 1 < shape->dims; d++) {
+            const uint64_t outer = leaf / shape->dim[d].count;
+            address += (leaf - outer * shape->dim[d].count) * (uint64_t)shape->dim[d].stride;
+            leaf = outer;
+        }
+        address += leaf * (uint64_t)shape->dim[shape->dims - 1].stride;
+    }
+    if (shape->runs == 0)
+        return address + within;
+    const gpmpi_run *table =
+        (const gpmpi_run *)GPMPI_AT(shape->table, shape->runs * sizeof(gpmpi_run));
+    uint32_t low = 0, high = shape->runs;
+    while (high - low > 1) {
+        const uint32_t middle = low + (high - low) / 2;
+        if (table[middle].packed <= within)
+            low = middle;
+        else
+            high = middle;
+    }
+    return address + (uint64_t)table[low].offset + (within - table[low].packed);
+}
+
+/* No word of `width` bytes straddles two runs. */
+GPMPI_INLINE void gpmpi_strided_tile(gpmpi_segment segment, const uint64_t *end, uint64_t tile,
+                                     uint32_t thread)
+{
+    const uint32_t width = segment.width;
+    const uint64_t *out = end + segment.inputs * GPMPI_STRIDED_WORDS;
+    GPMPI_NO_UNROLL
+    for (uint32_t i = 0; i < GPMPI_DEPTH; i++) {
+        const uint64_t at = ((tile * GPMPI_DEPTH + i) * GPMPI_THREADS + thread) * width;
+        if (at >= segment.bytes)
+            return;
+        const gpmpi_unit word = gpmpi_load_word(gpmpi_locate(end, at), width);
+        if (segment.inputs == 2)
+            gpmpi_store_word(gpmpi_locate(out + GPMPI_STRIDED_WORDS, at), width,
+                             gpmpi_load_word(gpmpi_locate(end + GPMPI_STRIDED_WORDS, at), width));
+        gpmpi_store_word(gpmpi_locate(out, at), width, word);
+    }
+}
+
+/* One thread's share of every end of a fold: `bytes` at offset `at`, or pair number `at`. */
+typedef struct gpmpi_share {
+    uint64_t at;
+    uint32_t bytes;
+    uint32_t value; /* gpmpi_gapped_value */
+    bool aligned;   /* a whole unit, on a 16-byte boundary in every end */
+} gpmpi_share;
+
+GPMPI_INLINE uint64_t gpmpi_pair_value(gpmpi_share share, uint64_t end)
+{
+    const uint32_t extent = share.value == 8 ? 16 : 8;
+    return (end & ~GPMPI_END_PACKED) +
+           share.at * (end & GPMPI_END_PACKED ? share.value + 4 : extent);
+}
+
+GPMPI_INLINE uint64_t gpmpi_pair_index(gpmpi_share share, uint64_t end)
+{
+    const bool padded = share.value == 2 && !(end & GPMPI_END_PACKED);
+    return gpmpi_pair_value(share, end) + (padded ? 4 : share.value);
+}
+
+GPMPI_INLINE gpmpi_unit gpmpi_load_share(gpmpi_share share, uint64_t end)
+{
+    if (share.value == 0)
+        return share.aligned ? gpmpi_load_word(end + share.at, GPMPI_UNIT)
+                             : gpmpi_load(end + share.at, share.bytes);
+    gpmpi_unit unit = gpmpi_load(gpmpi_pair_value(share, end), share.value);
+    unit.u32[2] = gpmpi_load(gpmpi_pair_index(share, end), 4).u32[0];
+    return unit;
+}
+
+GPMPI_INLINE void gpmpi_store_share(gpmpi_share share, uint64_t end, gpmpi_unit unit)
+{
+    if (share.aligned) {
+        gpmpi_store_word(end + share.at, GPMPI_UNIT, unit);
+    } else if (share.value == 0) {
+        gpmpi_store(end + share.at, share.bytes, unit);
+    } else {
+        gpmpi_store(gpmpi_pair_value(share, end), share.value, unit);
+        unit.u32[0] = unit.u32[2];
+        gpmpi_store(gpmpi_pair_index(share, end), 4, unit);
+    }
+}
+
+/* Prefix k is stored only once input k + 1 is loaded: in an in-place Exscan they are one buffer. */
+GPMPI_INLINE void gpmpi_fold_share(gpmpi_kernel kernel, gpmpi_segment segment, const uint64_t *end,
+                                   bool prefix, gpmpi_share share, uint32_t depth)
+{
+    const uint64_t *out = end + segment.inputs;
+    gpmpi_unit sum = {{0}};
+    GPMPI_NO_UNROLL
+    for (uint32_t first = 0; first < segment.inputs; first += depth) {
+        gpmpi_unit unit[GPMPI_FOLD_DEPTH];
+        GPMPI_UNROLL
+        for (uint32_t i = 0; i < depth; i++)
+            if (first + i < segment.inputs)
+                unit[i] = gpmpi_load_share(share, end[first + i]);
+        GPMPI_UNROLL
+        for (uint32_t i = 0; i < depth; i++) {
+            if (first + i >= segment.inputs)
+                break;
+            if (prefix && first + i > 0)
+                gpmpi_store_share(share, out[first + i - 1], sum);
+            sum = first + i == 0 ? unit[i] : gpmpi_fold(kernel, sum, unit[i]);
+        }
+    }
+    GPMPI_NO_UNROLL
+    for (uint32_t i = prefix ? segment.inputs - 1U : 0; i < segment.outputs; i++)
+        gpmpi_store_share(share, out[i], sum);
+}
+
+GPMPI_INLINE void gpmpi_fold_tile(gpmpi_kernel kernel, gpmpi_segment segment, const uint64_t *end,
+                                  bool prefix, uint64_t tile, uint32_t thread)
+{
+    const uint64_t index = tile * GPMPI_THREADS + thread;
+    const uint32_t value = gpmpi_gapped_value(kernel);
+    const uint64_t at = index * (value ? value + 4 : GPMPI_UNIT);
+    if (at >= segment.bytes)
+        return;
+    const uint64_t left = segment.bytes - at;
+    if (value == 0 && segment.width == GPMPI_UNIT && left >= GPMPI_UNIT) {
+        const gpmpi_share share = {at, GPMPI_UNIT, 0, true};
+        gpmpi_fold_share(kernel, segment, end, prefix, share, GPMPI_FOLD_DEPTH);
+    } else {
+        const gpmpi_share share = {value ? index : at,
+                                   left < GPMPI_UNIT ? (uint32_t)left : GPMPI_UNIT, value, false};
+        gpmpi_fold_share(kernel, segment, end, prefix, share, GPMPI_FOLD_DEPTH / 2);
+    }
+}
+
+/* Threads `first` to `last` - 1 of tile `tile`. A GPU thread is a range of one. */
+GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batch, uint32_t tile,
+                                    uint32_t first, uint32_t last)
+{
+    const gpmpi_segment segment = gpmpi_segment_of(batch, tile);
+    const uint64_t *end = &batch->word[batch->segments * GPMPI_SEGMENT_WORDS + segment.first_end];
+    const uint64_t own = tile - segment.first_tile;
+    for (uint32_t thread = first; thread < last; thread++) {
+        if (kernel == GPMPI_KERNEL_copy)
+            gpmpi_copy_tile(segment, end, own, thread);
+        else if (kernel == GPMPI_KERNEL_strided)
+            gpmpi_strided_tile(segment, end, own, thread);
+        else
+            gpmpi_fold_tile(kernel, segment, end, batch->prefix != 0, own, thread);
+    }
+}
+
+#endif
