@@ -1,0 +1,1 @@
+libgpmpi_core_la_SOURCES += src/topo/topo.c src/topo/topo.h

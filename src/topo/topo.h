@@ -15,6 +15,14 @@ void gpmpi_topo_place(void *address, size_t bytes, int node);
 /* Whether the calling thread is bound within the cores of `node`; false for -1. */
 bool gpmpi_topo_runs_on(int node);
 
+/* Sets near[i] for those of `count` devices that are nearest the cores that the process is bound
+ * to, and returns how many. Where nothing tells them apart, that is all of them. */
+size_t gpmpi_topo_nearest(const char *const *bus_ids, size_t count, bool *near);
+
+/* Writes the CPUs next to the device, as "0-15,32-47". False if the device is unknown. */
+bool gpmpi_topo_cpus(const char *bus_id, char *list, size_t size);
+
+/* Frees the topology, which no other thread may be using. A later call loads it again. */
 void gpmpi_topo_finish(void);
 
 #endif

@@ -3,6 +3,7 @@
 #define GPMPI_UTIL_LOG_H
 
 #include <stdatomic.h>
+#include <stddef.h>
 
 typedef enum gpmpi_log_level {
     GPMPI_LOG_ERROR,
@@ -17,6 +18,9 @@ extern gpmpi_log_level gpmpi_log_threshold;
 void gpmpi_log_set_rank(int rank);
 void gpmpi_log_write(gpmpi_log_level level, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* Writes `text` as it is, whatever the level. */
+void gpmpi_log_raw(const char *text, size_t length);
 
 #define GPMPI_LOG(level, ...)                                                                      \
     do {                                                                                           \

@@ -26,6 +26,24 @@ typedef struct gpmpi_settings {
     const char *report_file; /* NULL for standard error */
 } gpmpi_settings;
 
+struct gpmpi_draft;
+
+/* One row of the table that drives parsing, gpmpi-info and the manual. */
+typedef struct gpmpi_setting {
+    const char *name;
+    const char *preset; /* the default, as a user would type it */
+    const char *accepts;
+    const char *help;
+    /* False for a bad value; `why` stays empty where `accepts` says it all. */
+    bool (*parse)(struct gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why);
+} gpmpi_setting;
+
+/* Ends with a row whose name is NULL. */
+extern const gpmpi_setting gpmpi_setting_table[];
+
+/* The variable's value, without spaces, quotes or a final ';' around it. Empty if it is not set. */
+gpmpi_text gpmpi_setting_value(const gpmpi_setting *setting);
+
 /* The defaults, until gpmpi_settings_load succeeds; constant afterwards. */
 extern gpmpi_settings gpmpi_config;
 
