@@ -45,10 +45,12 @@ noinst_LTLIBRARIES = libgpmpi_core.la
 libgpmpi_core_la_SOURCES =
 libgpmpi_core_la_LIBADD = $(HWLOC_LIBS)
 
+# The number in the soname: raise it only when a program linked before would break.
+ABI = 0
 flavor_LTLIBRARIES = libgpmpi.la
 libgpmpi_la_SOURCES =
 libgpmpi_la_LIBADD = libgpmpi_core.la
-libgpmpi_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,noexecstack \
+libgpmpi_la_LDFLAGS = $(AM_LDFLAGS) -version-info $(ABI):0:0 -Wl,-z,noexecstack \
 	-Wl,--version-script=$(srcdir)/src/libgpmpi.map
 EXTRA_libgpmpi_la_DEPENDENCIES = src/libgpmpi.map
 
@@ -72,6 +74,7 @@ include test/emu/Makefile.inc
 include test/mpi/Makefile.inc
 include examples/Makefile.inc
 include man/Makefile.inc
+include test/package/Makefile.inc
 
 .PHONY: test-programs
 test-programs: all
@@ -79,3 +82,46 @@ test-programs: all
 
 check-local:
 	$(srcdir)/test/run --build $(abs_builddir) --mpiexec '$(MPIEXEC)'
+
+# Builds for several MPIs share a prefix: each has its own folder, NAME.FLAVOR tools and
+# gpmpi-FLAVOR.pc, and the plain names are links to the one installed last.
+pkgconfigdir = $(libdir)/pkgconfig
+tool_names = `for tool in $(notdir $(bin_PROGRAMS)); do echo $$tool | sed '$(transform)'; done`
+
+# The library's folder counts as data to automake, so this hook runs after it is installed.
+install-data-hook:
+	$(MKDIR_P) '$(DESTDIR)$(pkgconfigdir)'
+	sed -e 's|[@]flavordir@|$(flavordir)|; s|[@]includedir@|$(includedir)|' \
+	    -e 's|[@]MPI_FLAVOR@|$(MPI_FLAVOR)|; s|[@]MPI_NAME@|$(MPI_NAME)|' \
+	    -e 's|[@]MPI_CPPFLAGS@|$(MPI_CPPFLAGS)|; s|[@]MPI_LIBS@|$(MPI_LIBS)|' \
+	    -e 's|[@]PACKAGE_VERSION@|$(PACKAGE_VERSION)|' \
+	    $(srcdir)/gpmpi.pc.in >'$(DESTDIR)$(pkgconfigdir)/gpmpi-$(MPI_FLAVOR).pc'
+	chmod 644 '$(DESTDIR)$(pkgconfigdir)/gpmpi-$(MPI_FLAVOR).pc'
+	ln -sf gpmpi-$(MPI_FLAVOR).pc '$(DESTDIR)$(pkgconfigdir)/gpmpi.pc'
+	cd '$(DESTDIR)$(libdir)' && ln -sf gpmpi/$(MPI_FLAVOR)/libgpmpi.so \
+	    gpmpi/$(MPI_FLAVOR)/libgpmpi.so.$(ABI) .
+
+install-exec-hook:
+	cd '$(DESTDIR)$(bindir)' && for tool in $(tool_names); do \
+	    mv -f $$tool $$tool.$(MPI_FLAVOR) && ln -s $$tool.$(MPI_FLAVOR) $$tool || exit; done
+
+uninstall-hook:
+	for tool in $(tool_names); do rm -f '$(DESTDIR)$(bindir)'/$$tool.$(MPI_FLAVOR); done
+	rm -f '$(DESTDIR)$(pkgconfigdir)/gpmpi-$(MPI_FLAVOR).pc' '$(DESTDIR)$(pkgconfigdir)/gpmpi.pc' \
+	    '$(DESTDIR)$(libdir)/libgpmpi.so' '$(DESTDIR)$(libdir)/libgpmpi.so.$(ABI)'
+
+# Whole folders go in the tarball, so that no fragment has to list its headers and data.
+EXTRA_DIST += .clang-format .clang-tidy gpmpi.pc.in README.md docs examples man scripts src test
+dist-hook:
+	find $(distdir) -depth \( -name __pycache__ -o -name .deps -o -name .libs -o -name .dirstamp \) \
+	    -exec rm -rf {} +
+
+# Inherit this build's MPI, toolkit and GPUs.
+AM_DISTCHECK_CONFIGURE_FLAGS = $(shell $(abs_builddir)/config.status --config)
+
+# How to compile any C file of the tree, a flag to a line, for scripts/lint.
+CLEANFILES += lint-flags
+lint-flags: Makefile $(BUILT_SOURCES)
+	$(AM_V_GEN)printf '%s\n' -std=c11 $(DEFS) -I$(abs_builddir) -I$(abs_srcdir)/test \
+	    $(subst -I$(srcdir)/,-I$(abs_srcdir)/,$(AM_CPPFLAGS)) $(CHECK_CFLAGS) \
+	    $(patsubst -I%,-isystem %,$(MPI_CPPFLAGS)) >$@

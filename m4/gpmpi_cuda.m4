@@ -58,6 +58,7 @@ for gpmpi_arch in $CUDA_ARCH; do
         AC_MSG_ERROR([$NVCC does not know architecture $gpmpi_arch; it knows `echo $gpmpi_known`])
     NVCC_GENCODE="$NVCC_GENCODE -gencode arch=compute_$gpmpi_arch,code=sm_$gpmpi_arch"
 done
+AC_SUBST([CUDA_ARCH])
 AC_SUBST([NVCC_GENCODE])
 ])
 

@@ -1,6 +1,5 @@
 /* Embeds the compiled kernels as `const unsigned char gpmpi_fatbin[]`, for cuModuleLoadData.
  * The assembler reads the file, since a C array of its size would take long to compile. */
-#if __has_include("cuda/kernels.cu")
 __asm__(".pushsection .rodata\n"
         ".balign 16\n"
         ".globl gpmpi_fatbin\n"
@@ -10,4 +9,3 @@ __asm__(".pushsection .rodata\n"
         ".incbin \"src/cuda/kernels.fatbin\"\n"
         ".size gpmpi_fatbin, . - gpmpi_fatbin\n"
         ".popsection\n");
-#endif

@@ -8,7 +8,7 @@ CLEANFILES += src/cuda/kernels.fatbin src/cuda/kernels.d src/cuda/kernels.comman
 KERNELS_COMPILE = $(NVCC) -fatbin -fmad=false -Xfatbin=-compress-all --threads=0 \
 	-Wno-deprecated-gpu-targets $(NVCC_GENCODE) -I$(srcdir)/include -I$(srcdir)/src $(NVCCFLAGS)
 
-src/cuda/fatbin.lo: $(if $(wildcard $(srcdir)/src/cuda/kernels.cu),src/cuda/kernels.fatbin)
+src/cuda/fatbin.lo: src/cuda/kernels.fatbin
 
 # This is the slowest step of the build, so it is redone only when the command or a file that
 # nvcc read has changed.
