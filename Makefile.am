@@ -74,7 +74,6 @@ include test/emu/Makefile.inc
 include test/mpi/Makefile.inc
 include examples/Makefile.inc
 include man/Makefile.inc
-include test/package/Makefile.inc
 
 .PHONY: test-programs
 test-programs: all
