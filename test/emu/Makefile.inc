@@ -1,0 +1,37 @@
+# The stand-ins. They are linked as programs are, not by libtool, to get their exact names in a
+# folder of their own; -Bsymbolic keeps their calls to themselves away from a real driver.
+
+EMU_CFLAGS = $(AM_CFLAGS) -fPIC
+EMU_LINK = $(CC) $(EMU_CFLAGS) $(CFLAGS) $(LDFLAGS) -shared -Wl,-Bsymbolic -Wl,-z,nodelete \
+	-Wl,--as-needed -Wl,-soname,$(@F) -o $@
+
+noinst_PROGRAMS += test/emu/lib/libcuda.so.1
+test_emu_lib_libcuda_so_1_SHORTNAME = cuda
+test_emu_lib_libcuda_so_1_CFLAGS = $(EMU_CFLAGS)
+test_emu_lib_libcuda_so_1_LINK = $(AM_V_CCLD)$(EMU_LINK)
+test_emu_lib_libcuda_so_1_SOURCES = \
+	test/emu/cuda/capture.c \
+	test/emu/cuda/context.c \
+	test/emu/cuda/copy.c \
+	test/emu/cuda/counts.c \
+	test/emu/cuda/device.c \
+	test/emu/cuda/entry.c \
+	test/emu/cuda/errors.c \
+	test/emu/cuda/event.c \
+	test/emu/cuda/fail.c \
+	test/emu/cuda/fill.c \
+	test/emu/cuda/handle.c \
+	test/emu/cuda/ipc.c \
+	test/emu/cuda/job.c \
+	test/emu/cuda/memory.c \
+	test/emu/cuda/module.c \
+	test/emu/cuda/pointer.c \
+	test/emu/cuda/queue.c \
+	test/emu/cuda/rendezvous.c \
+	test/emu/cuda/space.c \
+	test/emu/cuda/stream.c \
+	test/emu/cuda/vmm.c \
+	test/emu/twins/gpmpi.c \
+	test/emu/twins/tests.c \
+	test/emu/twins/twin.c \
+	test/emu/env.c

@@ -1,0 +1,79 @@
+/* The counts that leak tests ask for. */
+#include "driver.h"
+#include "space.h"
+
+emu_counts emu_count;
+
+static long read_count(const long *count)
+{
+    pthread_mutex_lock(&emu_lock);
+    long value = *count;
+    pthread_mutex_unlock(&emu_lock);
+    return value;
+}
+
+static long count_ranges(emu_kind kind)
+{
+    pthread_mutex_lock(&emu_lock);
+    long value = 0;
+    for (size_t i = 0; i < emu_space_count(); i++)
+        value += emu_space_at(i)->kind == kind;
+    pthread_mutex_unlock(&emu_lock);
+    return value;
+}
+
+long emu_init_called(void)
+{
+    return read_count(&emu_count.init_called);
+}
+
+long emu_contexts_created(void)
+{
+    return read_count(&emu_count.contexts_created);
+}
+
+long emu_live_contexts(void)
+{
+    return read_count(&emu_count.contexts);
+}
+
+long emu_live_streams(void)
+{
+    return read_count(&emu_count.streams);
+}
+
+long emu_live_events(void)
+{
+    return read_count(&emu_count.events);
+}
+
+long emu_live_modules(void)
+{
+    return read_count(&emu_count.modules);
+}
+
+long emu_kernels_launched(void)
+{
+    return read_count(&emu_count.kernels);
+}
+
+long emu_live_allocations(void)
+{
+    return count_ranges(EMU_DEVICE) + count_ranges(EMU_POOL) + count_ranges(EMU_MANAGED) +
+           count_ranges(EMU_VMM);
+}
+
+long emu_live_pinned(void)
+{
+    return count_ranges(EMU_PINNED);
+}
+
+long emu_live_registrations(void)
+{
+    return count_ranges(EMU_REGISTERED);
+}
+
+long emu_live_mappings(void)
+{
+    return count_ranges(EMU_IMPORTED);
+}

@@ -1,0 +1,177 @@
+/* The inside of the driver stand-in. One lock guards all of a process's state. An entry point is
+ *
+ *     return EMU_ENTER(needs) ? emu_leave(body(...)) : emu_refusal();
+ *
+ * and everything declared here expects the lock to be held, unless it says otherwise. */
+#ifndef EMU_CUDA_DRIVER_H
+#define EMU_CUDA_DRIVER_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "../bridge.h"
+#include "../emu.h"
+#include "../env.h"
+
+#pragma GCC visibility push(hidden)
+
+#define EMU_MAX_DEVICES 64
+#define EMU_PAGE UINT64_C(4096)
+
+/* entry.c */
+
+enum {
+    EMU_INIT = 0,     /* cuInit has succeeded; implied by the rest */
+    EMU_CONTEXT = 1,  /* the thread has a live context that has not faulted */
+    EMU_FAILABLE = 2, /* EMU_FAIL=any counts the call */
+    EMU_UNSAFE = 4,   /* forbidden during a capture, unless the thread's mode is relaxed */
+    EMU_WORK = EMU_CONTEXT | EMU_FAILABLE,
+    EMU_ACQUIRE = EMU_WORK | EMU_UNSAFE,
+};
+
+extern pthread_mutex_t emu_lock;
+
+#define EMU_ENTER(needs) emu_enter(__func__, needs, __builtin_return_address(0))
+
+/* Takes the lock and returns true, or returns false with the error in emu_refusal. */
+bool emu_enter(const char *function, unsigned needs, const void *caller);
+CUresult emu_leave(CUresult result);
+CUresult emu_refusal(void);
+
+/* The entry point that this thread is in. */
+const char *emu_function(void);
+
+/* Stores a result through a pointer that the caller supplied. */
+#define EMU_GIVE(out, value)                                                                       \
+    ((CUresult)((out) ? (*(out) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE))
+
+/* fail.c: true if EMU_FAULT_KERNEL names this launch. */
+bool emu_fail_kernel(const char *name);
+
+/* counts.c */
+
+typedef struct emu_counts {
+    long init_called, contexts_created, contexts, streams, events, modules, kernels;
+} emu_counts;
+
+extern emu_counts emu_count;
+
+/* device.c. A CUdevice is an ordinal among the visible devices; a GPU is one of the job's. */
+
+CUresult emu_device_discover(void);
+bool emu_device_valid(CUdevice device);
+int emu_device_gpu(CUdevice device);
+CUdevice emu_device_of_gpu(int gpu); /* -1 if hidden */
+bool emu_device_peers(CUdevice a, CUdevice b);
+uint64_t emu_device_memory(void);
+
+/* context.c. No handle's memory is ever reused, so that a dead one is always recognised. */
+
+struct CUctx_st {
+    struct CUctx_st *next;
+    uint64_t id; /* 0 while destroyed or inactive */
+    CUdevice device;
+    unsigned flags;
+    long retained;
+    uint64_t peers; /* devices whose memory its kernels may reach, as a bit set */
+    CUresult fault; /* sticky */
+    CUstream legacy;
+};
+
+CUcontext emu_context_current(void);
+
+/* CUDA_SUCCESS if `context` can take work. */
+CUresult emu_context_check(CUcontext context);
+
+/* The start of a stream, event, module or function. */
+typedef struct emu_handle {
+    struct emu_handle *next;
+    const char *kind;
+    CUcontext context;
+    bool dead;
+    long *count;
+} emu_handle;
+
+/* A zeroed object in the current context, counted in `count` (may be NULL) while it lives. */
+void *emu_handle_new(size_t bytes, const char *kind, long *count);
+void emu_handle_kill(emu_handle *handle);
+void emu_handle_kill_all(CUcontext context);
+
+/* False for NULL. Ends the process if the handle is dead, as the real driver may. */
+bool emu_handle_check(const void *handle);
+
+/* queue.c */
+
+/* Runs without the lock. An error becomes the context's sticky fault. */
+typedef CUresult emu_task(void *argument, CUcontext context);
+
+struct CUstream_st {
+    emu_handle handle;
+    struct CUstream_st *next_busy;
+    unsigned flags;
+    uint64_t issued, done; /* tickets; the stream is idle when they are equal */
+    struct emu_item *head, *tail;
+    bool has_worker;
+    pthread_cond_t wake;
+    struct emu_capture *capture;
+};
+
+/* Queues a task, under the implicit ordering of the legacy stream. Frees `argument` afterwards. */
+CUresult emu_queue_submit(CUstream stream, emu_task *task, void *argument);
+
+/* Likewise, but runs it on this thread when its turn comes, and does not free `argument`. */
+CUresult emu_queue_run(CUstream stream, emu_task *task, void *argument);
+
+/* Makes later work on `stream` wait until `other` has finished `ticket`. */
+void emu_queue_order(CUstream stream, CUstream other, uint64_t ticket);
+
+/* These three drop the lock while they wait. */
+void emu_queue_await(CUstream stream, uint64_t ticket);
+void emu_queue_drain(CUstream stream);
+void emu_queue_drain_context(CUcontext context);
+
+bool emu_queue_idle(CUstream stream);
+
+/* Whether this thread is a stream's worker. Needs no lock. */
+bool emu_queue_on_worker(void);
+
+/* stream.c */
+
+CUstream emu_stream_new(unsigned flags, long *count);
+bool emu_stream_is_legacy(CUstream stream);
+bool emu_stream_is_blocking(CUstream stream);
+
+/* Replaces the names of the default streams by the streams, and checks the context. */
+CUresult emu_stream_resolve(CUstream *stream);
+
+/* The same, for a call that uses the stream: the legacy one is out of bounds in some captures. */
+CUresult emu_stream_use(CUstream *stream);
+
+/* Ends a query, giving the core to a worker if the caller is going to poll. */
+CUresult emu_leave_query(CUresult result);
+
+/* capture.c. Each gives CUDA_SUCCESS, or an error after invalidating the captures concerned. */
+
+CUresult emu_capture_check_unsafe(void);
+CUresult emu_capture_check_legacy(CUcontext context);
+CUresult emu_capture_check_context(CUcontext context);
+CUresult emu_capture_check_wait(CUstream stream);
+
+/* The result of giving work to a capturing stream. */
+CUresult emu_capture_add(CUstream stream);
+void emu_capture_forget(CUcontext context);
+
+static inline uint64_t emu_round_up(uint64_t value, uint64_t unit)
+{
+    return (value + unit - 1) / unit * unit;
+}
+
+static inline void *emu_pointer(uint64_t address)
+{
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,136 @@
+/* What the driver says about a pointer. */
+#include <string.h>
+
+#include "space.h"
+
+static unsigned memory_type(const emu_range *range)
+{
+    return emu_kind_is_host(range->kind) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+}
+
+/* Attributes of four bytes. Returns false for any other. */
+static bool narrow_attribute(const emu_range *range, CUpointer_attribute attribute, uint32_t *value)
+{
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        *value = range ? memory_type(range) : 0;
+        return true;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        *value = range && range->kind == EMU_MANAGED;
+        return true;
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        *value = (uint32_t)(range ? range->device : CU_DEVICE_INVALID);
+        return true;
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        *value = range && range->kind == EMU_DEVICE;
+        return true;
+    case CU_POINTER_ATTRIBUTE_MAPPED:
+        *value = range != NULL;
+        return true;
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        *value = 0;
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* Attributes of eight bytes, likewise. */
+static bool wide_attribute(const emu_range *range, CUpointer_attribute attribute, uint64_t address,
+                           uint64_t *value)
+{
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        *value = (uintptr_t)range->context;
+        return true;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        *value = range->id;
+        return true;
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        *value = range->id ? address : 0;
+        return true;
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        *value = emu_kind_is_hidden(range->kind) ? 0 : address;
+        return true;
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        *value = range->kind == EMU_VMM ? range->reserved_base : range->base;
+        return true;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        *value = range->kind == EMU_VMM ? range->reserved_bytes : range->bytes;
+        return true;
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+        *value = range->base;
+        return true;
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        *value = range->bytes;
+        return true;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        *value = range->kind == EMU_POOL;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static CUresult get_attribute(const emu_range *range, CUpointer_attribute attribute,
+                              uint64_t address, void *data)
+{
+    static const emu_range unknown;
+    uint32_t narrow;
+    uint64_t wide;
+    if (!data)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (narrow_attribute(range, attribute, &narrow))
+        memcpy(data, &narrow, sizeof narrow);
+    else if (wide_attribute(range ? range : &unknown, attribute, address, &wide))
+        memcpy(data, &wide, sizeof wide);
+    else
+        return CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_one(void *data, CUpointer_attribute attribute, uint64_t address)
+{
+    const emu_range *range = emu_space_find(address);
+    return range ? get_attribute(range, attribute, address, data) : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* Unlike the single form, this succeeds for a pointer that the driver does not know. */
+static CUresult get_many(unsigned count, const CUpointer_attribute *attributes, void **data,
+                         uint64_t address)
+{
+    const emu_range *range = emu_space_find(address);
+    CUresult result = count && attributes && data ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    for (unsigned i = 0; i < count && result == CUDA_SUCCESS; i++)
+        result = get_attribute(range, attributes[i], address, data[i]);
+    return result;
+}
+
+static CUresult address_range(CUdeviceptr *base, size_t *bytes, uint64_t address)
+{
+    const emu_range *range = emu_space_find(address);
+    if (!range)
+        return CUDA_ERROR_NOT_FOUND;
+    if (base)
+        *base = range->base;
+    if (bytes)
+        *bytes = range->bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    return EMU_ENTER(EMU_INIT) ? emu_leave(get_one(data, attribute, address)) : emu_refusal();
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **data,
+                                CUdeviceptr address)
+{
+    return EMU_ENTER(EMU_INIT) ? emu_leave(get_many(count, attributes, data, address))
+                               : emu_refusal();
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address)
+{
+    return EMU_ENTER(EMU_CONTEXT) ? emu_leave(address_range(base, bytes, address)) : emu_refusal();
+}

@@ -1,0 +1,192 @@
+#include "space.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* Allocations, imports and VMM reservations each have a zone, so that none takes the address that
+ * another has just freed. All of it, twice over, must fit in what ThreadSanitizer leaves to mmap.
+ */
+#define ZONE (UINT64_C(64) << 30)
+#define WINDOW (3 * ZONE)
+#define LARGE_PAGE (UINT64_C(2) << 20)
+#define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+#define READ_WRITE (PROT_READ | PROT_WRITE)
+
+_Atomic uint64_t emu_space_epoch;
+
+static uint64_t window;
+static emu_range *ranges; /* sorted, and disjoint */
+static size_t count, capacity;
+static uint64_t last_id;
+
+void emu_space_reserve(void)
+{
+    void *start = mmap(NULL, 2 * WINDOW + LARGE_PAGE, PROT_NONE, ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        emu_die("cannot reserve addresses for device memory: %m");
+    window = emu_round_up((uintptr_t)start, LARGE_PAGE);
+}
+
+bool emu_space_in_window(uint64_t address)
+{
+    return address - window < WINDOW;
+}
+
+emu_span emu_space_vmm_zone(void)
+{
+    return (emu_span){window + 2 * ZONE, ZONE, WINDOW};
+}
+
+/* The index of the first range that ends above `address`. */
+static size_t first_above(uint64_t address)
+{
+    size_t low = 0, high = count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (ranges[middle].base + ranges[middle].bytes > address)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+emu_range *emu_space_overlap(uint64_t address, uint64_t bytes)
+{
+    size_t i = first_above(address);
+    bool hit = i < count && (ranges[i].base <= address || ranges[i].base - address < bytes);
+    return hit ? &ranges[i] : NULL;
+}
+
+emu_range *emu_space_find(uint64_t address)
+{
+    return emu_space_overlap(address, 1);
+}
+
+size_t emu_space_count(void)
+{
+    return count;
+}
+
+emu_range *emu_space_at(size_t index)
+{
+    return &ranges[index];
+}
+
+/* A page is left free after each range, so that an overrun never lands in a neighbour. */
+uint64_t emu_space_place(emu_kind kind, uint64_t bytes)
+{
+    if (bytes > ZONE)
+        return 0;
+    uint64_t zone = window + (kind == EMU_IMPORTED ? ZONE : 0);
+    uint64_t needed = emu_round_up(bytes, EMU_PAGE) + EMU_PAGE;
+    uint64_t address = zone;
+    for (size_t i = first_above(zone); i < count && ranges[i].base < address + needed; i++)
+        address = emu_round_up(ranges[i].base + ranges[i].bytes, EMU_PAGE) + EMU_PAGE;
+    return address + needed <= zone + ZONE ? address : 0;
+}
+
+static bool remap(uint64_t address, uint64_t bytes, int protection, const emu_block *block)
+{
+    int flags = MAP_FIXED | (block ? MAP_SHARED : ANONYMOUS);
+    return mmap(emu_pointer(address), bytes, protection, flags, block ? emu_job_file() : -1,
+                block ? (off_t)block->offset : 0) != MAP_FAILED;
+}
+
+static bool map(const emu_range *range)
+{
+    if (range->kind == EMU_MANAGED)
+        return remap(range->base, range->bytes, READ_WRITE, NULL);
+    return emu_kind_is_host(range->kind) ||
+           remap(range->base + WINDOW, range->bytes, READ_WRITE, &range->block);
+}
+
+static void unmap(const emu_range *range)
+{
+    if (range->kind == EMU_PINNED) {
+        munmap(emu_pointer(range->base), range->bytes);
+    } else if (range->kind == EMU_MANAGED) {
+        remap(range->base, range->bytes, PROT_NONE, NULL);
+    } else if (range->kind != EMU_REGISTERED) {
+        /* Still writable: a kernel under way must live to notice the new epoch and fault. */
+        remap(range->base + WINDOW, range->bytes, READ_WRITE, NULL);
+        if (range->kind == EMU_DEVICE)
+            emu_job_withdraw(range->block);
+        emu_job_release(range->block);
+    }
+}
+
+CUresult emu_space_add(emu_range range)
+{
+    if (!range.base || !map(&range)) {
+        if (emu_kind_is_hidden(range.kind))
+            emu_job_release(range.block);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    if (count == capacity) {
+        capacity = 2 * capacity + 64;
+        emu_range *grown = realloc(ranges, capacity * sizeof *ranges);
+        if (!grown)
+            emu_die("out of host memory");
+        ranges = grown;
+    }
+    size_t i = first_above(range.base);
+    memmove(&ranges[i + 1], &ranges[i], (count++ - i) * sizeof *ranges);
+    range.id = ++last_id;
+    ranges[i] = range;
+    return CUDA_SUCCESS;
+}
+
+void emu_space_remove(emu_range *range)
+{
+    atomic_fetch_add(&emu_space_epoch, 1);
+    unmap(range);
+    memmove(range, range + 1, (--count - (size_t)(range - ranges)) * sizeof *ranges);
+}
+
+void emu_space_remove_all(CUcontext context)
+{
+    for (size_t i = count; i-- > 0;)
+        if (ranges[i].context == context)
+            emu_space_remove(&ranges[i]);
+}
+
+static bool reachable(const emu_range *range, CUcontext context)
+{
+    if (range->kind == EMU_VMM)
+        return context ? range->access >> context->device & 1 : range->access != 0;
+    if (!context || !emu_kind_is_hidden(range->kind) || range->context == context)
+        return true;
+    if (range->kind == EMU_POOL)
+        return range->device == context->device;
+    return range->kind == EMU_DEVICE && (context->peers >> range->device & 1);
+}
+
+/* The chunks of a VMM reservation join up; nothing else does. */
+static bool joins(const emu_range *range, const emu_range *next)
+{
+    return range->kind == EMU_VMM && next->base == range->base + range->bytes &&
+           next->reserved_base == range->reserved_base;
+}
+
+bool emu_space_span(CUcontext context, uint64_t address, uint64_t bytes, emu_span *span)
+{
+    const emu_range *range = emu_space_find(address);
+    if (!range || !reachable(range, context))
+        return false;
+    *span = (emu_span){range->base, range->bytes, emu_kind_is_hidden(range->kind) ? WINDOW : 0};
+    for (; range + 1 < ranges + count && joins(range, range + 1) && reachable(range + 1, context);
+         range++)
+        span->bytes += range[1].bytes;
+    return bytes <= span->bytes - (address - span->base);
+}
+
+void *emu_kernel_view(CUcontext context, CUdeviceptr address, size_t bytes)
+{
+    emu_span span;
+    pthread_mutex_lock(&emu_lock);
+    bool found = emu_space_span(context, address, bytes, &span);
+    pthread_mutex_unlock(&emu_lock);
+    return found ? emu_pointer(address + span.shift) : NULL;
+}

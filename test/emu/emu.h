@@ -1,0 +1,35 @@
+/* What the stand-ins offer beyond the driver and NCCL. A test that also runs on a real GPU finds
+ * these with dlsym, and knows from their absence that the driver is real. */
+#ifndef EMU_EMU_H
+#define EMU_EMU_H
+
+#include <stddef.h>
+
+#pragma GCC visibility push(default)
+
+/* libcuda.so.1. All counts are of this process. */
+long emu_init_called(void);
+long emu_contexts_created(void); /* a primary context counts each time it becomes active */
+long emu_live_contexts(void);
+long emu_live_allocations(void);   /* device, pool and managed allocations, and VMM mappings */
+long emu_live_pinned(void);        /* cuMemHostAlloc */
+long emu_live_registrations(void); /* cuMemHostRegister */
+long emu_live_mappings(void);      /* cuIpcOpenMemHandle */
+long emu_live_streams(void);       /* created ones, not the default streams */
+long emu_live_events(void);
+long emu_live_modules(void);
+long emu_kernels_launched(void);
+
+/* Replaces EMU_FAIL and restarts its count; NULL or "" turns it off. */
+void emu_fail_set(const char *rule);
+
+/* How many failures EMU_FAIL and EMU_FAULT_KERNEL have injected. */
+long emu_failures_injected(void);
+
+/* libnccl.so.2 */
+long emu_nccl_comms_created(void);
+long emu_nccl_live_comms(void);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,43 @@
+/* Twins of the library's kernels, compiled from the kernels' own code. */
+#include "twin.h"
+
+#define GPMPI_AT(address, bytes) emu_at(address, bytes)
+#define GPMPI_ALIGNED(address, width) emu_aligned(address, width)
+#include "cuda/kernel_body.h"
+
+static void announce(const gpmpi_batch *batch, uint64_t blocks)
+{
+    if (batch->flag == 0)
+        return;
+    emu_twin_refresh();
+    if (blocks > 1) {
+        emu_aligned(batch->counter, sizeof(uint32_t));
+        if (*(uint32_t *)emu_at(batch->counter, sizeof(uint32_t)) != 0)
+            emu_die("a kernel's block counter is not 0: its flag would come early, or never");
+    }
+    emu_aligned(batch->flag, sizeof(uint64_t));
+    _Atomic uint64_t *flag = emu_at(batch->flag, sizeof(uint64_t));
+    atomic_store_explicit(flag, batch->ticket, memory_order_release);
+}
+
+/* A GPU promises no order among tiles. Going both ways shows work that counts on one. */
+static uint32_t tile_at(uint32_t step, uint32_t tiles)
+{
+    return step % 2 ? step / 2 : tiles - 1 - step / 2;
+}
+
+static void run(const emu_launch *launch)
+{
+    const gpmpi_batch *batch = launch->parameter[0];
+    gpmpi_kernel kernel = (gpmpi_kernel)(launch->twin - emu_gpmpi_twins);
+    if (launch->threads != GPMPI_THREADS)
+        emu_die("%s needs blocks of %d threads", launch->twin->name, GPMPI_THREADS);
+    for (uint32_t step = 0; step < batch->tiles; step++) {
+        emu_twin_refresh();
+        gpmpi_kernel_tile(kernel, batch, tile_at(step, batch->tiles), 0, GPMPI_THREADS);
+    }
+    announce(batch, launch->blocks);
+}
+
+#define X(name, lane, rule) {"gpmpi_" #name, run, {sizeof(gpmpi_batch)}},
+const emu_twin emu_gpmpi_twins[] = {GPMPI_KERNEL_LIST(X){0}};

@@ -1,0 +1,30 @@
+/* Twins of the kernels that tests and benchmarks load as PTX. */
+#include "twin.h"
+
+static void empty(const emu_launch *launch)
+{
+    (void)launch;
+}
+
+/* slow_fill(uint32_t *p, uint64_t n, uint32_t value, uint64_t ns) waits, then fills. */
+static void slow_fill(const emu_launch *launch)
+{
+    uint64_t address = EMU_PARAMETER(launch, 0, uint64_t);
+    uint64_t count = EMU_PARAMETER(launch, 1, uint64_t);
+    uint32_t value = EMU_PARAMETER(launch, 2, uint32_t);
+    uint64_t wait = EMU_PARAMETER(launch, 3, uint64_t);
+    if (wait)
+        emu_sleep(wait);
+    if (count == 0)
+        return;
+    emu_aligned(address, sizeof value);
+    uint32_t *words = emu_at(address, count * sizeof value);
+    for (uint64_t i = 0; i < count; i++)
+        words[i] = value;
+}
+
+const emu_twin emu_test_twins[] = {
+    {"empty", empty, {0}},
+    {"slow_fill", slow_fill, {8, 8, 4, 8}},
+    {0},
+};
