@@ -8,7 +8,7 @@ EMU_LINK = $(CC) $(EMU_CFLAGS) $(CFLAGS) $(LDFLAGS) -shared -Wl,-Bsymbolic -Wl,-
 noinst_PROGRAMS += test/emu/lib/libcuda.so.1
 test_emu_lib_libcuda_so_1_SHORTNAME = cuda
 test_emu_lib_libcuda_so_1_CFLAGS = $(EMU_CFLAGS)
-test_emu_lib_libcuda_so_1_LINK = $(AM_V_CCLD)$(EMU_LINK)
+test_emu_lib_libcuda_so_1_LINK = $(EMU_LINK)
 test_emu_lib_libcuda_so_1_SOURCES = \
 	test/emu/cuda/capture.c \
 	test/emu/cuda/context.c \
