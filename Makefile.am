@@ -93,7 +93,7 @@ install-data-hook:
 	sed -e 's|[@]flavordir@|$(flavordir)|; s|[@]includedir@|$(includedir)|' \
 	    -e 's|[@]MPI_FLAVOR@|$(MPI_FLAVOR)|; s|[@]MPI_NAME@|$(MPI_NAME)|' \
 	    -e 's|[@]MPI_CPPFLAGS@|$(MPI_CPPFLAGS)|; s|[@]MPI_LIBS@|$(MPI_LIBS)|' \
-	    -e 's|[@]PACKAGE_VERSION@|$(PACKAGE_VERSION)|' \
+	    -e 's|[@]MPI_RPATH@|$(MPI_RPATH)|; s|[@]PACKAGE_VERSION@|$(PACKAGE_VERSION)|' \
 	    $(srcdir)/gpmpi.pc.in >'$(DESTDIR)$(pkgconfigdir)/gpmpi-$(MPI_FLAVOR).pc'
 	chmod 644 '$(DESTDIR)$(pkgconfigdir)/gpmpi-$(MPI_FLAVOR).pc'
 	ln -sf gpmpi-$(MPI_FLAVOR).pc '$(DESTDIR)$(pkgconfigdir)/gpmpi.pc'

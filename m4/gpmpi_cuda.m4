@@ -23,7 +23,11 @@ AC_MSG_RESULT([$with_cuda])
 AC_SUBST([NVCC], [$with_cuda/bin/nvcc])
 AC_ARG_VAR([NVCCFLAGS], [more flags for nvcc, such as -ccbin=g++-12])
 
-GPMPI_INCLUDE_FLAG([CUDA_CPPFLAGS], [$with_cuda/include])
+# conda's toolkit has its headers and libraries only under targets/.
+for gpmpi_target in "$with_cuda" "$with_cuda"/targets/*; do
+    test -f "$gpmpi_target/include/cuda.h" && break
+done
+GPMPI_INCLUDE_FLAG([CUDA_CPPFLAGS], [$gpmpi_target/include])
 gpmpi_saved_cppflags=$CPPFLAGS
 CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
 AC_MSG_CHECKING([for cuda.h of CUDA 12 or later])
@@ -34,8 +38,8 @@ CPPFLAGS=$gpmpi_saved_cppflags
 
 # Only tests link the runtime.
 for gpmpi_dir in lib64 lib "lib/`$CC -print-multiarch 2>/dev/null`"; do
-    AS_IF([test -z "$CUDART_LIBS" && test -f "$with_cuda/$gpmpi_dir/libcudart_static.a"],
-        [CUDART_LIBS="-L$with_cuda/$gpmpi_dir -lcudart_static -ldl -lrt -lpthread"])
+    AS_IF([test -z "$CUDART_LIBS" && test -f "$gpmpi_target/$gpmpi_dir/libcudart_static.a"],
+        [CUDART_LIBS="-L$gpmpi_target/$gpmpi_dir -lcudart_static -ldl -lrt -lpthread"])
 done
 AC_SUBST([CUDART_LIBS])
 AM_CONDITIONAL([HAVE_CUDART], [test -n "$CUDART_LIBS"])
@@ -46,16 +50,17 @@ GPMPI_CUDA_ARCH
 # GPMPI_CUDA_ARCH: NVCC_GENCODE asks for machine code for each architecture, and for PTX of the
 # oldest, which the driver can compile for any GPU since.
 AC_DEFUN([GPMPI_CUDA_ARCH], [
-gpmpi_known=`$NVCC --list-gpu-code | sed 's/^sm_//'`
+gpmpi_known=`$NVCC --list-gpu-code | sed 's/^sm_//' | sort -n`
+gpmpi_known_line=`echo $gpmpi_known`
 AS_IF([test "$with_cuda_arch" = yes],
-    [CUDA_ARCH=`echo "$gpmpi_known" | grep -Ex '70|75|80|86|90|100|120' | sort -n`],
+    [CUDA_ARCH=`echo "$gpmpi_known" | grep -Ex '70|75|80|86|90|100|120'`],
     [CUDA_ARCH=`echo "$with_cuda_arch" | tr ', ;' '\n\n\n' | sed 's/^sm_//' | sort -nu`])
 CUDA_ARCH=`echo $CUDA_ARCH`
 AS_IF([test -z "$CUDA_ARCH"], [AC_MSG_ERROR([no GPU to compile for: give --with-cuda-arch=LIST])])
 NVCC_GENCODE="-gencode arch=compute_${CUDA_ARCH%% *},code=compute_${CUDA_ARCH%% *}"
 for gpmpi_arch in $CUDA_ARCH; do
     echo "$gpmpi_known" | grep -Fqx "$gpmpi_arch" ||
-        AC_MSG_ERROR([$NVCC does not know architecture $gpmpi_arch; it knows `echo $gpmpi_known`])
+        AC_MSG_ERROR([$NVCC does not know architecture $gpmpi_arch; it knows $gpmpi_known_line])
     NVCC_GENCODE="$NVCC_GENCODE -gencode arch=compute_$gpmpi_arch,code=sm_$gpmpi_arch"
 done
 AC_SUBST([CUDA_ARCH])

@@ -52,8 +52,10 @@ AC_DEFINE_UNQUOTED([GPMPI_MPI_NAME], ["$MPI_NAME"], [The MPI that this build is 
 for gpmpi_word in `$MPICC -show`; do
     AS_CASE([$gpmpi_word],
         [-I*], [MPI_CPPFLAGS="${MPI_CPPFLAGS:+$MPI_CPPFLAGS }$gpmpi_word"],
-        [-L*|-l*], [MPI_LIBS="${MPI_LIBS:+$MPI_LIBS }$gpmpi_word"])
+        [-L*|-l*], [MPI_LIBS="${MPI_LIBS:+$MPI_LIBS }$gpmpi_word"],
+        [-Wl,/*|-Wl,-rpath,/*], [MPI_RPATH="${MPI_RPATH:+$MPI_RPATH }-Wl,-rpath,${gpmpi_word@%:@@%:@*,}"])
 done
+AC_SUBST([MPI_RPATH])
 AC_SUBST([MPI_CPPFLAGS])
 AC_SUBST([MPI_LIBS])
 
