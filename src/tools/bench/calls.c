@@ -1,0 +1,109 @@
+#include "calls.h"
+
+#include <string.h>
+
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
+
+#include "fail.h"
+#include "team.h"
+
+/* Open MPI 5 has persistent collectives though it claims MPI 3; Open MPI 4 has them as MPIX_. */
+#if MPI_VERSION >= 4 || (defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION >= 5)
+#define INIT(Name, ...) MPI_##Name##_init(__VA_ARGS__)
+#define INIT_NAME(name) #name "_init"
+#elif defined(OMPI_HAVE_MPI_EXT_PCOLLREQ)
+#define INIT(Name, ...) MPIX_##Name##_init(__VA_ARGS__)
+#define INIT_NAME(name) #name "_init"
+#else
+#define INIT(Name, ...) bench_fail("this MPI has no persistent collectives")
+#define INIT_NAME(name) NULL
+#endif
+
+/* Defines issue_NAME from the arguments that come before the communicator. */
+#define ISSUE(Name, name, ...)                                                                     \
+    static void issue_##name(const bench_mpi *mpi, bench_form form, bench_args *a)                 \
+    {                                                                                              \
+        if (form == BENCH_BLOCKING)                                                                \
+            mpi->Name(__VA_ARGS__, a->comm);                                                       \
+        else if (form == BENCH_NONBLOCKING)                                                        \
+            MPI_I##name(__VA_ARGS__, a->comm, &a->request);                                        \
+        else                                                                                       \
+            INIT(Name, __VA_ARGS__, a->comm, MPI_INFO_NULL, &a->request);                          \
+    }
+
+#define REDUCTION a->send, a->recv, a->count, a->type, a->op
+#define PLAIN(buffer) a->buffer, a->count, a->type
+#define V(buffer) a->buffer, a->counts, a->displacements, a->type
+#define W(buffer) a->buffer, a->counts, a->byte_displacements, a->types
+#define WIDE_W(buffer) a->buffer, a->counts, a->wide_displacements, a->types
+
+ISSUE(Bcast, bcast, bench_team.rank == BENCH_ROOT ? a->send : a->recv, a->count, a->type,
+      BENCH_ROOT)
+ISSUE(Reduce, reduce, REDUCTION, BENCH_ROOT)
+ISSUE(Allreduce, allreduce, REDUCTION)
+ISSUE(Gather, gather, PLAIN(send), PLAIN(recv), BENCH_ROOT)
+ISSUE(Gatherv, gatherv, PLAIN(send), V(recv), BENCH_ROOT)
+ISSUE(Scatter, scatter, PLAIN(send), PLAIN(recv), BENCH_ROOT)
+ISSUE(Scatterv, scatterv, V(send), PLAIN(recv), BENCH_ROOT)
+ISSUE(Allgather, allgather, PLAIN(send), PLAIN(recv))
+ISSUE(Allgatherv, allgatherv, PLAIN(send), V(recv))
+ISSUE(Alltoall, alltoall, PLAIN(send), PLAIN(recv))
+ISSUE(Alltoallv, alltoallv, V(send), V(recv))
+ISSUE(Alltoallw, alltoallw, W(send), W(recv))
+ISSUE(Reduce_scatter, reduce_scatter, a->send, a->recv, a->counts, a->type, a->op)
+ISSUE(Reduce_scatter_block, reduce_scatter_block, REDUCTION)
+ISSUE(Scan, scan, REDUCTION)
+ISSUE(Exscan, exscan, REDUCTION)
+ISSUE(Neighbor_allgather, neighbor_allgather, PLAIN(send), PLAIN(recv))
+ISSUE(Neighbor_allgatherv, neighbor_allgatherv, PLAIN(send), V(recv))
+ISSUE(Neighbor_alltoall, neighbor_alltoall, PLAIN(send), PLAIN(recv))
+ISSUE(Neighbor_alltoallv, neighbor_alltoallv, V(send), V(recv))
+ISSUE(Neighbor_alltoallw, neighbor_alltoallw, WIDE_W(send), WIDE_W(recv))
+
+static void issue_reduce_local(const bench_mpi *mpi, bench_form form, bench_args *a)
+{
+    (void)form;
+    mpi->Reduce_local(REDUCTION);
+}
+
+#define ROW(name, send, recv, source)                                                              \
+    {                                                                                              \
+        {#name, "i" #name, INIT_NAME(name)}, {send, recv, source}, issue_##name                    \
+    }
+
+const bench_collective bench_collectives[] = {
+    ROW(bcast, BENCH_ONE_AT_ROOT, BENCH_ONE_OFF_ROOT, BENCH_FROM_ROOT),
+    ROW(reduce, BENCH_ONE_BLOCK, BENCH_ONE_AT_ROOT, BENCH_FOLD_ALL),
+    ROW(allreduce, BENCH_ONE_BLOCK, BENCH_ONE_BLOCK, BENCH_FOLD_ALL),
+    ROW(gather, BENCH_ONE_BLOCK, BENCH_EACH_AT_ROOT, BENCH_FROM_EACH),
+    ROW(gatherv, BENCH_ONE_BLOCK, BENCH_EACH_AT_ROOT, BENCH_FROM_EACH),
+    ROW(scatter, BENCH_EACH_AT_ROOT, BENCH_ONE_BLOCK, BENCH_FROM_ROOT),
+    ROW(scatterv, BENCH_EACH_AT_ROOT, BENCH_ONE_BLOCK, BENCH_FROM_ROOT),
+    ROW(allgather, BENCH_ONE_BLOCK, BENCH_EACH_RANK, BENCH_FROM_EACH),
+    ROW(allgatherv, BENCH_ONE_BLOCK, BENCH_EACH_RANK, BENCH_FROM_EACH),
+    ROW(alltoall, BENCH_EACH_RANK, BENCH_EACH_RANK, BENCH_FROM_EACH),
+    ROW(alltoallv, BENCH_EACH_RANK, BENCH_EACH_RANK, BENCH_FROM_EACH),
+    ROW(alltoallw, BENCH_EACH_RANK, BENCH_EACH_RANK, BENCH_FROM_EACH),
+    ROW(reduce_scatter, BENCH_EACH_RANK, BENCH_ONE_BLOCK, BENCH_FOLD_ALL),
+    ROW(reduce_scatter_block, BENCH_EACH_RANK, BENCH_ONE_BLOCK, BENCH_FOLD_ALL),
+    ROW(scan, BENCH_ONE_BLOCK, BENCH_ONE_BLOCK, BENCH_FOLD_UP_TO_ME),
+    ROW(exscan, BENCH_ONE_OFF_LAST, BENCH_ONE_OFF_ROOT, BENCH_FOLD_BEFORE_ME),
+    ROW(neighbor_allgather, BENCH_ONE_BLOCK, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR),
+    ROW(neighbor_allgatherv, BENCH_ONE_BLOCK, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR),
+    ROW(neighbor_alltoall, BENCH_EACH_NEIGHBOR, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR),
+    ROW(neighbor_alltoallv, BENCH_EACH_NEIGHBOR, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR),
+    ROW(neighbor_alltoallw, BENCH_EACH_NEIGHBOR, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR),
+    {{"reduce_local"}, {BENCH_ONE_BLOCK, BENCH_ONE_BLOCK, BENCH_FOLD_OUTPUT}, issue_reduce_local},
+};
+
+const size_t bench_collective_count = BENCH_COUNT(bench_collectives);
+
+const bench_collective *bench_calls_find(const char *name)
+{
+    for (size_t i = 0; i < bench_collective_count; i++)
+        if (strcmp(bench_collectives[i].names[BENCH_BLOCKING], name) == 0)
+            return &bench_collectives[i];
+    return NULL;
+}

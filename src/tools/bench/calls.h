@@ -1,0 +1,42 @@
+/* The collectives, in each of their forms. */
+#ifndef BENCH_CALLS_H
+#define BENCH_CALLS_H
+
+#include "flow.h"
+#include "library.h"
+
+typedef enum bench_form {
+    BENCH_BLOCKING,
+    BENCH_NONBLOCKING,
+    BENCH_PERSISTENT,
+    BENCH_FORMS
+} bench_form;
+
+/* Every argument that any collective takes. Both sides of a call share counts and types. */
+typedef struct bench_args {
+    void *send, *recv;
+    int count;
+    MPI_Datatype type;
+    MPI_Op op;
+    MPI_Comm comm;
+    int *counts, *displacements, *byte_displacements;
+    MPI_Aint *wide_displacements;
+    MPI_Datatype *types;
+    MPI_Request request;
+} bench_args;
+
+typedef struct bench_collective {
+    const char *names[BENCH_FORMS]; /* "allreduce", "iallreduce", "allreduce_init"; or NULL */
+    bench_flow flow;
+    /* Makes the MPI call. The other forms than the blocking one leave their request in `args`, and
+     * always go to bench_public. */
+    void (*issue)(const bench_mpi *mpi, bench_form form, bench_args *args);
+} bench_collective;
+
+extern const bench_collective bench_collectives[];
+extern const size_t bench_collective_count;
+
+/* The collective whose blocking form is `name`, or NULL. */
+const bench_collective *bench_calls_find(const char *name);
+
+#endif

@@ -1,0 +1,28 @@
+/* Timing a step that all ranks take together. The functions that time are collective. */
+#ifndef BENCH_MEASURE_H
+#define BENCH_MEASURE_H
+
+#include <stddef.h>
+
+typedef struct bench_step {
+    void (*run)(void *context);
+    void (*prepare)(void *context); /* before each run, untimed; may be NULL */
+    void *context;
+    double time_us; /* the result: the median over iterations of the slowest rank's time */
+} bench_step;
+
+/* It must be equal on all ranks. */
+typedef struct bench_effort {
+    size_t warm_ups; /* at least 1 */
+    size_t min_iterations;
+    double budget_us; /* more iterations are added to fill it */
+} bench_effort;
+
+/* Times `count` steps, which take turns so that drift affects them alike. Gives the number of
+ * iterations of each. */
+size_t bench_measure(bench_step *steps, size_t count, bench_effort effort);
+
+/* Sorts `values`. */
+double bench_measure_median(double *values, size_t count);
+
+#endif

@@ -1,0 +1,22 @@
+/* The table, the CSV and the line of progress. Only rank 0 writes; on the others these do nothing.
+ */
+#ifndef BENCH_OUTPUT_H
+#define BENCH_OUTPUT_H
+
+#include "options.h"
+#include "row.h"
+
+/* Opens the CSV file, so that a bad name fails before anything is measured. */
+void bench_output_open(const bench_options *options);
+
+/* Due once the GPU and its floor are known, if the run uses them. */
+void bench_output_header(void);
+
+void bench_output_progress(const bench_row *row, size_t done, size_t total);
+
+/* Each row is flushed, so that a crash of the MPI under test loses no earlier one. */
+void bench_output_row(const bench_row *row);
+
+void bench_output_close(void);
+
+#endif

@@ -1,0 +1,57 @@
+/* What the benchmark can measure. */
+#ifndef BENCH_SCENARIOS_H
+#define BENCH_SCENARIOS_H
+
+#include "options.h"
+#include "row.h"
+
+enum {
+    BENCH_HAS_BUFFERS = 1 << 0, /* it has a row for each size, type and kind of memory */
+    BENCH_HAS_METHODS = 1 << 1,
+    BENCH_HAS_BACKENDS = 1 << 2,
+    BENCH_BEFORE_CUDA = 1 << 3,
+    BENCH_NEEDS_CUDA = 1 << 4,    /* whatever the memory */
+    BENCH_GPU_MEMORY = 1 << 5,    /* it has no rows for host or pinned memory */
+    BENCH_MOVES_BUFFERS = 1 << 6, /* so it has no rows for persistent calls */
+    BENCH_NEEDS_PAIR = 1 << 7,
+    BENCH_COUNTS_MEMORY = 1 << 8
+};
+
+/* Fills in the row's results. Collective. */
+typedef void bench_scenario_run(bench_row *row, const bench_options *options);
+
+typedef struct bench_scenario {
+    const char *name, *summary;
+    bench_scenario_run *run;
+    unsigned traits;
+    const char *calls[4]; /* its own; with none, those of --calls */
+    const char *baseline; /* what it is compared with, if anything */
+} bench_scenario;
+
+/* In the order in which they run. */
+extern const bench_scenario bench_scenarios[];
+extern const size_t bench_scenario_count;
+
+/* scenario_calls.c */
+bench_scenario_run bench_scenario_collective, bench_scenario_compute, bench_scenario_new_buffer,
+    bench_scenario_cycle;
+
+/* scenario_layouts.c */
+bench_scenario_run bench_scenario_transpose, bench_scenario_vector;
+
+/* scenario_ping_pong.c */
+bench_scenario_run bench_scenario_ping_pong;
+
+/* scenario_host.c */
+bench_scenario_run bench_scenario_host_overhead;
+
+/* scenario_footprint.c */
+bench_scenario_run bench_scenario_init, bench_scenario_footprint;
+
+/* MPI_Init, timed for the init scenario. */
+void bench_scenario_start_mpi(int *argc, char ***argv);
+
+/* Notes the memory in use, for the footprint scenario to subtract. CUDA must have been started. */
+void bench_scenario_mark_footprint(void);
+
+#endif
