@@ -141,15 +141,16 @@ GPMPI_INLINE gpmpi_unit gpmpi_fold(gpmpi_kernel kernel, gpmpi_unit a, gpmpi_unit
 
 /* For a fold over pairs with gaps, the bytes of the value; 0 for any other kernel. Such a pair is
  * its value, then a 4-byte index, at offset 8 of 16 bytes, or 4 of 8 for a short. */
-#ifdef __CUDACC__
-__host__
-#endif
-    GPMPI_INLINE uint32_t
-    gpmpi_gapped_value(gpmpi_kernel kernel)
+GPMPI_INLINE uint32_t gpmpi_gapped_value(gpmpi_kernel kernel)
 {
     if (kernel >= GPMPI_KERNEL_minloc_short_int)
         return 2;
     return kernel >= GPMPI_KERNEL_minloc_double_int ? 8 : 0;
+}
+
+GPMPI_INLINE uint64_t gpmpi_gapped_extent(uint64_t value)
+{
+    return value == 8 ? 16 : 8;
 }
 
 #endif

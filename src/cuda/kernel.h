@@ -11,23 +11,24 @@
  * bitwise ops on the width. */
 #define GPMPI_FOLDS_UNSIGNED(X, t)                                                                 \
     X(sum_##t, t, SUM)                                                                             \
-    X(prod_##t, t, PROD) X(min_##t, t, MIN) X(max_##t, t, MAX) X(land_##t, t, LAND)                \
-        X(lor_##t, t, LOR) X(lxor_##t, t, LXOR)
+    X(prod_##t, t, PROD)                                                                           \
+    X(min_##t, t, MIN) X(max_##t, t, MAX) X(land_##t, t, LAND) X(lor_##t, t, LOR)                  \
+        X(lxor_##t, t, LXOR)
 #define GPMPI_FOLDS_SIGNED(X, t) X(min_##t, t, MIN) X(max_##t, t, MAX)
 #define GPMPI_FOLDS_FLOAT(X, t)                                                                    \
     X(sum_##t, t, FSUM) X(prod_##t, t, FPROD) X(min_##t, t, FMIN) X(max_##t, t, FMAX)
 #define GPMPI_FOLDS_PAIR(X, t) X(minloc_##t, t, MINLOC) X(maxloc_##t, t, MAXLOC)
 #define GPMPI_FOLD_LIST(X)                                                                         \
     GPMPI_FOLDS_UNSIGNED(X, u8)                                                                    \
-    GPMPI_FOLDS_UNSIGNED(X, u16) GPMPI_FOLDS_UNSIGNED(X, u32) GPMPI_FOLDS_UNSIGNED(X, u64)         \
-        GPMPI_FOLDS_SIGNED(X, i8) GPMPI_FOLDS_SIGNED(X, i16) GPMPI_FOLDS_SIGNED(X, i32)            \
-            GPMPI_FOLDS_SIGNED(X, i64) X(band, u32, BAND) X(bor, u32, BOR) X(bxor, u32, BXOR)      \
-                GPMPI_FOLDS_FLOAT(X, f16) GPMPI_FOLDS_FLOAT(X, bf16) GPMPI_FOLDS_FLOAT(X, f32)     \
-                    GPMPI_FOLDS_FLOAT(X, f64) X(prod_c32, c32, CPROD) X(prod_c64, c64, CPROD)      \
-                        GPMPI_FOLDS_PAIR(X, float_int) GPMPI_FOLDS_PAIR(X, int_int)                \
-                            GPMPI_FOLDS_PAIR(X, float_float) GPMPI_FOLDS_PAIR(X, double_double)    \
-                                GPMPI_FOLDS_PAIR(X, double_int) GPMPI_FOLDS_PAIR(X, long_int)      \
-                                    GPMPI_FOLDS_PAIR(X, short_int)
+    GPMPI_FOLDS_UNSIGNED(X, u16)                                                                   \
+    GPMPI_FOLDS_UNSIGNED(X, u32) GPMPI_FOLDS_UNSIGNED(X, u64) GPMPI_FOLDS_SIGNED(X, i8)            \
+        GPMPI_FOLDS_SIGNED(X, i16) GPMPI_FOLDS_SIGNED(X, i32) GPMPI_FOLDS_SIGNED(X, i64)           \
+            X(band, u32, BAND) X(bor, u32, BOR) X(bxor, u32, BXOR) GPMPI_FOLDS_FLOAT(X, f16)       \
+                GPMPI_FOLDS_FLOAT(X, bf16) GPMPI_FOLDS_FLOAT(X, f32) GPMPI_FOLDS_FLOAT(X, f64)     \
+                    X(prod_c32, c32, CPROD) X(prod_c64, c64, CPROD) GPMPI_FOLDS_PAIR(X, float_int) \
+                        GPMPI_FOLDS_PAIR(X, int_int) GPMPI_FOLDS_PAIR(X, float_float)              \
+                            GPMPI_FOLDS_PAIR(X, double_double) GPMPI_FOLDS_PAIR(X, double_int)     \
+                                GPMPI_FOLDS_PAIR(X, long_int) GPMPI_FOLDS_PAIR(X, short_int)
 
 #define GPMPI_KERNEL_LIST(X) X(copy, , ) X(strided, , ) GPMPI_FOLD_LIST(X)
 
@@ -38,9 +39,10 @@ typedef enum gpmpi_kernel {
     GPMPI_KERNELS
 } gpmpi_kernel;
 
-#define GPMPI_THREADS 256 /* in a block */
-#define GPMPI_UNIT 16     /* the bytes that a thread loads at once */
-#define GPMPI_DEPTH 4     /* the units that a thread of a copy has in flight */
+#define GPMPI_THREADS 256     /* in a block */
+#define GPMPI_BLOCKS_PER_SM 4 /* resident at once, at least */
+#define GPMPI_UNIT 16         /* the bytes that a thread loads at once */
+#define GPMPI_DEPTH 4         /* the units that a thread of a copy has in flight */
 
 /* A piece of work over `bytes` packed bytes. Its ends are its inputs, then its outputs.
  *   copy     one input to every output; or two inputs to two outputs, pairwise, each unit loaded
@@ -69,6 +71,12 @@ typedef struct gpmpi_strided_end {
 #define GPMPI_STRIDED_WORDS (sizeof(gpmpi_strided_end) / sizeof(uint64_t))
 #define GPMPI_BATCH_WORDS 500 /* kernel parameters may take 4 KiB */
 
+/* A launch takes about 1 us longer with 4 KiB of parameters. So the busiest kernels have a second
+ * entry point, "gpmpi_NAME_short", whose batch ends after this many words. */
+#define GPMPI_SHORT_WORDS 92
+#define GPMPI_SHORT_LIST(X)                                                                        \
+    X(copy) X(sum_f32) X(sum_f64) X(sum_u32) X(sum_u64) X(max_f32) X(max_f64)
+
 /* Every kernel's one parameter, passed by value. */
 typedef struct gpmpi_batch {
     /* If `flag` is not 0, the last block to finish stores `ticket` at that address, in host memory,
@@ -77,7 +85,8 @@ typedef struct gpmpi_batch {
     uint64_t flag, ticket, counter;
     uint32_t tiles;
     uint16_t segments;
-    uint16_t prefix;
+    uint8_t prefix;
+    uint8_t depth; /* units for each thread in a tile of a copy: GPMPI_DEPTH, or 1 to spread out */
     uint64_t word[GPMPI_BATCH_WORDS]; /* the segments, then their ends */
 } gpmpi_batch;
 

@@ -8,9 +8,7 @@
 #include "cuda/fold.h"
 
 /* Inputs that a thread of a fold loads before it needs the first, to wait for memory only once. */
-#ifndef GPMPI_FOLD_DEPTH
-#define GPMPI_FOLD_DEPTH 4
-#endif
+#define GPMPI_FOLD_DEPTH 8
 
 /* The last segment that begins at or before `tile`. */
 GPMPI_INLINE gpmpi_segment gpmpi_segment_of(const gpmpi_batch *batch, uint32_t tile)
@@ -47,16 +45,17 @@ GPMPI_INLINE void gpmpi_copy_aligned(const uint64_t *end, uint32_t outputs, uint
 
 /* Units are cut at the first output's 16-byte boundaries, since misaligned stores cost the most. */
 GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, const uint64_t *end, uint64_t tile,
-                                  uint32_t thread)
+                                  uint32_t thread, uint32_t depth)
 {
-    const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT, base = tile * step * GPMPI_DEPTH;
+    const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT, base = tile * step * depth;
     const uint64_t shift = end[segment.inputs] % GPMPI_UNIT, limit = segment.bytes + shift;
-    if (segment.width == GPMPI_UNIT && segment.inputs == 1 && base + step * GPMPI_DEPTH <= limit) {
+    if (depth == GPMPI_DEPTH && segment.width == GPMPI_UNIT && segment.inputs == 1 &&
+        base + step * GPMPI_DEPTH <= limit) {
         gpmpi_copy_aligned(end, segment.outputs, base + (uint64_t)thread * GPMPI_UNIT);
         return;
     }
     GPMPI_NO_UNROLL
-    for (uint32_t i = 0; i < GPMPI_DEPTH; i++) {
+    for (uint32_t i = 0; i < depth; i++) {
         const uint64_t cut = base + i * step + (uint64_t)thread * GPMPI_UNIT;
         const uint64_t from = cut > shift ? cut : shift;
         const uint64_t to = cut + GPMPI_UNIT < limit ? cut + GPMPI_UNIT : limit;
@@ -110,13 +109,13 @@ GPMPI_INLINE uint64_t gpmpi_locate(const uint64_t *words, uint64_t at)
 
 /* No word of `width` bytes straddles two runs. */
 GPMPI_INLINE void gpmpi_strided_tile(gpmpi_segment segment, const uint64_t *end, uint64_t tile,
-                                     uint32_t thread)
+                                     uint32_t thread, uint32_t depth)
 {
     const uint32_t width = segment.width;
     const uint64_t *out = end + segment.inputs * GPMPI_STRIDED_WORDS;
     GPMPI_NO_UNROLL
-    for (uint32_t i = 0; i < GPMPI_DEPTH; i++) {
-        const uint64_t at = ((tile * GPMPI_DEPTH + i) * GPMPI_THREADS + thread) * width;
+    for (uint32_t i = 0; i < depth; i++) {
+        const uint64_t at = ((tile * depth + i) * GPMPI_THREADS + thread) * width;
         if (at >= segment.bytes)
             return;
         const gpmpi_unit word = gpmpi_load_word(gpmpi_locate(end, at), width);
@@ -137,7 +136,7 @@ typedef struct gpmpi_share {
 
 GPMPI_INLINE uint64_t gpmpi_pair_value(gpmpi_share share, uint64_t end)
 {
-    const uint32_t extent = share.value == 8 ? 16 : 8;
+    const uint64_t extent = gpmpi_gapped_extent(share.value);
     return (end & ~GPMPI_END_PACKED) +
            share.at * (end & GPMPI_END_PACKED ? share.value + 4 : extent);
 }
@@ -213,7 +212,7 @@ GPMPI_INLINE void gpmpi_fold_tile(gpmpi_kernel kernel, gpmpi_segment segment, co
     } else {
         const gpmpi_share share = {value ? index : at,
                                    left < GPMPI_UNIT ? (uint32_t)left : GPMPI_UNIT, value, false};
-        gpmpi_fold_share(kernel, segment, end, prefix, share, GPMPI_FOLD_DEPTH / 2);
+        gpmpi_fold_share(kernel, segment, end, prefix, share, GPMPI_FOLD_DEPTH / 4);
     }
 }
 
@@ -226,9 +225,9 @@ GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batc
     const uint64_t own = tile - segment.first_tile;
     for (uint32_t thread = first; thread < last; thread++) {
         if (kernel == GPMPI_KERNEL_copy)
-            gpmpi_copy_tile(segment, end, own, thread);
+            gpmpi_copy_tile(segment, end, own, thread, batch->depth);
         else if (kernel == GPMPI_KERNEL_strided)
-            gpmpi_strided_tile(segment, end, own, thread);
+            gpmpi_strided_tile(segment, end, own, thread, batch->depth);
         else
             gpmpi_fold_tile(kernel, segment, end, batch->prefix != 0, own, thread);
     }

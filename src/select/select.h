@@ -28,7 +28,9 @@ enum {
     GPMPI_HAS_IRREGULAR = 1 << 5,  /* only the MPI library's own call will do */
     GPMPI_HAS_NO_GPU = 1 << 6,     /* the rank has no CUDA context */
     GPMPI_HAS_NCCL_BUSY = 1 << 7,  /* NCCL is in use on the rank's GPU */
-    GPMPI_HAS_GAPS = 1 << 8        /* some buffer is not contiguous */
+    GPMPI_HAS_GAPS = 1 << 8,       /* some buffer is not contiguous */
+    GPMPI_HAS_IN_PLACE = 1 << 9,   /* MPI_IN_PLACE */
+    GPMPI_HAS_MPS = 1 << 10        /* the GPU is shared through MPS */
 };
 
 typedef struct gpmpi_facts {

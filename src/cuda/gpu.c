@@ -1,0 +1,272 @@
+#include "cuda/gpu.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "cuda/pin.h"
+#include "cuda/pointer.h"
+#include "topo/topo.h"
+#include "util/arith.h"
+#include "util/hash.h"
+#include "util/log.h"
+
+#define FLAG_BYTES (64 * GPMPI_KIB)           /* a whole page on any processor */
+#define MPS_ENABLED ((CUdevice_attribute)133) /* unnamed before CUDA 12.3 */
+
+static gpmpi_gpu *_Atomic records;
+static pthread_mutex_t records_lock = PTHREAD_MUTEX_INITIALIZER;
+
+gpmpi_gpu *gpmpi_gpu_first(void)
+{
+    return atomic_load_explicit(&records, memory_order_acquire);
+}
+
+static gpmpi_gpu *find(unsigned long long id)
+{
+    gpmpi_gpu *gpu = gpmpi_gpu_first();
+    while (gpu && gpu->id != id)
+        gpu = gpu->next;
+    return gpu;
+}
+
+static gpmpi_status device_key(CUdevice device, uint64_t *key)
+{
+    CUuuid uuid;
+    const gpmpi_status status = GPMPI_CU(cuDeviceGetUuid_v2, &uuid, device);
+    if (status == GPMPI_OK)
+        *key = gpmpi_hash_bytes(0, &uuid, sizeof uuid) | 2;
+    return status;
+}
+
+static void pop(void)
+{
+    CUcontext popped;
+    /* Leaving our context current would move the application's work to another device. */
+    if (GPMPI_CU(cuCtxPopCurrent, &popped) != GPMPI_OK)
+        (void)GPMPI_CU(cuCtxPopCurrent, &popped);
+}
+
+static gpmpi_status describe(gpmpi_gpu *gpu)
+{
+    int processors = 0, mps = 0;
+    gpmpi_status status = GPMPI_CU(cuCtxPushCurrent, gpu->context);
+    if (status != GPMPI_OK)
+        return status;
+    status = GPMPI_CU(cuCtxGetDevice, &gpu->device);
+    pop();
+    if (status == GPMPI_OK)
+        status = device_key(gpu->device, &gpu->key);
+    if (status == GPMPI_OK)
+        status = GPMPI_CU(cuDeviceGetAttribute, &processors,
+                          CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->device);
+    gpu->processors = (uint32_t)processors;
+    gpu->mps = gpmpi_cu.cuDeviceGetAttribute(&mps, MPS_ENABLED, gpu->device) == CUDA_SUCCESS && mps;
+    return status;
+}
+
+static gpmpi_status add(CUcontext context, unsigned long long id, gpmpi_gpu **added)
+{
+    gpmpi_gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu)
+        return GPMPI_ERR_MEMORY;
+    gpu->context = context;
+    gpu->id = id;
+    const gpmpi_status status = describe(gpu);
+    if (status != GPMPI_OK) {
+        free(gpu);
+        return status;
+    }
+    pthread_mutex_init(&gpu->lock, NULL);
+    gpu->next = gpmpi_gpu_first();
+    atomic_store_explicit(&records, gpu, memory_order_release);
+    GPMPI_INFO("using device %d%s", gpu->device, gpu->mps ? " under MPS" : "");
+    *added = gpu;
+    return GPMPI_OK;
+}
+
+gpmpi_status gpmpi_gpu_of_context(CUcontext context, gpmpi_gpu **gpu)
+{
+    unsigned long long id = 0;
+    gpmpi_status status = GPMPI_CU(cuCtxGetId, context, &id);
+    if (status != GPMPI_OK)
+        return status;
+    *gpu = find(id);
+    if (*gpu)
+        return GPMPI_OK;
+    pthread_mutex_lock(&records_lock);
+    *gpu = find(id);
+    if (!*gpu)
+        status = add(context, id, gpu);
+    pthread_mutex_unlock(&records_lock);
+    return status;
+}
+
+gpmpi_gpu *gpmpi_gpu_current(void)
+{
+    CUcontext context = NULL;
+    gpmpi_gpu *gpu = NULL;
+    if (gpmpi_driver_started() && gpmpi_cu.cuCtxGetCurrent(&context) == CUDA_SUCCESS && context &&
+        gpmpi_gpu_of_context(context, &gpu) == GPMPI_OK)
+        return gpu;
+    return NULL;
+}
+
+gpmpi_status gpmpi_gpu_of_device(int ordinal, gpmpi_gpu **gpu)
+{
+    CUdevice device = 0;
+    CUcontext context = NULL;
+    unsigned flags = 0;
+    int active = 0;
+    gpmpi_status status = GPMPI_CU(cuDeviceGet, &device, ordinal);
+    if (status != GPMPI_OK)
+        return status;
+    *gpu = gpmpi_gpu_current();
+    if (*gpu && (*gpu)->device == device)
+        return GPMPI_OK;
+    status = GPMPI_CU(cuDevicePrimaryCtxGetState, device, &flags, &active);
+    if (status != GPMPI_OK)
+        return status;
+    if (!active) /* retaining it would create it */
+        return *gpu ? GPMPI_OK
+                    : gpmpi_driver_check(CUDA_ERROR_INVALID_CONTEXT, "a buffer's device");
+    status = GPMPI_CU(cuDevicePrimaryCtxRetain, &context, device);
+    if (status != GPMPI_OK)
+        return status;
+    status = gpmpi_gpu_of_context(context, gpu);
+    (void)GPMPI_CU(cuDevicePrimaryCtxRelease, device);
+    return status;
+}
+
+bool gpmpi_gpu_alive(const gpmpi_gpu *gpu)
+{
+    return gpu && atomic_load_explicit(&gpu->ready, memory_order_acquire) &&
+           gpmpi_pointer_id(gpmpi_address((const void *)gpu->flag)) == gpu->flag_id;
+}
+
+int gpmpi_gpu_numa_node(const gpmpi_gpu *gpu)
+{
+    char bus_id[32];
+    if (GPMPI_CU(cuDeviceGetPCIBusId, bus_id, (int)sizeof bus_id, gpu->device) != GPMPI_OK)
+        return -1;
+    return gpmpi_topo_numa_node(bus_id);
+}
+
+bool gpmpi_gpu_reaches(const gpmpi_gpu *gpu, uint64_t key)
+{
+    int count = 0, reaches = 0;
+    if (key == gpu->key)
+        return true;
+    (void)GPMPI_CU(cuDeviceGetCount, &count);
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        CUdevice peer = 0;
+        uint64_t peer_key = 0;
+        if (GPMPI_CU(cuDeviceGet, &peer, ordinal) == GPMPI_OK &&
+            device_key(peer, &peer_key) == GPMPI_OK && peer_key == key)
+            return GPMPI_CU(cuDeviceCanAccessPeer, &reaches, gpu->device, peer) == GPMPI_OK &&
+                   reaches;
+    }
+    return false;
+}
+
+static gpmpi_status make_stream(CUstream *stream, unsigned flags, int priority)
+{
+    return *stream ? GPMPI_OK : GPMPI_CU(cuStreamCreateWithPriority, stream, flags, priority);
+}
+
+static gpmpi_status make_flag(gpmpi_gpu *gpu)
+{
+    void *page = gpmpi_pages_map(FLAG_BYTES);
+    if (!page)
+        return GPMPI_ERR_MEMORY;
+    const gpmpi_status status = gpmpi_pages_register(page, FLAG_BYTES);
+    if (status != GPMPI_OK) {
+        munmap(page, FLAG_BYTES);
+        return status;
+    }
+    gpu->flag = page;
+    gpu->flag_id = gpmpi_pointer_id(gpmpi_address(page));
+    return GPMPI_OK;
+}
+
+/* What one attempt makes, the next keeps. Communication goes before the application's kernels. */
+static gpmpi_status prepare(gpmpi_gpu *gpu)
+{
+    int least = 0, greatest = 0;
+    (void)GPMPI_CU(cuCtxGetStreamPriorityRange, &least, &greatest);
+    gpmpi_status status = make_stream(&gpu->stream, CU_STREAM_NON_BLOCKING, greatest);
+    if (status == GPMPI_OK)
+        status = make_stream(&gpu->nccl_stream, CU_STREAM_NON_BLOCKING, greatest);
+    if (status == GPMPI_OK)
+        status = make_stream(&gpu->gate, CU_STREAM_DEFAULT, greatest);
+    if (status == GPMPI_OK)
+        status = make_flag(gpu);
+    atomic_store_explicit(&gpu->ready, status == GPMPI_OK, memory_order_release);
+    return status;
+}
+
+gpmpi_status gpmpi_gpu_enter(gpmpi_gpu *gpu, gpmpi_guard *guard)
+{
+    CUcontext current = NULL;
+    gpmpi_status status = GPMPI_CU(cuCtxGetCurrent, &current);
+    guard->pushed = current != gpu->context;
+    if (status == GPMPI_OK && guard->pushed)
+        status = GPMPI_CU(cuCtxPushCurrent, gpu->context);
+    if (status != GPMPI_OK)
+        return status;
+    /* Otherwise an allocation or a query here would ruin a graph that the application captures. */
+    guard->mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    (void)gpmpi_cu.cuThreadExchangeStreamCaptureMode(&guard->mode);
+    if (atomic_load_explicit(&gpu->ready, memory_order_acquire))
+        return GPMPI_OK;
+    pthread_mutex_lock(&gpu->lock);
+    if (!atomic_load(&gpu->ready))
+        status = prepare(gpu);
+    pthread_mutex_unlock(&gpu->lock);
+    if (status != GPMPI_OK)
+        gpmpi_gpu_leave(guard);
+    return status;
+}
+
+void gpmpi_gpu_leave(gpmpi_guard *guard)
+{
+    if (guard->mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+        (void)gpmpi_cu.cuThreadExchangeStreamCaptureMode(&guard->mode);
+    if (guard->pushed)
+        pop();
+}
+
+static void destroy(gpmpi_gpu *gpu)
+{
+    (void)GPMPI_CU(cuStreamSynchronize, gpu->stream); /* a kernel outlives its flag by a moment */
+    while (gpu->event_count > 0)
+        (void)GPMPI_CU(cuEventDestroy, gpu->events[--gpu->event_count]);
+    if (gpu->module)
+        (void)GPMPI_CU(cuModuleUnload, gpu->module);
+    if (gpu->counter)
+        (void)GPMPI_CU(cuMemFree, gpu->counter);
+    (void)GPMPI_CU(cuStreamDestroy, gpu->stream);
+    (void)GPMPI_CU(cuStreamDestroy, gpu->nccl_stream);
+    (void)GPMPI_CU(cuStreamDestroy, gpu->gate);
+    if (GPMPI_CU(cuMemHostUnregister, (void *)gpu->flag) == GPMPI_OK)
+        munmap((void *)gpu->flag, FLAG_BYTES);
+    /* A session may still use the context, and then starts afresh. */
+    gpu->stream = gpu->nccl_stream = gpu->gate = NULL;
+    gpu->module = NULL;
+    gpu->counter = 0;
+    gpu->tickets = 0;
+    for (int kernel = 0; kernel < GPMPI_KERNELS; kernel++)
+        gpu->functions[0][kernel] = gpu->functions[1][kernel] = NULL;
+    atomic_store(&gpu->kernels_ready, false);
+    atomic_store(&gpu->ready, false);
+}
+
+void gpmpi_gpu_finish(void)
+{
+    for (gpmpi_gpu *gpu = gpmpi_gpu_first(); gpu; gpu = gpu->next) {
+        gpmpi_guard guard;
+        if (!gpmpi_gpu_alive(gpu) || gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
+            continue;
+        destroy(gpu);
+        gpmpi_gpu_leave(&guard);
+    }
+}

@@ -1,0 +1,264 @@
+#include "cuda/launch.h"
+
+#include <stddef.h>
+#include <string.h>
+
+#include "cuda/fold.h"
+#include "util/arith.h"
+
+/* Below this, a copy is spread thinly over many blocks, since latency is all that counts. */
+#define THIN_BYTES (512 * GPMPI_KIB)
+
+/* Blocks for each multiprocessor. Measured: folds are fastest with all their blocks resident, and
+ * copies with several waves of them. */
+#define COPY_BLOCKS 32
+
+extern const unsigned char gpmpi_fatbin[];
+
+static const char *const names[2][GPMPI_KERNELS] = {{
+#define X(name, lane, rule) "gpmpi_" #name,
+                                                        GPMPI_KERNEL_LIST(X)
+#undef X
+                                                    },
+                                                    {
+#define X(name) [GPMPI_KERNEL_##name] = "gpmpi_" #name "_short",
+                                                        GPMPI_SHORT_LIST(X)
+#undef X
+                                                    }};
+
+static gpmpi_status load(gpmpi_gpu *gpu)
+{
+    gpmpi_status status = GPMPI_OK;
+    if (!gpu->module)
+        status = GPMPI_CU(cuModuleLoadData, &gpu->module, gpmpi_fatbin);
+    if (status == GPMPI_OK && !gpu->counter)
+        status = GPMPI_CU(cuMemAlloc, &gpu->counter, sizeof(uint32_t));
+    if (status == GPMPI_OK)
+        status = GPMPI_CU(cuMemsetD32Async, gpu->counter, 0, 1, gpu->stream);
+    atomic_store_explicit(&gpu->kernels_ready, status == GPMPI_OK, memory_order_release);
+    return status;
+}
+
+gpmpi_status gpmpi_launch_prepare(gpmpi_gpu *gpu)
+{
+    if (atomic_load_explicit(&gpu->kernels_ready, memory_order_acquire))
+        return GPMPI_OK;
+    pthread_mutex_lock(&gpu->lock);
+    const gpmpi_status status = atomic_load(&gpu->kernels_ready) ? GPMPI_OK : load(gpu);
+    pthread_mutex_unlock(&gpu->lock);
+    return status;
+}
+
+void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream)
+{
+    memset(launch, 0, offsetof(gpmpi_launch, segment));
+    launch->gpu = gpu;
+    launch->stream = stream;
+}
+
+static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segment, uint32_t depth)
+{
+    const uint64_t threads = GPMPI_THREADS, value = gpmpi_gapped_value(launch->kernel);
+    if (launch->kernel == GPMPI_KERNEL_strided)
+        return gpmpi_divide_up(segment->bytes, threads * depth * segment->width);
+    if (launch->kernel != GPMPI_KERNEL_copy)
+        return gpmpi_divide_up(segment->bytes, threads * (value ? value + 4 : GPMPI_UNIT));
+    const uint64_t bytes =
+        segment->bytes + launch->end[segment->first_end + segment->inputs] % GPMPI_UNIT;
+    return depth == 1 ? gpmpi_divide_up(bytes, threads * GPMPI_UNIT)
+                      : gpmpi_divide_up(bytes, threads * GPMPI_UNIT * GPMPI_DEPTH);
+}
+
+static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < launch->segments; i++)
+        bytes += launch->segment[i].bytes;
+    batch->flag = batch->ticket = batch->counter = 0;
+    batch->tiles = 0;
+    batch->segments = (uint16_t)launch->segments;
+    batch->prefix = launch->prefix;
+    batch->depth = bytes <= THIN_BYTES ? 1 : GPMPI_DEPTH;
+    for (uint32_t i = 0; i < launch->segments; i++) {
+        launch->segment[i].first_tile = batch->tiles;
+        batch->tiles += (uint32_t)tiles_of(launch, &launch->segment[i], batch->depth);
+    }
+    memcpy(batch->word, launch->segment, launch->segments * sizeof(gpmpi_segment));
+    memcpy(batch->word + launch->segments * GPMPI_SEGMENT_WORDS, launch->end,
+           launch->words * sizeof(uint64_t));
+}
+
+static gpmpi_status find_function(const gpmpi_launch *launch, CUfunction *function)
+{
+    const bool brief = names[1][launch->kernel] &&
+                       launch->segments * GPMPI_SEGMENT_WORDS + launch->words <= GPMPI_SHORT_WORDS;
+    CUfunction _Atomic *known = &launch->gpu->functions[brief][launch->kernel];
+    *function = atomic_load_explicit(known, memory_order_acquire);
+    if (*function)
+        return GPMPI_OK;
+    gpmpi_status status = gpmpi_launch_prepare(launch->gpu);
+    if (status == GPMPI_OK)
+        status = GPMPI_CU(cuModuleGetFunction, function, launch->gpu->module,
+                          names[brief][launch->kernel]);
+    if (status == GPMPI_OK)
+        atomic_store_explicit(known, *function, memory_order_release);
+    return status;
+}
+
+static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint64_t *ticket)
+{
+    gpmpi_gpu *gpu = launch->gpu;
+    CUfunction function = NULL;
+    gpmpi_status status = find_function(launch, &function);
+    if (status != GPMPI_OK)
+        return status;
+    const uint64_t most =
+        (uint64_t)gpu->processors *
+        (launch->kernel <= GPMPI_KERNEL_strided ? COPY_BLOCKS : GPMPI_BLOCKS_PER_SM);
+    const unsigned blocks = (unsigned)gpmpi_max(gpmpi_min(batch->tiles, most), 1);
+    void *parameters[] = {batch};
+    if (ticket) { /* tickets must reach the stream in their order */
+        pthread_mutex_lock(&gpu->lock);
+        batch->flag = gpmpi_address((const void *)gpu->flag);
+        batch->counter = gpu->counter;
+        batch->ticket = *ticket = ++gpu->tickets;
+    }
+    status = GPMPI_CU(cuLaunchKernel, function, blocks, 1, 1, GPMPI_THREADS, 1, 1, 0,
+                      launch->stream, parameters, NULL);
+    if (ticket)
+        pthread_mutex_unlock(&gpu->lock);
+    return status;
+}
+
+static void run(gpmpi_launch *launch, uint64_t *ticket)
+{
+    gpmpi_batch batch;
+    if (launch->status == GPMPI_OK) {
+        assemble(launch, &batch);
+        if (launch->gpu)
+            launch->status = submit(launch, &batch, ticket);
+        else
+            gpmpi_launch_on_host(launch->kernel, &batch);
+        launch->used = true;
+    }
+    launch->segments = launch->words = 0;
+}
+
+void gpmpi_launch_flush(gpmpi_launch *launch)
+{
+    if (launch->segments > 0)
+        run(launch, NULL);
+}
+
+gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *ticket)
+{
+    if (ticket)
+        *ticket = 0;
+    if (launch->segments > 0 || (ticket && launch->used)) /* an empty batch carries the ticket */
+        run(launch, ticket);
+    return launch->status;
+}
+
+/* The largest power of two, up to a unit, that divides everything OR-ed into `bits`. */
+static uint8_t width_of(uint64_t bits)
+{
+    bits |= GPMPI_UNIT;
+    return (uint8_t)(bits & (~bits + 1));
+}
+
+/* Makes room for a segment, and returns where its `words` words of ends go. */
+static uint64_t *add(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, uint64_t bytes,
+                     uint32_t inputs, uint32_t outputs, uint32_t words)
+{
+    if (kernel != launch->kernel || prefix != launch->prefix ||
+        (launch->segments + 1) * GPMPI_SEGMENT_WORDS + launch->words + words > GPMPI_BATCH_WORDS)
+        gpmpi_launch_flush(launch);
+    launch->kernel = kernel;
+    launch->prefix = prefix;
+    launch->segment[launch->segments++] =
+        (gpmpi_segment){.bytes = bytes & ((UINT64_C(1) << 56) - 1),
+                        .first_end = (uint16_t)launch->words,
+                        .inputs = (uint8_t)inputs,
+                        .outputs = (uint8_t)outputs};
+    launch->words += words;
+    return &launch->end[launch->words - words];
+}
+
+static void set_width(gpmpi_launch *launch, uint64_t bits)
+{
+    launch->segment[launch->segments - 1].width = width_of(bits);
+}
+
+/* `views` holds `pairs` inputs, then as many outputs. */
+static void add_strided(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *views,
+                        uint32_t pairs)
+{
+    uint64_t *words = add(launch, GPMPI_KERNEL_strided, false, bytes, pairs, pairs,
+                          2 * pairs * (uint32_t)GPMPI_STRIDED_WORDS);
+    uint64_t bits = bytes;
+    for (uint32_t i = 0; i < 2 * pairs; i++) {
+        gpmpi_strided_end end = {.address = views[i].address, .from = views[i].from};
+        if (views[i].shape) {
+            end.shape = *views[i].shape;
+            end.shape.table = views[i].table;
+        }
+        bits |= end.address | end.from | end.shape.align;
+        memcpy(words + i * GPMPI_STRIDED_WORDS, &end, sizeof end);
+    }
+    set_width(launch, bits);
+}
+
+void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *input,
+                       const gpmpi_view *outputs, uint32_t count)
+{
+    uint32_t plain = 0;
+    if (bytes == 0)
+        return;
+    for (uint32_t i = 0; i < count; i++) {
+        if (input->shape || outputs[i].shape)
+            add_strided(launch, bytes, (const gpmpi_view[]){*input, outputs[i]}, 1);
+        else
+            plain++;
+    }
+    if (plain == 0)
+        return;
+    uint64_t *end = add(launch, GPMPI_KERNEL_copy, false, bytes, 1, plain, 1 + plain);
+    uint64_t bits = *end++ = input->address + input->from;
+    for (uint32_t i = 0; i < count; i++)
+        if (!outputs[i].shape)
+            bits |= *end++ = outputs[i].address + outputs[i].from;
+    set_width(launch, bits);
+}
+
+void gpmpi_launch_swap(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view views[4])
+{
+    if (bytes == 0)
+        return;
+    if (views[0].shape || views[1].shape || views[2].shape || views[3].shape) {
+        add_strided(launch, bytes, views, 2);
+        return;
+    }
+    uint64_t *end = add(launch, GPMPI_KERNEL_copy, false, bytes, 2, 2, 4), bits = 0;
+    for (uint32_t i = 0; i < 4; i++)
+        bits |= end[i] = views[i].address + views[i].from;
+    set_width(launch, bits);
+}
+
+void gpmpi_launch_fold(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, uint64_t bytes,
+                       const gpmpi_view *views, uint32_t inputs, uint32_t outputs)
+{
+    if (bytes == 0 || inputs == 0 || outputs == 0)
+        return;
+    const uint64_t value = gpmpi_gapped_value(kernel);
+    uint64_t *end = add(launch, kernel, prefix, bytes, inputs, outputs, inputs + outputs), bits = 0;
+    for (uint32_t i = 0; i < inputs + outputs; i++) {
+        if (value == 0)
+            end[i] = views[i].address + views[i].from;
+        else if (views[i].shape)
+            end[i] = views[i].address + views[i].from / (value + 4) * gpmpi_gapped_extent(value);
+        else
+            end[i] = (views[i].address + views[i].from) | GPMPI_END_PACKED;
+        bits |= end[i];
+    }
+    set_width(launch, bits);
+}

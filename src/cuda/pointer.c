@@ -1,0 +1,122 @@
+#include "cuda/pointer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "cuda/gpu.h"
+#include "util/arith.h"
+
+/* The driver reserves address space in larger pieces than this, so a granule that holds host memory
+ * holds no device memory. */
+#define GRANULE (64 * GPMPI_KIB)
+#define STACK_GAP (128 * GPMPI_MIB)   /* Linux maps nothing this close to the main stack */
+#define HEAP_DOUBT (1024 * GPMPI_MIB) /* a larger heap may be an emulator's, not the program's */
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the C library's names */
+extern void *__libc_stack_end;
+extern void *__curbrk;
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+static uint64_t stack_low, stack_high, heap_low;
+
+/* Where the break began: field 47 of /proc/self/stat. Failing that, where it is now. */
+static uint64_t heap_start(void)
+{
+    char line[1024];
+    uint64_t start = 0;
+    FILE *file = fopen("/proc/self/stat", "re");
+    if (file) {
+        const char *field = fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
+        for (int number = 2; field && number < 47; number++)
+            field = strchr(field + 1, ' ');
+        start = field ? strtoull(field, NULL, 10) : 0;
+        (void)fclose(file);
+    }
+    const uint64_t now = gpmpi_address(sbrk(0));
+    return start > 0 && start <= now && now - start < HEAP_DOUBT ? start : now;
+}
+
+void gpmpi_pointer_start(void)
+{
+    struct rlimit limit;
+    stack_high = stack_low = gpmpi_address(__libc_stack_end);
+    if (getrlimit(RLIMIT_STACK, &limit) == 0)
+        stack_low -= gpmpi_min(limit.rlim_cur, STACK_GAP / 2);
+    heap_low = heap_start();
+}
+
+/* The driver takes 170 ns to say that it does not know an address. */
+static bool surely_host(uint64_t address)
+{
+    const uint64_t heap_high = gpmpi_address(__atomic_load_n(&__curbrk, __ATOMIC_RELAXED));
+    return (address >= stack_low && address < stack_high) ||
+           (address >= heap_low && address < heap_high);
+}
+
+/* A query is safe to repeat, and a wrong guess is not. */
+static CUresult query(unsigned count, CUpointer_attribute *attributes, void **data,
+                      uint64_t address)
+{
+    const CUresult result = gpmpi_cu.cuPointerGetAttributes(count, attributes, data, address);
+    return result == CUDA_SUCCESS
+               ? result
+               : gpmpi_cu.cuPointerGetAttributes(count, attributes, data, address);
+}
+
+bool gpmpi_pointer_may_be_device(uint64_t address)
+{
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    void *data = &type;
+    if (surely_host(address))
+        return false;
+    return query(1, &attribute, &data, address) != CUDA_SUCCESS || type != 0;
+}
+
+uint64_t gpmpi_pointer_id(uint64_t address)
+{
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    unsigned long long id = 0;
+    void *data = &id;
+    return query(1, &attribute, &data, address) == CUDA_SUCCESS ? id : 0;
+}
+
+gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory)
+{
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                        CU_POINTER_ATTRIBUTE_CONTEXT,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                        CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                                        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    unsigned type = 0, managed = 0, ipc = 0;
+    CUcontext context = NULL;
+    int ordinal = 0;
+    uint64_t id = 0, base = 0, size = 0;
+    void *data[] = {&type, &managed, &ipc, &context, &ordinal, &id, &base, &size};
+
+    *memory = (gpmpi_memory){
+        .kind = GPMPI_MEMORY_HOST, .base = address / GRANULE * GRANULE, .size = GRANULE};
+    if (surely_host(address))
+        return GPMPI_OK;
+    const CUresult result = query(sizeof data / sizeof *data, attributes, data, address);
+    /* At exit, or in a forked child, no device memory is left. */
+    if (result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_NOT_INITIALIZED)
+        return GPMPI_OK;
+    if (result != CUDA_SUCCESS)
+        return gpmpi_driver_check(result, "cuPointerGetAttributes");
+    if (type != CU_MEMORYTYPE_DEVICE && !managed)
+        return GPMPI_OK;
+    *memory = (gpmpi_memory){ipc && !managed ? GPMPI_MEMORY_IPC : GPMPI_MEMORY_DEVICE, NULL, id,
+                             base, size};
+    gpmpi_status status = GPMPI_ERR_CUDA;
+    for (int attempt = 0; attempt < 2 && status != GPMPI_OK; attempt++)
+        status = context ? gpmpi_gpu_of_context(context, &memory->gpu)
+                         : gpmpi_gpu_of_device(ordinal, &memory->gpu);
+    return status;
+}

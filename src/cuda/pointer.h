@@ -1,0 +1,36 @@
+/* What kind of memory an address is in. Everything here is thread-safe. */
+#ifndef GPMPI_CUDA_POINTER_H
+#define GPMPI_CUDA_POINTER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "util/status.h"
+
+typedef enum gpmpi_memory_kind {
+    GPMPI_MEMORY_HOST,   /* pageable or pinned */
+    GPMPI_MEMORY_IPC,    /* within one allocation that other processes can map */
+    GPMPI_MEMORY_DEVICE, /* pools, cuMemCreate, managed, or several allocations: one context's */
+    GPMPI_MEMORY_MIXED   /* a datatype that spans host and device, or several contexts */
+} gpmpi_memory_kind;
+
+typedef struct gpmpi_memory {
+    gpmpi_memory_kind kind;
+    struct gpmpi_gpu *gpu; /* NULL for host memory */
+    uint64_t id;           /* the allocation's buffer id, which the process never reuses */
+    uint64_t base, size;   /* a range known to be of this kind; for a device, the allocation */
+} gpmpi_memory;
+
+/* Notes where the main thread's stack and the heap are, to spare the driver questions on them. */
+void gpmpi_pointer_start(void);
+
+/* False only for host memory. CUDA must have started. */
+bool gpmpi_pointer_may_be_device(uint64_t address);
+
+/* Never gives GPMPI_MEMORY_MIXED. CUDA must have started. */
+gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory);
+
+/* The buffer id of the allocation or registration at `address`, or 0. */
+uint64_t gpmpi_pointer_id(uint64_t address);
+
+#endif

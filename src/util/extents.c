@@ -1,0 +1,33 @@
+#include "util/extents.h"
+
+#include <stddef.h>
+
+bool gpmpi_extents_take(gpmpi_extents *extents, uint64_t least, uint64_t most, gpmpi_extent *extent)
+{
+    gpmpi_extent **best = NULL;
+    uint64_t best_offset = 0, best_bytes = 0, offset = 0;
+    for (gpmpi_extent **link = &extents->taken; best_bytes < most; link = &(*link)->next) {
+        const uint64_t gap = (*link ? (*link)->offset : extents->bytes) - offset;
+        if (gap > best_bytes) {
+            best = link;
+            best_offset = offset;
+            best_bytes = gap < most ? gap : most;
+        }
+        if (!*link)
+            break;
+        offset = (*link)->offset + (*link)->bytes;
+    }
+    if (!best || best_bytes < least)
+        return false;
+    *extent = (gpmpi_extent){best_offset, best_bytes, *best};
+    *best = extent;
+    return true;
+}
+
+void gpmpi_extents_give(gpmpi_extents *extents, const gpmpi_extent *extent)
+{
+    gpmpi_extent **link = &extents->taken;
+    while (*link != extent)
+        link = &(*link)->next;
+    *link = extent->next;
+}
