@@ -32,6 +32,7 @@ test_emu_lib_libcuda_so_1_SOURCES = \
 	test/emu/cuda/stream.c \
 	test/emu/cuda/vmm.c \
 	test/emu/twins/gpmpi.c \
+	test/emu/twins/solver.c \
 	test/emu/twins/tests.c \
 	test/emu/twins/twin.c \
 	test/emu/env.c

@@ -8,7 +8,7 @@
 #define MAX_THREADS 1024
 #define PARAMETER_ALIGNMENT 16
 
-static const emu_twin *const twin_tables[] = {emu_gpmpi_twins, emu_test_twins};
+static const emu_twin *const twin_tables[] = {emu_gpmpi_twins, emu_test_twins, emu_solver_twins};
 
 struct CUmod_st {
     emu_handle handle;

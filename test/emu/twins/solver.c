@@ -1,0 +1,32 @@
+/* Twins of the example's kernels, compiled from the kernels' own code. */
+#include "twin.h"
+
+#include "../../../examples/solver_kernels.h"
+
+static void translate(double **array, size_t count)
+{
+    *array = emu_at((uintptr_t)*array, count * sizeof **array);
+}
+
+static slab on_host(const emu_launch *launch)
+{
+    slab s = EMU_PARAMETER(launch, 0, slab);
+    double **grids[] = {&s.x, &s.r, &s.p, &s.q, &s.send, &s.receive};
+    for (size_t i = 0; i < sizeof grids / sizeof *grids; i++)
+        translate(grids[i], s.rows * s.n);
+    translate(&s.profile, s.n);
+    translate(&s.rr, s.iteration + 2);
+    translate(&s.pq, s.iteration + 1);
+    return s;
+}
+
+#define X(name)                                                                                    \
+    static void run_##name(const emu_launch *launch)                                               \
+    {                                                                                              \
+        step_##name(on_host(launch), 0, 1);                                                        \
+    }
+SOLVER_STEPS(X)
+#undef X
+
+#define X(name) {"solver_" #name, run_##name, {sizeof(slab)}},
+const emu_twin emu_solver_twins[] = {SOLVER_STEPS(X){0}};
