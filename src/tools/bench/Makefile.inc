@@ -1,6 +1,7 @@
 # gpmpi-bench-plain is the same objects without gpmpi, to measure the MPI library by itself.
 bin_PROGRAMS += src/tools/bench/gpmpi-bench
 noinst_PROGRAMS += src/tools/bench/gpmpi-bench-plain
+dist_man_MANS += man/gpmpi-bench.1
 
 src_tools_bench_gpmpi_bench_LDADD = libgpmpi.la -lm
 src_tools_bench_gpmpi_bench_plain_LDADD = -lm
@@ -33,5 +34,6 @@ src_tools_bench_gpmpi_bench_SOURCES = \
 	src/tools/bench/scenario_ping_pong.c \
 	src/tools/bench/scenarios.c \
 	src/tools/bench/team.c \
+	src/tools/bench/terminal.c \
 	src/tools/bench/tune.c \
 	src/tools/bench/types.c

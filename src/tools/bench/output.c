@@ -4,15 +4,15 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "fail.h"
 #include "floor.h"
 #include "gpu.h"
 #include "scenarios.h"
 #include "team.h"
+#include "terminal.h"
 
-#define CLEAR_LINE "\r\033[K"
+#define CLEAR_LINE "\033[K"
 #define TABLE_ROW "%-20s %-10s %-6s %-7s %-6s %10s %10s %11s %11s  %s\n"
 
 static FILE *csv;
@@ -53,7 +53,7 @@ void bench_output_open(const bench_options *options)
         return;
     label = or_else(options->label,
                     bench_library_gpmpi_version() != NULL ? "gpmpi" : bench_library_name());
-    progress = options->progress || isatty(STDERR_FILENO) || isatty(STDOUT_FILENO);
+    progress = options->progress || bench_terminal_watches();
     csv_name = options->csv;
     table = csv_name == NULL || strcmp(csv_name, "-") != 0;
     if (csv_name == NULL)
@@ -181,10 +181,12 @@ static void print_table_row(const bench_row *row)
     (void)fflush(stdout);
 }
 
+/* The cursor goes back to the margin, so that a row covers the line even if the launcher forwards
+ * it before the clearing. */
 void bench_output_progress(const bench_row *row, size_t done, size_t total)
 {
     if (progress)
-        (void)fprintf(stderr, CLEAR_LINE "[%zu/%zu] %s %s", done + 1, total, row->scenario->name,
+        (void)fprintf(stderr, CLEAR_LINE "[%zu/%zu] %s %s\r", done + 1, total, row->scenario->name,
                       row->call);
 }
 
