@@ -24,7 +24,7 @@
     X(ncclRecv)
 
 static struct {
-#define X(name) __typeof__(name) *name;
+#define X(name) __typeof__(name) *(name);
     NCCL_LIST(X)
 #undef X
 } nccl;

@@ -46,7 +46,7 @@
     X(cuMemsetD8Async)
 
 typedef struct bench_device {
-#define X(name) __typeof__(name) *name;
+#define X(name) __typeof__(name) *(name);
     BENCH_DRIVER_LIST(X)
 #undef X
     bool started;

@@ -42,7 +42,7 @@
     X(Comm_free)
 
 typedef struct bench_mpi {
-#define X(name) __typeof__(MPI_##name) *name;
+#define X(name) __typeof__(MPI_##name) *(name);
     BENCH_MPI_LIST(X)
 #undef X
 } bench_mpi;
