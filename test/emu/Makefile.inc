@@ -10,6 +10,7 @@ test_emu_lib_libcuda_so_1_SHORTNAME = cuda
 test_emu_lib_libcuda_so_1_CFLAGS = $(EMU_CFLAGS)
 test_emu_lib_libcuda_so_1_LINK = $(EMU_LINK)
 test_emu_lib_libcuda_so_1_SOURCES = \
+	test/emu/cuda/bridge.c \
 	test/emu/cuda/capture.c \
 	test/emu/cuda/context.c \
 	test/emu/cuda/copy.c \
@@ -35,4 +36,19 @@ test_emu_lib_libcuda_so_1_SOURCES = \
 	test/emu/twins/solver.c \
 	test/emu/twins/tests.c \
 	test/emu/twins/twin.c \
+	test/emu/env.c
+
+noinst_PROGRAMS += test/emu/lib/libnccl.so.2
+test_emu_lib_libnccl_so_2_SHORTNAME = nccl
+test_emu_lib_libnccl_so_2_CFLAGS = $(EMU_CFLAGS)
+test_emu_lib_libnccl_so_2_LINK = $(EMU_LINK)
+test_emu_lib_libnccl_so_2_LDADD = test/emu/lib/libcuda.so.1 -lm
+test_emu_lib_libnccl_so_2_SOURCES = \
+	test/emu/nccl/board.c \
+	test/emu/nccl/calls.c \
+	test/emu/nccl/comm.c \
+	test/emu/nccl/errors.c \
+	test/emu/nccl/fold.c \
+	test/emu/nccl/group.c \
+	test/emu/nccl/transfer.c \
 	test/emu/env.c

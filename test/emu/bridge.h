@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -13,6 +14,30 @@ bool emu_fail_now(const char *function, bool in_any, const void *caller);
 
 /* Where the host finds bytes that a kernel in `context` may reach; NULL if it may not. */
 void *emu_kernel_view(CUcontext context, CUdeviceptr address, size_t bytes);
+
+/* The calling thread's live context, and which of the host's GPUs it is on; NULL if it has none. */
+CUcontext emu_current_gpu(int *gpu);
+
+/* Work on a stream. It runs without the driver's lock; an error becomes the context's fault. */
+typedef CUresult emu_task(void *argument, CUcontext context);
+
+/* A point in a stream's work. All zeros is one that has been reached. */
+typedef struct emu_mark {
+    CUstream stream;
+    uint64_t ticket;
+} emu_mark;
+
+/* A stream that a joint task is ordered in, and a mark that it follows and then moves to itself. */
+typedef struct emu_lane {
+    CUstream stream;
+    emu_mark *mark;
+} emu_lane;
+
+/* Queues one task in several streams of `context` at once. Always frees `argument` in the end. */
+CUresult emu_submit_joint(CUcontext context, emu_lane *lanes, size_t count, emu_task *task,
+                          void *argument);
+
+void emu_await_mark(const emu_mark *mark);
 
 #pragma GCC visibility pop
 

@@ -103,9 +103,6 @@ bool emu_handle_check(const void *handle);
 
 /* queue.c */
 
-/* Runs without the lock. An error becomes the context's sticky fault. */
-typedef CUresult emu_task(void *argument, CUcontext context);
-
 struct CUstream_st {
     emu_handle handle;
     struct CUstream_st *next_busy;
@@ -138,7 +135,6 @@ bool emu_queue_on_worker(void);
 
 /* stream.c */
 
-CUstream emu_stream_new(unsigned flags, long *count);
 bool emu_stream_is_legacy(CUstream stream);
 bool emu_stream_is_blocking(CUstream stream);
 
@@ -147,6 +143,7 @@ CUresult emu_stream_resolve(CUstream *stream);
 
 /* The same, for a call that uses the stream: the legacy one is out of bounds in some captures. */
 CUresult emu_stream_use(CUstream *stream);
+CUresult emu_stream_use_in(CUcontext context, CUstream *stream);
 
 /* Ends a query, giving the core to a worker if the caller is going to poll. */
 CUresult emu_leave_query(CUresult result);

@@ -6,9 +6,10 @@
 #define GREATEST_PRIORITY (-5)
 #define PER_THREAD_SLOTS 64
 
-CUstream emu_stream_new(unsigned flags, long *count)
+static CUstream new_stream(CUcontext context, unsigned flags, long *count)
 {
     CUstream stream = emu_handle_new(sizeof *stream, "stream", count);
+    stream->handle.context = context;
     stream->flags = flags;
     pthread_cond_init(&stream->wake, NULL);
     return stream;
@@ -36,7 +37,7 @@ static CUstream per_thread_stream(CUcontext context)
     }
     if (!vacant)
         emu_die("a thread has per-thread streams in more than %d contexts", PER_THREAD_SLOTS);
-    *vacant = emu_stream_new(CU_STREAM_DEFAULT, NULL);
+    *vacant = new_stream(context, CU_STREAM_DEFAULT, NULL);
     return *vacant;
 }
 
@@ -45,25 +46,34 @@ static bool is_default_name(CUstream stream)
     return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
-CUresult emu_stream_resolve(CUstream *stream)
+static CUresult resolve_in(CUcontext context, CUstream *stream)
 {
     if (!is_default_name(*stream)) {
         emu_handle_check(*stream);
         return (*stream)->handle.context->fault;
     }
-    CUcontext context = emu_context_current();
     CUresult result = emu_context_check(context);
     if (result != CUDA_SUCCESS)
         return result;
     if (!context->legacy)
-        context->legacy = emu_stream_new(CU_STREAM_DEFAULT, NULL);
+        context->legacy = new_stream(context, CU_STREAM_DEFAULT, NULL);
     *stream = *stream == CU_STREAM_PER_THREAD ? per_thread_stream(context) : context->legacy;
     return CUDA_SUCCESS;
 }
 
+CUresult emu_stream_resolve(CUstream *stream)
+{
+    return resolve_in(emu_context_current(), stream);
+}
+
 CUresult emu_stream_use(CUstream *stream)
 {
-    CUresult result = emu_stream_resolve(stream);
+    return emu_stream_use_in(emu_context_current(), stream);
+}
+
+CUresult emu_stream_use_in(CUcontext context, CUstream *stream)
+{
+    CUresult result = resolve_in(context, stream);
     if (result == CUDA_SUCCESS && emu_stream_is_legacy(*stream))
         result = emu_capture_check_legacy((*stream)->handle.context);
     return result;
@@ -81,7 +91,7 @@ static CUresult create(CUstream *stream, unsigned flags)
 {
     if (!stream || flags > CU_STREAM_NON_BLOCKING)
         return CUDA_ERROR_INVALID_VALUE;
-    *stream = emu_stream_new(flags, &emu_count.streams);
+    *stream = new_stream(emu_context_current(), flags, &emu_count.streams);
     return CUDA_SUCCESS;
 }
 

@@ -1,0 +1,232 @@
+/* Making and ending communicators. */
+#include <stdio.h>
+#include <string.h>
+
+#include "comm.h"
+
+#define CONFIG_MAGIC 0xcafebeef
+#define POLL_NS 200000
+
+static struct ncclComm *_Atomic all_comms;
+static atomic_long created, live;
+
+long emu_nccl_comms_created(void)
+{
+    return created;
+}
+
+long emu_nccl_live_comms(void)
+{
+    return live;
+}
+
+void emu_detach(void *(*work)(void *), void *argument)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, work, argument) != 0)
+        emu_die("cannot start a thread for NCCL");
+    pthread_detach(thread);
+}
+
+static ncclResult_t check_handle(ncclComm_t comm, const char *function)
+{
+    if (!comm)
+        return emu_nccl_error(ncclInvalidArgument, "%s was given a NULL communicator", function);
+    if (comm->dead)
+        emu_die("%s was given a communicator that has been destroyed or aborted", function);
+    return ncclSuccess;
+}
+
+ncclResult_t emu_comm_check(ncclComm_t comm, const char *function)
+{
+    ncclResult_t result = check_handle(comm, function);
+    if (result != ncclSuccess)
+        return result;
+    result = comm->state;
+    if (result == ncclInProgress)
+        return emu_nccl_error(ncclInvalidArgument,
+                              "%s was called while the communicator's last call was in progress",
+                              function);
+    return result;
+}
+
+static bool has_joined(ncclComm_t comm, int peer)
+{
+    return comm->board->seat[peer].joined;
+}
+
+static ncclResult_t check_seats(ncclComm_t comm)
+{
+    const emu_seat *seat = comm->board->seat;
+    for (int a = 0; a < comm->ranks; a++) {
+        if (seat[a].ranks != comm->ranks)
+            return emu_nccl_error(ncclInvalidUsage, "rank %d expects %d ranks, not %d", a,
+                                  seat[a].ranks, comm->ranks);
+        for (int b = 0; b < a; b++)
+            if (seat[a].gpu == seat[b].gpu && strcmp(seat[a].host, seat[b].host) == 0)
+                return emu_nccl_error(ncclInvalidUsage,
+                                      "Duplicate GPU detected: ranks %d and %d are both on GPU %d",
+                                      b, a, seat[a].gpu);
+    }
+    return ncclSuccess;
+}
+
+static ncclResult_t take_seat(ncclComm_t comm)
+{
+    emu_seat *seat = &comm->board->seat[comm->rank];
+    if (seat->joined)
+        return emu_nccl_error(ncclInvalidUsage, "rank %d has joined already", comm->rank);
+    const char *host = emu_env_text("NCCL_HOSTID");
+    (void)snprintf(seat->host, sizeof seat->host, "%s", host ? host : "");
+    seat->gpu = comm->gpu;
+    seat->ranks = comm->ranks;
+    seat->joined = true;
+    emu_board_ring(comm);
+    return ncclSuccess;
+}
+
+static void *meet(void *argument)
+{
+    ncclComm_t comm = argument;
+    ncclResult_t result = take_seat(comm);
+    for (int peer = 0; peer < comm->ranks && result == ncclSuccess; peer++)
+        if (!emu_board_await(comm, peer, has_joined))
+            result = ncclInternalError;
+    if (result == ncclSuccess)
+        result = check_seats(comm);
+    emu_board_retire_id(&comm->id);
+    comm->state = result;
+    return NULL;
+}
+
+static void bury(ncclComm_t comm)
+{
+    emu_await_mark(&comm->last);
+    emu_board_close(comm);
+    comm->dead = true;
+    live--;
+}
+
+static ncclResult_t init(ncclComm_t *out, int ranks, const ncclUniqueId *id, int rank,
+                         bool blocking)
+{
+    if (!out || rank < 0 || rank >= ranks || ranks > EMU_MAX_RANKS)
+        return emu_nccl_error(ncclInvalidArgument, "cannot be rank %d of %d", rank, ranks);
+    *out = NULL;
+    struct ncclComm made = {
+        .rank = rank, .ranks = ranks, .id = *id, .blocking = blocking, .state = ncclInProgress};
+    made.context = emu_current_gpu(&made.gpu);
+    if (!made.context)
+        return emu_nccl_error(ncclUnhandledCudaError, "the thread has no usable CUDA context");
+    ncclResult_t result = emu_board_open(&made);
+    if (result != ncclSuccess)
+        return result;
+    ncclComm_t comm = memcpy(emu_new(sizeof made), &made, sizeof made);
+    comm->next = atomic_exchange(&all_comms, comm);
+    created++;
+    live++;
+    if (!blocking) {
+        *out = comm;
+        emu_detach(meet, comm);
+        return ncclInProgress;
+    }
+    meet(comm);
+    if (comm->state == ncclSuccess)
+        *out = comm;
+    else
+        bury(comm);
+    return comm->state;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank)
+{
+    return EMU_NCCL_FAILS(true) ? ncclSystemError : init(comm, ranks, &id, rank, true);
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank,
+                                    ncclConfig_t *config)
+{
+    if (EMU_NCCL_FAILS(true))
+        return ncclSystemError;
+    if (config && config->magic != CONFIG_MAGIC)
+        return emu_nccl_error(ncclInvalidArgument, "the config lacks NCCL_CONFIG_INITIALIZER");
+    return init(comm, ranks, &id, rank, !config || config->blocking != 0);
+}
+
+static void *flush(void *argument)
+{
+    ncclComm_t comm = argument;
+    emu_await_mark(&comm->last);
+    comm->state = ncclSuccess;
+    return NULL;
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm)
+{
+    ncclResult_t result = EMU_NCCL_FAILS(false) ? ncclSystemError : emu_comm_check(comm, __func__);
+    if (result != ncclSuccess)
+        return result;
+    if (comm->finalized)
+        return emu_nccl_error(ncclInvalidArgument, "the communicator is finalized already");
+    comm->finalized = true;
+    if (comm->blocking) {
+        flush(comm);
+        return ncclSuccess;
+    }
+    comm->state = ncclInProgress;
+    emu_detach(flush, comm);
+    return ncclInProgress;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm)
+{
+    if (!comm)
+        return ncclSuccess;
+    ncclResult_t result = EMU_NCCL_FAILS(false) ? ncclSystemError : emu_comm_check(comm, __func__);
+    if (result == ncclSuccess)
+        bury(comm);
+    return result;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm)
+{
+    if (!comm)
+        return ncclSuccess;
+    if (EMU_NCCL_FAILS(false))
+        return ncclSystemError;
+    (void)check_handle(comm, __func__);
+    comm->aborted = true;
+    emu_board_ring(comm);
+    while (comm->state == ncclInProgress)
+        emu_sleep(POLL_NS);
+    bury(comm);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error)
+{
+    ncclResult_t result = EMU_NCCL_FAILS(false) ? ncclSystemError : check_handle(comm, __func__);
+    if (result != ncclSuccess || !error)
+        return error ? result : ncclInvalidArgument;
+    ncclResult_t fault = comm->fault;
+    *error = fault == ncclSuccess ? comm->state : fault;
+    if (*error == ncclInProgress)
+        sched_yield();
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count)
+{
+    ncclResult_t result = EMU_NCCL_FAILS(false) ? ncclSystemError : emu_comm_check(comm, __func__);
+    if (result == ncclSuccess)
+        *count = comm->ranks;
+    return result;
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank)
+{
+    ncclResult_t result = EMU_NCCL_FAILS(false) ? ncclSystemError : emu_comm_check(comm, __func__);
+    if (result == ncclSuccess)
+        *rank = comm->rank;
+    return result;
+}

@@ -1,0 +1,277 @@
+/* What NCCL's kernel does: a batch's collectives one after another, then its sends and receives
+ * all at once. Nothing is buffered, so each holds its stream until its peers have come. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "comm.h"
+
+#define FOLD_BYTES (UINT64_C(256) << 10)
+
+/* A batch may span communicators, but a thread can listen to one bell only. */
+#define SHORT_WAIT_NS 5000000L
+
+static emu_channel *channel_of(const emu_call *call)
+{
+    int own = call->comm->rank, peer = call->terms.root;
+    emu_board *board = call->comm->board;
+    return call->terms.verb == EMU_SEND ? &board->channel[own][peer] : &board->channel[peer][own];
+}
+
+static bool is_connected(ncclComm_t comm, int peer)
+{
+    return comm->board->seat[peer].connected;
+}
+
+static bool will_receive(ncclComm_t comm, int peer)
+{
+    return peer == comm->rank || comm->board->channel[comm->rank][peer].receives;
+}
+
+static bool will_send(ncclComm_t comm, int peer)
+{
+    return peer == comm->rank || comm->board->channel[peer][comm->rank].sends;
+}
+
+static bool await_all(ncclComm_t comm, bool (*ready)(ncclComm_t comm, int peer))
+{
+    for (int peer = 0; peer < comm->ranks; peer++)
+        if (!emu_board_await(comm, peer, ready))
+            return false;
+    return true;
+}
+
+static void offer_connection(const emu_call *call)
+{
+    atomic_bool *flag = &call->comm->board->seat[call->comm->rank].connected;
+    if (emu_call_is_p2p(call))
+        flag =
+            call->terms.verb == EMU_SEND ? &channel_of(call)->sends : &channel_of(call)->receives;
+    if (!atomic_exchange(flag, true))
+        emu_board_ring(call->comm);
+}
+
+static bool await_connection(const emu_call *call)
+{
+    if (!emu_call_is_p2p(call))
+        return await_all(call->comm, is_connected);
+    return emu_board_await(call->comm, call->terms.root,
+                           call->terms.verb == EMU_SEND ? will_receive : will_send);
+}
+
+bool emu_transfer_connect(const emu_batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++)
+        offer_connection(&batch->call[i]);
+    for (size_t i = 0; i < batch->count; i++)
+        if (!await_connection(&batch->call[i]))
+            return false;
+    return true;
+}
+
+static void give_up(ncclComm_t comm)
+{
+    comm->fault = ncclInvalidUsage;
+    comm->board->misused = true;
+    emu_board_ring(comm);
+}
+
+static bool has_caught_up(ncclComm_t comm, int peer)
+{
+    return comm->board->seat[peer].stage >= comm->board->seat[comm->rank].stage;
+}
+
+static bool barrier(ncclComm_t comm)
+{
+    comm->board->seat[comm->rank].stage++;
+    emu_board_ring(comm);
+    return await_all(comm, has_caught_up);
+}
+
+static bool all_agree(const emu_call *call)
+{
+    const emu_terms *own = &call->terms;
+    for (int peer = 0; peer < call->comm->ranks; peer++) {
+        const emu_terms *other = &call->comm->board->seat[peer].terms;
+        if (own->verb == other->verb && own->type == other->type && own->op == other->op &&
+            own->root == other->root && own->count == other->count)
+            continue;
+        (void)emu_nccl_error(ncclInvalidUsage,
+                             "%s of %" PRIu64 " elements does not match rank %d's %s of %" PRIu64
+                             " in kind, count, type, op or root",
+                             emu_call_pattern(call)->name, own->count, peer,
+                             emu_call_pattern(&(emu_call){.terms = *other})->name, other->count);
+        give_up(call->comm);
+        return false;
+    }
+    return true;
+}
+
+/* From the last rank down: NCCL promises no order, so nothing may count on rank order. */
+static void fold_inputs(const emu_call *call, uint64_t offset)
+{
+    ncclComm_t comm = call->comm;
+    const uint64_t block = emu_call_block(call), size = emu_type_size(call->terms.type);
+    void *piece = emu_new(block < FOLD_BYTES ? block : FOLD_BYTES);
+    for (uint64_t at = 0; at < block; at += FOLD_BYTES) {
+        uint64_t bytes = block - at < FOLD_BYTES ? block - at : FOLD_BYTES;
+        char *into = (char *)call->receive + at;
+        emu_outbox_read(comm, comm->ranks - 1, EMU_EVERYONE, offset + at, into, bytes);
+        for (int from = comm->ranks - 2; from >= 0; from--) {
+            emu_outbox_read(comm, from, EMU_EVERYONE, offset + at, piece, bytes);
+            emu_fold(call->terms.type, call->terms.op, into, piece, bytes / size);
+        }
+    }
+    free(piece);
+}
+
+static void collect(const emu_call *call)
+{
+    ncclComm_t comm = call->comm;
+    const emu_pattern *pattern = emu_call_pattern(call);
+    const uint64_t block = emu_call_block(call);
+    const uint64_t offset = pattern->send_wide ? block * (uint64_t)comm->rank : 0;
+    if (pattern->folds)
+        fold_inputs(call, offset);
+    else if (pattern->from_root)
+        emu_outbox_read(comm, call->terms.root, EMU_EVERYONE, offset, call->receive, block);
+    else
+        for (int from = 0; from < comm->ranks; from++)
+            emu_outbox_read(comm, from, EMU_EVERYONE, offset,
+                            (char *)call->receive + block * (uint64_t)from, block);
+}
+
+static bool run_collective(const emu_call *call)
+{
+    ncclComm_t comm = call->comm;
+    if (emu_board_stopped(comm))
+        return false;
+    comm->board->seat[comm->rank].terms = call->terms;
+    emu_outbox_write(comm, EMU_EVERYONE, call->send, emu_call_send_bytes(call));
+    if (!barrier(comm) || !all_agree(call))
+        return false;
+    if (emu_call_receive_bytes(call))
+        collect(call);
+    if (!barrier(comm))
+        return false;
+    emu_outbox_clear(comm, EMU_EVERYONE, emu_call_send_bytes(call));
+    return true;
+}
+
+static void advance_send(emu_call *call)
+{
+    emu_channel *channel = channel_of(call);
+    if (call->progress == EMU_WAITING) {
+        channel->bytes = emu_call_block(call);
+        emu_outbox_write(call->comm, call->terms.root, call->send, channel->bytes);
+        channel->posted++;
+        call->progress = EMU_POSTED;
+        emu_board_ring(call->comm);
+    } else if (channel->taken == channel->posted) {
+        emu_outbox_clear(call->comm, call->terms.root, channel->bytes);
+        call->progress = EMU_DONE;
+    }
+}
+
+static void advance_receive(emu_call *call)
+{
+    emu_channel *channel = channel_of(call);
+    if (channel->taken == channel->posted)
+        return;
+    if (channel->bytes != emu_call_block(call)) {
+        (void)emu_nccl_error(ncclInvalidUsage,
+                             "ncclRecv of %" PRIu64
+                             " bytes does not match rank %d's ncclSend of %" PRIu64,
+                             emu_call_block(call), call->terms.root, channel->bytes);
+        give_up(call->comm);
+        return;
+    }
+    emu_outbox_read(call->comm, call->terms.root, call->comm->rank, 0, call->receive,
+                    channel->bytes);
+    channel->taken++;
+    call->progress = EMU_DONE;
+    emu_board_ring(call->comm);
+}
+
+/* Calls in one direction between two ranks go in order. */
+static bool is_next(const emu_batch *batch, const emu_call *call)
+{
+    for (const emu_call *other = batch->call; other < call; other++)
+        if (other->progress != EMU_DONE && other->terms.verb == call->terms.verb &&
+            channel_of(other) == channel_of(call))
+            return false;
+    return call->progress != EMU_DONE;
+}
+
+static void advance(emu_call *call)
+{
+    bool gone = call->comm->board->seat[call->terms.root].gone;
+    if (call->terms.verb == EMU_SEND)
+        advance_send(call);
+    else
+        advance_receive(call);
+    if (gone && call->progress != EMU_DONE)
+        emu_board_note_gone(call->comm, call->terms.root);
+}
+
+static void run_exchanges(emu_batch *batch)
+{
+    for (emu_call *call = batch->call, *end = call + batch->count; call < end; call++) {
+        while (call->progress != EMU_DONE) {
+            uint32_t heard = call->comm->board->bell;
+            for (emu_call *other = call; other < end; other++) {
+                if (emu_board_stopped(other->comm))
+                    return;
+                if (is_next(batch, other))
+                    advance(other);
+            }
+            if (call->progress != EMU_DONE)
+                emu_board_listen(call->comm, heard, SHORT_WAIT_NS);
+        }
+    }
+}
+
+/* Turns the call's buffers into the host's view of them. */
+static bool translate(emu_call *call, CUcontext context)
+{
+    uint64_t sent = emu_call_send_bytes(call), received = emu_call_receive_bytes(call);
+    call->send = emu_kernel_view(context, (uintptr_t)call->send, sent);
+    call->receive = emu_kernel_view(context, (uintptr_t)call->receive, received);
+    if ((!sent || call->send) && (!received || call->receive))
+        return true;
+    emu_say("NCCL: a buffer of %s went away before it ran", emu_call_pattern(call)->name);
+    return false;
+}
+
+static bool never(ncclComm_t comm, int peer)
+{
+    (void)comm;
+    (void)peer;
+    return false;
+}
+
+/* After a network error, NCCL's kernel waits until the communicator is aborted. */
+static void stall(ncclComm_t comm)
+{
+    comm->fault = ncclSystemError;
+    (void)emu_board_await(comm, comm->rank, never);
+}
+
+CUresult emu_transfer_run(void *argument, CUcontext context)
+{
+    emu_batch *batch = argument;
+    if (batch->stalls) {
+        stall(batch->call[0].comm);
+        return CUDA_SUCCESS;
+    }
+    for (emu_call *call = batch->call; call < batch->call + batch->count; call++) {
+        if (!translate(call, context))
+            return CUDA_ERROR_ILLEGAL_ADDRESS;
+        if (emu_call_is_p2p(call))
+            continue;
+        if (!run_collective(call))
+            return CUDA_SUCCESS;
+        call->progress = EMU_DONE;
+    }
+    run_exchanges(batch);
+    return CUDA_SUCCESS;
+}
