@@ -5,6 +5,9 @@
 
 #include "driver.h"
 
+/* Early versions of CUDA 12 have no name for it. */
+#define ATTRIBUTE_MPS_ENABLED 133
+
 static int gpus[EMU_MAX_DEVICES];
 static int visible;
 static bool peer_access;
@@ -81,6 +84,8 @@ static int pci_bus(CUdevice device)
 /* An H100's, but with few multiprocessors: a twin runs its blocks one after another. */
 static int attribute_of(CUdevice_attribute attribute, CUdevice device)
 {
+    if (attribute == ATTRIBUTE_MPS_ENABLED)
+        return emu_env_number("EMU_MPS", 0) != 0;
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
         return 4;

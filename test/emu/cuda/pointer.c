@@ -80,6 +80,10 @@ static CUresult get_attribute(const emu_range *range, CUpointer_attribute attrib
     uint64_t wide;
     if (!data)
         return CUDA_ERROR_INVALID_VALUE;
+    /* The driver leaves these as they were for a pointer that it does not know. */
+    if (!range && (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR ||
+                   attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE))
+        return CUDA_SUCCESS;
     if (narrow_attribute(range, attribute, &narrow))
         memcpy(data, &narrow, sizeof narrow);
     else if (wide_attribute(range ? range : &unknown, attribute, address, &wide))

@@ -12,6 +12,9 @@
 
 #pragma GCC visibility push(default)
 #include <nccl.h>
+/* nccl.h declares these without prototypes. */
+ncclResult_t ncclGroupStart(void);
+ncclResult_t ncclGroupEnd(void);
 #if NCCL_VERSION_CODE < 22800
 ncclResult_t ncclAlltoAll(const void *, void *, size_t, ncclDataType_t, ncclComm_t, cudaStream_t);
 ncclResult_t ncclGather(const void *, void *, size_t, ncclDataType_t, int, ncclComm_t,

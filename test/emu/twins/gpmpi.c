@@ -28,8 +28,11 @@ static uint32_t tile_at(uint32_t step, uint32_t tiles)
 
 static void run(const emu_launch *launch)
 {
-    const gpmpi_batch *batch = launch->parameter[0];
-    gpmpi_kernel kernel = (gpmpi_kernel)(launch->twin - emu_gpmpi_twins);
+    /* What a short entry point was not given must not look like part of the batch. */
+    gpmpi_batch whole;
+    memset(&whole, 0x7f, sizeof whole);
+    const gpmpi_batch *batch = memcpy(&whole, launch->parameter[0], launch->twin->sizes[0]);
+    gpmpi_kernel kernel = (gpmpi_kernel)launch->twin->variant;
     if (launch->threads != GPMPI_THREADS)
         emu_die("%s needs blocks of %d threads", launch->twin->name, GPMPI_THREADS);
     for (uint32_t step = 0; step < batch->tiles; step++) {
@@ -39,5 +42,8 @@ static void run(const emu_launch *launch)
     announce(batch, launch->blocks);
 }
 
-#define X(name, lane, rule) {"gpmpi_" #name, run, {sizeof(gpmpi_batch)}},
-const emu_twin emu_gpmpi_twins[] = {GPMPI_KERNEL_LIST(X){0}};
+#define SHORT_BYTES (offsetof(gpmpi_batch, word) + GPMPI_SHORT_WORDS * sizeof(uint64_t))
+#define FULL(name, lane, rule) {"gpmpi_" #name, run, {sizeof(gpmpi_batch)}, GPMPI_KERNEL_##name},
+#define SHORT(name) {"gpmpi_" #name "_short", run, {SHORT_BYTES}, GPMPI_KERNEL_##name},
+
+const emu_twin emu_gpmpi_twins[] = {GPMPI_KERNEL_LIST(FULL) GPMPI_SHORT_LIST(SHORT){0}};

@@ -28,5 +28,5 @@ static slab on_host(const emu_launch *launch)
 SOLVER_STEPS(X)
 #undef X
 
-#define X(name) {"solver_" #name, run_##name, {sizeof(slab)}},
+#define X(name) {"solver_" #name, run_##name, {sizeof(slab)}, 0},
 const emu_twin emu_solver_twins[] = {SOLVER_STEPS(X){0}};

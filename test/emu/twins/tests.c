@@ -24,7 +24,7 @@ static void slow_fill(const emu_launch *launch)
 }
 
 const emu_twin emu_test_twins[] = {
-    {"empty", empty, {0}},
-    {"slow_fill", slow_fill, {8, 8, 4, 8}},
+    {"empty", empty, {0}, 0},
+    {"slow_fill", slow_fill, {8, 8, 4, 8}, 0},
     {0},
 };

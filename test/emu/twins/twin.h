@@ -22,6 +22,7 @@ typedef struct emu_twin {
     const char *name;
     void (*run)(const emu_launch *launch);
     uint16_t sizes[EMU_MAX_PARAMETERS]; /* of the kernel's parameters */
+    int variant;                        /* tells apart twins that share `run` */
 } emu_twin;
 
 /* Each ends with a row of zeros. */
