@@ -1,0 +1,2 @@
+libgpmpi_la_SOURCES += \
+	src/pmpi/requests.c

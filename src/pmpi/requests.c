@@ -1,0 +1,174 @@
+/* Calls on requests. While gpmpi has none, each is one load and then the library's. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/request.h"
+#include "pmpi/entry.h"
+
+GPMPI_ENTRY(Wait, (MPI_Request * request, MPI_Status *status), (request, status))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Wait)(request, status);
+    int flag;
+    return gpmpi_request_complete_one(GPMPI_COMPLETE_WAIT, request, &flag, status);
+}
+
+GPMPI_ENTRY(Test, (MPI_Request * request, int *flag, MPI_Status *status), (request, flag, status))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Test)(request, flag, status);
+    return gpmpi_request_complete_one(GPMPI_COMPLETE_TEST, request, flag, status);
+}
+
+GPMPI_ENTRY(Request_get_status, (MPI_Request request, int *flag, MPI_Status *status),
+            (request, flag, status))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Request_get_status)(request, flag, status);
+    return gpmpi_request_complete_one(GPMPI_COMPLETE_PEEK, &request, flag, status);
+}
+
+GPMPI_ENTRY(Waitall, (int count, MPI_Request requests[], MPI_Status *statuses),
+            (count, requests, statuses))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Waitall)(count, requests, statuses);
+    int flag;
+    return gpmpi_request_complete_all(GPMPI_COMPLETE_WAIT, count, requests, &flag, statuses);
+}
+
+GPMPI_ENTRY(Testall, (int count, MPI_Request requests[], int *flag, MPI_Status *statuses),
+            (count, requests, flag, statuses))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Testall)(count, requests, flag, statuses);
+    return gpmpi_request_complete_all(GPMPI_COMPLETE_TEST, count, requests, flag, statuses);
+}
+
+GPMPI_ENTRY(Waitany, (int count, MPI_Request requests[], int *index, MPI_Status *status),
+            (count, requests, index, status))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Waitany)(count, requests, index, status);
+    int flag;
+    return gpmpi_request_complete_any(GPMPI_COMPLETE_WAIT, count, requests, index, &flag, status);
+}
+
+GPMPI_ENTRY(Testany, (int count, MPI_Request requests[], int *index, int *flag, MPI_Status *status),
+            (count, requests, index, flag, status))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Testany)(count, requests, index, flag, status);
+    return gpmpi_request_complete_any(GPMPI_COMPLETE_TEST, count, requests, index, flag, status);
+}
+
+GPMPI_ENTRY(Waitsome,
+            (int count, MPI_Request requests[], int *done, int indices[], MPI_Status *statuses),
+            (count, requests, done, indices, statuses))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Waitsome)(count, requests, done, indices, statuses);
+    return gpmpi_request_complete_some(GPMPI_COMPLETE_WAIT, count, requests, done, indices,
+                                       statuses);
+}
+
+GPMPI_ENTRY(Testsome,
+            (int count, MPI_Request requests[], int *done, int indices[], MPI_Status *statuses),
+            (count, requests, done, indices, statuses))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Testsome)(count, requests, done, indices, statuses);
+    return gpmpi_request_complete_some(GPMPI_COMPLETE_TEST, count, requests, done, indices,
+                                       statuses);
+}
+
+GPMPI_ENTRY(Start, (MPI_Request * request), (request))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Start)(request);
+    return gpmpi_request_start(request);
+}
+
+GPMPI_ENTRY(Startall, (int count, MPI_Request requests[]), (count, requests))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Startall)(count, requests);
+    return gpmpi_request_start_all(count, requests);
+}
+
+GPMPI_ENTRY(Request_free, (MPI_Request * request), (request))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Request_free)(request);
+    return gpmpi_request_free(request);
+}
+
+GPMPI_ENTRY(Cancel, (MPI_Request * request), (request))
+{
+    if (!gpmpi_request_any())
+        return GPMPI_REAL(Cancel)(request);
+    return gpmpi_request_cancel(request);
+}
+
+GPMPI_ENTRY(Comm_free, (MPI_Comm * comm), (comm))
+{
+    if (comm)
+        gpmpi_request_forget(*comm);
+    return GPMPI_REAL(Comm_free)(comm);
+}
+
+#if GPMPI_HAVE_ARRAY_STATUS
+/* The request layer works in the array, and these calls take a constant one. */
+static MPI_Request *copy_of(int count, const MPI_Request requests[])
+{
+    const size_t bytes = (size_t)count * sizeof(MPI_Request);
+    MPI_Request *copy = malloc(bytes);
+    return copy ? memcpy(copy, requests, bytes) : NULL;
+}
+
+GPMPI_ENTRY(Request_get_status_all,
+            (int count, const MPI_Request requests[], int *flag, MPI_Status *statuses),
+            (count, requests, flag, statuses))
+{
+    if (!gpmpi_request_any() || count <= 0 || !requests)
+        return GPMPI_REAL(Request_get_status_all)(count, requests, flag, statuses);
+    MPI_Request *copy = copy_of(count, requests);
+    if (!copy)
+        return gpmpi_error_raise(MPI_COMM_NULL, "MPI_Request_get_status_all", GPMPI_ERR_MEMORY);
+    const int code = gpmpi_request_complete_all(GPMPI_COMPLETE_PEEK, count, copy, flag, statuses);
+    free(copy);
+    return code;
+}
+
+GPMPI_ENTRY(Request_get_status_any,
+            (int count, const MPI_Request requests[], int *index, int *flag, MPI_Status *status),
+            (count, requests, index, flag, status))
+{
+    if (!gpmpi_request_any() || count <= 0 || !requests)
+        return GPMPI_REAL(Request_get_status_any)(count, requests, index, flag, status);
+    MPI_Request *copy = copy_of(count, requests);
+    if (!copy)
+        return gpmpi_error_raise(MPI_COMM_NULL, "MPI_Request_get_status_any", GPMPI_ERR_MEMORY);
+    const int code =
+        gpmpi_request_complete_any(GPMPI_COMPLETE_PEEK, count, copy, index, flag, status);
+    free(copy);
+    return code;
+}
+
+GPMPI_ENTRY(Request_get_status_some,
+            (int count, const MPI_Request requests[], int *done, int indices[],
+             MPI_Status *statuses),
+            (count, requests, done, indices, statuses))
+{
+    if (!gpmpi_request_any() || count <= 0 || !requests)
+        return GPMPI_REAL(Request_get_status_some)(count, requests, done, indices, statuses);
+    MPI_Request *copy = copy_of(count, requests);
+    if (!copy)
+        return gpmpi_error_raise(MPI_COMM_NULL, "MPI_Request_get_status_some", GPMPI_ERR_MEMORY);
+    const int code =
+        gpmpi_request_complete_some(GPMPI_COMPLETE_PEEK, count, copy, done, indices, statuses);
+    free(copy);
+    return code;
+}
+#endif
