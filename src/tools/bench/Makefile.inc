@@ -37,3 +37,7 @@ src_tools_bench_gpmpi_bench_SOURCES = \
 	src/tools/bench/terminal.c \
 	src/tools/bench/tune.c \
 	src/tools/bench/types.c
+
+check_LTLIBRARIES += test/bench/spoil.la
+test_bench_spoil_la_SOURCES = test/bench/spoil.c
+test_bench_spoil_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -rpath /nowhere

@@ -104,7 +104,7 @@ static void print_csv_line(const bench_row *row, bool names)
                iterations = number((double)row->iterations, 0), time = number(row->time_us, 4),
                floor = number(row->floor_us, 4), baseline = number(row->baseline_us, 4),
                launch = number(gpu ? bench_floor.launch_us : NAN, 4),
-               rate = number(gpu ? bench_floor.copy_gb_s : NAN, 1);
+               rate = number(gpu ? bench_floor.copy_gb_s : NAN, 3);
     const char *const columns[][2] = {
         {"label", label},
         {"scenario", names ? NULL : row->scenario->name},

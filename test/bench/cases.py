@@ -1,0 +1,351 @@
+"""Tests of gpmpi-bench and its scripts. test/run starts it with the names of classes to run."""
+
+from __future__ import annotations
+
+import csv
+import math
+import os
+import re
+import shlex
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+BUILD, SOURCE, SCRATCH = (Path(os.environ[f"TEST_{x}"]) for x in ("BUILD", "SOURCE", "SCRATCH"))
+BENCH = BUILD / "src/tools/bench/gpmpi-bench"
+PLAIN = BUILD / "src/tools/bench/gpmpi-bench-plain"
+MPIEXEC = shlex.split(os.environ["TEST_MPIEXEC"])
+COLLECTIVES = 22
+Row = dict[str, str]
+
+
+def run(*command: object) -> subprocess.CompletedProcess[str]:
+    words = [str(word) for word in command]
+    return subprocess.run(words, cwd=SCRATCH, capture_output=True, text=True, check=False)
+
+
+def bench(
+    arguments: str, ranks: int = 2, gpmpi: bool = True, **variables: str
+) -> subprocess.CompletedProcess[str]:
+    preload = os.environ["TEST_PRELOAD" if gpmpi else "TEST_PRELOAD_PLAIN"]
+    variables["LD_PRELOAD"] = f"{preload} {variables.get('LD_PRELOAD', '')}"
+    launch = [*MPIEXEC, "-n", ranks, "env", *(f"{k}={v}" for k, v in variables.items())]
+    quick = ["--budget-ms", "0", "--min-iterations", "2"]
+    return run(*launch, PLAIN, *quick, *shlex.split(arguments))
+
+
+def read_csv(name: str) -> list[Row]:
+    with (SCRATCH / name).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+class Case(unittest.TestCase):
+    def rows(
+        self, arguments: str, ranks: int = 2, gpmpi: bool = True, **variables: str
+    ) -> list[Row]:
+        """The rows of a run that must succeed."""
+        done = bench(f"{arguments} --csv rows.csv", ranks, gpmpi, **variables)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        return read_csv("rows.csv")
+
+    def assert_all(self, rows: list[Row], count: int, **fields: str) -> None:
+        self.assertEqual(len(rows), count)
+        for row in rows:
+            self.assertEqual({name: row[name] for name in fields}, fields, row)
+
+
+class Usage(Case):
+    def test_help_and_manual_name_the_same_options_and_scenarios(self) -> None:
+        text = run(PLAIN, "--help").stdout
+        manual = (SOURCE / "man/gpmpi-bench.1").read_text().replace("\\-", "-")
+        options = manual[manual.index(".SH OPTIONS") : manual.index(".SH SCENARIOS")]
+        self.assertEqual(
+            set(re.findall(r"--[a-z-]+", text)), set(re.findall(r"--[a-z-]+", options))
+        )
+        scenarios = re.findall(r"^  ([a-z][a-z-]+) ", text, re.MULTILINE)
+        self.assertIn("ping-pong", scenarios)
+        for name in scenarios:
+            self.assertRegex(manual, rf"\.TP\n\.BR? .*\b{name}\b")
+
+    def test_version(self) -> None:
+        self.assertRegex(run(BENCH, "--version").stdout, r"^gpmpi-bench \d+\.\d+\.\d+$")
+
+    def test_bad_usage_is_explained_once(self) -> None:
+        for arguments, message in {
+            "--fast": "'--fast' is not an option",
+            "allreduce": "'allreduce' is not an option",
+            "--sizes": "'--sizes' needs a value",
+            "--calls allreduce,,bcast": "--calls: '' is not one of: all, bcast,",
+            "--sizes 64X": "--sizes: '64X' is not a size",
+            "--sizes 2G": "--sizes: '2G' is not a size",
+            "--sizes 1M:8": "--sizes: '1M:8' is not a size",
+            "--sizes 8:64:1": "--sizes: '8:64:1' is not a size",
+            "--buffers 0": "--buffers: '0' is not a whole number from 1",
+            "--memory host --calls reduce --ops maxloc": "the lists make no row",
+            "--memory host --backends direct": "need gpmpi, which is not loaded",
+            "--tune rules --calls iallreduce": "takes blocking calls only",
+        }.items():
+            with self.subTest(arguments):
+                done = bench(arguments, gpmpi=False)
+                self.assertEqual((done.returncode, done.stderr.count(message)), (2, 1), done.stderr)
+
+    def test_lists_as_people_type_them(self) -> None:
+        rows = self.rows(
+            "--memory Host --calls ' BCAST ,bcast' --sizes '8:32, 1 KiB,2kb,4K:64K:4,32,10'",
+            gpmpi=False,
+        )
+        sizes = [int(row["bytes"]) for row in rows]
+        self.assertEqual(sizes, [8, 16, 32, 1024, 2048, 4096, 16384, 65536, 8])
+
+    def test_unwritable_csv(self) -> None:
+        done = bench("--memory host --csv absent/rows.csv", gpmpi=False)
+        self.assertNotEqual(done.returncode, 0)
+        self.assertIn("cannot write absent/rows.csv", done.stderr)
+
+    def test_no_gpu(self) -> None:
+        done = bench("", gpmpi=False, CUDA_VISIBLE_DEVICES="")
+        self.assertNotEqual(done.returncode, 0)
+        self.assertIn("CUDA finds no GPU", done.stderr)
+
+    def test_csv_in_place_of_the_table(self) -> None:
+        done = bench("--memory host --sizes 8 --csv - --label 'a, \"b\"'", gpmpi=False)
+        self.assert_all(list(csv.DictReader(done.stdout.splitlines())), 3, label='a, "b"')
+        self.assertNotIn("[1/3]", done.stderr)
+
+    def test_progress(self) -> None:
+        done = bench("--memory host --sizes 8 --progress", gpmpi=False)
+        self.assertIn("[3/3] collective alltoall", done.stderr)
+
+
+class Plain(Case):
+    """Without gpmpi, so that the MPI library is the judge of the benchmark's expectations."""
+
+    def test_every_collective(self) -> None:
+        for ranks in (1, 2, 3):
+            with self.subTest(ranks):
+                rows = self.rows(
+                    "--calls blocking,nonblocking --memory host --sizes 20000", ranks, False
+                )
+                self.assert_all(rows, 2 * COLLECTIVES - 1, check="ok", route="", gpu="")
+
+    def test_every_op(self) -> None:
+        types = (
+            "int8_t,uint64_t,double,long_double,c_bool,byte,c_float_complex,short_int,double_int"
+        )
+        rows = self.rows(
+            f"--calls scan --memory host --sizes 20000 --types {types} --ops all", 3, False
+        )
+        self.assert_all(rows, 10 + 10 + 4 + 4 + 3 + 3 + 2 + 2 + 2, check="ok")
+
+    def test_floors(self) -> None:
+        """The traffic of 4 ranks, in units of a rank's largest buffer."""
+        expected = {"allreduce": 8, "alltoall": 8, "bcast": 4, "allgather": 5, "reduce": 5}
+        expected |= {"reduce_scatter_block": 5, "gather": 2, "exscan": 6, "reduce_local": 12}
+        rows = self.rows(
+            f"--calls {','.join(expected)} --methods hand --sizes 256K",
+            4,
+            False,
+            CUDA_VISIBLE_DEVICES="0",
+        )
+        self.assert_all(rows, len(expected), check="ok", bytes="262144")
+        for row in rows:
+            traffic = (
+                (float(row["floor_us"]) - float(row["launch_us"])) * float(row["copy_gb_s"]) * 1e3
+            )
+            self.assertAlmostEqual(traffic / 262144, expected[row["call"]], delta=0.02)
+
+    def test_wrong_results_are_caught(self) -> None:
+        spoiler = str(BUILD / "test/bench/.libs/spoil.so")
+        for way, call in (
+            ("last-element", "allreduce"),
+            ("idle", "allreduce"),
+            ("wrong-block", "alltoall"),
+        ):
+            with self.subTest(way):
+                arguments = f"--memory host --calls {call},bcast --sizes 64K --csv rows.csv"
+                done = bench(arguments, gpmpi=False, SPOIL=way, LD_PRELOAD=spoiler)
+                self.assertEqual(done.returncode, 1)
+                self.assertEqual([row["check"] for row in read_csv("rows.csv")], ["wrong", "ok"])
+                self.assertIn("WRONG RESULT", done.stdout)
+                self.assertIn(f"rank 1: {call} of 65536 bytes", done.stderr)
+
+
+class Routes(Case):
+    """All ranks on one GPU."""
+
+    def setUp(self) -> None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+
+    def test_linked_program_reaches_gpmpi(self) -> None:
+        done = run(*MPIEXEC, "-n", 2, BENCH, "--sizes", "64,4M", "--budget-ms", 0)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertEqual(done.stdout.count("direct/shared-gpu"), 6, done.stdout)
+
+    def test_every_call_on_direct(self) -> None:
+        rows = self.rows("--calls blocking,nonblocking --sizes 20000 --backends direct", 3)
+        self.assert_all(rows, 2 * COLLECTIVES - 1, check="ok", route="direct")
+
+    def test_persistent_call(self) -> None:
+        done = bench("--calls allreduce_init --sizes 64 --backends direct")
+        if "is not one of" in done.stderr:
+            self.skipTest("this MPI has no persistent collectives")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn("direct/", done.stdout)
+
+    def test_backends_and_memory(self) -> None:
+        rows = self.rows(
+            "--calls allreduce --sizes 64K --memory device,pool,vmm,managed --backends direct,staged"
+        )
+        self.assert_all(rows, 8, check="ok", reason="setting")
+        self.assertEqual([row["route"] for row in rows], ["direct", "staged"] * 4)
+
+    def test_hand_staging_bypasses_gpmpi(self) -> None:
+        rows = self.rows("--scenarios collective,ping-pong --sizes 64K --memory all --methods hand")
+        self.assert_all(rows, 4 * 6, check="ok", route="")
+
+    def test_every_scenario(self) -> None:
+        rows = self.rows("--scenarios all --calls allreduce --sizes 64K --buffers 4")
+        routes = {(row["scenario"], row["route"]) for row in rows if row["route"]}
+        direct = {
+            (name, "direct") for name in ("collective", "compute", "cycle", "transpose", "vector")
+        }
+        staged = {("new-buffer", "staged"), ("ping-pong", "staged")}
+        self.assertEqual(
+            routes, direct | staged | {("host-overhead", "host"), ("host-overhead-cuda", "host")}
+        )
+        self.assertEqual(
+            {row["scenario"] for row in rows if row["check"] != "ok"}, {"init", "footprint"}
+        )
+        held = {row["memory"]: int(row["bytes"]) for row in rows if row["scenario"] == "footprint"}
+        self.assertGreater(held["pinned"], 0)
+
+    def test_tuned_rules_pick_the_fastest_backend_that_served(self) -> None:
+        lists = "--calls allreduce,bcast --sizes 64:1M:128"
+        timed = self.rows(f"{lists} --tune rules")
+        self.assert_all(timed, 2 * 3 * 3, check="ok")
+        self.assertNotIn(":nccl", (SCRATCH / "rules").read_text())
+        tuned = self.rows(lists, GPMPI_TUNE_FILE="rules")
+        self.assert_all(tuned, 2 * 3, check="ok", reason="rule")
+        for row in tuned:
+            times = {
+                t["backend"]: float(t["time_us"])
+                for t in timed
+                if (t["call"], t["bytes"], t["route"]) == (row["call"], row["bytes"], t["backend"])
+            }
+            self.assertLessEqual(times[row["route"]] * 0.949, min(times.values()))
+
+    def test_figures_script(self) -> None:
+        options = ["--build", BUILD, "--mpiexec", shlex.join(MPIEXEC), "--ranks", 2, "--sizes", 64]
+        done = run(SOURCE / "scripts/bench-figures", *options, "floor", "ping-pong")
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assert_all(read_csv("figures/floor-2.csv"), 7, check="ok", route="direct")
+        done = run(SOURCE / "scripts/bench-summary", *SCRATCH.glob("figures/*.csv"))
+        self.assertRegex(done.stdout, r"\d of 7 rows take at most")
+        self.assertIn("| send+recv 64 B |", done.stdout)
+
+
+class Nccl(Case):
+    def test_nccl_called_directly(self) -> None:
+        calls = "bcast,reduce,allreduce,gather,scatter,allgather,alltoall,reduce_scatter_block,scan"
+        arguments = [
+            PLAIN,
+            "--methods",
+            "nccl",
+            "--calls",
+            calls,
+            "--sizes",
+            "20000",
+            "--csv",
+            "rows.csv",
+            "--budget-ms",
+            0,
+        ]
+        host_a, host_b = (["-n", 1, "env", f"NCCL_HOSTID={host}", *arguments] for host in "ab")
+        done = run(*MPIEXEC, *host_a, ":", *host_b)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assert_all(read_csv("rows.csv"), 8, check="ok", method="nccl")
+
+
+def write_example() -> None:
+    """gpmpi is 2 and 8 times as fast as the best right peer, and misses its limit once."""
+    same = {
+        "scenario": "collective",
+        "call": "allreduce",
+        "type": "float",
+        "op": "sum",
+        "memory": "device",
+        "ranks": 4,
+        "backend": "auto",
+        "route": "",
+        "reason": "",
+        "floor_us": 10,
+        "baseline_us": "",
+        "gpu": "G",
+        "driver": "D",
+        "mpi": "M",
+    }
+    names = ("label", "gpmpi", "method", "bytes", "time_us", "check")
+    with (SCRATCH / "example.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, [*names, *same])
+        writer.writeheader()
+        for values in (
+            ("gpmpi", "1.0.0", "mpi", 64, 14.4, "ok"),
+            ("gpmpi", "1.0.0", "mpi", 1024, 14.6, "ok"),
+            ("gpmpi", "1.0.0", "hand", 64, 28.8, "ok"),
+            ("gpmpi", "1.0.0", "hand", 1024, 500, "ok"),
+            ("peer", "", "mpi", 64, 1, "wrong"),
+            ("peer", "", "mpi", 1024, 116.8, "ok"),
+        ):
+            writer.writerow(dict(zip(names, values)) | same)
+
+
+class Summary(Case):
+    def test_tables(self) -> None:
+        write_example()
+        done = run(SOURCE / "scripts/bench-summary", "example.csv")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        for text in (
+            "1 of 2 rows take at most 1.15 × floor + 3 µs",
+            "| allreduce 64 B | 14.4 | hand staging on M | 28.8 | 2.00 |",
+            "| allreduce 1 KiB | 14.6 | peer | 116.8 | 8.00 |",
+            f"the geometric mean is {math.sqrt(2 * 8):.2f}×",
+            "| peer | 4 | device | allreduce 64 B |",
+        ):
+            self.assertIn(text, done.stdout)
+
+    def test_other_files_are_refused(self) -> None:
+        (SCRATCH / "other.csv").write_text("a,b\n1,2\n")
+        for name, message in (
+            ("other.csv", "is not CSV from gpmpi-bench"),
+            ("absent", "cannot read"),
+        ):
+            done = run(SOURCE / "scripts/bench-summary", name)
+            self.assertEqual((done.returncode, message in done.stderr), (1, True), done.stderr)
+
+
+class Plot(Case):
+    def test_every_series_is_drawn(self) -> None:
+        write_example()
+        done = run(
+            sys.executable, SOURCE / "scripts/plot-bench", "example.csv", "--output", "plot.svg"
+        )
+        self.assertEqual(done.returncode, 0, done.stderr)
+        for series in ("gpmpi", "peer", "hand staging on M", "floor"):
+            self.assertIn(f"<!-- {series} -->", (SCRATCH / "plot.svg").read_text())
+
+
+def main() -> int:
+    result = unittest.main(exit=False, verbosity=2).result
+    for test, reason in result.skipped:
+        print(f"SKIP {test.id()}: {reason}")
+    failed = len(
+        {getattr(test, "test_case", test).id() for test, _ in result.failures + result.errors}
+    )
+    skipped = len(result.skipped)
+    print(f"{result.testsRun - failed - skipped} passed, {failed} failed, {skipped} skipped")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

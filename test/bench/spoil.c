@@ -1,0 +1,40 @@
+/* A preload that makes MPI wrong on host floats, in the way that SPOIL names. gpmpi-bench must
+ * notice each. Only the last rank is affected. */
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <mpi.h>
+
+static bool spoils(const char *way, MPI_Comm comm)
+{
+    int rank = 0, ranks = 0;
+    PMPI_Comm_rank(comm, &rank);
+    PMPI_Comm_size(comm, &ranks);
+    const char *chosen = getenv("SPOIL");
+    return chosen != NULL && strcmp(chosen, way) == 0 && rank == ranks - 1;
+}
+
+int MPI_Allreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
+                  MPI_Comm comm)
+{
+    static int calls;
+    float *unused = malloc((size_t)count * sizeof *unused);
+    /* The first call leaves the right result, so only poison shows that later ones write none. */
+    const bool idle = spoils("idle", comm) && calls++ > 0;
+    const int error = PMPI_Allreduce(sendbuf, idle ? unused : recvbuf, count, datatype, op, comm);
+    if (spoils("last-element", comm))
+        ((float *)recvbuf)[count - 1] += 1;
+    free(unused);
+    return error;
+}
+
+int MPI_Alltoall(const void *sendbuf, int sendcount, MPI_Datatype sendtype, void *recvbuf,
+                 int recvcount, MPI_Datatype recvtype, MPI_Comm comm)
+{
+    const int error =
+        PMPI_Alltoall(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm);
+    if (spoils("wrong-block", comm))
+        memcpy(recvbuf, (float *)recvbuf + recvcount, (size_t)recvcount * sizeof(float));
+    return error;
+}
