@@ -76,6 +76,18 @@ void bench_scenario_mark_footprint(void)
     bench_team_barrier();
 }
 
+/* Freed memory returns only as the other ranks unmap it, so wait until no more does. */
+static double settled_free_bytes(void)
+{
+    size_t before = 0, now = bench_gpu_free_bytes();
+    do {
+        nanosleep(&(struct timespec){.tv_nsec = UNMAP_NS}, NULL);
+        before = now;
+        now = bench_gpu_free_bytes();
+    } while (now > before);
+    return (double)now;
+}
+
 void bench_scenario_footprint(bench_row *row, const bench_options *options)
 {
     (void)options;
@@ -84,11 +96,8 @@ void bench_scenario_footprint(bench_row *row, const bench_options *options)
     row->memory = &bench_memories[device ? BENCH_DEVICE : BENCH_PINNED];
     bench_job_release_buffers();
     bench_team_barrier();
-    if (device)
-        nanosleep(&(struct timespec){.tv_nsec = UNMAP_NS}, NULL);
     /* The driver tells only what is free on the whole GPU, so its ranks share the difference. */
-    const double held = device
-                            ? (free_before - (double)bench_gpu_free_bytes()) / bench_floor.gpu_ranks
-                            : pinned_bytes() - pinned_before;
+    const double held = device ? (free_before - settled_free_bytes()) / bench_floor.gpu_ranks
+                               : pinned_bytes() - pinned_before;
     row->bytes = (size_t)fmax(bench_team_max(held), 0);
 }
