@@ -1,0 +1,209 @@
+/* What whole-program tests share. It uses only the CUDA driver API, so one binary runs on the
+ * stand-in and on a real GPU, and it talks point-to-point on host memory, so it adds no call to
+ * gpmpi's counts. */
+#ifndef TEST_HARNESS_H
+#define TEST_HARNESS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cuda.h>
+#include <mpi.h>
+
+#include "gpmpi.h"
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define GIB ((size_t)1 << 30)
+#define PRINTF_LIKE(n) __attribute__((format(printf, n, (n) + 1)))
+
+/* ---- Cases (cases.c) ---- */
+
+typedef struct test_case {
+    const char *name;
+    void (*run)(void);
+} test_case;
+
+enum {
+    TEST_LATE_GPU = 1 << 0, /* leave CUDA alone until the program calls test_start_gpu */
+    TEST_THREADS = 1 << 1   /* ask for MPI_THREAD_MULTIPLE */
+};
+
+extern int test_rank, test_size; /* in MPI_COMM_WORLD */
+extern bool
+    test_plain; /* --plain: no gpmpi, no CUDA; every buffer is host memory, any route passes */
+
+/* All of main: test_start, test_run for each case, test_finish. */
+int test_main(int argc, char **argv, const test_case *cases, size_t count, unsigned flags);
+
+/* Starts MPI, then CUDA. Arguments are --OPTION[=VALUE] or globs that select cases. */
+void test_start(int argc, char **argv, unsigned flags);
+
+/* Collective. Runs the case if it is selected; it fails or is skipped if any rank says so. */
+void test_run(const char *name, void (*run)(void));
+
+/* Ends MPI, prints the summary and returns the exit status. */
+int test_finish(void);
+
+/* The value of --NAME=VALUE ("" for a bare --NAME), or the fallback. */
+const char *test_option(const char *name, const char *fallback);
+uint64_t test_number(const char *name, uint64_t fallback);
+
+/* A failure is printed and the case carries on, so that no peer is left waiting. Any thread may
+ * call these. CHECK gives its condition back. */
+void test_fail(const char *format, ...) PRINTF_LIKE(1);
+void test_skip(const char *reason);
+bool test_failed(void); /* on this rank, in this case */
+bool test_check(bool ok, const char *file, int line, const char *format, ...) PRINTF_LIKE(4);
+#define CHECK(condition, ...) test_check((condition), __FILE__, __LINE__, __VA_ARGS__)
+
+/* Says what the case is doing now; this thread's failures and crashes print it. */
+void test_context(const char *format, ...) PRINTF_LIKE(1);
+
+/* For faults that no test can carry on from: ends the whole job. */
+_Noreturn void test_abort(const char *format, ...) PRINTF_LIKE(1);
+
+/* Zeroed host memory; never NULL. */
+void *test_alloc(size_t bytes);
+
+/* Collective over an intracommunicator. */
+void test_allgather(MPI_Comm comm, const void *mine, void *all, size_t bytes);
+
+/* Collective over MPI_COMM_WORLD: whether it holds on every rank. */
+bool test_all(bool mine);
+
+/* ---- The GPU (gpu.c) ---- */
+
+/* Makes current, on this thread, the primary context of device $TEST_DEVICE (default 0). With
+ * TEST_DEVICE=none it does nothing, and this rank's buffers are all host memory. */
+void test_start_gpu(void);
+bool test_has_gpu(void);
+bool test_on_stand_in(void);
+
+void test_cuda(CUresult result, const char *call, const char *file, int line);
+#define CU(call) test_cuda((call), #call, __FILE__, __LINE__)
+
+/* Queues a kernel that waits `ns` nanoseconds and then sets `count` words to `value`. */
+void test_slow_fill(CUstream stream, void *words, uint64_t count, uint32_t value, uint64_t ns);
+
+/* ---- Buffers (buffer.c) ---- */
+
+typedef enum mem_kind {
+    MEM_DEVICE,  /* cudaMalloc */
+    MEM_POOL,    /* cudaMallocAsync */
+    MEM_VMM,     /* cuMemCreate chunks; the data straddles a boundary between two */
+    MEM_MANAGED, /* written and read straight from the host; slow, so keep it small */
+    MEM_PINNED,
+    MEM_HOST,
+    MEM_KINDS
+} mem_kind;
+
+/* What gpmpi can know of an allocation; expect_routed keeps it. */
+typedef enum mem_history {
+    MEM_UNUSED,
+    MEM_USED,
+    MEM_VOTED
+} mem_history;
+
+/* `size` bytes at `data`, between two guard zones. */
+typedef struct test_buffer {
+    void *data;
+    size_t size;
+    mem_kind kind;
+    mem_history history;
+    char *base; /* the allocation */
+    size_t capacity;
+    size_t chunk; /* MEM_VMM only */
+} test_buffer;
+
+const char *mem_name(mem_kind kind);
+bool mem_is_device(mem_kind kind); /* whether gpmpi counts it as device memory */
+
+/* The data starts `offset` bytes past a 256-byte boundary, and is undefined. */
+test_buffer buffer_new(mem_kind kind, size_t size, size_t offset);
+void buffer_free(test_buffer *buffer);
+
+/* Moves the data and guards within the allocation. False, with no change, if they do not fit. */
+bool buffer_reshape(test_buffer *buffer, size_t size, size_t offset);
+
+/* Complete on return. Reads use a non-blocking stream, so they wait for nothing still queued. */
+void buffer_put(const test_buffer *buffer, const void *from);
+void buffer_get(const test_buffer *buffer, void *to);
+void buffer_write(const test_buffer *buffer, size_t at, const void *from, size_t bytes);
+void buffer_read(const test_buffer *buffer, size_t at, void *to, size_t bytes);
+void buffer_fill(const test_buffer *buffer, uint8_t byte);
+
+/* Fails the case, and returns false, unless every byte is as expected and the guards are whole. */
+bool buffer_expect(const test_buffer *buffer, const void *expected, const char *what);
+bool buffer_expect_guards(const test_buffer *buffer, const char *what);
+
+/* ---- A sum with a known answer (sum.c) ---- */
+
+/* A prime, so that data moved by a whole window or chunk does not look right. */
+#define INT_PERIOD 65521
+
+/* Element i of these int32_t is first + step * (i % INT_PERIOD). */
+void buffer_put_ints(const test_buffer *buffer, int32_t first, int32_t step);
+bool buffer_expect_ints(const test_buffer *buffer, int32_t first, int32_t step, const char *what);
+
+/* Fills `send` by rank and `salt`, sums it into `recv` by MPI_Allreduce, and checks the result. A
+ * NULL `send` means in place. The second also calls expect_routed. */
+bool test_sum(MPI_Comm comm, test_buffer *send, test_buffer *recv, int32_t salt);
+void test_routed_sum(MPI_Comm comm, test_buffer *send, test_buffer *recv, int32_t salt);
+
+/* ---- Routes (route.c) ---- */
+
+/* gpmpi.h's functions, found at run time. */
+uint64_t test_call_count(gpmpi_backend backend);
+void test_release_caches(void);
+
+/* This thread's last route, such as "direct/shared-gpu", or "none". Valid until the next call. */
+const char *test_route(void);
+
+/* Whether a route is among `allowed`: "BACKEND" or "BACKEND/REASON", several split by '|'. */
+bool route_is(const char *route, const char *allowed);
+
+/* Fails the case, and returns false, unless this thread's last route is among `allowed`. */
+bool expect_route(const char *allowed);
+
+/* Whether GPMPI_BACKEND is this: "auto", "direct", "nccl" or "staged". */
+bool test_backend_is(const char *name);
+
+/* ---- The route that a collective must take (routing.c) ---- */
+
+typedef enum call_form {
+    FORM_BLOCKING,
+    FORM_NONBLOCKING,
+    FORM_PERSISTENT,
+    FORMS
+} call_form;
+
+/* One rank's part in a finished collective. Leave out a buffer that is not significant. */
+typedef struct test_call {
+    MPI_Comm comm; /* an intracommunicator; MPI_COMM_NULL for MPI_Reduce_local */
+    call_form form;
+    test_buffer *send, *recv;
+    size_t send_bytes, recv_bytes; /* packed */
+    bool local_sizes;              /* a v, w or neighbourhood collective */
+    bool host_op;                  /* a user op, or long double */
+} test_call;
+
+/* Collective over call->comm. Checks each rank's last route against what the settings, the machine,
+ * the buffers and the earlier calls determine. It must be told of every collective on that
+ * communicator and those buffers. */
+bool expect_routed(const test_call *call);
+
+/* Where the ranks of a communicator are. */
+typedef struct test_placement {
+    int hosts, gpus;
+    bool rank_without_gpu;
+} test_placement;
+
+test_placement test_placement_of(MPI_Comm comm);
+
+/* For test_start: learns every rank's host and GPU. */
+void test_learn_placement(void);
+
+#endif
