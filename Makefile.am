@@ -71,6 +71,7 @@ include src/pmpi/p2p.inc
 include src/tools/Makefile.inc
 include src/tools/bench/Makefile.inc
 include test/emu/Makefile.inc
+include test/unit/emu.inc
 include test/mpi/Makefile.inc
 include examples/Makefile.inc
 include man/Makefile.inc
