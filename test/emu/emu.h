@@ -21,7 +21,7 @@ long emu_live_modules(void);
 long emu_kernels_launched(void);
 
 /* Replaces EMU_FAIL and restarts its count; NULL or "" turns it off. */
-void emu_fail_set(const char *rule);
+void emu_fail_set(const char *text);
 
 /* How many failures EMU_FAIL and EMU_FAULT_KERNEL have injected. */
 long emu_failures_injected(void);

@@ -22,7 +22,8 @@ static void append(const emu_call *call)
     emu_batch *grown = realloc(open_batch, batch_bytes(count + 1));
     if (!grown)
         emu_die("out of host memory");
-    *grown = (emu_batch){.count = count + 1};
+    grown->count = count + 1;
+    grown->stalls = false;
     grown->call[count] = *call;
     open_batch = grown;
 }
@@ -81,8 +82,8 @@ static void *submit_later(void *batch)
 
 static ncclResult_t check_batch(const emu_batch *batch)
 {
-    ncclComm_t first = batch->call[0].comm;
     for (size_t i = 1; i < batch->count; i++) {
+        ncclComm_t first = batch->call[0].comm;
         if (batch->call[i].comm->blocking != first->blocking)
             return emu_nccl_error(ncclInvalidArgument,
                                   "a group mixes blocking and non-blocking communicators");
@@ -117,10 +118,10 @@ static ncclResult_t close_group(void)
  */
 ncclResult_t emu_group_add(const emu_call *call, ncclResult_t checked)
 {
-    if (first_error == ncclSuccess)
-        first_error = checked;
     if (checked == ncclSuccess && (call->terms.count > 0 || emu_call_is_p2p(call)))
         append(call);
+    if (first_error == ncclSuccess)
+        first_error = checked;
     return depth > 0 ? checked : close_group();
 }
 

@@ -11,6 +11,8 @@ static void translate(double **array, size_t count)
 static slab on_host(const emu_launch *launch)
 {
     slab s = EMU_PARAMETER(launch, 0, slab);
+    if (s.rows == 0 || s.n == 0)
+        emu_die("%s was launched on an empty grid", launch->twin->name);
     double **grids[] = {&s.x, &s.r, &s.p, &s.q, &s.send, &s.receive};
     for (size_t i = 0; i < sizeof grids / sizeof *grids; i++)
         translate(grids[i], s.rows * s.n);
