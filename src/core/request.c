@@ -152,14 +152,10 @@ int gpmpi_request_free(MPI_Request *handle)
     return code;
 }
 
-/* It claims nothing, as another thread may be waiting for the request. A cancellation may fail, and
- * without a hook it does. */
+/* It claims nothing, as another thread may be waiting for the request. A cancellation is allowed to
+ * fail, and that of an own request does. */
 int gpmpi_request_cancel(MPI_Request *handle)
 {
-    gpmpi_request *request = handle ? gpmpi_request_find_own(*handle) : NULL;
-    if (!request)
-        return GPMPI_REAL(Cancel)(handle);
-    if (request->ops->cancel)
-        request->ops->cancel(request);
-    return MPI_SUCCESS;
+    return handle && gpmpi_request_is_own_handle(*handle) ? MPI_SUCCESS
+                                                          : GPMPI_REAL(Cancel)(handle);
 }

@@ -28,8 +28,6 @@ typedef struct gpmpi_request_ops {
     /* Optional. Comes before `finish`, with the same status, to start what that will wait for: the
      * copies of requests that complete together then overlap. */
     void (*prepare)(gpmpi_request *request, const MPI_Status *status);
-    /* Optional. MPI_Cancel on an own request, perhaps while another thread is in `test`. */
-    void (*cancel)(gpmpi_request *request);
 } gpmpi_request_ops;
 
 /* The first member of its creator's structure, zeroed but for the public fields. */

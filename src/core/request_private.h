@@ -26,8 +26,8 @@ gpmpi_request *gpmpi_request_claim(MPI_Request handle);
 void gpmpi_request_unclaim(gpmpi_request *request);
 void gpmpi_request_remove(gpmpi_request *request);
 
-/* The own request with this handle, claimed or not, or NULL. */
-gpmpi_request *gpmpi_request_find_own(MPI_Request handle);
+/* Whether an own request, claimed or not, has this handle. */
+bool gpmpi_request_is_own_handle(MPI_Request handle);
 
 /* Sets `on_error` in the requests of `comm`. */
 void gpmpi_request_mark(MPI_Comm comm, gpmpi_on_error on_error);

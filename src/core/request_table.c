@@ -82,7 +82,7 @@ void gpmpi_request_remove(gpmpi_request *request)
     unlock(bucket);
 }
 
-gpmpi_request *gpmpi_request_find_own(MPI_Request handle)
+bool gpmpi_request_is_own_handle(MPI_Request handle)
 {
     const size_t bucket = bucket_of(handle);
     lock(bucket);
@@ -90,7 +90,7 @@ gpmpi_request *gpmpi_request_find_own(MPI_Request handle)
     while (request && (request->handle != handle || !gpmpi_request_is_own(request)))
         request = request->next;
     unlock(bucket);
-    return request;
+    return request != NULL;
 }
 
 /* A request that is marked already is from an earlier communicator that had the same handle. */
