@@ -80,8 +80,12 @@ include man/Makefile.inc
 test-programs: all
 	$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) $(check_PROGRAMS) $(check_DATA) $(check_SCRIPTS) all
 
+# TEST_ARGS go to test/run, as in: make check TEST_ARGS='--tag quick'
 check-local:
-	$(srcdir)/test/run --build $(abs_builddir) --mpiexec '$(MPIEXEC)'
+	$(srcdir)/test/run --build $(abs_builddir) --mpiexec '$(MPIEXEC)' $(TEST_ARGS)
+
+clean-local:
+	rm -rf test/logs
 
 # Builds for several MPIs share a prefix: each has its own folder, NAME.FLAVOR tools and
 # gpmpi-FLAVOR.pc, and the plain names are links to the one installed last.
