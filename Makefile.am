@@ -36,7 +36,7 @@ man_MANS =
 dist_man_MANS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE src/libgpmpi.map
+EXTRA_DIST =
 
 include_HEADERS = include/gpmpi.h
 
@@ -114,11 +114,12 @@ uninstall-hook:
 	rm -f '$(DESTDIR)$(pkgconfigdir)/gpmpi-$(MPI_FLAVOR).pc' '$(DESTDIR)$(pkgconfigdir)/gpmpi.pc' \
 	    '$(DESTDIR)$(libdir)/libgpmpi.so' '$(DESTDIR)$(libdir)/libgpmpi.so.$(ABI)'
 
-# Whole folders go in the tarball, so that no fragment has to list its headers and data.
-EXTRA_DIST += .clang-format .clang-tidy gpmpi.pc.in README.md docs examples man scripts src test
+# The tarball takes every file that git tracks, so no fragment has to list its headers and data.
+# It carries the list, so that a tarball can be made from it in turn.
 dist-hook:
-	find $(distdir) -depth \( -name __pycache__ -o -name .deps -o -name .libs -o -name .dirstamp \) \
-	    -exec rm -rf {} +
+	(cd $(srcdir) && if test -e .git; then git ls-files; else cat MANIFEST; fi) >$(distdir)/MANIFEST
+	chmod -R u+w $(distdir)
+	tar -C $(srcdir) -cf - -T $(distdir)/MANIFEST | tar -C $(distdir) -xf - --skip-old-files
 
 # Inherit this build's MPI, toolkit and GPUs.
 AM_DISTCHECK_CONFIGURE_FLAGS = $(shell $(abs_builddir)/config.status --config)
