@@ -104,7 +104,9 @@ gpmpi_status gpmpi_contents_get(MPI_Datatype type, gpmpi_contents *contents)
         merge(&e, &n, contents->arg);
         contents->types = (size_t)e.types;
     } else {
-        gpmpi_contents_free(contents);
+        free(contents->arg);
+        free(contents->type);
+        *contents = (gpmpi_contents){0};
     }
     free(n.ints);
     free(n.addresses);

@@ -156,6 +156,7 @@ SPECIALISED void move_rows(const gpmpi_shape *shape, transfer job, uint64_t firs
     while (leaves > 0) {
         uint64_t row = smaller(leaves, inner.count - at.index[0]);
         int64_t offset = at.offset;
+#pragma GCC unroll 4
         for (uint64_t i = 0; i < row; i++, offset += inner.stride)
             move_block(&job, offset, i * leaf, leaf);
         job.packed += row * leaf;
