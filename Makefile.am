@@ -74,6 +74,8 @@ include test/emu/Makefile.inc
 include test/unit/emu.inc
 include test/unit/layout.inc
 include test/mpi/Makefile.inc
+include test/unit/util.inc
+include test/tools/Makefile.inc
 include examples/Makefile.inc
 include man/Makefile.inc
 

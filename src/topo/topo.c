@@ -21,7 +21,9 @@ static hwloc_topology_t load(void)
      * backend adds nothing that is needed here, and moves the calling thread from core to core. */
     hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PCI_DEVICE,
                                    HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+#if HWLOC_API_VERSION >= 0x00020100
     hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+#endif
     if (hwloc_topology_load(topology) == 0)
         return topology;
     GPMPI_INFO("hwloc cannot read this machine's topology (%s): GPU locality is ignored",

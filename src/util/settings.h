@@ -47,6 +47,9 @@ gpmpi_text gpmpi_setting_value(const gpmpi_setting *setting);
 /* The defaults, until gpmpi_settings_load succeeds; constant afterwards. */
 extern gpmpi_settings gpmpi_config;
 
+/* Room for any message of gpmpi_settings_load. */
+#define GPMPI_SETTINGS_MESSAGE 1024
+
 /* Reads the environment into gpmpi_config and sets the log level. On a bad value it returns false,
  * with the variable or line and what is accepted in `message`, and changes nothing. */
 bool gpmpi_settings_load(char *message, size_t size);

@@ -114,11 +114,16 @@ static void fill(batch *own, const uint8_t *map, size_t *next)
     }
 }
 
-static bool reduce(void *values, size_t count, MPI_Op op, MPI_Comm comm, int root, int rank)
+/* Never in place: MPICH 4.0 crashes on that for a large reduction whose root is not rank 0. */
+static bool reduce(const batch *own, batch *merged, MPI_Comm comm, int root)
 {
+    const int count = (int)own->count;
+    *merged = *own;
     return comm == MPI_COMM_NULL ||
-           PMPI_Reduce(rank == root ? MPI_IN_PLACE : values, rank == root ? values : NULL,
-                       (int)count, MPI_UINT64_T, op, root, comm) == MPI_SUCCESS;
+           (PMPI_Reduce(own->sums, merged->sums, count * SUMS, MPI_UINT64_T, MPI_SUM, root, comm) ==
+                MPI_SUCCESS &&
+            PMPI_Reduce(own->max_ns, merged->max_ns, count, MPI_UINT64_T, MPI_MAX, root, comm) ==
+                MPI_SUCCESS);
 }
 
 /* Only reductions are used, so no rank's time or memory grows with the number of ranks. */
@@ -135,14 +140,14 @@ gpmpi_row *gpmpi_tally_merge(MPI_Comm comm, int root, size_t *count)
     gpmpi_row *rows = rank == root ? calloc(*count + 1, sizeof *rows) : NULL;
     for (size_t done = 0, next = 0; done < *count;) {
         batch own = {0};
+        batch merged;
         fill(&own, map, &next);
-        if (!reduce(own.sums, own.count * SUMS, MPI_SUM, comm, root, rank) ||
-            !reduce(own.max_ns, own.count, MPI_MAX, comm, root, rank)) {
+        if (!reduce(&own, &merged, comm, root)) {
             free(rows);
             return NULL;
         }
         for (size_t i = 0; rows && i < own.count; i++)
-            rows[done + i] = row_of(&own, i);
+            rows[done + i] = row_of(&merged, i);
         done += own.count;
     }
     return rows;
