@@ -1,0 +1,63 @@
+#include "tools/locate.h"
+
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The folder is resolved, but not the library's own link, whose name stays the same for ever. */
+static char *library_in(const char *base, const char *below)
+{
+    char *given = NULL;
+    char *library = NULL;
+    char folder[PATH_MAX];
+    if (asprintf(&given, "%s/%s", base, below) < 0)
+        return NULL;
+    if (realpath(given, folder) && asprintf(&library, "%s/" GPMPI_LIBRARY_NAME, folder) < 0)
+        library = NULL;
+    free(given);
+    if (library && access(library, R_OK) == 0)
+        return library;
+    free(library);
+    return NULL;
+}
+
+/* Writes the way from folder `from` to folder `to`, as "../lib/gpmpi". */
+static void relative_path(const char *from, const char *to, char *path, size_t size)
+{
+    size_t shared = 0;
+    for (size_t i = 0; to[i] && (from[i] == to[i] || !from[i]); i++) {
+        if (to[i] == '/')
+            shared = i;
+        if (!from[i])
+            break;
+    }
+    size_t used = 0;
+    for (const char *c = from + shared; *c && used + sizeof "../" < size; c++)
+        if (c[0] == '/' && c[1] != '/' && c[1] != '\0')
+            used += (size_t)snprintf(path + used, size - used, "../");
+    snprintf(path + used, size - used, ".%s", to + shared);
+}
+
+char *gpmpi_locate_library(const char *flavor)
+{
+    /* GPMPI_LIBDIR ends in this build's flavor, and the other flavors lie beside it. */
+    char libdir[] = GPMPI_LIBDIR;
+    char installed[PATH_MAX];
+    char tool[PATH_MAX];
+    char *library = NULL;
+    snprintf(installed, sizeof installed, "%s/%s", dirname(libdir), flavor);
+
+    if (realpath("/proc/self/exe", tool)) {
+        const char *folder = dirname(tool);
+        char way[PATH_MAX];
+        relative_path(GPMPI_BINDIR, installed, way, sizeof way);
+        if (strcmp(flavor, GPMPI_FLAVOR) == 0)
+            library = library_in(folder, "../../.libs");
+        if (!library)
+            library = library_in(folder, way);
+    }
+    return library ? library : library_in(installed, ".");
+}

@@ -1,0 +1,193 @@
+/* gpmpi-run: prepares one rank's environment, then becomes its program. */
+#include <errno.h>
+#include <getopt.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "config.h"
+#include "tools/locate.h"
+#include "tools/run/bind.h"
+#include "util/settings.h"
+
+/* As env(1) has them, so that they are seldom the program's own. */
+enum {
+    EXIT_OWN_FAILURE = 125,
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127
+};
+
+static const char usage[] =
+    "Usage: mpiexec -n N gpmpi-run [OPTION]... PROGRAM [ARGUMENT]...\n"
+    "Runs an MPI program with gpmpi preloaded, so that its MPI calls take CUDA buffers.\n"
+    "\n"
+    "  -b, --bind      give each rank one GPU, the nearest to its cores\n"
+    "  -v, --verbose   print each variable that is set\n"
+    "  -h, --help      print this help\n"
+    "  -V, --version   print the version\n"
+    "\n"
+    "GPMPI_REPORT=1 shows how each call was served. gpmpi-info checks this machine.\n";
+
+/* How applications that do not ask MPI learn that it takes device memory. */
+static const struct {
+    const char *name, *value;
+} switches[] = {
+    {"GMX_FORCE_GPU_AWARE_MPI", "1"},   /* GROMACS */
+    {"MPICH_GPU_SUPPORT_ENABLED", "1"}, /* LAMMPS */
+    {"MPI4JAX_USE_CUDA_MPI", "1"},      /* mpi4jax */
+    {"JULIA_MPI_HAS_CUDA", "true"},     /* MPI.jl */
+};
+
+static struct {
+    bool bind, verbose;
+} options;
+
+__attribute__((format(printf, 2, 3))) static _Noreturn void fail(int status, const char *format,
+                                                                 ...)
+{
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "gpmpi-run: %s\n", text);
+    exit(status);
+}
+
+static void set_variable(const char *name, const char *value)
+{
+    if (setenv(name, value, 1) != 0)
+        fail(EXIT_OWN_FAILURE, "cannot set %s: %s", name, strerror(errno));
+    if (options.verbose)
+        fprintf(stderr, "gpmpi-run: %s=%s\n", name, value);
+}
+
+/* At the end: a sanitizer or a profiler that is already there needs to come first. */
+static void append_to_list(const char *name, const char *item)
+{
+    const char *list = getenv(name);
+    char *longer = NULL;
+    if (asprintf(&longer, "%s%s%s", list ? list : "", list && *list ? ":" : "", item) < 0)
+        fail(EXIT_OWN_FAILURE, "out of memory");
+    set_variable(name, longer);
+    free(longer);
+}
+
+static bool already_preloaded(void)
+{
+    for (gpmpi_text rest = gpmpi_text_of(getenv("LD_PRELOAD")); rest.length > 0;) {
+        gpmpi_text name = gpmpi_text_cut(&rest, ":/ ", NULL);
+        if (gpmpi_text_drop_prefix(&name, GPMPI_LIBRARY_NAME))
+            return true;
+    }
+    return false;
+}
+
+static const char *launcher_flavor(void)
+{
+    if (getenv("OMPI_COMM_WORLD_LOCAL_RANK"))
+        return "openmpi";
+    return getenv("MPI_LOCALRANKID") ? "mpich" : GPMPI_FLAVOR;
+}
+
+/* Builds for two MPIs can share a prefix, and then the plain name gpmpi-run serves both. */
+static char *find_library(void)
+{
+    char *library = gpmpi_locate_library(launcher_flavor());
+    if (!library)
+        library = gpmpi_locate_library(GPMPI_FLAVOR);
+    if (!library)
+        fail(EXIT_OWN_FAILURE,
+             "found no " GPMPI_LIBRARY_NAME " near this program or in %s; install gpmpi again, or "
+             "name the library in LD_PRELOAD",
+             GPMPI_LIBDIR);
+    return library;
+}
+
+static void preload(void)
+{
+    if (already_preloaded())
+        return;
+    char *library = find_library();
+    if (strchr(library, ':'))
+        fail(EXIT_OWN_FAILURE,
+             "the dynamic linker cannot preload %s; move it to a path without ':'", library);
+    /* Spaces split LD_PRELOAD, but not LD_LIBRARY_PATH. */
+    if (strchr(library, ' ')) {
+        append_to_list("LD_LIBRARY_PATH", dirname(library));
+        append_to_list("LD_PRELOAD", GPMPI_LIBRARY_NAME);
+    } else {
+        append_to_list("LD_PRELOAD", library);
+    }
+    free(library);
+}
+
+static void set_switches(void)
+{
+    /* With gpmpi disabled they would be false. A bad setting is for MPI_Init to report. */
+    char ignored[1];
+    if (gpmpi_settings_load(ignored, sizeof ignored) && gpmpi_config.disable)
+        return;
+    for (size_t i = 0; i < sizeof switches / sizeof *switches; i++)
+        if (!getenv(switches[i].name))
+            set_variable(switches[i].name, switches[i].value);
+}
+
+static void bind_gpu(void)
+{
+    gpmpi_message visible = {0};
+    gpmpi_message why = {0};
+    if (gpmpi_bind_choose(&visible, &why))
+        set_variable("CUDA_VISIBLE_DEVICES", visible.text);
+    else
+        fprintf(stderr, "gpmpi-run: warning: --bind has no effect: %s\n", why.text);
+}
+
+static void read_options(int argc, char **argv)
+{
+    static const struct option known[] = {{"bind", no_argument, NULL, 'b'},
+                                          {"verbose", no_argument, NULL, 'v'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'V'},
+                                          {0}};
+    /* With "+" the options end at the program, which keeps its own. */
+    for (int option; (option = getopt_long(argc, argv, "+bvhV", known, NULL)) != -1;) {
+        switch (option) {
+        case 'b':
+            options.bind = true;
+            break;
+        case 'v':
+            options.verbose = true;
+            break;
+        case 'h':
+            fputs(usage, stdout);
+            exit(EXIT_SUCCESS);
+        case 'V':
+            puts("gpmpi-run " PACKAGE_VERSION " (" GPMPI_MPI_NAME ")");
+            exit(EXIT_SUCCESS);
+        default:
+            fail(EXIT_OWN_FAILURE, "mpiexec's options go before gpmpi-run; see gpmpi-run --help");
+        }
+    }
+    if (optind >= argc)
+        fail(EXIT_OWN_FAILURE, "no program is named, as in: mpiexec -n 4 gpmpi-run ./app");
+}
+
+int main(int argc, char **argv)
+{
+    read_options(argc, argv);
+    if (options.bind)
+        bind_gpu();
+    preload();
+    set_switches();
+
+    const char *program = argv[optind];
+    execvp(program, argv + optind);
+    const int error = errno;
+    const bool here = error == ENOENT && !strchr(program, '/') && access(program, X_OK) == 0;
+    fail(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run %s: %s%s%s", program,
+         strerror(error), here ? "; it is not on PATH, so write ./" : "", here ? program : "");
+}
