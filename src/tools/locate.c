@@ -58,6 +58,10 @@ char *gpmpi_locate_library(const char *flavor)
             library = library_in(folder, "../../.libs");
         if (!library)
             library = library_in(folder, way);
+        /* `make install` may have been given other folders than configure was. */
+        snprintf(way, sizeof way, "../lib/gpmpi/%s", flavor);
+        if (!library)
+            library = library_in(folder, way);
     }
     return library ? library : library_in(installed, ".");
 }

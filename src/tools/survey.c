@@ -28,7 +28,7 @@
 #define SYMBOL(name) #name
 
 static struct {
-#define X(name) __typeof__(name) *name;
+#define X(name) __typeof__(name) *(name);
     SURVEY_LIST(X)
 #undef X
 } cu;

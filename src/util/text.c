@@ -50,11 +50,15 @@ gpmpi_text gpmpi_text_unquote(gpmpi_text text)
     return gpmpi_text_trim((gpmpi_text){text.start + 1, text.length - 2});
 }
 
+static bool is_among(char c, const char *set)
+{
+    return c != '\0' && strchr(set, c);
+}
+
 gpmpi_text gpmpi_text_cut(gpmpi_text *rest, const char *separators, char *found)
 {
-    const size_t count = strlen(separators);
     gpmpi_text head = {rest->start, 0};
-    while (head.length < rest->length && !memchr(separators, head.start[head.length], count))
+    while (head.length < rest->length && !is_among(head.start[head.length], separators))
         head.length++;
 
     const bool separated = head.length < rest->length;

@@ -40,8 +40,7 @@ static const char *const spellings[] = {
     "MPI_Reduce_scatter:0B-65536:staged\nall:1024KB-infinity:nccl\n",
     "\xef\xbb\xbf# a; b:c\r\n\r\n\treduce_scatter:0-64K:staged # small\r\nall:1M-inf:nccl;\r\n",
     "reduce_scatter:0-64K:staged\rall:1M-inf:nccl\r",
-    "\xef\xbb\xbfreduce_scatter:0-64K:staged\n\xef\xbb\xbf"
-    "all:1\xc2\xa0M-inf:nccl",
+    "\xef\xbb\xbfreduce_scatter:0-64K:staged\n\xef\xbb\xbf all:1\xc2\xa0M-inf:nccl",
 };
 
 START_TEST(spellings_give_the_same_rules)
@@ -158,7 +157,8 @@ static size_t mutate(char *text, size_t length)
     const size_t at = random_below(length + 1);
     const size_t dropped = random_below(length - at < 3 ? length - at + 1 : 3);
     memmove(text + at + added, text + at + dropped, length - at - dropped);
-    memcpy(text + at, token, added);
+    for (size_t i = 0; i < added; i++)
+        text[at + i] = token[i];
     return length + added - dropped;
 }
 

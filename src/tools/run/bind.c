@@ -53,12 +53,11 @@ static bool survey_apart(gpmpi_survey *survey, gpmpi_message *why)
 
 static size_t common_divisor(size_t a, size_t b)
 {
-    while (b != 0) {
-        const size_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
+    size_t divisor = 1;
+    for (size_t each = 2; each <= a; each++)
+        if (a % each == 0 && b % each == 0)
+            divisor = each;
+    return divisor;
 }
 
 /* Which of its group's `near` GPUs a rank takes, on a host with `groups` such groups (sockets).
@@ -67,9 +66,11 @@ static size_t common_divisor(size_t a, size_t b)
  * by one each time that the two cycles meet spreads the ranks evenly in both. */
 static size_t turn(size_t rank, size_t near, size_t groups)
 {
+    if (groups <= 1)
+        return rank % near;
     const size_t divisor = common_divisor(near, groups);
-    const size_t period = near / divisor * groups;
-    return (rank + rank / period % divisor) % near;
+    const size_t meetings = rank * divisor / near / groups;
+    return (rank + meetings % divisor) % near;
 }
 
 static size_t choose_ordinal(const gpmpi_survey *survey, size_t rank)

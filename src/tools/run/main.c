@@ -90,7 +90,9 @@ static const char *launcher_flavor(void)
 {
     if (getenv("OMPI_COMM_WORLD_LOCAL_RANK"))
         return "openmpi";
-    return getenv("MPI_LOCALRANKID") ? "mpich" : GPMPI_FLAVOR;
+    if (getenv("MPI_LOCALRANKID"))
+        return "mpich";
+    return GPMPI_FLAVOR;
 }
 
 /* Builds for two MPIs can share a prefix, and then the plain name gpmpi-run serves both. */
