@@ -23,10 +23,9 @@ static inline bool gpmpi_runtime_active(void)
     return atomic_load_explicit(&gpmpi_process.active, memory_order_acquire);
 }
 
-/* After the library's MPI_Init, and before its MPI_Finalize. Both are collective. What the user
- * must put right (a bad setting, settings that differ) stops the job here. */
+/* Collective, after the library's MPI_Init. What the user must put right (a bad setting, settings
+ * that differ) stops the job here. MPI_Finalize undoes it by itself. */
 void gpmpi_runtime_start_world(void);
-void gpmpi_runtime_finish_world(void);
 
 #if MPI_VERSION >= 4
 /* After the library's MPI_Session_init, and before its MPI_Session_finalize. */

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include <mpi.h>
+
 #include "cuda/fence.h"
 #include "util/status.h"
 
@@ -27,5 +29,34 @@ gpmpi_status gpmpi_wait_fence(gpmpi_fence *fence);
 
 /* Waits for the application's work on `gpu`, as GPMPI_SYNC says. `gpu` may be NULL. */
 gpmpi_status gpmpi_wait_application(gpmpi_gpu *gpu);
+
+/* Times a wait for other ranks. Zero it first. Time in which nobody polls does not count, so a
+ * nonblocking call may stay open for as long as its program computes. */
+typedef struct gpmpi_watch {
+    uint64_t since_ns, last_ns, looked_ns;
+    uint32_t polls;
+    bool warned;
+} gpmpi_watch;
+
+typedef enum gpmpi_alarm {
+    GPMPI_ALARM_NONE,
+    GPMPI_ALARM_LOOK,   /* a few times a second: see whether the others are alive */
+    GPMPI_ALARM_WARN,   /* once, after GPMPI_STALL_SECONDS */
+    GPMPI_ALARM_TIMEOUT /* GPMPI_TIMEOUT has passed */
+} gpmpi_alarm;
+
+#define GPMPI_STALL_SECONDS 60
+#define GPMPI_WATCH_AFTER_NS 1000000 /* a shorter wait need not be watched */
+
+gpmpi_alarm gpmpi_watch_poll(gpmpi_watch *watch);
+
+/* Logs a warning or a timeout: `call` on `comm` (which may be null) still waits for `whom`. */
+void gpmpi_watch_tell(const gpmpi_watch *watch, gpmpi_alarm alarm, const char *call, MPI_Comm comm,
+                      const char *whom);
+
+/* Completes a collective request of gpmpi's own, under a watch. After GPMPI_ERR_TIMEOUT the request
+ * is still active, and its buffers must never be freed. */
+gpmpi_status gpmpi_wait_request(MPI_Request *request, const char *call, MPI_Comm comm,
+                                const char *whom);
 
 #endif

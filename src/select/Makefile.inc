@@ -1,0 +1,2 @@
+libgpmpi_core_la_SOURCES += \
+	src/select/select.c

@@ -61,7 +61,8 @@ static gpmpi_reason obstacle(const gpmpi_policy *policy, const gpmpi_facts *fact
 static gpmpi_route preferred_on_one_gpu(const gpmpi_facts *facts)
 {
     const bool may_stage = facts->form == GPMPI_BLOCKING && facts->ranks > 1 &&
-                           facts->bytes < WINDOW_BYTES && !(facts->traits & GPMPI_HAS_MPS);
+                           facts->bytes < WINDOW_BYTES &&
+                           !(facts->traits & (GPMPI_HAS_MPS | GPMPI_HAS_GPU_OP));
     if (may_stage && (facts->traits & GPMPI_HAS_HOST))
         return (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_HOST_PEER};
     if (may_stage && (facts->traits & GPMPI_HAS_UNMAPPABLE))
@@ -75,7 +76,8 @@ static gpmpi_route preferred(const gpmpi_facts *facts)
 {
     if (facts->gpus <= 1 && !facts->many_hosts)
         return preferred_on_one_gpu(facts);
-    if (facts->form == GPMPI_BLOCKING && facts->bytes < GPMPI_LARGE_BYTES)
+    if (facts->form == GPMPI_BLOCKING && facts->bytes < GPMPI_LARGE_BYTES &&
+        !(facts->traits & GPMPI_HAS_GPU_OP))
         return (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_SMALL};
     return (gpmpi_route){GPMPI_BACKEND_NCCL, GPMPI_WHY_MANY_GPUS};
 }

@@ -30,7 +30,9 @@ enum {
     GPMPI_HAS_NCCL_BUSY = 1 << 7,  /* NCCL is in use on the rank's GPU */
     GPMPI_HAS_GAPS = 1 << 8,       /* some buffer is not contiguous */
     GPMPI_HAS_IN_PLACE = 1 << 9,   /* MPI_IN_PLACE */
-    GPMPI_HAS_MPS = 1 << 10        /* the GPU is shared through MPS */
+    GPMPI_HAS_MPS = 1 << 10,       /* the GPU is shared through MPS */
+    GPMPI_HAS_GPU_OP = 1 << 11,    /* MPI libraries are known to get this op and type wrong */
+    GPMPI_HAS_DERIVED_OP = 1 << 12 /* a reduction over a derived type */
 };
 
 typedef struct gpmpi_facts {

@@ -4,17 +4,21 @@
 
 typedef enum gpmpi_status {
     GPMPI_OK = 0,
-    GPMPI_PENDING,      /* not an error: ask again */
-    GPMPI_ERR_INVALID,  /* an argument that the MPI library will reject itself */
-    GPMPI_ERR_MEMORY,   /* out of host memory */
-    GPMPI_ERR_CUDA,     /* a driver call or a kernel failed */
-    GPMPI_ERR_NCCL,     /* an NCCL call failed, at once or later */
-    GPMPI_ERR_MPI,      /* a call that gpmpi made to the MPI library failed */
-    GPMPI_ERR_LIMIT,    /* a datatype is past gpmpi's stated limits */
-    GPMPI_ERR_BUFFER,   /* a buffer reaches outside its allocation, or the call cannot take it */
-    GPMPI_ERR_MISMATCH, /* the ranks made different calls */
-    GPMPI_ERR_TIMEOUT,  /* GPMPI_TIMEOUT passed */
-    GPMPI_ERR_PEER      /* another rank failed or died */
+    GPMPI_PENDING,     /* not an error: ask again */
+    GPMPI_ERR_INVALID, /* an argument that the MPI library will reject itself */
+    GPMPI_ERR_MEMORY,  /* out of host memory */
+    GPMPI_ERR_CUDA,    /* a driver call or a kernel failed */
+    GPMPI_ERR_NCCL,    /* an NCCL call failed, at once or later */
+    GPMPI_ERR_MPI,     /* a call that gpmpi made to the MPI library failed */
+    GPMPI_ERR_LIMIT,   /* a datatype is past gpmpi's stated limits */
+    GPMPI_ERR_BUFFER,  /* a buffer reaches outside its allocation, or the call cannot take it */
+    GPMPI_ERR_CALLS_DIFFER, /* between ranks, as are the next four */
+    GPMPI_ERR_OPS_DIFFER,
+    GPMPI_ERR_TYPES_DIFFER,
+    GPMPI_ERR_ROOTS_DIFFER,
+    GPMPI_ERR_SIZES_DIFFER,
+    GPMPI_ERR_TIMEOUT, /* GPMPI_TIMEOUT passed */
+    GPMPI_ERR_PEER     /* another rank failed or died */
 } gpmpi_status;
 
 #endif

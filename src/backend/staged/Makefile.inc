@@ -1,0 +1,4 @@
+libgpmpi_core_la_SOURCES += \
+	src/backend/staged/chunks.c \
+	src/backend/staged/staging.c \
+	src/backend/staged/whole.c

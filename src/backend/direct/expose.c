@@ -1,0 +1,145 @@
+/* Describing this rank's buffers in its post. */
+#include <string.h>
+
+#include "backend/direct/roles.h"
+#include "core/helper.h"
+#include "cuda/table.h"
+#include "util/clock.h"
+
+typedef struct exposure {
+    gpmpi_transfer *transfer;
+    gpmpi_eagerness eagerness;
+    gpmpi_ballot *ballot;
+    uint64_t last_id; /* consecutive blocks are mostly in one allocation */
+    uint16_t last_index;
+} exposure;
+
+static void put(void *to, const void *from, size_t bytes)
+{
+    if (memcmp(to, from, bytes) != 0)
+        memcpy(to, from, bytes);
+}
+
+static gpmpi_ipc_ref ref_of(const gpmpi_memory *memory, uint16_t index, uint64_t address)
+{
+    return (gpmpi_ipc_ref){(address - memory->base) & ((UINT64_C(1) << 48) - 1), index};
+}
+
+gpmpi_export_result gpmpi_transfer_export(gpmpi_transfer *transfer, const gpmpi_memory *memory,
+                                          bool eager, uint64_t address, gpmpi_ipc_ref *ref)
+{
+    uint16_t index = 0;
+    const uint64_t call = gpmpi_address(transfer) ^ (uint64_t)transfer->lane->turn << 40;
+    const gpmpi_export_result result = gpmpi_export_hold(memory, eager, call, &index);
+    if (result == GPMPI_EXPORT_HELD) {
+        transfer->exports[transfer->export_count++] = index;
+        *ref = ref_of(memory, index, address);
+        gpmpi_helper_watch_mappings();
+    }
+    return result;
+}
+
+bool gpmpi_transfer_export_own(gpmpi_transfer *transfer, uint64_t address, gpmpi_ipc_ref *ref)
+{
+    gpmpi_memory memory;
+    return gpmpi_pointer_classify(address, &memory) == GPMPI_OK &&
+           memory.kind == GPMPI_MEMORY_IPC &&
+           gpmpi_transfer_export(transfer, &memory, true, address, ref) == GPMPI_EXPORT_HELD;
+}
+
+static bool share(exposure *work, const gpmpi_block *block, gpmpi_posted_block *posted)
+{
+    const gpmpi_memory *memory = &block->memory;
+    if (memory->kind != GPMPI_MEMORY_IPC || work->eagerness == GPMPI_EXPORT_NEVER)
+        return false;
+    if (memory->id == work->last_id) {
+        posted->ref = ref_of(memory, work->last_index, posted->address);
+        return true;
+    }
+    const gpmpi_export_result result =
+        gpmpi_transfer_export(work->transfer, memory, work->eagerness == GPMPI_EXPORT_ALWAYS,
+                              posted->address, &posted->ref);
+    if (result != GPMPI_EXPORT_HELD) {
+        work->ballot->traits |= result == GPMPI_EXPORT_NEW ? GPMPI_HAS_NEW : GPMPI_HAS_UNMAPPABLE;
+        return false;
+    }
+    work->last_id = memory->id;
+    work->last_index = (uint16_t)posted->ref.index;
+    return true;
+}
+
+static gpmpi_reach expose_block(exposure *work, const gpmpi_block *block,
+                                gpmpi_posted_block *posted, gpmpi_posted_shape *slot)
+{
+    gpmpi_gpu *gpu = work->transfer->operands->gpu;
+    gpmpi_posted_shape shaped = {0};
+    posted->bytes = block->bytes & INT64_MAX;
+    if (block->bytes == 0)
+        return GPMPI_REACH_ALL;
+    if (!gpu || block->memory.gpu != gpu || block->memory.kind == GPMPI_MEMORY_MIXED)
+        return GPMPI_REACH_NONE;
+    posted->address = gpmpi_block_start(block);
+    posted->shaped = gpmpi_block_shape(block, &shaped.shape);
+    bool shared = share(work, block, posted);
+    if (posted->shaped && shaped.shape.runs > 0) {
+        if (gpmpi_table_get(&block->layout->tables, gpu, &shaped.shape, &shaped.shape.table) !=
+            GPMPI_OK)
+            return GPMPI_REACH_NONE;
+        shared =
+            shared && gpmpi_transfer_export_own(work->transfer, shaped.shape.table, &shaped.table);
+    }
+    if (posted->shaped)
+        put(slot, &shaped, sizeof shaped);
+    return shared ? GPMPI_REACH_ALL : GPMPI_REACH_OWNER;
+}
+
+/* Returns the number of blocks posted. */
+static uint32_t expose_side(exposure *work, gpmpi_way way, uint32_t first)
+{
+    const gpmpi_lane *lane = work->transfer->lane;
+    const gpmpi_side *side = &work->transfer->operands->side[way];
+    gpmpi_body *body = gpmpi_lane_body(lane, lane->rank);
+    const bool regular = !side->list && !side->links;
+    const uint32_t count = regular && side->blocks > 0 ? 1 : side->blocks;
+    gpmpi_reach reach = GPMPI_REACH_ALL;
+    put(&body->side[way],
+        &(gpmpi_posted_side){side->stride, side->skip, side->blocks & INT32_MAX, regular},
+        sizeof body->side[way]);
+    for (uint32_t i = 0; i < count; i++) {
+        const gpmpi_block block = regular ? side->first : gpmpi_side_block(side, i);
+        gpmpi_posted_block posted = {.peer = side->links ? side->links[i].peer : 0,
+                                     .tag = side->links ? side->links[i].tag : 0};
+        const gpmpi_reach own =
+            expose_block(work, &block, &posted, &gpmpi_lane_shapes(lane, lane->rank)[first + i]);
+        reach = own > reach ? own : reach;
+        put(&body->block[first + i], &posted, sizeof posted);
+    }
+    work->ballot->reach[way] = (uint8_t)reach;
+    return count;
+}
+
+/* In an in-place reduce-scatter, a rank's result may overlap its own input at an offset. */
+static bool overlaps_itself(const gpmpi_operands *operands)
+{
+    const gpmpi_side *out = &operands->side[GPMPI_OUT];
+    uint64_t before = 0;
+    if (!operands->in_place || operands->kind != GPMPI_REDUCE_SCATTER || !out->list)
+        return false;
+    for (uint32_t i = 0; i < operands->comm->rank; i++)
+        before += out->list[i].bytes;
+    return before > 0 && before < operands->side[GPMPI_IN].bytes;
+}
+
+void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operands *operands,
+                           gpmpi_eagerness eagerness, gpmpi_ballot *ballot)
+{
+    exposure work = {transfer, transfer->lane->size > 1 ? eagerness : GPMPI_EXPORT_NEVER, ballot, 0,
+                     0};
+    memset(&transfer->operands, 0, sizeof *transfer - offsetof(gpmpi_transfer, operands));
+    transfer->operands = operands;
+    /* Before the exports, which take time of their own the first time. */
+    ballot->arrived_ns = operands->gpu && transfer->lane->size > 1 ? gpmpi_now_ns() : 0;
+    (void)expose_side(&work, GPMPI_IN, expose_side(&work, GPMPI_OUT, 0));
+    if (overlaps_itself(operands))
+        ballot->reach[GPMPI_IN] = GPMPI_REACH_NONE;
+}

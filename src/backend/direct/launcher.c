@@ -1,0 +1,113 @@
+/* The launcher: it runs each round once the windows are full, and tells the lane. */
+#include "backend/direct/roles.h"
+
+/* A faulted kernel never sets its flag, so now and then the stream is asked. */
+#define POLLS_FOR_EACH_QUERY 1024
+
+static gpmpi_progress *own_progress(const gpmpi_transfer *transfer)
+{
+    return &gpmpi_lane_post(transfer->lane, transfer->lane->rank)->launcher;
+}
+
+/* Mappings go first: an owner may free its buffer the moment that it hears. */
+static void stop(gpmpi_transfer *transfer)
+{
+    gpmpi_launcher_unmap(transfer);
+    transfer->launch.role = GPMPI_ROLE_DONE;
+    gpmpi_progress_finish(transfer->lane, own_progress(transfer), transfer->status,
+                          transfer->refusal);
+}
+
+static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
+{
+    gpmpi_gpu *gpu = transfer->launch.gpu;
+    gpmpi_launch launch;
+    gpmpi_launch_begin(&launch, gpu, gpu ? gpu->stream : NULL);
+    gpmpi_plan_round(transfer, from, &launch);
+    const gpmpi_status status = gpmpi_launch_end(&launch, gpu ? &transfer->launch.ticket : NULL);
+    if (status != GPMPI_OK && gpu) { /* earlier batches must not outlive the call */
+        transfer->launch.ticket = 0;
+        (void)gpmpi_cu.cuStreamSynchronize(gpu->stream);
+    }
+    return status;
+}
+
+static gpmpi_status start_round(gpmpi_transfer *transfer)
+{
+    gpmpi_executor *executor = transfer->mode.executor;
+    const uint64_t from = transfer->launch.round * transfer->chunk;
+    gpmpi_guard guard;
+    if (!transfer->launch.gpu)
+        return launch_kernels(transfer, from);
+    gpmpi_status status = gpmpi_gpu_enter(transfer->launch.gpu, &guard);
+    if (status != GPMPI_OK)
+        return status;
+    status = executor ? executor->start(executor, transfer, from) : launch_kernels(transfer, from);
+    gpmpi_gpu_leave(&guard);
+    return status;
+}
+
+static gpmpi_status test_round(gpmpi_transfer *transfer)
+{
+    gpmpi_executor *executor = transfer->mode.executor;
+    gpmpi_gpu *gpu = transfer->launch.gpu;
+    gpmpi_guard guard;
+    if (executor)
+        return executor->test(executor);
+    if (gpmpi_launch_test(gpu, transfer->launch.ticket))
+        return GPMPI_OK;
+    if (++transfer->launch.polls % POLLS_FOR_EACH_QUERY != 0)
+        return GPMPI_PENDING;
+    if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
+        return gpmpi_gpu_alive(gpu) ? GPMPI_PENDING : GPMPI_ERR_CUDA;
+    CUresult result = gpmpi_cu.cuStreamQuery(gpu->stream);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) /* a fault persists */
+        result = gpmpi_cu.cuStreamQuery(gpu->stream);
+    gpmpi_gpu_leave(&guard);
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY
+               ? GPMPI_PENDING
+               : gpmpi_driver_check(result, "a kernel");
+}
+
+/* Nobody writes until every launcher has mapped everything, so that any of them can still refuse.
+ */
+static gpmpi_status await_round(gpmpi_transfer *transfer)
+{
+    if (transfer->launchers > 1 && transfer->launch.round == 0) {
+        if (gpmpi_progress_step(transfer->lane, own_progress(transfer)) == 0)
+            gpmpi_progress_mark(transfer->lane, own_progress(transfer), GPMPI_STEP_READY);
+        const gpmpi_status status = gpmpi_transfer_await(transfer, true, GPMPI_STEP_READY);
+        if (status != GPMPI_OK)
+            return status;
+    }
+    return gpmpi_transfer_await(transfer, false, gpmpi_round_step(transfer->launch.round));
+}
+
+static void finish_round(gpmpi_transfer *transfer)
+{
+    const gpmpi_status ended = test_round(transfer);
+    if (ended == GPMPI_PENDING)
+        return;
+    if (transfer->status == GPMPI_OK)
+        transfer->status = transfer->launch.status != GPMPI_OK ? transfer->launch.status : ended;
+    if (transfer->status != GPMPI_OK ||
+        gpmpi_transfer_last_round(transfer, transfer->launch.round)) {
+        stop(transfer);
+        return;
+    }
+    gpmpi_progress_mark(transfer->lane, own_progress(transfer),
+                        gpmpi_round_step(transfer->launch.round++));
+    transfer->launch.role = GPMPI_ROLE_AWAIT;
+}
+
+void gpmpi_launcher_step(gpmpi_transfer *transfer)
+{
+    if (transfer->launch.role == GPMPI_ROLE_RUN) {
+        finish_round(transfer);
+    } else if (transfer->status != GPMPI_OK || transfer->refusal != GPMPI_WHY_NONE) {
+        stop(transfer);
+    } else if (await_round(transfer) == GPMPI_OK) {
+        transfer->launch.status = start_round(transfer);
+        transfer->launch.role = GPMPI_ROLE_RUN;
+    }
+}

@@ -1,0 +1,81 @@
+/* MPI_Reduce_local. An operand that is not on the GPU passes through pinned memory, in chunks. */
+#include "backend/direct/direct.h"
+#include "backend/direct/roles.h"
+
+#define CHUNK_BYTES (4096 * GPMPI_COARSE_GRAIN)
+
+typedef struct operand {
+    const gpmpi_block *block;
+    gpmpi_shape shape;
+    gpmpi_buffer buffer; /* if it is not reached in place */
+} operand;
+
+static gpmpi_view view_of(operand *part, uint64_t from)
+{
+    if (part->buffer.data)
+        return (gpmpi_view){.address = gpmpi_address(part->buffer.data)};
+    return (gpmpi_view){gpmpi_block_start(part->block), from,
+                        gpmpi_block_shape(part->block, &part->shape) ? &part->shape : NULL, 0};
+}
+
+static gpmpi_status fold_chunk(operand parts[2], gpmpi_gpu *gpu, gpmpi_kernel kernel, uint64_t from,
+                               uint64_t bytes)
+{
+    const gpmpi_view views[] = {view_of(&parts[0], from), view_of(&parts[1], from),
+                                view_of(&parts[1], from)};
+    gpmpi_mover mover = {0};
+    gpmpi_fence fence = {0};
+    gpmpi_launch launch;
+    gpmpi_guard guard;
+    for (int i = 0; i < 2; i++)
+        if (parts[i].buffer.data)
+            gpmpi_mover_pack(&mover, parts[i].block, from, bytes,
+                             gpmpi_place_in(&parts[i].buffer, 0));
+    gpmpi_status status = gpmpi_mover_wait(&mover);
+    if (status != GPMPI_OK || (status = gpmpi_gpu_enter(gpu, &guard)) != GPMPI_OK)
+        return status;
+    gpmpi_launch_begin(&launch, gpu, gpu->stream);
+    gpmpi_launch_fold(&launch, kernel, false, bytes, views, 2, 1);
+    status = gpmpi_launch_end(&launch, NULL);
+    if (status == GPMPI_OK && gpmpi_fence_record(&fence, gpu, gpu->stream) != GPMPI_OK)
+        status = GPMPI_CU(cuStreamSynchronize, gpu->stream);
+    gpmpi_gpu_leave(&guard);
+    if (status == GPMPI_OK)
+        status = gpmpi_wait_fence(&fence);
+    if (status != GPMPI_OK || !parts[1].buffer.data)
+        return status;
+    gpmpi_mover_unpack(&mover, parts[1].block, from, bytes, gpmpi_place_in(&parts[1].buffer, 0));
+    return gpmpi_mover_wait(&mover);
+}
+
+static bool load_kernels(gpmpi_gpu *gpu)
+{
+    gpmpi_guard guard;
+    if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
+        return false;
+    const bool loaded = gpmpi_launch_prepare(gpu) == GPMPI_OK;
+    gpmpi_gpu_leave(&guard);
+    return loaded;
+}
+
+gpmpi_status gpmpi_direct_reduce_local(const gpmpi_block *in, const gpmpi_block *inout,
+                                       gpmpi_kernel kernel, gpmpi_reason *refusal)
+{
+    gpmpi_gpu *gpu = inout->memory.gpu ? inout->memory.gpu : in->memory.gpu;
+    operand parts[2] = {{.block = in}, {.block = inout}};
+    uint64_t chunk = in->bytes;
+    bool ready = load_kernels(gpu);
+    for (int i = 0; i < 2 && ready; i++) {
+        if (parts[i].block->memory.gpu == gpu)
+            continue;
+        chunk = gpmpi_min(chunk, CHUNK_BYTES);
+        ready = gpmpi_pool_get(&parts[i].buffer, chunk, gpu) == GPMPI_OK && parts[i].buffer.pinned;
+    }
+    gpmpi_status status = GPMPI_OK;
+    for (uint64_t from = 0; ready && status == GPMPI_OK && from < in->bytes; from += chunk)
+        status = fold_chunk(parts, gpu, kernel, from, gpmpi_clip(in->bytes, from, chunk));
+    for (int i = 0; i < 2; i++)
+        gpmpi_pool_put(&parts[i].buffer);
+    *refusal = ready ? GPMPI_WHY_NONE : GPMPI_WHY_NO_RESOURCES;
+    return status;
+}

@@ -1,0 +1,191 @@
+/* Lowering a round of each collective to copies and folds. */
+#include "backend/direct/roles.h"
+
+typedef struct plan {
+    const gpmpi_transfer *transfer;
+    gpmpi_launch *launch;
+    uint64_t from;
+    uint32_t ranks;
+    uint32_t count; /* of `views` */
+    uint64_t bytes; /* of each of them */
+    gpmpi_view views[2 * GPMPI_DIRECT_RANKS];
+} plan;
+
+/* Adds this launcher's slice of a block's piece to the views, unless it is empty. */
+static bool take(plan *work, uint32_t rank, gpmpi_way way, uint32_t block)
+{
+    const gpmpi_transfer *transfer = work->transfer;
+    gpmpi_view *view = &work->views[work->count];
+    uint64_t bytes = gpmpi_transfer_piece(transfer, rank, way, block, work->from, view);
+    if (transfer->launchers > 1) {
+        const uint64_t slice =
+            gpmpi_round_up(gpmpi_divide_up(bytes, transfer->launchers), GPMPI_COARSE_GRAIN);
+        view->from += slice * transfer->slice;
+        bytes = gpmpi_clip(bytes, slice * transfer->slice, slice);
+    }
+    if (bytes == 0)
+        return false;
+    work->bytes = bytes;
+    work->count++;
+    return true;
+}
+
+static void take_from_each(plan *work, uint32_t first, uint32_t end, gpmpi_way way, uint32_t block)
+{
+    for (uint32_t rank = first; rank < end; rank++)
+        (void)take(work, rank, way, block);
+}
+
+/* One block of `sender` to block `block` of every rank that expects it: it is read once. */
+static void spread(plan *work, uint32_t sender, uint32_t block)
+{
+    work->count = 0;
+    if (!take(work, sender, GPMPI_OUT, 0))
+        return;
+    take_from_each(work, 0, work->ranks, GPMPI_IN, block);
+    gpmpi_launch_copy(work->launch, work->bytes, work->views, work->views + 1, work->count - 1);
+}
+
+/* Which rank's block ends up in block `block` of `receiver`. It reads only the posts. */
+static uint32_t find_source(const gpmpi_transfer *transfer, uint32_t receiver, uint32_t block,
+                            uint32_t *sender)
+{
+    const gpmpi_flow flow = transfer->operands->row->flow;
+    *sender = flow == GPMPI_FLOW_SCATTER ? (uint32_t)transfer->operands->root : block;
+    if (flow != GPMPI_FLOW_NEIGHBORS)
+        return flow == GPMPI_FLOW_GATHER || flow == GPMPI_FLOW_ALLGATHER ? 0 : receiver;
+    const gpmpi_posted_block *in =
+        &gpmpi_party_posted(transfer->lane, receiver, GPMPI_IN).blocks[block];
+    *sender = in->peer < 0 ? receiver : (uint32_t)in->peer;
+    const gpmpi_party out = gpmpi_party_posted(transfer->lane, *sender, GPMPI_OUT);
+    for (uint32_t i = 0; in->peer >= 0 && i < out.side.blocks; i++)
+        if (out.blocks[i].peer == (int32_t)receiver && out.blocks[i].tag == in->tag)
+            return i;
+    return UINT32_MAX - 1; /* a block that no side has, and so empty */
+}
+
+static void deliver(plan *work, uint32_t receiver, uint32_t block)
+{
+    uint32_t sender = 0;
+    const uint32_t source = find_source(work->transfer, receiver, block, &sender);
+    work->count = 0;
+    if (take(work, sender, GPMPI_OUT, source) && take(work, receiver, GPMPI_IN, block))
+        gpmpi_launch_copy(work->launch, work->bytes, work->views, work->views + 1, 1);
+}
+
+static bool is_in_place(const plan *work, uint32_t rank)
+{
+    return work->transfer->in_place &&
+           (gpmpi_lane_post(work->transfer->lane, rank)->ballot.traits & GPMPI_HAS_IN_PLACE);
+}
+
+/* In place, what two ranks send each other has one size, and trades places. */
+static void all_to_all(plan *work)
+{
+    for (uint32_t a = 0; a < work->ranks; a++) {
+        for (uint32_t b = 0; b < work->ranks; b++) {
+            work->count = 0;
+            if (a == b || !(is_in_place(work, a) || is_in_place(work, b)))
+                deliver(work, b, a);
+            else if (a < b && take(work, a, GPMPI_OUT, b) && take(work, b, GPMPI_OUT, a) &&
+                     take(work, b, GPMPI_IN, a) && take(work, a, GPMPI_IN, b))
+                gpmpi_launch_swap(work->launch, work->bytes, work->views);
+        }
+    }
+}
+
+/* Block `block` of the first `inputs` ranks, into the result of ranks `first` to `end` - 1. */
+static void fold(plan *work, uint32_t inputs, uint32_t block, uint32_t first, uint32_t end,
+                 bool prefix)
+{
+    work->count = 0;
+    take_from_each(work, 0, inputs, GPMPI_OUT, block);
+    if (work->count != inputs)
+        return;
+    take_from_each(work, first, end, GPMPI_IN, 0);
+    gpmpi_launch_fold(work->launch, work->transfer->operands->kernel, prefix, work->bytes,
+                      work->views, inputs, work->count - inputs);
+}
+
+/* In place, a rank's result overwrites the inputs of lower ranks' results, which must be done
+ * first. */
+static void reduce_scatter(plan *work)
+{
+    const gpmpi_party *blocks = &work->transfer->parties[0][GPMPI_OUT];
+    uint64_t offset = 0, unread = 0;
+    for (uint32_t rank = 0; rank < work->ranks; rank++) {
+        const uint64_t bytes = gpmpi_party_bytes(blocks, rank);
+        if (work->transfer->in_place && bytes > unread) {
+            gpmpi_launch_flush(work->launch);
+            unread = offset;
+        }
+        fold(work, work->ranks, rank, rank, rank + 1, false);
+        offset += bytes;
+    }
+}
+
+void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launch *launch)
+{
+    const uint32_t ranks = transfer->lane->size, root = (uint32_t)transfer->operands->root;
+    plan work; /* the views are written before they are read, and are too many to clear */
+    work.transfer = transfer;
+    work.launch = launch;
+    work.from = from;
+    work.ranks = ranks;
+    work.bytes = 0;
+    switch (transfer->operands->row->flow) {
+    case GPMPI_FLOW_BCAST:
+        spread(&work, root, 0);
+        break;
+    case GPMPI_FLOW_ALLGATHER:
+        for (uint32_t rank = 0; rank < ranks; rank++)
+            spread(&work, rank, rank);
+        break;
+    case GPMPI_FLOW_GATHER:
+    case GPMPI_FLOW_SCATTER:
+    case GPMPI_FLOW_NEIGHBORS:
+        for (uint32_t rank = 0; rank < ranks; rank++)
+            for (uint32_t block = 0; block < transfer->parties[rank][GPMPI_IN].side.blocks; block++)
+                deliver(&work, rank, block);
+        break;
+    case GPMPI_FLOW_ALLTOALL:
+        all_to_all(&work);
+        break;
+    case GPMPI_FLOW_REDUCE:
+        fold(&work, ranks, 0, root, root + 1, false);
+        break;
+    case GPMPI_FLOW_ALLREDUCE:
+        fold(&work, ranks, 0, 0, ranks, false);
+        break;
+    case GPMPI_FLOW_REDUCE_SCATTER:
+        reduce_scatter(&work);
+        break;
+    case GPMPI_FLOW_SCAN:
+        fold(&work, ranks, 0, 0, ranks, true);
+        break;
+    case GPMPI_FLOW_EXSCAN:
+        fold(&work, ranks - 1, 0, 1, ranks, true);
+        break;
+    }
+}
+
+void gpmpi_transfer_explain(const gpmpi_transfer *transfer, const gpmpi_ballot *own)
+{
+    const gpmpi_lane *lane = transfer->lane;
+    const gpmpi_flow flow = transfer->operands->row->flow;
+    for (uint32_t receiver = 0; receiver < lane->size; receiver++) {
+        const gpmpi_party in = gpmpi_party_posted(lane, receiver, GPMPI_IN);
+        const bool folds = flow == GPMPI_FLOW_REDUCE_SCATTER;
+        for (uint32_t block = 0; block < (folds ? lane->size : in.side.blocks); block++) {
+            uint32_t sender = 0;
+            const uint32_t source = find_source(transfer, receiver, block, &sender);
+            const gpmpi_party out = gpmpi_party_posted(lane, sender, GPMPI_OUT);
+            const uint64_t sent = gpmpi_party_bytes(&out, source),
+                           expected = gpmpi_party_bytes(&in, folds ? 0 : block);
+            if (sent != expected && (int32_t)block != in.side.skip) {
+                gpmpi_tally_tell_sizes(own, sender, sent, receiver, expected);
+                return;
+            }
+        }
+    }
+}

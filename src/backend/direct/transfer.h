@@ -1,0 +1,131 @@
+/* A transfer: one collective among the ranks of a lane, carried out by a launcher on everyone's
+ * buffers. A side that the launcher cannot reach passes through its owner's window, in rounds;
+ * round r covers packed bytes [r * chunk, (r + 1) * chunk) of every block.
+ *
+ * For each turn: open the lane, expose, cast and gather; then begin and step until it is over, or
+ * do neither; then end. Nothing here waits or calls MPI, so the helper thread may drive it. */
+#ifndef GPMPI_BACKEND_DIRECT_TRANSFER_H
+#define GPMPI_BACKEND_DIRECT_TRANSFER_H
+
+#include "core/lane.h"
+#include "core/mover.h"
+#include "core/operands.h"
+#include "cuda/launch.h"
+#include "select/select.h"
+
+typedef struct gpmpi_transfer gpmpi_transfer;
+
+/* What a launcher does in a round, if not the kernels of plan.c. Its GPU has been entered. */
+typedef struct gpmpi_executor {
+    gpmpi_status (*start)(struct gpmpi_executor *executor, gpmpi_transfer *transfer, uint64_t from);
+    /* GPMPI_PENDING until nothing that `start` began is running. Called after a failed start too.
+     */
+    gpmpi_status (*test)(struct gpmpi_executor *executor);
+} gpmpi_executor;
+
+/* The same on all ranks of the lane, but for the addresses. */
+typedef struct gpmpi_mode {
+    bool on_host; /* every side goes through a window, and the launcher's CPU does the work */
+    gpmpi_executor *executor; /* with one, `leader` launches, on `gpu` */
+    uint32_t leader;
+    gpmpi_gpu *gpu;
+} gpmpi_mode;
+
+/* One side of one rank, as the launcher reaches it. */
+typedef struct gpmpi_party {
+    gpmpi_posted_side side;
+    const gpmpi_posted_block *blocks;
+    const gpmpi_posted_shape *shapes;
+    uint64_t window;     /* the rank's window, or 0 if this side is reached in place */
+    uint64_t first_slot; /* where its first block is in the window, in chunks */
+    uint64_t *addresses; /* in place: for each posted block its start, then its table */
+} gpmpi_party;
+
+typedef enum gpmpi_role {
+    GPMPI_ROLE_DONE,  /* or not this rank's */
+    GPMPI_ROLE_AWAIT, /* the other role's part of the round */
+    GPMPI_ROLE_FILL,
+    GPMPI_ROLE_DRAIN,
+    GPMPI_ROLE_RUN
+} gpmpi_role;
+
+/* It lasts as long as its lane, and serves one turn at a time. */
+struct gpmpi_transfer {
+    gpmpi_lane *lane;
+    uint32_t last_launcher;
+    uint16_t *exports;         /* held for this turn */
+    gpmpi_party (*parties)[2]; /* these four are made when the rank first launches */
+    uint64_t *addresses;
+    gpmpi_import **imports;
+    bool *pinned; /* by rank: this turn holds its window in the arena */
+
+    /* From here on, each turn starts from zero. */
+    const gpmpi_operands *operands;
+    uint32_t export_count, import_count;
+    bool any_pinned;
+    gpmpi_mode mode;
+    bool in_place;         /* on any rank */
+    uint64_t bytes, block; /* the call's size and largest block */
+    uint32_t launchers, launcher[GPMPI_DIRECT_GPUS];
+    uint32_t slice; /* this rank's place among the launchers, if it is one */
+    bool any_window, set_up;
+    uint64_t chunk; /* may be lowered, alike on all ranks, between set-up and the first step */
+    gpmpi_status status;
+    gpmpi_reason refusal;
+    struct {
+        gpmpi_role role;
+        uint64_t round;
+        bool windowed[2], on_gpu;
+        gpmpi_place window;
+        struct gpmpi_lease *lease;
+        bool pinned;
+        gpmpi_mover mover;
+    } owner;
+    struct {
+        gpmpi_role role;
+        uint64_t round, ticket;
+        uint32_t polls;
+        gpmpi_status status;
+        gpmpi_gpu *gpu;
+    } launch;
+};
+
+/* NULL if memory is short. */
+gpmpi_transfer *gpmpi_transfer_create(gpmpi_lane *lane);
+void gpmpi_transfer_destroy(gpmpi_transfer *transfer);
+
+typedef enum gpmpi_eagerness {
+    GPMPI_EXPORT_NEVER, /* nobody is likely to map them */
+    GPMPI_EXPORT_REUSED,
+    GPMPI_EXPORT_ALWAYS
+} gpmpi_eagerness;
+
+/* Writes the body of this rank's post, and the reach, time and traits of its ballot. It absorbs any
+ * failure: what cannot be exported goes through a window. */
+void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operands *operands,
+                           gpmpi_eagerness eagerness, gpmpi_ballot *ballot);
+
+/* Picks the launchers and offers this rank's window. `tally` may be that of a larger group. */
+void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_tally *tally, gpmpi_mode mode);
+
+/* Optional, before stepping: false until this rank knows `chunk` and, if it launches, has mapped
+ * everything or set `refusal`. A rank with no part to play keeps a `chunk` of `block`. Setting
+ * `refusal` on the launcher before its first step calls the transfer off for the whole lane. */
+bool gpmpi_transfer_set_up(gpmpi_transfer *transfer);
+
+/* GPMPI_PENDING, or the outcome. If that is GPMPI_OK and `refusal` is set, it is set on all ranks
+ * and no buffer has been written. */
+gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer);
+
+void gpmpi_transfer_end(gpmpi_transfer *transfer);
+
+/* For launchers: a block's bytes in all, and as the bytes and view of its piece of the round that
+ * begins at `from`. */
+uint64_t gpmpi_party_bytes(const gpmpi_party *party, uint32_t block);
+uint64_t gpmpi_transfer_piece(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_way way,
+                              uint32_t block, uint64_t from, gpmpi_view *view);
+
+/* After a tally whose balance is not 0: logs the first pair of posts that disagree. */
+void gpmpi_transfer_explain(const gpmpi_transfer *transfer, const gpmpi_ballot *own);
+
+#endif

@@ -1,0 +1,337 @@
+#include "backend/staged/staging.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "util/arith.h"
+
+static bool is_whole(const gpmpi_staging *staging)
+{
+    return staging->chunk == GPMPI_WHOLE;
+}
+
+static bool folds(const gpmpi_staging *staging)
+{
+    return gpmpi_row_folds(staging->operands->row);
+}
+
+/* One buffer goes to every neighbour. */
+static uint32_t count_blocks(const gpmpi_staging *staging, gpmpi_way way)
+{
+    const uint32_t blocks = staging->operands->side[way].blocks;
+    return staging->operands->row->split[way] == GPMPI_SPLIT_ONE && blocks > 1 ? 1 : blocks;
+}
+
+static gpmpi_block block_at(const gpmpi_staging *staging, gpmpi_way way, uint32_t index)
+{
+    const gpmpi_side *side = &staging->operands->side[way];
+    return staging->operands->row->split[way] == GPMPI_SPLIT_ONE ? side->first
+                                                                 : gpmpi_side_block(side, index);
+}
+
+/* The room that a block takes in the copy, even if it does not move. */
+static uint64_t room(const gpmpi_staging *staging, const gpmpi_block *block)
+{
+    return block->count > 0
+               ? gpmpi_clip(block->count * block->layout->size, staging->from, staging->chunk)
+               : 0;
+}
+
+static uint64_t room_before(const gpmpi_staging *staging, gpmpi_way way, uint32_t end)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < end; i++) {
+        const gpmpi_block block = block_at(staging, way, i);
+        bytes += room(staging, &block);
+    }
+    return bytes;
+}
+
+static uint64_t room_of(const gpmpi_staging *staging, gpmpi_way way)
+{
+    return room_before(staging, way, count_blocks(staging, way));
+}
+
+/* The argument that holds a side's blocks. */
+static gpmpi_way argument_of(const gpmpi_operands *operands, gpmpi_way way)
+{
+    const gpmpi_flow flow = operands->row->flow;
+    return flow == GPMPI_FLOW_BCAST || (operands->in_place && flow != GPMPI_FLOW_SCATTER) ? GPMPI_IN
+                                                                                          : way;
+}
+
+static void put_count(const gpmpi_staging *staging, void *counts, uint32_t index, uint64_t count)
+{
+    if (staging->call.wide)
+        ((MPI_Count *)counts)[index] = (MPI_Count)count;
+    else
+        ((int *)counts)[index] = (int)count;
+}
+
+static void put_displ(const gpmpi_staging *staging, void *displs, uint32_t index, int64_t displ)
+{
+    if (gpmpi_call_wide_displs(&staging->call))
+        ((MPI_Aint *)displs)[index] = (MPI_Aint)displ;
+    else
+        ((int *)displs)[index] = (int)displ;
+}
+
+/* The bytes of one element of the type that the twin call gives a block. */
+static uint64_t unit_of(const gpmpi_staging *staging, const gpmpi_block *block)
+{
+    return (is_whole(staging) || folds(staging)) && block->layout && block->layout->size > 0
+               ? block->layout->size
+               : 1;
+}
+
+static uint64_t count_of(const gpmpi_staging *staging, const gpmpi_block *block)
+{
+    return is_whole(staging) ? block->count : room(staging, block) / unit_of(staging, block);
+}
+
+/* Packed offsets may pass INT_MAX where the program's own did not; centring them doubles their
+ * range. */
+static gpmpi_status aim_list(gpmpi_staging *staging, gpmpi_way way, gpmpi_way argument,
+                             uint64_t *buffer)
+{
+    gpmpi_copy *copy = &staging->copy[argument];
+    const gpmpi_side *side = &staging->operands->side[way];
+    const bool typed = staging->operands->row->split[way] == GPMPI_SPLIT_TYPED;
+    const uint64_t unit = typed ? 1 : unit_of(staging, &side->list[0]);
+    const uint64_t total = room_of(staging, way) / unit;
+    const bool narrow = !gpmpi_call_wide_displs(&staging->call) && !folds(staging);
+    const uint64_t bias = narrow && total > INT_MAX && !copy->own_types ? total - INT_MAX : 0;
+    uint64_t offset = 0;
+    for (uint32_t i = 0; i < side->blocks; i++) {
+        put_count(staging, copy->counts, i,
+                  copy->own_types ? side->list[i].count > 0 : count_of(staging, &side->list[i]));
+        put_displ(staging, copy->displs, i,
+                  copy->own_types ? 0 : (int64_t)(offset / unit) - (int64_t)bias);
+        offset += room(staging, &side->list[i]);
+    }
+    *buffer += bias * unit;
+    return bias <= INT_MAX ? GPMPI_OK : GPMPI_ERR_LIMIT;
+}
+
+/* Rewrites the argument that holds side `way`. */
+static gpmpi_status aim_argument(gpmpi_staging *staging, gpmpi_way way)
+{
+    const gpmpi_way argument = argument_of(staging->operands, way);
+    const gpmpi_side *side = &staging->operands->side[way];
+    const gpmpi_copy *copy = &staging->copy[argument];
+    gpmpi_arguments *twin = &staging->call.side[argument];
+    gpmpi_status status = GPMPI_OK;
+    uint64_t buffer = gpmpi_address(copy->packed.data);
+    if (folds(staging) && staging->operands->folded)
+        buffer =
+            copy->image ? copy->image_buffer : buffer - (uint64_t)staging->operands->folded->origin;
+    if (side->list)
+        status = aim_list(staging, way, argument, &buffer);
+    else if (side->first.layout)
+        twin->count = (int64_t)count_of(staging, &side->first);
+    twin->buffer = gpmpi_pointer(buffer);
+    if (side->list) {
+        twin->counts = copy->counts;
+        twin->displs = copy->displs;
+    }
+    return status;
+}
+
+/* A reduction has one count, which gpmpi_call_issue takes from the receive side. */
+static gpmpi_status aim(gpmpi_staging *staging)
+{
+    const gpmpi_operands *operands = staging->operands;
+    gpmpi_arguments *twin = staging->call.side;
+    gpmpi_status status = GPMPI_OK;
+    for (gpmpi_way way = GPMPI_OUT; way <= GPMPI_IN && status == GPMPI_OK; way++)
+        if (staging->shapes[way])
+            status = aim_argument(staging, way);
+    if (folds(staging) && !is_whole(staging)) {
+        twin[GPMPI_IN].count = twin[argument_of(operands, GPMPI_OUT)].count;
+        twin[GPMPI_IN].counts = twin[argument_of(operands, GPMPI_OUT)].counts;
+    }
+    if (operands->aliased && staging->of[GPMPI_OUT]) { /* in the copy that has room for both */
+        const gpmpi_way larger =
+            operands->side[GPMPI_IN].bytes > operands->side[GPMPI_OUT].bytes ? GPMPI_IN : GPMPI_OUT;
+        staging->of[GPMPI_IN] = staging->of[GPMPI_OUT] = &staging->copy[larger];
+        twin[GPMPI_IN].buffer = twin[GPMPI_OUT].buffer = twin[larger].buffer;
+    }
+    return status;
+}
+
+void gpmpi_staging_aim(gpmpi_staging *staging, uint64_t from)
+{
+    staging->from = from;
+    (void)aim(staging); /* no chunk is larger than the first */
+}
+
+static gpmpi_status twin_type(const gpmpi_staging *staging, const gpmpi_block *block,
+                              MPI_Datatype *type)
+{
+    if (is_whole(staging))
+        return block->layout ? gpmpi_layout_twin(block->layout, *type, type) : GPMPI_OK;
+    *type = MPI_BYTE;
+    return GPMPI_OK;
+}
+
+/* MPI_Alltoallw's displacements are ints, in bytes. Past their range, each type carries its own. */
+static gpmpi_status displace_types(const gpmpi_staging *staging, gpmpi_way way, gpmpi_copy *copy)
+{
+    const gpmpi_side *side = &staging->operands->side[way];
+    gpmpi_status status = GPMPI_OK;
+    MPI_Aint offset = 0;
+    copy->own_types = true;
+    for (uint32_t i = 0; i < side->blocks; i++) {
+        MPI_Datatype twin = side->list[i].count > 0 ? copy->types[i] : MPI_BYTE;
+        copy->types[i] = MPI_DATATYPE_NULL;
+        if (PMPI_Type_create_hindexed_block(1, (int)side->list[i].count, &offset, twin,
+                                            &copy->types[i]) != MPI_SUCCESS ||
+            PMPI_Type_commit(&copy->types[i]) != MPI_SUCCESS)
+            status = GPMPI_ERR_MPI;
+        offset += (MPI_Aint)room(staging, &side->list[i]);
+    }
+    return status;
+}
+
+static gpmpi_status make_types(gpmpi_staging *staging, gpmpi_way way, gpmpi_way argument)
+{
+    const gpmpi_side *side = &staging->operands->side[way];
+    gpmpi_arguments *twin = &staging->call.side[argument];
+    gpmpi_copy *copy = &staging->copy[argument];
+    gpmpi_status status = GPMPI_OK;
+    if (staging->operands->row->split[way] != GPMPI_SPLIT_TYPED)
+        return twin_type(staging, side->list ? &side->list[0] : &side->first, &twin->type);
+    copy->types = calloc(side->blocks + 1, sizeof(MPI_Datatype));
+    if (!copy->types)
+        return GPMPI_ERR_MEMORY;
+    for (uint32_t i = 0; i < side->blocks && status == GPMPI_OK; i++) {
+        copy->types[i] = twin->types[i];
+        status = twin_type(staging, &side->list[i], &copy->types[i]);
+    }
+    twin->types = copy->types;
+    if (status == GPMPI_OK && !gpmpi_call_wide_displs(&staging->call) &&
+        room_of(staging, way) > INT_MAX)
+        status = displace_types(staging, way, copy);
+    return status;
+}
+
+static gpmpi_status make_image(const gpmpi_staging *staging, gpmpi_copy *copy, uint64_t bytes)
+{
+    const gpmpi_layout *layout = staging->operands->folded;
+    int64_t low = 0, high = 0;
+    if (!layout || layout->dense || bytes == 0)
+        return GPMPI_OK;
+    gpmpi_block_span(layout, bytes / layout->size, &low, &high);
+    /* A user op may assign whole structures, trailing gap and all, and expects them aligned. */
+    const uint64_t shift = (uint64_t)low % 16;
+    copy->image = calloc(1, shift + (uint64_t)(high - low) + (uint64_t)llabs(layout->extent));
+    copy->image_buffer = gpmpi_address(copy->image) + shift - (uint64_t)low;
+    return copy->image ? GPMPI_OK : GPMPI_ERR_MEMORY;
+}
+
+/* `way` is the side that gives the argument its blocks; in place, the other fits within them. */
+static gpmpi_status make_copy(gpmpi_staging *staging, gpmpi_way way)
+{
+    const gpmpi_operands *operands = staging->operands;
+    const gpmpi_way argument = argument_of(operands, way);
+    const uint32_t blocks = operands->side[way].blocks;
+    const uint64_t bytes = room_of(staging, way);
+    gpmpi_copy *copy = &staging->copy[argument];
+    gpmpi_status status = gpmpi_pool_get(&copy->packed, bytes, operands->gpu);
+    if (status == GPMPI_OK && operands->side[way].list) {
+        copy->counts = calloc(2 * (size_t)blocks, sizeof(int64_t));
+        copy->displs = copy->counts ? (int64_t *)copy->counts + blocks : NULL;
+        status = copy->counts ? GPMPI_OK : GPMPI_ERR_MEMORY;
+    }
+    if (status != GPMPI_OK)
+        return status;
+    return folds(staging) ? make_image(staging, copy, bytes) : make_types(staging, way, argument);
+}
+
+gpmpi_status gpmpi_staging_make(gpmpi_staging *staging, const gpmpi_call *call,
+                                const gpmpi_operands *operands, uint64_t chunk)
+{
+    const gpmpi_side *side = operands->side;
+    const bool shared = argument_of(operands, GPMPI_OUT) == GPMPI_IN;
+    /* Of two sides in one buffer, the one whose blocks span it. */
+    const gpmpi_way larger =
+        side[GPMPI_IN].blocks == 0 || gpmpi_row_folds(operands->row) ? GPMPI_OUT : GPMPI_IN;
+    gpmpi_status status = GPMPI_OK;
+    *staging = (gpmpi_staging){.call = *call, .operands = operands, .chunk = chunk};
+    for (gpmpi_way way = GPMPI_OUT; way <= GPMPI_IN && status == GPMPI_OK; way++) {
+        const bool device =
+            shared ? side[GPMPI_OUT].device || side[GPMPI_IN].device : side[way].device;
+        if (!(device || chunk != GPMPI_WHOLE) || (side[way].blocks == 0 && !side[way].links))
+            continue;
+        staging->of[way] = &staging->copy[argument_of(operands, way)];
+        staging->shapes[way] = !shared || way == larger;
+        if (staging->shapes[way])
+            status = make_copy(staging, way);
+    }
+    return status == GPMPI_OK ? aim(staging) : status;
+}
+
+void gpmpi_staging_free(gpmpi_staging *staging)
+{
+    for (gpmpi_way way = GPMPI_OUT; way <= GPMPI_IN; way++) {
+        gpmpi_copy *copy = &staging->copy[way];
+        for (uint32_t i = 0; copy->own_types && i < staging->operands->side[way].blocks; i++)
+            if (copy->types[i] != MPI_DATATYPE_NULL)
+                PMPI_Type_free(&copy->types[i]);
+        gpmpi_pool_put(&copy->packed);
+        free(copy->image);
+        free(copy->counts);
+        free(copy->types);
+    }
+}
+
+/* Between the packed copy and the image. */
+static void convert(const gpmpi_staging *staging, gpmpi_way way)
+{
+    const gpmpi_copy *copy = staging->of[way];
+    const gpmpi_layout *layout = staging->operands->folded;
+    const uint64_t bytes = copy->image ? room_of(staging, way) : 0;
+    gpmpi_shape shape;
+    if (bytes == 0)
+        return;
+    void *start = gpmpi_pointer(copy->image_buffer + (uint64_t)layout->origin);
+    gpmpi_layout_shape(layout, bytes / layout->size, &shape);
+    if (way == GPMPI_OUT)
+        gpmpi_shape_unpack(&shape, start, 0, bytes, copy->packed.data);
+    else
+        gpmpi_shape_pack(&shape, start, 0, bytes, copy->packed.data);
+}
+
+void gpmpi_staging_start(gpmpi_staging *staging, gpmpi_way way)
+{
+    const gpmpi_operands *operands = staging->operands;
+    uint64_t offset = 0;
+    if (!staging->of[way])
+        return;
+    if (way == GPMPI_IN)
+        convert(staging, way);
+    else if (operands->in_place && operands->row->flow == GPMPI_FLOW_ALLGATHER)
+        offset = room_before(staging, GPMPI_IN, operands->comm->rank);
+    for (uint32_t i = 0; i < count_blocks(staging, way); i++) {
+        const gpmpi_block block = block_at(staging, way, i);
+        (way == GPMPI_OUT ? gpmpi_mover_pack : gpmpi_mover_unpack)(
+            &staging->mover, &block, staging->from,
+            gpmpi_clip(block.bytes, staging->from, staging->chunk),
+            gpmpi_place_in(&staging->of[way]->packed, offset));
+        offset += room(staging, &block);
+    }
+    if (!is_whole(staging)) /* it overlaps the MPI call of another chunk */
+        gpmpi_mover_flush(&staging->mover);
+}
+
+gpmpi_status gpmpi_staging_finish(gpmpi_staging *staging, gpmpi_way way)
+{
+    gpmpi_status status = gpmpi_mover_wait(&staging->mover);
+    if (status != GPMPI_OK) {
+        gpmpi_staging_start(staging, way);
+        status = gpmpi_mover_wait(&staging->mover);
+    }
+    if (status == GPMPI_OK && way == GPMPI_OUT && staging->of[way])
+        convert(staging, way);
+    return status;
+}

@@ -1,0 +1,105 @@
+/* Staging a call in one piece, in any of its three forms. */
+#include <stdlib.h>
+
+#include "backend/staged/staged.h"
+#include "backend/staged/staging.h"
+#include "core/request.h"
+#include "util/report.h"
+
+typedef struct pending {
+    gpmpi_request request;
+    gpmpi_operands operands;
+    gpmpi_staging staging;
+    gpmpi_route route;
+    uint64_t bytes;
+} pending;
+
+static gpmpi_status move(gpmpi_staging *staging, gpmpi_way way)
+{
+    gpmpi_staging_start(staging, way);
+    return gpmpi_staging_finish(staging, way);
+}
+
+static gpmpi_status run_blocking(const gpmpi_call *call, const gpmpi_operands *operands, int *code)
+{
+    gpmpi_staging staging;
+    gpmpi_status status = gpmpi_staging_make(&staging, call, operands, GPMPI_WHOLE);
+    if (status == GPMPI_OK)
+        status = move(&staging, GPMPI_OUT);
+    if (status == GPMPI_OK && (*code = gpmpi_call_issue(&staging.call)) == MPI_SUCCESS)
+        status = move(&staging, GPMPI_IN);
+    gpmpi_staging_free(&staging);
+    return status;
+}
+
+/* The second buffer is an input too: taken for the send side, it is copied in like the first. */
+gpmpi_status gpmpi_staged_reduce_local(const gpmpi_call *call, const gpmpi_operands *operands,
+                                       int *code)
+{
+    gpmpi_operands both = *operands;
+    gpmpi_staging staging;
+    gpmpi_status status = gpmpi_staging_make(&staging, call, &both, GPMPI_WHOLE);
+    if (status == GPMPI_OK)
+        status = move(&staging, GPMPI_OUT);
+    both.side[GPMPI_OUT] = both.side[GPMPI_IN];
+    staging.of[GPMPI_OUT] = staging.of[GPMPI_IN];
+    if (status == GPMPI_OK)
+        status = move(&staging, GPMPI_OUT);
+    if (status == GPMPI_OK && (*code = gpmpi_call_issue(&staging.call)) == MPI_SUCCESS)
+        status = move(&staging, GPMPI_IN);
+    gpmpi_staging_free(&staging);
+    return status;
+}
+
+static gpmpi_status start(gpmpi_request *request)
+{
+    pending *call = (pending *)request;
+    const gpmpi_span span = gpmpi_report_begin(call->operands.kind, GPMPI_PERSISTENT);
+    gpmpi_status status = gpmpi_operands_classify(&call->operands);
+    if (status == GPMPI_OK)
+        status = gpmpi_operands_await(&call->operands, false);
+    for (gpmpi_way way = GPMPI_OUT; way <= GPMPI_IN; way++)
+        gpmpi_pool_refresh(&call->staging.copy[way].packed, call->operands.gpu);
+    if (status == GPMPI_OK)
+        status = move(&call->staging, GPMPI_OUT);
+    gpmpi_report_end(&span, call->route, call->bytes);
+    return status;
+}
+
+static gpmpi_status finish(gpmpi_request *request, const MPI_Status *status)
+{
+    return status->MPI_ERROR == MPI_SUCCESS ? move(&((pending *)request)->staging, GPMPI_IN)
+                                            : GPMPI_OK;
+}
+
+static void release(gpmpi_request *request)
+{
+    pending *call = (pending *)request;
+    gpmpi_staging_free(&call->staging);
+    gpmpi_operands_release(&call->operands);
+    free(call);
+}
+
+static const gpmpi_request_ops ops = {.start = start, .finish = finish, .release = release};
+
+gpmpi_status gpmpi_staged_whole(const gpmpi_call *call, gpmpi_operands *operands, gpmpi_route route,
+                                uint64_t bytes, int *code)
+{
+    if (call->form == GPMPI_BLOCKING)
+        return run_blocking(call, operands, code);
+    pending *open = malloc(sizeof *open);
+    if (!open)
+        return GPMPI_ERR_MEMORY;
+    open->request = (gpmpi_request){
+        .ops = &ops, .comm = call->comm, .persistent = call->form == GPMPI_PERSISTENT};
+    open->route = route;
+    open->bytes = bytes;
+    gpmpi_operands_keep(&open->operands, operands);
+    gpmpi_status status = gpmpi_staging_make(&open->staging, call, &open->operands, GPMPI_WHOLE);
+    if (status == GPMPI_OK && call->form == GPMPI_NONBLOCKING)
+        status = move(&open->staging, GPMPI_OUT);
+    if (status == GPMPI_OK && (*code = gpmpi_call_issue(&open->staging.call)) == MPI_SUCCESS)
+        return gpmpi_request_wrap(&open->request, call->request);
+    release(&open->request);
+    return status;
+}

@@ -1,0 +1,54 @@
+/* The memory that the ranks of one host share. It has no name in any file system, so nothing is
+ * left of it however they end, and its pages exist only once they are touched. */
+#ifndef GPMPI_CORE_ARENA_H
+#define GPMPI_CORE_ARENA_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <mpi.h>
+
+#include "util/arith.h"
+#include "util/extents.h"
+#include "util/status.h"
+
+struct gpmpi_gpu;
+
+#define GPMPI_WINDOW_BYTES (16 * GPMPI_MIB)
+
+typedef struct gpmpi_arena {
+    char *base;
+    uint64_t id;     /* random, and so different for each host */
+    MPI_Group group; /* the ranks that share it */
+    uint32_t rank, size;
+    bool failed; /* the host's other ranks could not share it */
+} gpmpi_arena;
+
+extern gpmpi_arena gpmpi_host;
+
+/* Collective over `world`. Ranks are one host if they can share memory and NCCL_HOSTID is equal. */
+gpmpi_status gpmpi_arena_start(MPI_Comm world);
+void gpmpi_arena_finish(void);
+
+/* Whether a rank of this host still runs and has not finalised. */
+bool gpmpi_arena_alive(uint32_t rank);
+
+/* Zeroed memory for `users` ranks, from this rank's part: its offset in the arena, or 0 if there is
+ * no room. It is reused once each has left. */
+uint64_t gpmpi_arena_share(uint64_t bytes, uint32_t users);
+void gpmpi_arena_leave(uint64_t offset, uint32_t users);
+
+/* Each rank has a window, through which it passes data that others cannot map. This takes `most`
+ * bytes of it, or what is free if that is `least`, and returns the offset in the arena, or 0. */
+uint64_t gpmpi_arena_take_window(gpmpi_extent *extent, uint64_t least, uint64_t most);
+void gpmpi_arena_give_window(const gpmpi_extent *extent);
+
+/* Lets kernels reach a rank's window, until the matching release. */
+bool gpmpi_arena_pin_window(uint32_t rank, struct gpmpi_gpu *gpu);
+void gpmpi_arena_release_window(uint32_t rank);
+
+/* Unpins the windows that are not in use. */
+void gpmpi_arena_trim(void);
+
+#endif

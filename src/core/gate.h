@@ -1,0 +1,48 @@
+/* Which calls vote. Every rank of a call gets the same answer, and none waits for it.
+ *
+ * A rank with host buffers cannot know that a peer has device buffers, and a vote on every call
+ * would tax host calls. So a communicator is cold, and its calls go to the MPI library, until a
+ * rank shows device memory; then it is warm, and they vote. docs/architecture.md has the protocol.
+ */
+#ifndef GPMPI_CORE_GATE_H
+#define GPMPI_CORE_GATE_H
+
+#include "core/ballot.h"
+#include "core/call.h"
+#include "core/comm.h"
+
+/* The quick way through: counts a host call if it is already known to be cold. */
+static inline bool gpmpi_gate_skip(gpmpi_gate *gate)
+{
+    if (gate->calls >= gate->horizon)
+        return false;
+    gate->calls++;
+    return true;
+}
+
+/* Counts a blocking or nonblocking call on a communicator with a lane, and says whether it is warm.
+ */
+bool gpmpi_gate_pass(gpmpi_comm *comm, bool device);
+
+/* Takes back the last count, for a call with invalid arguments: the program may well repeat it. */
+void gpmpi_gate_undo(gpmpi_comm *comm);
+
+/* Without a lane, whether a blocking call whose size is not known to all votes. */
+bool gpmpi_gate_probe(gpmpi_comm *comm, const gpmpi_row *row);
+
+/* After a blocking call's vote: warms the communicator if voting was `useful`, or lets it cool. */
+void gpmpi_gate_settle(gpmpi_comm *comm, bool useful);
+
+/* Tells the lane's other ranks which GPU this one uses; 0 for none. */
+void gpmpi_gate_show_gpu(const gpmpi_comm *comm, uint64_t gpu);
+
+/* The number of GPUs that have been shown, where 2 stands for more than 1; or -1 until every rank
+ * has shown something. */
+int gpmpi_gate_gpus(const gpmpi_comm *comm);
+
+/* The route of the warm nonblocking call just counted: the first rank to arrive has its `proposal`
+ * adopted by all. It may propose `direct` only with fewer than GPMPI_DECISIONS - 1 such calls open.
+ */
+gpmpi_route gpmpi_gate_decide(gpmpi_comm *comm, gpmpi_route proposal);
+
+#endif

@@ -1,0 +1,191 @@
+#include "core/vote.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/arena.h"
+#include "core/post.h"
+#include "core/real.h"
+#include "core/wait.h"
+#include "select/select.h"
+#include "util/hash.h"
+
+static MPI_Datatype tally_type = MPI_DATATYPE_NULL;
+static MPI_Op tally_op = MPI_OP_NULL;
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): MPI_User_function */
+static void merge_tallies(void *in, void *inout, int *count, MPI_Datatype *type)
+{
+    (void)type;
+    for (size_t i = 0; i < (size_t)*count; i++) { /* the library's buffers may be unaligned */
+        gpmpi_tally tally, other;
+        memcpy(&other, (char *)in + i * sizeof other, sizeof other);
+        memcpy(&tally, (char *)inout + i * sizeof tally, sizeof tally);
+        gpmpi_tally_merge(&tally, &other);
+        memcpy((char *)inout + i * sizeof tally, &tally, sizeof tally);
+    }
+}
+
+gpmpi_status gpmpi_vote_start(void)
+{
+    return PMPI_Type_contiguous((int)sizeof(gpmpi_tally), MPI_BYTE, &tally_type) == MPI_SUCCESS &&
+                   PMPI_Type_commit(&tally_type) == MPI_SUCCESS &&
+                   PMPI_Op_create(merge_tallies, 1, &tally_op) == MPI_SUCCESS
+               ? GPMPI_OK
+               : GPMPI_ERR_MPI;
+}
+
+void gpmpi_vote_finish(void)
+{
+    PMPI_Type_free(&tally_type);
+    PMPI_Op_free(&tally_op);
+}
+
+gpmpi_gpu *gpmpi_vote_gpu(const gpmpi_operands *operands)
+{
+    if (operands->gpu)
+        return operands->gpu;
+    return gpmpi_gpu_alive(operands->comm->gpu) ? operands->comm->gpu : gpmpi_gpu_current();
+}
+
+uint64_t gpmpi_vote_name(const gpmpi_gpu *gpu)
+{
+    return gpu->key ^ gpmpi_host.id;
+}
+
+/* One block's way to or from one peer. */
+typedef struct edge {
+    uint32_t peer;
+    int32_t tag;
+    uint64_t bytes;
+} edge;
+
+/* Whether the side's one block goes to, or is folded from, every rank. */
+static bool fans_out(const gpmpi_operands *operands, gpmpi_way way)
+{
+    return operands->row->flow ==
+           (way == GPMPI_OUT ? GPMPI_FLOW_ALLGATHER : GPMPI_FLOW_REDUCE_SCATTER);
+}
+
+static uint32_t count_edges(const gpmpi_operands *operands, gpmpi_way way)
+{
+    return fans_out(operands, way) ? operands->comm->size : operands->side[way].blocks;
+}
+
+/* For the collectives whose sizes agree only pair by pair. */
+static edge edge_at(const gpmpi_operands *operands, gpmpi_way way, uint32_t index)
+{
+    const gpmpi_side *side = &operands->side[way];
+    if (fans_out(operands, way)) {
+        const bool stays = way == GPMPI_OUT && operands->side[GPMPI_IN].skip == (int32_t)index;
+        return (edge){index, 0, stays ? 0 : side->first.bytes};
+    }
+    const uint64_t bytes = gpmpi_side_block(side, index).bytes;
+    if (side->links)
+        return (edge){bytes > 0 ? (uint32_t)side->links[index].peer : 0, side->links[index].tag,
+                      bytes};
+    return (edge){operands->row->split[way] == GPMPI_SPLIT_ONE ? (uint32_t)operands->root : index,
+                  0, bytes};
+}
+
+/* An odd weight times a wrong size is never 0, so a single wrong pair always shows. */
+static uint64_t balance(const gpmpi_operands *operands)
+{
+    const uint64_t rank = operands->comm->rank;
+    uint64_t sum = 0;
+    for (gpmpi_way way = GPMPI_OUT; way <= GPMPI_IN; way++) {
+        for (uint32_t i = 0; i < count_edges(operands, way); i++) {
+            const edge one = edge_at(operands, way, i);
+            const uint64_t pair =
+                way == GPMPI_OUT ? rank << 32 | one.peer : (uint64_t)one.peer << 32 | rank;
+            const uint64_t term = (gpmpi_hash(pair, (uint64_t)one.tag) | 1) * one.bytes;
+            sum += way == GPMPI_OUT ? term : 0 - term;
+        }
+    }
+    return sum;
+}
+
+gpmpi_ballot gpmpi_vote_ballot(const gpmpi_operands *operands, gpmpi_status status)
+{
+    const gpmpi_side *out = &operands->side[GPMPI_OUT], *in = &operands->side[GPMPI_IN];
+    const gpmpi_gpu *gpu = gpmpi_vote_gpu(operands);
+    gpmpi_ballot ballot = {.bytes = gpmpi_max(out->bytes, in->bytes),
+                           .block = gpmpi_max(out->largest, in->largest),
+                           .gpu = gpu ? gpmpi_vote_name(gpu) : 0,
+                           .root = operands->root,
+                           .traits = (uint16_t)(operands->traits | (gpu ? 0U : GPMPI_HAS_NO_GPU)),
+                           .kind = (uint8_t)operands->kind,
+                           .form = (uint8_t)operands->form,
+                           .op = (uint8_t)operands->op,
+                           .kernel = (uint8_t)operands->kernel,
+                           .status = (uint8_t)status,
+                           .reach = {GPMPI_REACH_NONE, GPMPI_REACH_NONE}};
+    if (status != GPMPI_OK)
+        return ballot;
+    if (!gpmpi_row_uniform(operands->row)) {
+        ballot.check = balance(operands);
+        return ballot;
+    }
+    ballot.check = (out->blocks > 0 ? out : in)->first.bytes;
+    if (out->blocks > 0 && in->blocks > 0 && out->first.bytes != in->first.bytes &&
+        !operands->opaque) {
+        gpmpi_tally_tell_sizes(&ballot, operands->comm->rank, out->first.bytes,
+                               operands->comm->rank, in->first.bytes);
+        ballot.status = GPMPI_ERR_SIZES_DIFFER;
+    }
+    return ballot;
+}
+
+gpmpi_status gpmpi_vote_over_mpi(const gpmpi_operands *operands, const gpmpi_ballot *ballot,
+                                 gpmpi_tally *tally)
+{
+    MPI_Comm comm = operands->comm->handle;
+    MPI_Request request = MPI_REQUEST_NULL;
+    /* After a timeout the library still owns the buffer, so it cannot be on the stack. */
+    gpmpi_tally *merged = &operands->comm->tally;
+    if (operands->comm->vote_pending)
+        return GPMPI_ERR_TIMEOUT;
+    *merged = gpmpi_tally_of(ballot, operands->comm->rank);
+    if (GPMPI_REAL(Iallreduce)(MPI_IN_PLACE, merged, 1, tally_type, tally_op, comm, &request) !=
+        MPI_SUCCESS)
+        return GPMPI_ERR_MPI;
+    const gpmpi_status status =
+        gpmpi_wait_request(&request, gpmpi_kind_mpi_name(operands->kind, operands->form), comm,
+                           "other ranks to arrive; a rank that does not print this is one of them");
+    operands->comm->vote_pending = status == GPMPI_ERR_TIMEOUT;
+    if (operands->comm->vote_pending)
+        gpmpi_comm_hold(operands->comm);
+    else
+        *tally = *merged;
+    return status;
+}
+
+void gpmpi_vote_explain(const gpmpi_operands *operands, const gpmpi_ballot *ballot)
+{
+    MPI_Comm comm = operands->comm->handle;
+    const size_t size = operands->comm->size;
+    const int rank = (int)operands->comm->rank;
+    uint64_t *totals = calloc(3 * size, sizeof *totals); /* by peer: sent, expected, coming */
+    int ready = totals != NULL;
+    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &ready, 1, MPI_INT, MPI_MIN, comm);
+    if (ready && totals) {
+        uint64_t found[3] = {0}; /* the sender, what it sends, and what is expected */
+        int finder = (int)size;
+        for (gpmpi_way way = GPMPI_OUT; way <= GPMPI_IN; way++)
+            for (uint32_t i = 0; i < count_edges(operands, way); i++)
+                totals[way * size + edge_at(operands, way, i).peer] +=
+                    edge_at(operands, way, i).bytes;
+        GPMPI_REAL(Alltoall)(totals, 1, MPI_UINT64_T, totals + 2 * size, 1, MPI_UINT64_T, comm);
+        for (size_t peer = 0; peer < size && finder != rank; peer++) {
+            memcpy(found, (uint64_t[]){peer, totals[2 * size + peer], totals[size + peer]},
+                   sizeof found);
+            finder = found[1] != found[2] ? rank : finder;
+        }
+        GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &finder, 1, MPI_INT, MPI_MIN, comm);
+        if (finder < (int)size &&
+            GPMPI_REAL(Bcast)(found, 3, MPI_UINT64_T, finder, comm) == MPI_SUCCESS)
+            gpmpi_tally_tell_sizes(ballot, (uint32_t)found[0], found[1], (uint32_t)finder,
+                                   found[2]);
+    }
+    free(totals);
+}

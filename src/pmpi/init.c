@@ -1,0 +1,42 @@
+/* Starting MPI, and ending a session. MPI_Finalize needs no entry point: see core/runtime.c. */
+#include "core/runtime.h"
+#include "pmpi/entry.h"
+
+static int started(int code)
+{
+    if (code == MPI_SUCCESS)
+        gpmpi_runtime_start_world();
+    return code;
+}
+
+GPMPI_ENTRY(Init, (int *argc, char ***argv), (argc, argv))
+{
+    gpmpi_real_check();
+    return started(GPMPI_REAL(Init)(argc, argv));
+}
+
+GPMPI_ENTRY(Init_thread, (int *argc, char ***argv, int required, int *provided),
+            (argc, argv, required, provided))
+{
+    gpmpi_real_check();
+    return started(GPMPI_REAL(Init_thread)(argc, argv, required, provided));
+}
+
+#if MPI_VERSION >= 4
+GPMPI_ENTRY(Session_init, (MPI_Info info, MPI_Errhandler handler, MPI_Session *session),
+            (info, handler, session))
+{
+    gpmpi_real_check();
+    const int code = GPMPI_REAL(Session_init)(info, handler, session);
+    if (code == MPI_SUCCESS)
+        gpmpi_runtime_start_session(*session);
+    return code;
+}
+
+GPMPI_ENTRY(Session_finalize, (MPI_Session * session), (session))
+{
+    if (session && *session != MPI_SESSION_NULL)
+        gpmpi_runtime_finish_session();
+    return GPMPI_REAL(Session_finalize)(session);
+}
+#endif
