@@ -47,7 +47,7 @@ static void keep(gpmpi_signature *kept, const gpmpi_signature *other, int sign)
         *kept = *other;
 }
 
-void gpmpi_tally_add(gpmpi_tally *tally, const gpmpi_tally *other)
+void gpmpi_tally_join(gpmpi_tally *tally, const gpmpi_tally *other)
 {
     keep(&tally->least, &other->least, -1);
     keep(&tally->greatest, &other->greatest, 1);

@@ -41,7 +41,7 @@ typedef struct gpmpi_tally {
 } gpmpi_tally;
 
 gpmpi_tally gpmpi_tally_of(const gpmpi_ballot *ballot, uint32_t rank);
-void gpmpi_tally_add(gpmpi_tally *tally, const gpmpi_tally *other);
+void gpmpi_tally_join(gpmpi_tally *tally, const gpmpi_tally *other);
 
 /* GPMPI_OK if the call may go ahead, or how it fails on the rank that cast `own`. It logs any
  * difference between ranks, except in balances, which name no rank. */

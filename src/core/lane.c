@@ -141,7 +141,7 @@ gpmpi_status gpmpi_lane_gather(gpmpi_lane *lane, gpmpi_tally *tally)
     *tally = gpmpi_tally_of(&gpmpi_lane_post(lane, 0)->ballot, 0);
     for (uint32_t rank = 1; rank < lane->size; rank++) {
         const gpmpi_tally other = gpmpi_tally_of(&gpmpi_lane_post(lane, rank)->ballot, rank);
-        gpmpi_tally_add(tally, &other);
+        gpmpi_tally_join(tally, &other);
     }
     return GPMPI_OK;
 }

@@ -21,7 +21,7 @@ static void merge_tallies(void *in, void *inout, int *count, MPI_Datatype *type)
         gpmpi_tally tally, other;
         memcpy(&other, (char *)in + i * sizeof other, sizeof other);
         memcpy(&tally, (char *)inout + i * sizeof tally, sizeof tally);
-        gpmpi_tally_add(&tally, &other);
+        gpmpi_tally_join(&tally, &other);
         memcpy((char *)inout + i * sizeof tally, &tally, sizeof tally);
     }
 }
