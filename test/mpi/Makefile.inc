@@ -1,10 +1,12 @@
 # Whole MPI programs. They are linked against the stand-in only for its soname, libcuda.so.1, with
 # no run path: test/run chooses the driver. Another fragment's program sets its _LDADD to
-# $(HARNESS_LIBS), its _DEPENDENCIES likewise, and its _LDFLAGS to $(PLAIN_LINK).
+# $(HARNESS_LIBS) and its _LDFLAGS to $(PLAIN_LINK).
 
-HARNESS_LIBS = test/mpi/libharness.la test/emu/lib/libcuda.so.1
+HARNESS_LIBS = test/mpi/libharness.la
 
 check_LTLIBRARIES += test/mpi/libharness.la
+test_mpi_libharness_la_LIBADD = -Ltest/emu/lib -l:libcuda.so.1
+test_mpi_libharness_la_DEPENDENCIES = test/emu/lib/libcuda.so.1 test/mpi/Makefile.inc
 test_mpi_libharness_la_SOURCES = \
 	test/mpi/harness/buffer.c \
 	test/mpi/harness/cases.c \
@@ -23,5 +25,29 @@ check_PROGRAMS += test/mpi/basic
 test_mpi_basic_SOURCES = test/mpi/basic.c
 test_mpi_basic_LDADD = $(HARNESS_LIBS)
 test_mpi_basic_LDFLAGS = $(PLAIN_LINK)
+
+check_LTLIBRARIES += test/mpi/liboracle.la
+test_mpi_liboracle_la_SOURCES = \
+	test/mpi/oracle/elements.c \
+	test/mpi/oracle/faults.c \
+	test/mpi/oracle/oracle.h \
+	test/mpi/oracle/random.c \
+	test/mpi/oracle/values.c
+
+check_PROGRAMS += test/mpi/property
+test_mpi_property_SOURCES = \
+	test/mpi/draw/call.c \
+	test/mpi/draw/call_body.h \
+	test/mpi/draw/colls.c \
+	test/mpi/draw/comms.c \
+	test/mpi/draw/draw.h \
+	test/mpi/draw/excuses.c \
+	test/mpi/draw/expect.c \
+	test/mpi/draw/memory.c \
+	test/mpi/draw/plan.c \
+	test/mpi/draw/types.c \
+	test/mpi/property.c
+test_mpi_property_LDADD = test/mpi/liboracle.la $(HARNESS_LIBS)
+test_mpi_property_LDFLAGS = $(PLAIN_LINK)
 
 EXTRA_DIST += test/README.md test/run test/runner test/suites

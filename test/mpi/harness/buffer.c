@@ -6,7 +6,7 @@
 
 enum {
     GUARD = 256,
-    GUARD_BYTE = 0xA5
+    GUARD_BYTE = 0xC3
 };
 
 const char *mem_name(mem_kind kind)

@@ -60,6 +60,17 @@ uint64_t test_number(const char *name, uint64_t fallback)
     return value;
 }
 
+bool test_lists(const char *name, const char *word)
+{
+    for (const char *item = test_option(name, word); *item; item += *item == ',') {
+        size_t length = strcspn(item, ",");
+        if (length == strlen(word) && strncmp(item, word, length) == 0)
+            return true;
+        item += length;
+    }
+    return false;
+}
+
 static bool is_selected(const char *name)
 {
     bool any_pattern = false;
@@ -115,6 +126,11 @@ void test_context(const char *format, ...)
     va_start(list, format);
     vsnprintf(context, sizeof context, format, list);
     va_end(list);
+}
+
+void test_print_context(void)
+{
+    print_problem("is here");
 }
 
 void test_abort(const char *format, ...)

@@ -51,6 +51,9 @@ int test_finish(void);
 const char *test_option(const char *name, const char *fallback);
 uint64_t test_number(const char *name, uint64_t fallback);
 
+/* Whether --NAME=A,B,... has this word, or is absent. */
+bool test_lists(const char *name, const char *word);
+
 /* A failure is printed and the case carries on, so that no peer is left waiting. Any thread may
  * call these. CHECK gives its condition back. */
 void test_fail(const char *format, ...) PRINTF_LIKE(1);
@@ -61,6 +64,7 @@ bool test_check(bool ok, const char *file, int line, const char *format, ...) PR
 
 /* Says what the case is doing now; this thread's failures and crashes print it. */
 void test_context(const char *format, ...) PRINTF_LIKE(1);
+void test_print_context(void);
 
 /* For faults that no test can carry on from: ends the whole job. */
 _Noreturn void test_abort(const char *format, ...) PRINTF_LIKE(1);
@@ -202,6 +206,9 @@ typedef struct test_placement {
 } test_placement;
 
 test_placement test_placement_of(MPI_Comm comm);
+
+/* Whether GPMPI_BACKEND=direct is set, and can serve such a call there. */
+bool test_direct_is_forced(test_placement where, call_form form);
 
 /* For test_start: learns every rank's host and GPU. */
 void test_learn_placement(void);

@@ -161,11 +161,16 @@ static bool surely_votes(const facts *f)
            (f->any.bytes >= ALWAYS_VOTES && !f->call->local_sizes);
 }
 
-static bool direct_is_forced(const facts *f)
+bool test_direct_is_forced(test_placement where, call_form form)
 {
     const char *peers = getenv("EMU_PEER_ACCESS");
-    bool reachable = f->where.gpus == 1 || !peers || strcmp(peers, "0") != 0;
-    return test_backend_is("direct") && f->where.hosts == 1 && reachable;
+    bool spans = form == FORM_BLOCKING && (!peers || strcmp(peers, "0") != 0);
+    return test_backend_is("direct") && where.hosts == 1 && (where.gpus == 1 || spans);
+}
+
+static bool direct_is_forced(const facts *f)
+{
+    return test_direct_is_forced(f->where, f->call->form);
 }
 
 static const char *on_one_gpu(const facts *f)

@@ -1,0 +1,59 @@
+/* Calls that an MPI library gets wrong by itself: `property --plain --no-excuses` shows them. Only
+ * the routes that hand the call to that library are excused. All ranks give the same answer. */
+#include "draw.h"
+
+static bool has_half(const draw *d)
+{
+    bool found = false;
+    for (int i = 0; i < d->unit.count; i++)
+        found |= d->unit.parts[i]->group == FLOATING && d->unit.parts[i]->first.size == 2;
+    return found;
+}
+
+static bool exchanges_with_neighbours(const draw *d)
+{
+    return (d->coll->traits & NEIGHBOURLY) && d->coll->send != ONE_BLOCK;
+}
+
+static mpi_fault in_mpich_4_0(const draw *d)
+{
+    size_t bytes = (size_t)d->granules * (size_t)d->granule * d->unit.size;
+    /* It reads from MPI_IN_PLACE as if that were an address. */
+    if (d->id == REDUCE && d->in_place && d->root != 0 && bytes > 2048)
+        return MPI_BREAKS;
+    /* Within a derived type, it moves one of a half's two bytes. */
+    if (d->derived && has_half(d))
+        return MPI_BREAKS;
+    /* With one rank, it ignores the displacement. */
+    if (d->id == ALLGATHERV && d->on->size == 1)
+        return MPI_BREAKS;
+    /* It matches several edges between two ranks in the wrong order. */
+    bool parallel_edges = exchanges_with_neighbours(d) && (d->on->wraps || d->on->repeats);
+    if (parallel_edges && d->id != NEIGHBOR_ALLTOALL)
+        return MPI_BREAKS;
+    /* It takes a rank to have as many sources as destinations. */
+    if (d->id == NEIGHBOR_ALLTOALLW && d->on->directed)
+        return MPI_BREAKS;
+    /* Its persistent requests for these give stale data, and free their types twice. */
+    if (d->form == FORM_PERSISTENT && (d->id == GATHER || d->id == SCATTER || d->id == ALLGATHER))
+        return MPI_BREAKS;
+    /* It cannot unpack a struct of several types from a message that comes in pieces. */
+    if (d->unit.count > 1 && bytes * (size_t)d->on->size > 8000)
+        return MPI_BREAKS;
+    /* In these two it gets the size of a temporary buffer wrong. */
+    if (d->id == ALLTOALLW && d->in_place && d->form != FORM_BLOCKING)
+        return MPI_BREAKS;
+    if (d->id == REDUCE_SCATTER_BLOCK && d->op == OP_USER_COMPOSE && d->derived)
+        return MPI_BREAKS;
+    return parallel_edges ? MPI_IS_WRONG : MPI_IS_RIGHT;
+}
+
+mpi_fault mpi_fault_in_draw(const draw *d)
+{
+    mpi_fault in_op = MPI_IS_RIGHT, in_call = MPI_IS_RIGHT;
+    if (d->coll->traits & FOLDS)
+        in_op = mpi_fault_in_reduction(d->unit.parts[0], d->op);
+    if (mpi_is("MPICH 4.0"))
+        in_call = in_mpich_4_0(d);
+    return in_op > in_call ? in_op : in_call;
+}

@@ -1,0 +1,28 @@
+/* Reductions that an MPI library gets wrong by itself, on host memory. `staged` and `host` inherit
+ * them, so tests excuse those routes, and only those. --no-excuses shows each fault. */
+#include "oracle.h"
+
+#include <stdio.h>
+#include <string.h>
+
+bool mpi_is(const char *version_prefix)
+{
+    char version[64];
+#ifdef OPEN_MPI
+    snprintf(version, sizeof version, "Open MPI %d.%d", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
+#else
+    snprintf(version, sizeof version, "MPICH %s", MPICH_VERSION);
+#endif
+    return strncmp(version, version_prefix, strlen(version_prefix)) == 0 &&
+           !test_option("no-excuses", NULL);
+}
+
+mpi_fault mpi_fault_in_reduction(const element *e, op_id op)
+{
+    bool compares = op == OP_MIN || op == OP_MAX;
+    if (mpi_is("MPICH 4.0") && compares && e->first.kind == UNSIGNED)
+        return MPI_IS_WRONG; /* compared as signed */
+    if (mpi_is("MPICH") && e->group == FLOATING && e->first.size == 2)
+        return MPI_BREAKS; /* named, but reduced only by some builds */
+    return MPI_IS_RIGHT;
+}
