@@ -84,7 +84,7 @@ class Usage(Case):
             "--buffers 0": "--buffers: '0' is not a whole number from 1",
             "--memory host --calls reduce --ops maxloc": "the lists make no row",
             "--memory host --backends direct": "need gpmpi, which is not loaded",
-            "--tune rules --calls iallreduce": "takes blocking calls only",
+            "--tune=rules --calls iallreduce": "takes blocking calls only",
         }.items():
             with self.subTest(arguments):
                 done = bench(arguments, gpmpi=False)
@@ -222,7 +222,7 @@ class Routes(Case):
 
     def test_tuned_rules_pick_the_fastest_backend_that_served(self) -> None:
         lists = "--calls allreduce,bcast --sizes 64:1M:128"
-        timed = self.rows(f"{lists} --tune rules")
+        timed = self.rows(f"{lists} --tune=rules")
         self.assert_all(timed, 2 * 3 * 3, check="ok")
         self.assertNotIn(":nccl", (SCRATCH / "rules").read_text())
         tuned = self.rows(lists, GPMPI_TUNE_FILE="rules")
