@@ -52,12 +52,14 @@ static uint64_t room_of(const gpmpi_staging *staging, gpmpi_way way)
     return room_before(staging, way, count_blocks(staging, way));
 }
 
-/* The argument that holds a side's blocks. */
+/* The argument that holds a side's blocks. MPI_IN_PLACE stays, since all ranks must use it alike;
+ * but in a Reduce it is the root's own affair, and MPICH 4.0 crashes on it. */
 static gpmpi_way argument_of(const gpmpi_operands *operands, gpmpi_way way)
 {
     const gpmpi_flow flow = operands->row->flow;
-    return flow == GPMPI_FLOW_BCAST || (operands->in_place && flow != GPMPI_FLOW_SCATTER) ? GPMPI_IN
-                                                                                          : way;
+    const bool in_place =
+        operands->in_place && flow != GPMPI_FLOW_SCATTER && flow != GPMPI_FLOW_REDUCE;
+    return in_place || flow == GPMPI_FLOW_BCAST ? GPMPI_IN : way;
 }
 
 static void put_count(const gpmpi_staging *staging, void *counts, uint32_t index, uint64_t count)
