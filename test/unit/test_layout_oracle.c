@@ -75,7 +75,7 @@ static gpmpi_status compare_piece(void *context, int64_t offset, uint64_t done, 
 {
     walker *w = context;
     if (done != w->done || memcmp(w->start + offset, w->expected + done, bytes) != 0)
-        return GPMPI_ERR_MISMATCH;
+        return GPMPI_ERR_BUFFER;
     if (done == 0 || offset < w->low)
         w->low = offset;
     if (done == 0 || offset + (int64_t)bytes > w->high)
