@@ -10,8 +10,7 @@ src_tools_gpmpi_run_LDFLAGS = $(tool_ldflags)
 src_tools_gpmpi_run_LDADD = libgpmpi_core.la
 
 src_tools_gpmpi_info_SOURCES = $(tool_sources) src/tools/info/explain.c src/tools/info/field.c \
-	src/tools/info/lists.c src/tools/info/machine.c src/tools/info/main.c src/select/select.c
-src_tools_gpmpi_info_CFLAGS = $(AM_CFLAGS)
+	src/tools/info/lists.c src/tools/info/machine.c src/tools/info/main.c
 src_tools_gpmpi_info_LDFLAGS = $(tool_ldflags)
 src_tools_gpmpi_info_LDADD = libgpmpi_core.la
 

@@ -6,7 +6,7 @@ libgpmpi_core_la_SOURCES += \
 	src/util/rules.c src/util/rules.h \
 	src/util/settings.c src/util/settings.h \
 	src/util/summary.c src/util/summary_json.c src/util/summary_text.c src/util/summary.h \
-	src/util/tally.c src/util/tally.h \
+	src/util/ledger.c src/util/ledger.h \
 	src/util/text.c src/util/text.h \
 	src/util/trace.c src/util/trace.h \
 	src/util/units.c src/util/units.h \

@@ -16,7 +16,7 @@
 
 /* Who wants to hear of each call. */
 enum {
-    TALLY = 1,
+    LEDGER = 1,
     TRACE = 2,
     LOG = 4
 };
@@ -51,8 +51,8 @@ void gpmpi_report_start(void)
     free(report_path);
     report_path = anchored(gpmpi_config.report_file);
 
-    if (gpmpi_config.report && gpmpi_tally_start())
-        listeners |= TALLY;
+    if (gpmpi_config.report && gpmpi_ledger_start())
+        listeners |= LEDGER;
     else if (gpmpi_config.report)
         GPMPI_WARN("out of memory: the report will not count this rank's calls");
     if (gpmpi_trace_start())
@@ -75,8 +75,8 @@ __attribute__((noinline)) static void tell_listeners(const gpmpi_span *span, gpm
 {
     const uint64_t ns = gpmpi_now_ns() - span->start_ns;
     const char *call = gpmpi_kind_mpi_name(span->kind, span->form);
-    if (listeners & TALLY)
-        gpmpi_tally_add(span->kind, span->form, route, bytes, ns);
+    if (listeners & LEDGER)
+        gpmpi_ledger_add(span->kind, span->form, route, bytes, ns);
     if (listeners & TRACE)
         gpmpi_trace_end(call, route, bytes);
     if (listeners & LOG)
@@ -122,7 +122,7 @@ void gpmpi_report_finish(MPI_Comm comm)
     gpmpi_summary summary = {.version = gpmpi_version(),
                              .program = program_invocation_name,
                              .ranks = 1,
-                             .ranks_counted = (listeners & TALLY) != 0,
+                             .ranks_counted = (listeners & LEDGER) != 0,
                              .elapsed_ns = gpmpi_now_ns() - started_ns};
     int rank = 0;
     if (comm != MPI_COMM_NULL) {
@@ -134,7 +134,7 @@ void gpmpi_report_finish(MPI_Comm comm)
         !agree(&summary.ranks_counted, MPI_SUM, comm))
         return;
 
-    gpmpi_row *rows = gpmpi_tally_merge(comm, writer, &summary.row_count);
+    gpmpi_ledger_row *rows = gpmpi_ledger_merge(comm, writer, &summary.row_count);
     summary.rows = rows;
     if (rows)
         gpmpi_summary_deliver(&summary, report_path ? report_path : gpmpi_config.report_file);

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "util/tally.h"
+#include "util/ledger.h"
 
 /* Raised only if a field of the JSON form goes away or changes its meaning. */
 #define GPMPI_SUMMARY_FORMAT 1
@@ -16,7 +16,7 @@ typedef struct gpmpi_summary {
     int ranks;
     int ranks_counted; /* those that had GPMPI_REPORT set */
     uint64_t elapsed_ns;
-    const gpmpi_row *rows;
+    const gpmpi_ledger_row *rows;
     size_t row_count;
 } gpmpi_summary;
 

@@ -67,7 +67,7 @@ static void write_settings(FILE *out)
     fputs("\n  },\n", out);
 }
 
-static void write_row(const gpmpi_row *row, FILE *out)
+static void write_row(const gpmpi_ledger_row *row, FILE *out)
 {
     write_member("\n    {", "call", gpmpi_kind_name(row->kind), out);
     write_member(", ", "form", gpmpi_form_name(row->form), out);

@@ -19,7 +19,7 @@ static int name_width(const gpmpi_summary *summary)
 {
     size_t width = 0;
     for (size_t i = 0; i < summary->row_count; i++) {
-        const gpmpi_row *row = &summary->rows[i];
+        const gpmpi_ledger_row *row = &summary->rows[i];
         const size_t length = strlen(gpmpi_kind_mpi_name(row->kind, row->form));
         width = length > width ? length : width;
     }
@@ -32,7 +32,7 @@ static void write_rows(const gpmpi_summary *summary, FILE *out)
     fprintf(out, "\n%-*s  %-9s %9s %10s %9s %9s  %-7s %s\n", width, "call", "size", "calls",
             "bytes", "per call", "max rank", "backend", "reason");
     for (size_t i = 0; i < summary->row_count; i++) {
-        const gpmpi_row *row = &summary->rows[i];
+        const gpmpi_ledger_row *row = &summary->rows[i];
         gpmpi_message range = {0};
         gpmpi_message_add(&range, "%s-%s", gpmpi_units_size(row->from).text,
                           gpmpi_units_size(row->to).text);

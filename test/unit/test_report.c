@@ -18,7 +18,7 @@ enum {
 static const gpmpi_route direct = {GPMPI_BACKEND_DIRECT, GPMPI_WHY_SHARED_GPU};
 static const gpmpi_route cold = {GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD};
 
-static const gpmpi_row sample_rows[] = {
+static const gpmpi_ledger_row sample_rows[] = {
     {GPMPI_ALLREDUCE,
      GPMPI_BLOCKING,
      0,
@@ -111,7 +111,7 @@ START_TEST(threads_lose_no_call_and_keep_their_own_route)
     ck_assert(!gpmpi_last_route(NULL, NULL));
     ck_assert_uint_eq(gpmpi_call_count(GPMPI_BACKEND_DIRECT), THREADS * THREAD_CALLS);
 
-    gpmpi_row *rows = gpmpi_tally_merge(MPI_COMM_NULL, 0, &count);
+    gpmpi_ledger_row *rows = gpmpi_ledger_merge(MPI_COMM_NULL, 0, &count);
     ck_assert_uint_eq(count, 1);
     ck_assert_uint_eq(rows->calls, THREADS * THREAD_CALLS);
     ck_assert_uint_eq(rows->bytes, 3 * THREADS * THREAD_CALLS);
@@ -130,9 +130,9 @@ START_TEST(a_size_falls_in_its_range)
 {
     const gpmpi_route last = {GPMPI_BACKEND_STAGED, GPMPI_REASONS - 1};
     size_t count = 0;
-    ck_assert(gpmpi_tally_start());
-    gpmpi_tally_add(GPMPI_KINDS - 1, GPMPI_PERSISTENT, last, ranges[_i][0], 7);
-    gpmpi_row *row = gpmpi_tally_merge(MPI_COMM_NULL, 0, &count);
+    ck_assert(gpmpi_ledger_start());
+    gpmpi_ledger_add(GPMPI_KINDS - 1, GPMPI_PERSISTENT, last, ranges[_i][0], 7);
+    gpmpi_ledger_row *row = gpmpi_ledger_merge(MPI_COMM_NULL, 0, &count);
     ck_assert_uint_eq(count, 1);
     ck_assert_uint_eq(row->from, ranges[_i][1]);
     ck_assert_uint_eq(row->to, ranges[_i][2]);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/call.h"
 #include "select/select.h"
 #include "tools/info/info.h"
 #include "util/settings.h"
@@ -14,20 +15,34 @@ typedef struct answer {
     const char *note;
 } answer;
 
-static bool size_is_common(gpmpi_kind coll)
+/* Before a vote, rules apply only where every rank knows the call's size. */
+static gpmpi_route early_wish(const gpmpi_question *question)
 {
-    const bool neighbors = coll >= GPMPI_NEIGHBOR_ALLGATHER && coll <= GPMPI_NEIGHBOR_ALLTOALLW;
-    return !neighbors && coll != GPMPI_GATHERV && coll != GPMPI_SCATTERV &&
-           coll != GPMPI_ALLGATHERV && coll != GPMPI_ALLTOALLV && coll != GPMPI_ALLTOALLW;
+    gpmpi_policy policy = gpmpi_config.policy;
+    if (question->kind == GPMPI_REDUCE_LOCAL || !gpmpi_rows[question->kind].sized)
+        policy.rule_count = 0;
+    return gpmpi_select_wish(&policy, question->kind, question->bytes);
 }
 
-static bool votes_when_cold(const gpmpi_question *question)
+/* Why the ranks would not vote, as core/dispatch.c has it; GPMPI_WHY_NONE if they would. */
+static gpmpi_reason why_no_vote(const gpmpi_question *question)
 {
-    if (question->ranks == 1 || question->hosts > 1 || question->form == GPMPI_PERSISTENT ||
-        gpmpi_config.policy.backend != GPMPI_BACKEND_HOST)
-        return true;
-    return question->form == GPMPI_BLOCKING && size_is_common(question->kind) &&
-           question->bytes >= GPMPI_LARGE_BYTES;
+    if (question->intercomm)
+        return GPMPI_WHY_INTERCOMM;
+    if (question->ranks == 1)
+        return GPMPI_WHY_NONE;
+    const bool blocking = question->form == GPMPI_BLOCKING;
+    const bool sized = gpmpi_rows[question->kind].sized;
+    const gpmpi_backend wish = early_wish(question).backend;
+    if (question->hosts > 1 && !blocking)
+        return gpmpi_config.policy.nccl_nonblocking ? GPMPI_WHY_NONE : GPMPI_WHY_NOT_BLOCKING;
+    if (wish == GPMPI_BACKEND_DIRECT || wish == GPMPI_BACKEND_NCCL ||
+        question->form == GPMPI_PERSISTENT ||
+        (blocking && sized && question->bytes >= GPMPI_LARGE_BYTES))
+        return GPMPI_WHY_NONE;
+    if (question->hosts > 1 && sized)
+        return GPMPI_WHY_SMALL;
+    return question->cold ? GPMPI_WHY_COLD : GPMPI_WHY_NONE;
 }
 
 static gpmpi_route voted_route(const gpmpi_question *question)
@@ -62,10 +77,11 @@ static answer work_out(const gpmpi_question *question)
     if (question->kind >= GPMPI_COLLS)
         return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT},
                         "an MPI library that is CUDA-aware gets the call as it is"};
-    if (question->intercomm)
-        return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_INTERCOMM}, no_vote};
-    if (question->cold && !votes_when_cold(question))
-        return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD}, no_vote};
+    const gpmpi_reason unvoted = why_no_vote(question);
+    if (unvoted != GPMPI_WHY_NONE && early_wish(question).backend == GPMPI_BACKEND_STAGED)
+        return (answer){early_wish(question), no_vote};
+    if (unvoted != GPMPI_WHY_NONE)
+        return (answer){{GPMPI_BACKEND_STAGED, unvoted}, no_vote};
     return (answer){voted_route(question), NULL};
 }
 

@@ -1,4 +1,4 @@
-#include "util/tally.h"
+#include "util/ledger.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -44,15 +44,15 @@ static uint64_t bound(size_t range)
     return range == RANGES ? UINT64_MAX : FIRST_BOUND << (2 * (range - 1));
 }
 
-bool gpmpi_tally_start(void)
+bool gpmpi_ledger_start(void)
 {
     if (!cells)
         cells = calloc(CELLS, sizeof *cells);
     return cells != NULL;
 }
 
-void gpmpi_tally_add(gpmpi_kind kind, gpmpi_form form, gpmpi_route route, uint64_t bytes,
-                     uint64_t ns)
+void gpmpi_ledger_add(gpmpi_kind kind, gpmpi_form form, gpmpi_route route, uint64_t bytes,
+                      uint64_t ns)
 {
     size_t range = 0;
     while (range + 1 < RANGES && bytes >= bound(range + 1))
@@ -64,11 +64,11 @@ void gpmpi_tally_add(gpmpi_kind kind, gpmpi_form form, gpmpi_route route, uint64
     atomic_fetch_add_explicit(&own->ns, ns, memory_order_relaxed);
 }
 
-static gpmpi_row row_of(const batch *merged, size_t i)
+static gpmpi_ledger_row row_of(const batch *merged, size_t i)
 {
     const size_t index = merged->index[i];
     const size_t group = index / GPMPI_REASONS / GPMPI_BACKENDS;
-    return (gpmpi_row){
+    return (gpmpi_ledger_row){
         .kind = (gpmpi_kind)(group / RANGES / GPMPI_FORMS),
         .form = (gpmpi_form)(group / RANGES % GPMPI_FORMS),
         .from = bound(group % RANGES),
@@ -127,7 +127,7 @@ static bool reduce(const batch *own, batch *merged, MPI_Comm comm, int root)
 }
 
 /* Only reductions are used, so no rank's time or memory grows with the number of ranks. */
-gpmpi_row *gpmpi_tally_merge(MPI_Comm comm, int root, size_t *count)
+gpmpi_ledger_row *gpmpi_ledger_merge(MPI_Comm comm, int root, size_t *count)
 {
     uint8_t map[MAP_BYTES] = {0};
     int rank = root;
@@ -137,7 +137,7 @@ gpmpi_row *gpmpi_tally_merge(MPI_Comm comm, int root, size_t *count)
     if (!map_used(comm, map, count))
         return NULL;
 
-    gpmpi_row *rows = rank == root ? calloc(*count + 1, sizeof *rows) : NULL;
+    gpmpi_ledger_row *rows = rank == root ? calloc(*count + 1, sizeof *rows) : NULL;
     for (size_t done = 0, next = 0; done < *count;) {
         batch own = {0};
         batch merged;

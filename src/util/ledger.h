@@ -1,6 +1,6 @@
 /* The report's numbers: counted without locks in each process, and merged over ranks at the end. */
-#ifndef GPMPI_UTIL_TALLY_H
-#define GPMPI_UTIL_TALLY_H
+#ifndef GPMPI_UTIL_LEDGER_H
+#define GPMPI_UTIL_LEDGER_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -11,7 +11,7 @@
 #include "util/names.h"
 
 /* The calls of one kind, form and size range that took one route. */
-typedef struct gpmpi_row {
+typedef struct gpmpi_ledger_row {
     gpmpi_kind kind;
     gpmpi_form form;
     uint64_t from, to; /* from <= size < to */
@@ -19,17 +19,17 @@ typedef struct gpmpi_row {
     uint64_t ranks;            /* how many made such calls */
     uint64_t calls, bytes, ns; /* summed over ranks */
     uint64_t max_rank_ns;      /* of the rank that spent the longest in them */
-} gpmpi_row;
+} gpmpi_ledger_row;
 
 /* False if there is no memory to count in. Until it succeeds, nothing may be added. */
-bool gpmpi_tally_start(void);
+bool gpmpi_ledger_start(void);
 
-void gpmpi_tally_add(gpmpi_kind kind, gpmpi_form form, gpmpi_route route, uint64_t bytes,
-                     uint64_t ns);
+void gpmpi_ledger_add(gpmpi_kind kind, gpmpi_form form, gpmpi_route route, uint64_t bytes,
+                      uint64_t ns);
 
-/* Collective over `comm`, ranks that never started a tally included; MPI_COMM_NULL stands for this
+/* Collective over `comm`, ranks that never started a ledger included; MPI_COMM_NULL stands for this
  * process alone. On `root` it returns the rows, in the order of their fields, for the caller to
  * free. It returns NULL on other ranks, and if memory or MPI fails. */
-gpmpi_row *gpmpi_tally_merge(MPI_Comm comm, int root, size_t *count);
+gpmpi_ledger_row *gpmpi_ledger_merge(MPI_Comm comm, int root, size_t *count);
 
 #endif
