@@ -205,7 +205,7 @@ class Routes(Case):
         self.assert_all(rows, 4 * 6, check="ok", route="")
 
     def test_every_scenario(self) -> None:
-        rows = self.rows("--scenarios all --calls allreduce --sizes 64K --buffers 4")
+        rows = self.rows("--scenarios all --calls allreduce --sizes 64 --buffers 4")
         routes = {(row["scenario"], row["route"]) for row in rows if row["route"]}
         direct = {
             (name, "direct") for name in ("collective", "compute", "cycle", "transpose", "vector")
