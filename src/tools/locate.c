@@ -54,14 +54,13 @@ char *gpmpi_locate_library(const char *flavor)
         const char *folder = dirname(tool);
         char way[PATH_MAX];
         relative_path(GPMPI_BINDIR, installed, way, sizeof way);
-        if (strcmp(flavor, GPMPI_FLAVOR) == 0)
-            library = library_in(folder, "../../.libs");
-        if (!library)
-            library = library_in(folder, way);
+        library = library_in(folder, way);
         /* `make install` may have been given other folders than configure was. */
         snprintf(way, sizeof way, "../lib/gpmpi/%s", flavor);
         if (!library)
             library = library_in(folder, way);
+        if (!library && strcmp(flavor, GPMPI_FLAVOR) == 0)
+            library = library_in(folder, "../../.libs");
     }
     return library ? library : library_in(installed, ".");
 }
