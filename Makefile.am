@@ -76,6 +76,7 @@ include test/unit/layout.inc
 include test/mpi/Makefile.inc
 include test/unit/util.inc
 include test/tools/Makefile.inc
+include test/mpi/p2p.inc
 include examples/Makefile.inc
 include man/Makefile.inc
 

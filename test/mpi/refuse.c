@@ -1,0 +1,183 @@
+/* Calls that take no device memory fail through the right handler, and still take other memory. The
+ * suite checks that the messages name them. Also the queries by which programs find gpmpi. */
+#include "p2p_ring.h"
+
+#include <dlfcn.h>
+
+enum {
+    COUNT = 4,
+    BYTES = 4 * COUNT
+};
+
+static void count_win_error(MPI_Win *win, int *code, ...)
+{
+    (void)win;
+    count_error(NULL, code);
+}
+
+static void count_file_error(MPI_File *file, int *code, ...)
+{
+    (void)file;
+    count_error(NULL, code);
+}
+
+static void expect_refused(int code, const char *call)
+{
+    test_context("%s", call);
+    expect_class(code, MPI_ERR_BUFFER);
+    expect_handled(1);
+}
+#define REFUSED(call) expect_refused((call), #call)
+
+static void count_errors_of(MPI_Win win)
+{
+    MPI_Errhandler handler;
+    MPI_Win_create_errhandler(count_win_error, &handler);
+    MPI_Win_set_errhandler(win, handler);
+    MPI_Errhandler_free(&handler);
+}
+
+/* One rank's device memory fails the call on all. */
+static void windows(void)
+{
+    MPI_Comm comm = counting_comm();
+    test_buffer buffer = incoming(test_rank == 0 ? MEM_DEVICE : MEM_HOST, COUNT);
+    MPI_Win win;
+    REFUSED(MPI_Win_create(buffer.data, BYTES, 4, MPI_INFO_NULL, comm, &win));
+    CHECK(win == MPI_WIN_NULL, "a window was made");
+    MPI_Win_create_dynamic(MPI_INFO_NULL, comm, &win);
+    count_errors_of(win);
+    if (test_rank == 0)
+        REFUSED(MPI_Win_attach(win, buffer.data, BYTES));
+    MPI_Win_free(&win);
+    buffer_free(&buffer);
+    MPI_Comm_free(&comm);
+}
+
+static void refuse_access(void *device, MPI_Win win)
+{
+    const int to = next_rank();
+    int host[COUNT] = {0};
+    MPI_Request request;
+    REFUSED(MPI_Put(device, COUNT, MPI_INT, to, 0, COUNT, MPI_INT, win));
+    REFUSED(MPI_Get(device, COUNT, MPI_INT, to, 0, COUNT, MPI_INT, win));
+    REFUSED(MPI_Accumulate(device, COUNT, MPI_INT, to, 0, COUNT, MPI_INT, MPI_SUM, win));
+    REFUSED(
+        MPI_Get_accumulate(host, 1, MPI_INT, device, 1, MPI_INT, to, 0, 1, MPI_INT, MPI_SUM, win));
+    REFUSED(MPI_Fetch_and_op(device, host, MPI_INT, to, 0, MPI_SUM, win));
+    REFUSED(MPI_Compare_and_swap(host, device, host + 1, MPI_INT, to, 0, win));
+    REFUSED(MPI_Rput(device, COUNT, MPI_INT, to, 0, COUNT, MPI_INT, win, &request));
+    CHECK(request == MPI_REQUEST_NULL, "a request was made");
+#if MPI_VERSION >= 4
+    REFUSED(MPI_Rget_c(device, COUNT, MPI_INT, to, 0, COUNT, MPI_INT, win, &request));
+#endif
+    expect_class(MPI_Put(device, COUNT, MPI_INT, MPI_PROC_NULL, 0, COUNT, MPI_INT, win),
+                 MPI_SUCCESS);
+}
+
+static void one_sided(void)
+{
+    test_buffer device = incoming(MEM_DEVICE, COUNT), exposed = incoming(MEM_HOST, COUNT);
+    test_buffer managed = outgoing(MEM_MANAGED, COUNT, 1);
+    MPI_Win win;
+    MPI_Win_create(exposed.data, BYTES, 4, MPI_INFO_NULL, WORLD, &win);
+    count_errors_of(win);
+    MPI_Win_fence(0, win);
+    refuse_access(device.data, win);
+    MPI_Put(managed.data, COUNT, MPI_INT, next_rank(), 0, COUNT, MPI_INT, win);
+    MPI_Win_fence(0, win);
+    MPI_Win_free(&win);
+    expect_handled(0);
+    expect_message(&exposed, 1);
+    buffer_free(&device);
+    buffer_free(&exposed);
+    buffer_free(&managed);
+}
+
+static void refuse_io(void *device, MPI_File file)
+{
+    MPI_Request request;
+    MPI_Status status;
+    REFUSED(MPI_File_write(file, device, COUNT, MPI_INT, &status));
+    REFUSED(MPI_File_read_at(file, 0, device, COUNT, MPI_INT, &status));
+    REFUSED(MPI_File_write_shared(file, device, COUNT, MPI_INT, &status));
+    REFUSED(MPI_File_write_ordered(file, device, COUNT, MPI_INT, &status));
+    REFUSED(MPI_File_iread(file, device, COUNT, MPI_INT, &request));
+    MPI_Wait(&request, &status);
+    REFUSED(MPI_File_read_all_begin(file, device, COUNT, MPI_INT));
+    MPI_File_read_all_end(file, device, &status);
+#if MPI_VERSION >= 4
+    REFUSED(MPI_File_write_at_c(file, 0, device, COUNT, MPI_INT, &status));
+#endif
+}
+
+/* In the collective write only rank 0 is refused, and the others' data gets there. */
+static void files(void)
+{
+    test_buffer device = incoming(MEM_DEVICE, COUNT), host = outgoing(MEM_HOST, COUNT, 2);
+    const MPI_Offset place = (MPI_Offset)test_rank * BYTES;
+    MPI_File file;
+    MPI_Errhandler handler;
+    MPI_File_open(WORLD, "refused", MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE,
+                  MPI_INFO_NULL, &file);
+    MPI_File_create_errhandler(count_file_error, &handler);
+    MPI_File_set_errhandler(file, handler);
+    refuse_io(device.data, file);
+    if (test_rank == 0) {
+        REFUSED(MPI_File_write_at_all(file, place, device.data, COUNT, MPI_INT, MPI_STATUS_IGNORE));
+    } else {
+        MPI_File_write_at_all(file, place, host.data, COUNT, MPI_INT, MPI_STATUS_IGNORE);
+        buffer_fill(&host, 0);
+    }
+    test_all(true);
+    if (test_rank > 0) {
+        MPI_File_read_at(file, place, host.data, COUNT, MPI_INT, MPI_STATUS_IGNORE);
+        buffer_expect_ints(&host, first_of(test_rank, 2), 1, "the file");
+    }
+    MPI_File_close(&file);
+    MPI_Errhandler_free(&handler);
+    buffer_free(&device);
+    buffer_free(&host);
+}
+
+static void partitions_and_buffers(void)
+{
+    MPI_Comm comm = counting_comm();
+    test_buffer device = incoming(MEM_POOL, COUNT);
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+    MPI_Request request;
+    REFUSED(MPI_Psend_init(device.data, 2, 2, MPI_INT, 0, 0, comm, MPI_INFO_NULL, &request));
+    REFUSED(MPI_Precv_init(device.data, 2, 2, MPI_INT, 0, 0, comm, MPI_INFO_NULL, &request));
+#endif
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    expect_class(MPI_Buffer_attach(device.data, BYTES), MPI_ERR_BUFFER);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    buffer_free(&device);
+    MPI_Comm_free(&comm);
+}
+
+/* With --absent, gpmpi is disabled. Type 0 is CUDA, and 1 is Level Zero. */
+static void queries(void)
+{
+    const int expected = !test_option("absent", NULL);
+    int (*cuda)(void) = dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support");
+    int (*gpu)(int, int *) = dlsym(RTLD_DEFAULT, "MPIX_GPU_query_support");
+    int answer = -1;
+    if (!cuda || !gpu)
+        test_abort("a query is not exported");
+    CHECK(cuda() == expected, "MPIX_Query_cuda_support gave %d", cuda());
+    expect_class(gpu(0, &answer), MPI_SUCCESS);
+    CHECK(answer == expected, "the answer for CUDA is %d", answer);
+    expect_class(gpu(1, &answer), MPI_SUCCESS);
+    CHECK(answer == 0, "the answer for Level Zero is %d", answer);
+}
+
+int main(int argc, char **argv)
+{
+    static const test_case cases[] = {{"windows", windows},
+                                      {"one-sided", one_sided},
+                                      {"files", files},
+                                      {"partitions-and-buffers", partitions_and_buffers},
+                                      {"queries", queries}};
+    return test_main(argc, argv, cases, COUNT_OF(cases), 0);
+}
