@@ -99,9 +99,8 @@ static int library_one(gpmpi_completion mode, MPI_Request *handle, int *flag, MP
 {
     if (mode == GPMPI_COMPLETE_TEST)
         return GPMPI_REAL(Test)(handle, flag, status);
-    if (mode == GPMPI_COMPLETE_PEEK)
+    if (mode == GPMPI_COMPLETE_PEEK && handle)
         return GPMPI_REAL(Request_get_status)(*handle, flag, status);
-    *flag = 1;
     return GPMPI_REAL(Wait)(handle, status);
 }
 
@@ -130,7 +129,6 @@ static int library_all(gpmpi_completion mode, int count, MPI_Request *handles, i
 #endif
     if (mode == GPMPI_COMPLETE_TEST)
         return GPMPI_REAL(Testall)(count, handles, flag, statuses);
-    *flag = 1;
     return GPMPI_REAL(Waitall)(count, handles, statuses);
 }
 
@@ -173,7 +171,6 @@ static int library_any(gpmpi_completion mode, int count, MPI_Request *handles, i
 #endif
     if (mode == GPMPI_COMPLETE_TEST)
         return GPMPI_REAL(Testany)(count, handles, index, flag, status);
-    *flag = 1;
     return GPMPI_REAL(Waitany)(count, handles, index, status);
 }
 
@@ -188,6 +185,7 @@ static int find_any(gpmpi_claims *claims, gpmpi_completion mode, int count, int 
         }
     }
     *index = MPI_UNDEFINED;
+    *flag = 1; /* MPI_Waitany has none to set */
     const int code = library_any(library_mode(claims, mode), count, claims->handles, index, flag,
                                  library_statuses(claims, MPI_STATUS_IGNORE));
     if (*index == MPI_UNDEFINED && claims->running > 0)
