@@ -45,24 +45,26 @@ void gpmpi_request_settle(gpmpi_request *request, const MPI_Status *status)
         request->outcome = request->ops->finish ? request->ops->finish(request, status) : GPMPI_OK;
 }
 
+/* MPI_Request_get_status would leave the handle alone, but in MPICH 4.0 it is not thread-safe. */
 gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
 {
     int complete = 0;
-    MPI_Status status = {0};
     if (!request->persistent) {
         activate(request);
         if (!request->distinct)
-            status.MPI_ERROR = GPMPI_REAL(Request_get_status)(*handle, &complete, &status);
+            request->early.MPI_ERROR = GPMPI_REAL(Test)(handle, &complete, &request->early);
     }
-    if (!complete) {
-        adopt(request, *handle);
-        return GPMPI_OK;
+    if (*handle == MPI_REQUEST_NULL) {
+        gpmpi_request_prepare(request, &request->early);
+        gpmpi_request_settle(request, &request->early);
+        request->result = &request->early;
+        if (gpmpi_request_get_handle(handle) != GPMPI_OK) {
+            request->ops->release(request);
+            return GPMPI_ERR_MPI;
+        }
     }
-    gpmpi_request_prepare(request, &status);
-    gpmpi_request_settle(request, &status);
-    const gpmpi_status outcome = request->outcome;
-    request->ops->release(request);
-    return outcome;
+    adopt(request, *handle);
+    return GPMPI_OK;
 }
 
 gpmpi_status gpmpi_request_own(gpmpi_request *request, MPI_Request *handle)

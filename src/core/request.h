@@ -44,6 +44,7 @@ struct gpmpi_request {
 
     /* Further fields are private to the request layer. */
     MPI_Request handle;
+    MPI_Status early;     /* the result of a request that was complete when it was wrapped */
     gpmpi_request *next;  /* in its bucket, or among the orphans */
     atomic_bool claimed;  /* a thread is working on it, and alone may touch the next two */
     bool active;          /* started, and the program has not been told that it is complete */
@@ -52,7 +53,8 @@ struct gpmpi_request {
 };
 
 /* Takes charge of a request that the library has just returned in `*handle`. A nonblocking one that
- * is complete already may share its handle with others, and is finished and released here. */
+ * is complete already may share its handle with others: it is finished here, and becomes an own
+ * request with a new handle. On failure it has been released. */
 gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle);
 
 /* Makes a handle for an own request: active unless persistent. On failure the caller keeps it. */

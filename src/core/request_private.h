@@ -15,7 +15,7 @@ typedef enum gpmpi_on_error {
 
 static inline bool gpmpi_request_is_own(const gpmpi_request *request)
 {
-    return request->ops->test != NULL;
+    return request->ops->test || request->result;
 }
 
 /* request_table.c. Once the library has completed a request it may give the handle to another

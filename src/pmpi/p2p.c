@@ -1,5 +1,6 @@
-/* Sends, receives and probes. Each macro defines one shape of call: its entry point, and how the
- * backend makes the same call on other buffers. `N` is the type of its counts. */
+/* Sends, receives, and other calls that bring news of them. Each macro defines one shape of call:
+ * its entry point, and how the backend makes the same call on other buffers. `N` is the type of its
+ * counts. */
 #include "backend/staged/p2p.h"
 #include "core/block.h"
 #include "core/request.h"
@@ -178,4 +179,9 @@ GPMPI_ENTRY(Improbe,
             (peer, tag, comm, flag, message, status))
 {
     return reaped(GPMPI_REAL(Improbe)(peer, tag, comm, flag, message, status));
+}
+
+GPMPI_ENTRY(Barrier, (MPI_Comm comm), (comm))
+{
+    return reaped(GPMPI_REAL(Barrier)(comm));
 }

@@ -319,11 +319,12 @@ static void replace_by(int form, void *data, int count, MPI_Datatype type, int t
     CALL(form % 2, Sendrecv_replace, data, count, type, to, TAG, from, TAG, WORLD, status);
 }
 
-/* In a line, the first rank keeps what it has. */
+/* In a line, the first rank keeps what it has. MPICH 4.0 never completes an MPI_Isendrecv_replace
+ * that has no peer at all, so one rank makes no line. */
 static void replace(void)
 {
     for (int form = 0; form < 4; form++) {
-        for (int line = 0; line < 2; line++) {
+        for (int line = 0; line < (test_size > 1 ? 2 : 1); line++) {
             test_context("form %d, line %d", form, line);
             const bool first = line && test_rank == 0, last = line && test_rank == test_size - 1;
             test_buffer buffer = outgoing(MEM_DEVICE, LARGE, form);
@@ -335,7 +336,7 @@ static void replace(void)
                                "the buffer");
             if (!first)
                 expect_status(&status, previous_rank(), TAG, LARGE);
-            expect_staged(before, !(first && last));
+            expect_staged(before, 1);
             buffer_free(&buffer);
         }
     }
