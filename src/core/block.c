@@ -123,7 +123,7 @@ gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint)
         return GPMPI_OK;
     gpmpi_block_span(block->layout, block->count, &lowest, &highest);
     const uint64_t low = block->buffer + (uint64_t)lowest, high = block->buffer + (uint64_t)highest;
-    if (low == 0 || gpmpi_pointer(block->buffer) == MPI_IN_PLACE)
+    if (low == 0)
         return GPMPI_ERR_INVALID;
     if (!gpmpi_driver_started())
         return GPMPI_OK;
@@ -151,5 +151,7 @@ gpmpi_status gpmpi_block_make(gpmpi_block *block, const void *buffer, int64_t co
                               MPI_Datatype type)
 {
     const gpmpi_status status = gpmpi_block_describe(block, gpmpi_address(buffer), count, type);
+    if (buffer == MPI_IN_PLACE)
+        return GPMPI_ERR_INVALID;
     return status == GPMPI_OK ? gpmpi_block_classify(block, NULL) : status;
 }

@@ -23,12 +23,18 @@ static uint64_t chunk_of(const gpmpi_operands *operands)
     return gpmpi_round_up(gpmpi_max(SIDE_BYTES / blocks, LEAST_CHUNK), grain);
 }
 
-/* Ranks may cut one signature into different derived types, so only a predefined one is divided. */
+/* Ranks may cut one signature into different derived types, so only a predefined one is divided.
+ * Chunks travel as bytes, which also spares a host rank MPICH 4.0's fault: it cannot unpack a
+ * struct from a contiguous message that comes in fragments. */
 bool gpmpi_staged_splits(const gpmpi_operands *operands, const gpmpi_tally *tally)
 {
-    return operands->form == GPMPI_BLOCKING &&
-           !(tally->traits & (GPMPI_HAS_IRREGULAR | GPMPI_HAS_DERIVED_OP)) &&
-           tally->bytes > 2 * SIDE_BYTES && tally->block > chunk_of(operands);
+    if (operands->form != GPMPI_BLOCKING ||
+        (tally->traits & (GPMPI_HAS_IRREGULAR | GPMPI_HAS_DERIVED_OP)))
+        return false;
+    if ((tally->traits & GPMPI_HAS_HOST) && (tally->traits & GPMPI_HAS_GAPS) &&
+        !gpmpi_row_folds(operands->row))
+        return true;
+    return tally->bytes > 2 * SIDE_BYTES && tally->block > chunk_of(operands);
 }
 
 static gpmpi_status agree(gpmpi_status status, MPI_Comm comm)
@@ -79,7 +85,7 @@ gpmpi_status gpmpi_staged_chunks(const gpmpi_call *call, const gpmpi_operands *o
     note(&status, gpmpi_staging_make(&halves[1], call, operands, chunk));
     status = agree(status, call->comm);
     if (status == GPMPI_OK) {
-        status = run(halves, chunk, gpmpi_divide_up(tally->block, chunk), code);
+        status = run(halves, chunk, gpmpi_divide_up(gpmpi_max(tally->block, 1), chunk), code);
         status = *code == MPI_SUCCESS ? agree(status, call->comm) : GPMPI_OK;
     }
     for (int i = 0; i < 2; i++)
