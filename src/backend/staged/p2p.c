@@ -14,7 +14,10 @@
 typedef struct transfer {
     gpmpi_request request;
     gpmpi_kind kind;
+    bool counted; /* it was made on device memory */
     gpmpi_parcel send, recv;
+    MPI_Datatype keepers[2]; /* see needs_keeper */
+    int keeper_count;
     MPI_Request halves[2]; /* of MPI_Isendrecv */
     MPI_Status received;
     int send_code;
@@ -30,6 +33,38 @@ static gpmpi_status describe(gpmpi_parcel *parcel, const gpmpi_p2p_side *side)
     if (side->count == 0 || side->peer == MPI_PROC_NULL)
         return GPMPI_OK;
     return gpmpi_parcel_describe(parcel, side->buffer, side->count, side->type);
+}
+
+static bool on_device(const transfer *work)
+{
+    return gpmpi_parcel_on_device(&work->send) || gpmpi_parcel_on_device(&work->recv);
+}
+
+static bool has_copy(const transfer *work)
+{
+    return work->send.copy.data || work->recv.copy.data;
+}
+
+/* A derived type that gpmpi has looked at carries an attribute. MPICH lets go of its global lock to
+ * delete one, even from within its network's progress, which another thread then enters too. So if
+ * the program frees the type early, the pending call must not hold the last reference to it. */
+static bool needs_keeper(const gpmpi_parcel *parcel, const gpmpi_p2p_side *side)
+{
+    int level = MPI_THREAD_SINGLE;
+    if (side->count == 0 || side->peer == MPI_PROC_NULL || gpmpi_layout_predefined(side->type) ||
+        (gpmpi_parcel_on_device(parcel) && !gpmpi_process.mpi_is_aware))
+        return false;
+#ifdef MPICH_VERSION
+    PMPI_Query_thread(&level);
+#endif
+    return level == MPI_THREAD_MULTIPLE;
+}
+
+static void keep_type(transfer *work, const gpmpi_parcel *parcel, const gpmpi_p2p_side *side)
+{
+    if (needs_keeper(parcel, side) &&
+        PMPI_Type_contiguous(1, side->type, &work->keepers[work->keeper_count]) == MPI_SUCCESS)
+        work->keeper_count++;
 }
 
 static gpmpi_status open_both(transfer *work, gpmpi_p2p_call *call)
@@ -102,8 +137,7 @@ static int run_blocking(transfer *work, gpmpi_p2p_call *call)
     if (status == GPMPI_OK) {
         if (work->recv.copy.data && call->status == MPI_STATUS_IGNORE)
             call->status = &work->received;
-        const bool staged = work->send.copy.data || work->recv.copy.data;
-        code = call->replace && staged ? issue_sendrecv(call) : call->issue(call);
+        code = call->replace && has_copy(work) ? issue_sendrecv(call) : call->issue(call);
         if (work->recv.copy.data && call->status)
             status = deliver(work, *call->status, code);
     }
@@ -114,6 +148,8 @@ static int run_blocking(transfer *work, gpmpi_p2p_call *call)
 static gpmpi_status restart(gpmpi_request *request)
 {
     transfer *work = (transfer *)request;
+    if (!work->counted)
+        return GPMPI_OK;
     const gpmpi_span span = gpmpi_report_begin(work->kind, GPMPI_PERSISTENT);
     gpmpi_status status =
         gpmpi_parcel_refresh(work->kind == GPMPI_SEND ? &work->send : &work->recv);
@@ -125,8 +161,11 @@ static gpmpi_status restart(gpmpi_request *request)
 
 static void release(gpmpi_request *request)
 {
-    close_both((transfer *)request);
-    free(request);
+    transfer *work = (transfer *)request;
+    close_both(work);
+    for (int i = 0; i < work->keeper_count; i++)
+        PMPI_Type_free(&work->keepers[i]);
+    free(work);
 }
 
 static const gpmpi_request_ops wrapped_ops = {
@@ -137,7 +176,8 @@ static const gpmpi_request_ops wrapped_ops = {
 static int post_wrapped(transfer *work, const gpmpi_p2p_call *call, gpmpi_status *status)
 {
     const int code = call->issue(call);
-    if (code != MPI_SUCCESS || (gpmpi_process.mpi_is_aware && !work->request.persistent)) {
+    if (code != MPI_SUCCESS ||
+        !(has_copy(work) || work->keeper_count > 0 || work->request.persistent)) {
         release(&work->request);
         return code;
     }
@@ -200,7 +240,7 @@ static int post_halves(transfer *work, const gpmpi_p2p_call *call, gpmpi_status 
 static int post(transfer *work, const gpmpi_p2p_call *call, gpmpi_status *status)
 {
 #if MPI_VERSION >= 4
-    if (call->kind == GPMPI_SENDRECV && !gpmpi_process.mpi_is_aware)
+    if (call->kind == GPMPI_SENDRECV && has_copy(work))
         return post_halves(work, call, status);
 #endif
     return post_wrapped(work, call, status);
@@ -218,6 +258,8 @@ static int run_with_request(const transfer *described, gpmpi_p2p_call *call)
     work->request.ops = &wrapped_ops;
     work->request.comm = call->comm;
     work->request.persistent = call->form == GPMPI_PERSISTENT;
+    keep_type(work, &work->send, &call->send);
+    keep_type(work, &work->recv, &call->recv);
     int code = MPI_SUCCESS;
     gpmpi_status status = open_both(work, call);
     if (status == GPMPI_OK && call->form == GPMPI_NONBLOCKING)
@@ -229,6 +271,13 @@ static int run_with_request(const transfer *described, gpmpi_p2p_call *call)
     return code != MPI_SUCCESS ? code : gpmpi_error_raise(call->comm, call->name, status);
 }
 
+static int run_on_host(const transfer *work, gpmpi_p2p_call *call)
+{
+    const bool keeps = call->form != GPMPI_BLOCKING && (needs_keeper(&work->send, &call->send) ||
+                                                        needs_keeper(&work->recv, &call->recv));
+    return keeps ? run_with_request(work, call) : call->issue(call);
+}
+
 int gpmpi_p2p_run(gpmpi_p2p_call *call)
 {
     transfer work = {.kind = call->kind};
@@ -237,9 +286,11 @@ int gpmpi_p2p_run(gpmpi_p2p_call *call)
         status = describe(&work.recv, &call->recv);
     if (status != GPMPI_OK && status != GPMPI_ERR_INVALID)
         return gpmpi_error_raise(call->comm, call->name, status);
-    if (status == GPMPI_ERR_INVALID ||
-        !(gpmpi_parcel_on_device(&work.send) || gpmpi_parcel_on_device(&work.recv)))
+    if (status == GPMPI_ERR_INVALID)
         return call->issue(call);
+    work.counted = on_device(&work);
+    if (!work.counted)
+        return run_on_host(&work, call);
     if (call->form == GPMPI_PERSISTENT) /* each start is counted */
         return run_with_request(&work, call);
     const gpmpi_span span = gpmpi_report_begin(call->kind, call->form);
