@@ -45,13 +45,41 @@ static void windows(void)
     MPI_Win win;
     REFUSED(MPI_Win_create(buffer.data, BYTES, 4, MPI_INFO_NULL, comm, &win));
     CHECK(win == MPI_WIN_NULL, "a window was made");
-    MPI_Win_create_dynamic(MPI_INFO_NULL, comm, &win);
-    count_errors_of(win);
-    if (test_rank == 0)
-        REFUSED(MPI_Win_attach(win, buffer.data, BYTES));
-    MPI_Win_free(&win);
     buffer_free(&buffer);
     MPI_Comm_free(&comm);
+}
+
+/* Where the library can make a window on host memory, it still does. */
+static void host_window(void)
+{
+    MPI_Comm comm = counting_comm();
+    int exposed = 0, *base = NULL, found = 0;
+    MPI_Win win;
+    const int code = MPI_Win_create(&exposed, 4, 4, MPI_INFO_NULL, comm, &win);
+    if (code == MPI_SUCCESS) {
+        MPI_Win_get_attr(win, MPI_WIN_BASE, &base, &found);
+        CHECK(found && base == &exposed, "the window is elsewhere");
+        MPI_Win_free(&win);
+    } else {
+        expect_class(code, MPI_ERR_WIN);
+        test_skip("the MPI library makes no such window here");
+    }
+    MPI_Comm_free(&comm);
+    handled = 0;
+}
+
+/* Open MPI has no dynamic windows over shared memory, but the refusal comes before it could say so.
+ */
+static void attaching(void)
+{
+    test_buffer buffer = incoming(MEM_VMM, COUNT);
+    void *base;
+    MPI_Win win;
+    MPI_Win_allocate(BYTES, 4, MPI_INFO_NULL, WORLD, &base, &win);
+    count_errors_of(win);
+    REFUSED(MPI_Win_attach(win, buffer.data, BYTES));
+    MPI_Win_free(&win);
+    buffer_free(&buffer);
 }
 
 static void refuse_access(void *device, MPI_Win win)
@@ -80,12 +108,14 @@ static void one_sided(void)
     test_buffer device = incoming(MEM_DEVICE, COUNT), exposed = incoming(MEM_HOST, COUNT);
     test_buffer managed = outgoing(MEM_MANAGED, COUNT, 1);
     MPI_Win win;
-    MPI_Win_create(exposed.data, BYTES, 4, MPI_INFO_NULL, WORLD, &win);
+    void *base;
+    MPI_Win_allocate(BYTES, 4, MPI_INFO_NULL, WORLD, &base, &win);
     count_errors_of(win);
     MPI_Win_fence(0, win);
     refuse_access(device.data, win);
     MPI_Put(managed.data, COUNT, MPI_INT, next_rank(), 0, COUNT, MPI_INT, win);
     MPI_Win_fence(0, win);
+    buffer_put(&exposed, base);
     MPI_Win_free(&win);
     expect_handled(0);
     expect_message(&exposed, 1);
@@ -174,10 +204,10 @@ static void queries(void)
 
 int main(int argc, char **argv)
 {
-    static const test_case cases[] = {{"windows", windows},
-                                      {"one-sided", one_sided},
-                                      {"files", files},
-                                      {"partitions-and-buffers", partitions_and_buffers},
-                                      {"queries", queries}};
+    static const test_case cases[] = {
+        {"windows", windows},     {"host-window", host_window},
+        {"attaching", attaching}, {"one-sided", one_sided},
+        {"files", files},         {"partitions-and-buffers", partitions_and_buffers},
+        {"queries", queries}};
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);
 }

@@ -401,6 +401,10 @@ static void freed_send(void)
 /* One receive of three is truncated. The others are complete, or pending and then completed. */
 static void error_in_status(void)
 {
+    if (test_size == 1) {
+        test_skip("Open MPI 4.1 does not notice truncation of a rank's message to itself");
+        return;
+    }
     MPI_Comm comm = counting_comm();
     MPI_Errhandler handler;
     MPI_Comm_get_errhandler(comm, &handler);
