@@ -53,7 +53,8 @@ static void windows(void)
 static void host_window(void)
 {
     MPI_Comm comm = counting_comm();
-    int exposed = 0, *base = NULL, found = 0;
+    static _Alignas(4096) int exposed; /* MPICH 4.0 over UCX rounds a base down */
+    int *base = NULL, found = 0;
     MPI_Win win;
     const int code = MPI_Win_create(&exposed, 4, 4, MPI_INFO_NULL, comm, &win);
     if (code == MPI_SUCCESS) {
