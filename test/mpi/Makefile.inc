@@ -50,4 +50,53 @@ test_mpi_property_SOURCES = \
 test_mpi_property_LDADD = test/mpi/liboracle.la $(HARNESS_LIBS)
 test_mpi_property_LDFLAGS = $(PLAIN_LINK)
 
-EXTRA_DIST += test/README.md test/run test/runner test/suites
+check_PROGRAMS += test/mpi/arguments
+test_mpi_arguments_SOURCES = test/mpi/arguments.c
+test_mpi_arguments_LDADD = $(HARNESS_LIBS)
+test_mpi_arguments_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/known
+test_mpi_known_SOURCES = test/mpi/known.c
+test_mpi_known_LDADD = $(HARNESS_LIBS)
+test_mpi_known_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/large
+test_mpi_large_SOURCES = test/mpi/large.c
+test_mpi_large_LDADD = $(HARNESS_LIBS)
+test_mpi_large_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/memory
+test_mpi_memory_SOURCES = test/mpi/memory.c
+test_mpi_memory_LDADD = $(HARNESS_LIBS)
+test_mpi_memory_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/order
+test_mpi_order_SOURCES = test/mpi/order.c
+test_mpi_order_LDADD = $(HARNESS_LIBS)
+test_mpi_order_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/reductions
+test_mpi_reductions_SOURCES = test/mpi/reductions.c
+test_mpi_reductions_LDADD = test/mpi/liboracle.la $(HARNESS_LIBS)
+test_mpi_reductions_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/sum
+test_mpi_sum_SOURCES = test/mpi/sum.c
+test_mpi_sum_LDADD = $(HARNESS_LIBS)
+test_mpi_sum_LDFLAGS = $(PLAIN_LINK)
+
+# As a user links it: by name, ahead of MPI, and with no run path into the build.
+check_PROGRAMS += test/mpi/linked
+test_mpi_linked_SOURCES = test/mpi/sum.c
+test_mpi_linked_LDADD = $(HARNESS_LIBS) -L.libs -l:libgpmpi.so
+test_mpi_linked_LDFLAGS = $(PLAIN_LINK)
+EXTRA_test_mpi_linked_DEPENDENCIES = libgpmpi.la
+
+if HAVE_CUDART
+check_PROGRAMS += test/mpi/cudart
+test_mpi_cudart_SOURCES = test/mpi/cudart.c
+test_mpi_cudart_LDADD = $(HARNESS_LIBS) $(CUDART_LIBS)
+test_mpi_cudart_LDFLAGS = $(PLAIN_LINK)
+endif
+
+EXTRA_DIST += test/mpi/small-shm test/README.md test/run test/runner test/suites

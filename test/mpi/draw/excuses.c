@@ -10,6 +10,13 @@ static bool has_half(const draw *d)
     return found;
 }
 
+static bool is_mixed(const draw *d)
+{
+    const element *e = d->unit.parts[0];
+    return d->unit.count > 1 ||
+           (e->group == PAIR && e->first.size != e->second.size && !(d->coll->traits & FOLDS));
+}
+
 static bool exchanges_with_neighbours(const draw *d)
 {
     return (d->coll->traits & NEIGHBOURLY) && d->coll->send != ONE_BLOCK;
@@ -38,12 +45,13 @@ static mpi_fault in_mpich_4_0(const draw *d)
     if (d->form == FORM_PERSISTENT && (d->id == GATHER || d->id == SCATTER || d->id == ALLGATHER))
         return MPI_BREAKS;
     /* It cannot unpack a struct of several types from a message that comes in pieces. */
-    if (d->unit.count > 1 && bytes * (size_t)d->on->size > 8000)
+    if (is_mixed(d) && bytes * (size_t)d->on->size > 8000)
         return MPI_BREAKS;
     /* In these two it gets the size of a temporary buffer wrong. */
     if (d->id == ALLTOALLW && d->in_place && d->form != FORM_BLOCKING)
         return MPI_BREAKS;
-    if (d->id == REDUCE_SCATTER_BLOCK && d->op == OP_USER_COMPOSE && d->derived)
+    if ((d->coll->traits & FOLDS) && d->coll->send == IN_A_ROW && d->op == OP_USER_COMPOSE &&
+        d->derived)
         return MPI_BREAKS;
     return parallel_edges ? MPI_IS_WRONG : MPI_IS_RIGHT;
 }

@@ -1,0 +1,152 @@
+/* Calls against the work on the application's streams, under each GPMPI_SYNC. */
+#include "harness/harness.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SLOW_NS UINT64_C(20000000)
+
+static const size_t sizes[] = {64, MIB};
+
+static bool sync_is(const char *value)
+{
+    const char *setting = getenv("GPMPI_SYNC");
+    return strcmp(setting && *setting ? setting : "default-stream", value) == 0;
+}
+
+static void expect_offloaded(void)
+{
+    expect_route(test_backend_is("staged") ? "staged" : "direct");
+}
+
+/* One rank's slow kernel is still to write `target`, the input or the output, when it calls. */
+static void sum_after_slow_kernel(test_buffer *in, test_buffer *out, const test_buffer *target,
+                                  int slow_rank, bool blocking)
+{
+    CUstream stream = NULL;
+    if (sync_is("device"))
+        CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    size_t count = in->size / sizeof(int32_t);
+    buffer_put_ints(in, 1, 0);
+    if (test_rank == slow_rank)
+        test_slow_fill(stream, target->data, count, 1000, SLOW_NS);
+    if (sync_is("none"))
+        CU(cuStreamSynchronize(stream));
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (blocking)
+        MPI_Allreduce(in->data, out->data, (int)count, MPI_INT32_T, MPI_SUM, MPI_COMM_WORLD);
+    else
+        MPI_Iallreduce(in->data, out->data, (int)count, MPI_INT32_T, MPI_SUM, MPI_COMM_WORLD,
+                       &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    expect_offloaded();
+    int32_t sum = target == in ? test_size + 999 : test_size;
+    buffer_expect_ints(out, sum, 0, "the sum, read at once");
+    CU(cuStreamSynchronize(stream));
+    buffer_expect_ints(out, sum, 0, "the sum, once the kernel has ended");
+    if (stream)
+        CU(cuStreamDestroy(stream));
+}
+
+static void with_slow_kernels(bool on_input)
+{
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        test_buffer in = buffer_new(MEM_DEVICE, sizes[i], 0);
+        test_buffer out = buffer_new(MEM_DEVICE, sizes[i], 0);
+        test_routed_sum(MPI_COMM_WORLD, &in, &out, 0);
+        for (int turn = 0; turn < 2 * test_size; turn++) {
+            test_context("%zu bytes, turn %d", sizes[i], turn);
+            sum_after_slow_kernel(&in, &out, on_input ? &in : &out, turn / 2, turn % 2 == 0);
+        }
+        buffer_free(&in);
+        buffer_free(&out);
+    }
+}
+
+static void slow_kernel_fills_the_input(void)
+{
+    with_slow_kernels(true);
+}
+
+static void slow_kernel_still_uses_the_output(void)
+{
+    with_slow_kernels(false);
+}
+
+static atomic_bool released, gave_up;
+
+static void CUDA_CB hold_stream(void *unused)
+{
+    (void)unused;
+    for (int waited_ms = 0; !released && !gave_up; waited_ms++) {
+        usleep(1000);
+        gave_up = waited_ms > 20000;
+    }
+}
+
+static void other_streams_are_not_awaited(void)
+{
+    if (sync_is("device") || !test_on_stand_in()) {
+        test_skip(sync_is("device") ? "GPMPI_SYNC=device waits for all"
+                                    : "on a real GPU, streams may share a hardware queue");
+        return;
+    }
+    test_buffer buffer = buffer_new(MEM_DEVICE, 64, 0);
+    for (int call = 0; call < 4; call++) /* loading kernels may wait for the whole device */
+        test_routed_sum(MPI_COMM_WORLD, NULL, &buffer, call);
+    buffer_put_ints(&buffer, 1, 0);
+    CUstream stream = NULL;
+    if (!sync_is("none"))
+        CU(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
+    CU(cuLaunchHostFunc(stream, hold_stream, NULL));
+    MPI_Allreduce(MPI_IN_PLACE, buffer.data, 16, MPI_INT32_T, MPI_SUM, MPI_COMM_WORLD);
+    released = true;
+    CU(cuStreamSynchronize(stream));
+    CHECK(!gave_up, "the call waited for a stream that GPMPI_SYNC does not name");
+    buffer_expect_ints(&buffer, test_size, 0, "the sum");
+    expect_offloaded();
+    if (stream)
+        CU(cuStreamDestroy(stream));
+    buffer_free(&buffer);
+}
+
+/* With nothing between the calls, fast ranks run ahead into shared slots that slow ones still read.
+ * Each step adds to what the last one left. */
+static void back_to_back(void)
+{
+    enum {
+        STEPS = 300
+    };
+    test_buffer value = buffer_new(MEM_DEVICE, 64, 0), step = buffer_new(MEM_DEVICE, 64, 0);
+    test_routed_sum(MPI_COMM_WORLD, &step, &value, 0);
+    buffer_put_ints(&value, 0, 1);
+    buffer_put_ints(&step, test_rank + 1, 0);
+    int32_t total = 0;
+    for (int i = 0; i < STEPS; i++) {
+        int root = i % test_size;
+        total += root + 1;
+        if (test_rank == root)
+            MPI_Reduce_local(step.data, value.data, 16, MPI_INT32_T, MPI_SUM);
+        if (i % 3)
+            MPI_Bcast(value.data, 16, MPI_INT32_T, root, MPI_COMM_WORLD);
+        else
+            MPI_Allreduce(MPI_IN_PLACE, value.data, 16, MPI_INT32_T, MPI_MAX, MPI_COMM_WORLD);
+        expect_offloaded();
+    }
+    buffer_expect_ints(&value, total, 1, "the running total");
+    buffer_free(&value);
+    buffer_free(&step);
+}
+
+int main(int argc, char **argv)
+{
+    static const test_case cases[] = {
+        {"slow-kernel-fills-the-input", slow_kernel_fills_the_input},
+        {"slow-kernel-still-uses-the-output", slow_kernel_still_uses_the_output},
+        {"other-streams-are-not-awaited", other_streams_are_not_awaited},
+        {"back-to-back", back_to_back},
+    };
+    return test_main(argc, argv, cases, COUNT_OF(cases), 0);
+}

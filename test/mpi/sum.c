@@ -1,0 +1,103 @@
+/* Sums whose route the job states, for machines and faults that a suite sets up.
+ *
+ *   sum [--route=ALLOWED] [--bytes=N] [--calls=N] [--memory=KIND] [--duplicates=N]
+ *       [--full-gpu] [--hide-nccl] */
+#include "harness/harness.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_FILLERS = 256
+};
+
+static mem_kind chosen_kind(void)
+{
+    for (int kind = 0; kind < MEM_KINDS; kind++)
+        if (strcmp(mem_name((mem_kind)kind), test_option("memory", "device")) == 0)
+            return (mem_kind)kind;
+    test_abort("--memory names no kind of memory");
+}
+
+static void sums_on(MPI_Comm comm, test_buffer *send, test_buffer *recv)
+{
+    const char *route = test_option("route", NULL);
+    for (int call = 0; call < (int)test_number("calls", 3); call++) {
+        if (!route) {
+            test_routed_sum(comm, send, recv, call);
+            continue;
+        }
+        test_sum(comm, send, recv, call);
+        expect_route(route);
+    }
+}
+
+static size_t free_gpu_memory(void)
+{
+    size_t available, total;
+    test_all(true);
+    CU(cuMemGetInfo(&available, &total));
+    test_all(true);
+    return available;
+}
+
+/* All are alive at once, and together must cost less than one more NCCL communicator. */
+static void sums_on_duplicates(size_t count, test_buffer *send, test_buffer *recv)
+{
+    MPI_Comm *comms = test_alloc(count * sizeof(MPI_Comm));
+    size_t before = free_gpu_memory();
+    for (size_t i = 0; i < count; i++) {
+        test_context("duplicate %zu", i);
+        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+        sums_on(comms[i], send, recv);
+    }
+    size_t after = free_gpu_memory();
+    CHECK(after + 64 * MIB * (size_t)test_size >= before, "the duplicates took %zu MiB of the GPU",
+          (before - after) / MIB);
+    for (size_t i = 0; i < count; i++)
+        MPI_Comm_free(&comms[i]);
+    free(comms);
+}
+
+static int fill_gpu(CUdeviceptr fillers[MOST_FILLERS])
+{
+    int count = 0;
+    test_all(true);
+    for (size_t size = 64 * GIB; size >= 4 * KIB; size /= 2)
+        while (count < MOST_FILLERS && cuMemAlloc(&fillers[count], size) == CUDA_SUCCESS)
+            count++;
+    test_all(true);
+    return count;
+}
+
+/* The job puts this folder first on one rank's library path. The loader stops at a broken file. */
+static void hide_nccl(void)
+{
+    FILE *empty = fopen("libnccl.so.2", "w");
+    if (!empty || fclose(empty) != 0)
+        test_abort("cannot write in the job's folder");
+}
+
+static void sums(void)
+{
+    size_t bytes = test_number("bytes", 2 * MIB), duplicates = test_number("duplicates", 0);
+    test_buffer send = buffer_new(chosen_kind(), bytes, 0);
+    test_buffer recv = buffer_new(chosen_kind(), bytes, 0);
+    CUdeviceptr fillers[MOST_FILLERS];
+    int filler_count = test_option("full-gpu", NULL) ? fill_gpu(fillers) : 0;
+    if (test_option("hide-nccl", NULL))
+        hide_nccl();
+    sums_on(MPI_COMM_WORLD, &send, &recv);
+    if (duplicates)
+        sums_on_duplicates(duplicates, &send, &recv);
+    while (filler_count > 0)
+        CU(cuMemFree(fillers[--filler_count]));
+    buffer_free(&send);
+    buffer_free(&recv);
+}
+
+int main(int argc, char **argv)
+{
+    return test_main(argc, argv, &(test_case){"sums", sums}, 1, 0);
+}
