@@ -145,7 +145,7 @@ static int bad_call(int which, void *a, void *b, MPI_Datatype uncommitted, MPI_C
         negative[peer] = -1;
     switch (which) {
     case 0:
-        return MPI_Allreduce(a, b, -1, MPI_INT, MPI_SUM, comm);
+        return MPI_Bcast(a, -1, MPI_INT, 0, comm);
     case 1:
         return MPI_Allreduce(a, b, 2, MPI_INT, MPI_OP_NULL, comm);
     case 2:
