@@ -74,6 +74,7 @@ include test/emu/Makefile.inc
 include test/unit/emu.inc
 include test/unit/layout.inc
 include test/mpi/Makefile.inc
+include test/mpi/faults.inc
 include test/unit/util.inc
 include test/tools/Makefile.inc
 include test/mpi/p2p.inc

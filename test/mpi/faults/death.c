@@ -1,0 +1,124 @@
+/* Rank --victim is killed while the others wait for it. The job cannot finalise, so it prints its
+ * verdict and aborts. */
+#include "faults.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    BYTES = 320000,
+    CANARY = 77,
+    SKIPPED = 77,
+    KEEPER_SECONDS = 60,
+    MPS_ENABLED = 133 /* unnamed before CUDA 12.3 */
+};
+
+/* Launchers end a job when a rank dies, and each has its own way to be told not to. So the process
+ * that the launcher knows stays behind, and its child is the rank. */
+static void hide_from_launcher(void)
+{
+    int status = 0;
+    const pid_t rank = fork();
+    if (rank == 0)
+        return;
+    if (rank < 0 || waitpid(rank, &status, 0) != rank)
+        _exit(EXIT_FAILURE);
+    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
+        sleep(KEEPER_SECONDS);
+    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
+}
+
+/* A client that is killed can take the MPS server, and every other client, with it. */
+static bool under_mps(void)
+{
+    CUdevice device;
+    int enabled = 0;
+    CU(cuCtxGetDevice(&device));
+    return cuDeviceGetAttribute(&enabled, (CUdevice_attribute)MPS_ENABLED, device) ==
+               CUDA_SUCCESS &&
+           enabled;
+}
+
+static void expect_nothing_in_dev_shm(void)
+{
+    DIR *entries = opendir("/dev/shm");
+    for (const struct dirent *entry; entries && (entry = readdir(entries));)
+        CHECK(!strstr(entry->d_name, "gpmpi"), "/dev/shm/%s is left", entry->d_name);
+    if (entries)
+        closedir(entries);
+}
+
+/* Returns whether this rank was the one to find the death; the others may only hear of it. */
+static bool outlive(const call *sum, MPI_Request *request, int victim)
+{
+    char named[64];
+    test_context("%s", form_name(sum->form));
+    log_begin();
+    int code = sum->form == FORM_PERSISTENT ? MPI_Start(request) : call_run(sum);
+    if (code == MPI_SUCCESS && sum->form == FORM_PERSISTENT)
+        code = MPI_Wait(request, MPI_STATUS_IGNORE);
+    const char *text = log_end();
+    expect_class(code, MPI_ERR_OTHER);
+    expect_text(text, "another rank has failed, given up or died");
+    snprintf(named, sizeof named, "rank %d has died", victim);
+    return strstr(text, named) != NULL;
+}
+
+static bool on_any(MPI_Comm comm, bool mine)
+{
+    int any = mine;
+    MPI_Allreduce(MPI_IN_PLACE, &any, 1, MPI_INT, MPI_LOR, comm);
+    return any;
+}
+
+int main(int argc, char **argv)
+{
+    const call_form forms = MPI_VERSION >= 4 ? FORMS : FORM_PERSISTENT;
+    MPI_Comm survivors;
+    MPI_Request persistent = MPI_REQUEST_NULL;
+    call sums[FORMS];
+    hide_from_launcher();
+    test_start(argc, argv, 0);
+    if (under_mps()) {
+        puts("SKIP killing a client is not safe under MPS");
+        MPI_Finalize();
+        return SKIPPED;
+    }
+    const int victim = (int)test_number("victim", 0);
+    const test_buffer send = buffer_new(MEM_DEVICE, BYTES, 0),
+                      recv = buffer_new(MEM_DEVICE, BYTES, 0);
+    MPI_Comm_split(MPI_COMM_WORLD, test_rank == victim, 0, &survivors);
+    for (call_form form = 0; form < forms; form++) {
+        sums[form] = sum_of(new_noting_comm(), form, &send, &recv);
+        run_sum(sums[form].comm, FORM_BLOCKING, &send, &recv, 1);
+        expect_route("direct");
+    }
+    if (forms > FORM_PERSISTENT)
+        expect_class(call_make(&sums[FORM_PERSISTENT], &persistent), MPI_SUCCESS);
+    buffer_put_ints(&recv, CANARY, 0);
+    meet();
+    if (test_rank == victim) {
+        sleep_ms(100);
+        raise(SIGKILL);
+    }
+
+    for (call_form form = 0; form < forms; form++)
+        CHECK(on_any(survivors, outlive(&sums[form], &persistent, victim)), "nobody named it");
+    buffer_expect_ints(&recv, CANARY, 0, "the returned buffer");
+    expect_nothing_in_dev_shm();
+    test_context("among the survivors");
+    test_buffer in_place = recv;
+    test_sum(survivors, NULL, &in_place, 2);
+    expect_route("direct");
+
+    if (!on_any(survivors, test_failed()))
+        puts("the survivors got errors, and carried on");
+    fflush(stdout);
+    sleep_ms(200); /* launchers drop output once the job is aborted */
+    return MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+}
