@@ -49,7 +49,11 @@ static void alltoall(MPI_Comm comm, test_buffer *send, test_buffer *recv, int32_
     for (size_t i = 0; i < total; i++)
         values[i] = exchanged((int)(i / count), test_rank, i % count, salt);
     buffer_expect(recv, values, "the exchange");
-    expect_routed(&(test_call){comm, FORM_BLOCKING, send, recv, send->size, recv->size, 0, 0});
+    expect_routed(&(test_call){.comm = comm,
+                               .send = send,
+                               .recv = recv,
+                               .send_bytes = send->size,
+                               .recv_bytes = recv->size});
     free(values);
 }
 

@@ -96,8 +96,11 @@ static void count_ranks_of(MPI_Comm comm, size_t count)
     for (int round = 0; round < 2; round++) {
         buffer_put_ints(&sum, UNTOUCHED, 0);
         MPI_Reduce(ones.data, sum.data, (int)count, MPI_INT32_T, MPI_SUM, 0, comm);
-        expect_routed(&(test_call){comm, FORM_BLOCKING, &ones, rank == 0 ? &sum : NULL, bytes,
-                                   bytes, false, false});
+        expect_routed(&(test_call){.comm = comm,
+                                   .send = &ones,
+                                   .recv = rank == 0 ? &sum : NULL,
+                                   .send_bytes = bytes,
+                                   .recv_bytes = bytes});
         MPI_Bcast(sum.data, (int)count, MPI_INT32_T, 0, comm);
         expect_routed(&(test_call){.comm = comm, .recv = &sum, .recv_bytes = bytes});
         buffer_expect_ints(&sum, size, 0, "the count of ranks");

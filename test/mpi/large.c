@@ -143,7 +143,8 @@ static void freed_memory_returns(void)
         usleep(50000);
         returned = test_all(free_gpu_memory() + bytes / 2 >= before);
     }
-    CHECK(returned, "freed memory is still allocated");
+    size_t after = free_gpu_memory();
+    CHECK(returned, "%zu MiB are still allocated", (before - after) / MIB);
     buffer_free(&first);
 }
 

@@ -74,6 +74,7 @@ static void application_mapping_survives(void)
     test_buffer buffer = buffer_new(MEM_DEVICE, 4 * MIB, 0), peer = buffer;
     CUipcMemHandle mine, *all = test_alloc((size_t)test_size * sizeof *all);
     CUdeviceptr mapped;
+    test_release_caches(); /* CUDA refuses to open an address whose freed memory is still mapped */
     CU(cuIpcGetMemHandle(&mine, (uintptr_t)buffer.base));
     test_allgather(MPI_COMM_WORLD, &mine, all, sizeof mine);
     CU(cuIpcOpenMemHandle(&mapped, all[(test_rank + 1) % test_size],

@@ -17,7 +17,7 @@ static struct {
 
 static bool holds_device(const side *s)
 {
-    return s->bytes && mem_is_device(s->buffer->kind);
+    return s->moved && mem_is_device(s->buffer->kind);
 }
 
 static bool is_host_op(const draw *d)
@@ -39,6 +39,11 @@ static bool surely_direct(const draw *d)
     return any && test_direct_is_forced(d->on->where, d->form);
 }
 
+static bool is_idle(const side *s)
+{
+    return s->bytes && !s->moved;
+}
+
 static void check_route(const draw *d)
 {
     expect_routed(&(test_call){
@@ -46,10 +51,12 @@ static void check_route(const draw *d)
         .form = d->form,
         .send = d->send.buffer,
         .recv = d->recv.buffer,
-        .send_bytes = d->send.bytes,
-        .recv_bytes = d->recv.bytes,
+        .send_bytes = d->send.moved,
+        .recv_bytes = d->recv.moved,
         .local_sizes = (d->coll->traits & (NEIGHBOURLY | SIZED_BY_SOURCE | SIZED_BY_BLOCK)) != 0,
-        .host_op = is_host_op(d)});
+        .idle_buffer = (d->coll->traits & NEIGHBOURLY) && (is_idle(&d->send) || is_idle(&d->recv)),
+        .host_op = is_host_op(d),
+        .gpu_op = (d->coll->traits & FOLDS) && op_is_kept_on_gpu(d->op, d->unit.parts[0])});
 }
 
 /* The peers of a rank that has failed may be waiting for it. */

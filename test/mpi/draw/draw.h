@@ -158,6 +158,7 @@ typedef struct side {
     datatype types[MAX_RANKS];
     MPI_Aint low, high; /* the bytes that the blocks span */
     size_t bytes;       /* packed */
+    size_t moved;       /* those of them that the call reads or writes */
     test_buffer *buffer;
     size_t offset;
     bool from_bottom;

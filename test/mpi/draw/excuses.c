@@ -2,14 +2,6 @@
  * the routes that hand the call to that library are excused. All ranks give the same answer. */
 #include "draw.h"
 
-static bool has_half(const draw *d)
-{
-    bool found = false;
-    for (int i = 0; i < d->unit.count; i++)
-        found |= d->unit.parts[i]->group == FLOATING && d->unit.parts[i]->first.size == 2;
-    return found;
-}
-
 static bool is_mixed(const draw *d)
 {
     const element *e = d->unit.parts[0];
@@ -27,9 +19,6 @@ static mpi_fault in_mpich_4_0(const draw *d)
     size_t bytes = (size_t)d->granules * (size_t)d->granule * d->unit.size;
     /* It reads from MPI_IN_PLACE as if that were an address. */
     if (d->id == REDUCE && d->in_place && d->root != 0 && bytes > 2048)
-        return MPI_BREAKS;
-    /* Within a derived type, it moves one of a half's two bytes. */
-    if (d->derived && has_half(d))
         return MPI_BREAKS;
     /* With one rank, it ignores the displacement. */
     if (d->id == ALLGATHERV && d->on->size == 1)

@@ -14,10 +14,15 @@ static bool has(const draw *d, unsigned traits)
     return (d->coll->traits & traits) != 0;
 }
 
-/* A copy of a long double need not carry its padding, so it cannot be compared byte by byte. */
 static bool suits(const draw *d, const element *e)
 {
-    return has(d, FOLDS) ? op_takes(d->op, e) : e->first.kind != LONG_DOUBLE;
+    if (has(d, FOLDS))
+        return op_takes(d->op, e);
+    /* This library gives a type derived from halves the wrong size, whatever the route. */
+    if (d->derived && e->group == FLOATING && e->first.size == 2 && mpi_is("MPICH 4.0"))
+        return false;
+    /* A copy of a long double need not carry its padding, so its bytes cannot be compared. */
+    return e->first.kind != LONG_DOUBLE;
 }
 
 static void draw_unit(draw *d, rng *r)
@@ -135,6 +140,24 @@ static void measure(const draw *d, side *s)
     }
 }
 
+static size_t bytes_moved(const draw *d, const side *s, bool as_sender)
+{
+    if (d->id == EXSCAN && d->on->rank == 0 && !as_sender)
+        return 0;
+    if (!has(d, NEIGHBOURLY))
+        return s->bytes;
+    const neighbours *mine = &d->on->mine;
+    size_t bytes = 0;
+    for (int i = 0; i < (as_sender ? mine->outs : mine->ins); i++) {
+        if ((as_sender ? mine->out : mine->in)[i] == MPI_PROC_NULL)
+            continue;
+        if (s->shape == ONE_BLOCK)
+            return s->bytes;
+        bytes += s->blocks[i].units * d->unit.size;
+    }
+    return bytes;
+}
+
 static void lay_out(draw *d, side *s, bool as_sender)
 {
     const neighbours *mine = &d->on->mine;
@@ -158,6 +181,7 @@ static void lay_out(draw *d, side *s, bool as_sender)
     }
     place_blocks(&d->own, s);
     measure(d, s);
+    s->moved = bytes_moved(d, s, as_sender);
     s->null = s->bytes == 0 && rng_percent(&d->own, 50);
 }
 

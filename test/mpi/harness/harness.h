@@ -192,6 +192,8 @@ typedef struct test_call {
     size_t send_bytes, recv_bytes; /* packed */
     bool local_sizes;              /* a v, w or neighbourhood collective */
     bool host_op;                  /* a user op, or long double */
+    bool gpu_op;      /* one that MPI libraries get wrong, and gpmpi keeps from them at any size */
+    bool idle_buffer; /* a buffer has bytes, but all for MPI_PROC_NULL: it may count or not */
 } test_call;
 
 /* Collective over call->comm. Checks each rank's last route against what the settings, the machine,

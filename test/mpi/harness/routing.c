@@ -27,7 +27,7 @@ typedef struct share {
     size_t bytes;
     bool device, host, unmappable;
     bool unused, unvoted; /* an allocation that is surely new to gpmpi; one that may be */
-    bool no_device;
+    bool no_device, idle_buffer;
     char route[ROUTE_BYTES];
 } share;
 
@@ -128,6 +128,7 @@ static void merge(share *any, const share *s)
     any->unmappable |= s->unmappable;
     any->unused |= s->unused;
     any->unvoted |= s->unvoted;
+    any->idle_buffer |= s->idle_buffer;
     any->no_device |= s->no_device;
 }
 
@@ -178,7 +179,7 @@ static const char *on_one_gpu(const facts *f)
     const share *any = &f->any;
     if (test_backend_is("nccl"))
         return "direct/one-gpu|staged";
-    if (f->ranks == 1 || any->bytes >= ALWAYS_DIRECT)
+    if (f->ranks == 1 || f->call->gpu_op || any->bytes >= ALWAYS_DIRECT)
         return "direct/shared-gpu";
     if (any->host)
         return "direct/shared-gpu|staged/host-peer";
@@ -192,7 +193,7 @@ static const char *on_one_gpu(const facts *f)
 
 static const char *across_gpus(const facts *f)
 {
-    bool large = f->any.bytes >= ALWAYS_VOTES;
+    bool large = f->any.bytes >= ALWAYS_VOTES || f->call->gpu_op;
     if (test_backend_is("nccl"))
         return "nccl/setting";
     if (test_backend_is("direct") && f->where.hosts == 1)
@@ -282,6 +283,7 @@ bool expect_routed(const test_call *call)
     facts f = {.call = call, .where = test_placement_of(comm)};
     add_buffer(&f.mine, call->send, call->send_bytes);
     add_buffer(&f.mine, call->recv, call->recv_bytes);
+    f.mine.idle_buffer = call->idle_buffer;
     f.mine.no_device = !f.mine.device;
     snprintf(f.mine.route, sizeof f.mine.route, "%s", test_route());
 
@@ -294,7 +296,7 @@ bool expect_routed(const test_call *call)
 
     char allowed[ALLOWED_BYTES];
     allowed_routes(&f, allowed);
-    bool right = expect_route(allowed) && ranks_agree(&f, all);
+    bool right = (f.any.idle_buffer || expect_route(allowed)) && ranks_agree(&f, all);
     bool voted = surely_votes(&f) && f.ranks > 1 && f.where.hosts == 1 && !call->host_op;
     remember(call->send, call->send_bytes, voted);
     remember(call->recv, call->recv_bytes, voted);

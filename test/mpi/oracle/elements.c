@@ -174,3 +174,9 @@ bool op_is_host_only(op_id op, const element *e)
 {
     return op >= PREDEFINED_OPS || e->first.kind == LONG_DOUBLE;
 }
+
+bool op_is_kept_on_gpu(op_id op, const element *e)
+{
+    bool compares = op == OP_MIN || op == OP_MAX;
+    return (compares && e->first.kind == UNSIGNED) || (e->group == FLOATING && e->first.size == 2);
+}

@@ -91,6 +91,9 @@ bool op_takes(op_id op, const element *e);
 /* Whether gpmpi leaves this reduction to the host. */
 bool op_is_host_only(op_id op, const element *e);
 
+/* Whether gpmpi keeps it from the MPI library, which may get it wrong. */
+bool op_is_kept_on_gpu(op_id op, const element *e);
+
 /* ---- Values (values.c) ---- */
 
 long double number_get(number n, const void *from);
