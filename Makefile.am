@@ -72,6 +72,7 @@ include src/tools/Makefile.inc
 include src/tools/bench/Makefile.inc
 include test/emu/Makefile.inc
 include test/unit/emu.inc
+include test/unit/core.inc
 include test/unit/layout.inc
 include test/mpi/Makefile.inc
 include test/mpi/faults.inc

@@ -217,7 +217,7 @@ static gpmpi_route propose(const task *work)
     const int gpus = comm->size > 1 ? gpmpi_gate_gpus(comm) : 1;
     if (!holds_device(work) || work->status != GPMPI_OK)
         return (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_HOST_PEER};
-    if (gpus < 0 && work->wish.backend != GPMPI_BACKEND_DIRECT)
+    if (gpus < 0 && work->wish.backend != GPMPI_BACKEND_DIRECT && !work->glance.halves)
         return (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD};
     gpmpi_facts facts = {.coll = work->call->kind,
                          .form = GPMPI_NONBLOCKING,

@@ -1,0 +1,17 @@
+check_PROGRAMS += test/unit/test_select
+test_unit_test_select_SOURCES = test/unit/test_select.c test/unit/util_support.c
+test_unit_test_select_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_select_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_select_LDADD = $(UNIT_LIBS)
+
+check_PROGRAMS += test/unit/test_extents
+test_unit_test_extents_SOURCES = test/unit/test_extents.c test/unit/util_support.c
+test_unit_test_extents_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_extents_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_extents_LDADD = $(UNIT_LIBS)
+
+check_PROGRAMS += test/unit/test_launch
+test_unit_test_launch_SOURCES = test/unit/test_launch.c test/unit/util_support.c
+test_unit_test_launch_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_launch_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_launch_LDADD = $(UNIT_LIBS)
