@@ -122,19 +122,28 @@ static size_t free_gpu_memory(void)
     return available;
 }
 
+/* Twice, since by default gpmpi may map an allocation only on its second use. */
+static test_buffer broadcast_new_buffer(size_t bytes, int value)
+{
+    test_buffer buffer = buffer_new(MEM_DEVICE, bytes, 0);
+    for (int use = 0; use < 2; use++) {
+        mark(&buffer, test_rank + value + use);
+        MPI_Bcast(buffer.data, (int)bytes, MPI_BYTE, 0, MPI_COMM_WORLD);
+        expect_marks(&buffer, value + use, 1, large_route());
+    }
+    return buffer;
+}
+
 /* Memory that its owner has freed stays allocated while a peer maps it. */
 static void freed_memory_returns(void)
 {
     size_t bytes = test_on_stand_in() ? 16 * MIB : GIB;
-    test_buffer first = buffer_new(MEM_DEVICE, 4 * MIB, 0);
-    test_sum(MPI_COMM_WORLD, NULL, &first, 0); /* gpmpi takes what it keeps for good */
+    /* With these, gpmpi takes the memory that it keeps for good. */
+    test_buffer first = broadcast_new_buffer(bytes, 0), second = broadcast_new_buffer(bytes, 0);
     size_t before = free_gpu_memory();
     test_all(true);
-    for (int round = 0; round < 8; round++) {
-        test_buffer buffer = buffer_new(MEM_DEVICE, bytes, 0);
-        mark(&buffer, test_rank + round);
-        MPI_Bcast(buffer.data, (int)bytes, MPI_BYTE, 0, MPI_COMM_WORLD);
-        expect_marks(&buffer, round, 1, large_route());
+    for (int round = 0; round < 6; round++) {
+        test_buffer buffer = broadcast_new_buffer(bytes, round);
         buffer_free(&buffer);
     }
     /* Unmapping follows a free with no further MPI collective. */
@@ -144,8 +153,10 @@ static void freed_memory_returns(void)
         returned = test_all(free_gpu_memory() + bytes / 2 >= before);
     }
     size_t after = free_gpu_memory();
+    test_all(true);
     CHECK(returned, "%zu MiB are still allocated", (before - after) / MIB);
     buffer_free(&first);
+    buffer_free(&second);
 }
 
 static void vector_of_100000_blocks(void)

@@ -45,6 +45,26 @@ static mpi_fault in_mpich_4_0(const draw *d)
     return parallel_edges ? MPI_IS_WRONG : MPI_IS_RIGHT;
 }
 
+static mpi_fault in_open_mpi(const draw *d)
+{
+    /* Ranks whose types differ in size choose different algorithms. */
+    if (d->id == ALLGATHERV && d->derived)
+        return MPI_BREAKS;
+    /* With one rank, it scales displacements that are in bytes. */
+    if (d->id == ALLTOALLW && d->on->size == 1)
+        return MPI_BREAKS;
+    /* After one of these in which a rank has nothing, a later call hangs. */
+    if ((d->id == ALLTOALLV || d->id == ALLTOALLW) && d->in_place && d->form != FORM_BLOCKING)
+        return MPI_BREAKS;
+    /* It can truncate messages where a rank has sources but no destination. */
+    if (d->id == NEIGHBOR_ALLTOALL && d->on->directed)
+        return MPI_BREAKS;
+    /* It matches two edges between the same ranks in the wrong order. */
+    if (exchanges_with_neighbours(d) && d->on->wraps && d->form != FORM_BLOCKING)
+        return MPI_BREAKS;
+    return MPI_IS_RIGHT;
+}
+
 mpi_fault mpi_fault_in_draw(const draw *d)
 {
     mpi_fault in_op = MPI_IS_RIGHT, in_call = MPI_IS_RIGHT;
@@ -52,5 +72,7 @@ mpi_fault mpi_fault_in_draw(const draw *d)
         in_op = mpi_fault_in_reduction(d->unit.parts[0], d->op);
     if (mpi_is("MPICH 4.0"))
         in_call = in_mpich_4_0(d);
+    if (mpi_is("Open MPI"))
+        in_call = in_open_mpi(d);
     return in_op > in_call ? in_op : in_call;
 }

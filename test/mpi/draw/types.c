@@ -103,6 +103,8 @@ static const char *vector(rng *r, datatype *t, const datatype *child, int n)
     int stride = sign * (length + rng_below(r, 3));
     bool in_bytes = rng_percent(r, 40);
     MPI_Aint step = stride * child->extent + (in_bytes ? sign * draw_gap(r) : 0);
+    if (step == -1 && mpi_is("Open MPI")) /* it takes -1 to mean "the extent" */
+        step = stride = 1;
     for (int i = 0; i < n / length; i++)
         add_children(t, child, i * step, length);
     if (in_bytes)

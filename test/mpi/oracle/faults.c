@@ -24,5 +24,10 @@ mpi_fault mpi_fault_in_reduction(const element *e, op_id op)
         return MPI_IS_WRONG; /* compared as signed */
     if (mpi_is("MPICH") && e->group == FLOATING && e->first.size == 2)
         return MPI_BREAKS; /* named, but reduced only by some builds */
+    if (mpi_is("Open MPI") && compares && (e->type == MPI_UNSIGNED_LONG || e->type == MPI_OFFSET))
+        return MPI_IS_WRONG; /* each with the other's signedness */
+    if (mpi_is("Open MPI") && op == OP_SUM && (e->group & (C_INTEGER | OTHER_INTEGER)) &&
+        e->first.size <= 2)
+        return MPI_IS_WRONG; /* its vector instructions saturate where they should wrap */
     return MPI_IS_RIGHT;
 }
