@@ -121,11 +121,14 @@ gpmpi_route gpmpi_gate_decide(gpmpi_comm *comm, gpmpi_route proposal)
         continue;
     if (word >> 10 < call)
         word = mine;
-    if (word >> 10 > call)
+    const gpmpi_route route = {(gpmpi_backend)(word & 3), (gpmpi_reason)(word >> 2 & 0xff)};
+    /* This call's reason is lost. But a queue that was full for the later call was full for this
+     * one, since none went to `direct` in between. */
+    if (word >> 10 > call &&
+        (route.backend != GPMPI_BACKEND_STAGED || route.reason != GPMPI_WHY_QUEUE_FULL))
         return proposal.backend == GPMPI_BACKEND_DIRECT
                    ? (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD}
                    : proposal;
-    const gpmpi_route route = {(gpmpi_backend)(word & 3), (gpmpi_reason)(word >> 2 & 0xff)};
     comm->gate.decided += route.backend == GPMPI_BACKEND_DIRECT;
     return route;
 }
