@@ -75,6 +75,7 @@ include test/unit/emu.inc
 include test/unit/core.inc
 include test/unit/layout.inc
 include test/mpi/Makefile.inc
+include test/mpi/apps.inc
 include test/mpi/faults.inc
 include test/unit/util.inc
 include test/tools/Makefile.inc

@@ -1,0 +1,44 @@
+/* The harness, for bindings.F90. */
+#include "support.h"
+
+#include <stdlib.h>
+
+static test_buffer buffers[2];
+static uint64_t counted;
+
+/* Two buffers of `count` integers. */
+void fortran_allocate(int count, void **first, void **second)
+{
+    MPI_Comm_rank(MPI_COMM_WORLD, &test_rank);
+    test_start_gpu();
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        buffers[i] = buffer_new(MEM_DEVICE, (size_t)count * sizeof(int32_t), 0);
+    *first = buffers[0].data;
+    *second = buffers[1].data;
+}
+
+void fortran_put(int buffer, int first, int step)
+{
+    buffer_put_ints(&buffers[buffer - 1], first, step);
+}
+
+void fortran_expect(int buffer, int first, int step, int line)
+{
+    test_context("line %d", line);
+    buffer_expect_ints(&buffers[buffer - 1], first, step, "the result");
+}
+
+/* Checks the number of calls that gpmpi has counted since the last check, and the last route. */
+void fortran_expect_calls(int calls, const char *route, int line)
+{
+    const int more = (int)(calls_served() - counted);
+    counted += (uint64_t)more;
+    test_context("line %d", line);
+    CHECK(more == calls, "gpmpi counted %d calls, not %d", more, calls);
+    expect_route(route);
+}
+
+void fortran_exit(void)
+{
+    exit(test_failed() ? EXIT_FAILURE : EXIT_SUCCESS);
+}
