@@ -94,7 +94,9 @@ static gpmpi_status run_route(task *work, const gpmpi_tally *tally, gpmpi_reason
                                               work->call->request, refusal)
                           : gpmpi_direct_run(&work->operands, tally, refusal);
     case GPMPI_BACKEND_NCCL:
-        return gpmpi_nccl_run(&work->operands, tally, refusal);
+        return persistent ? gpmpi_nccl_init(&work->operands, tally, work->route,
+                                            work->call->request, refusal)
+                          : gpmpi_nccl_run(&work->operands, tally, refusal);
     case GPMPI_BACKEND_STAGED:
         return run_staged(work, tally);
     default:
@@ -157,6 +159,8 @@ static gpmpi_status run_agreed(task *work, const gpmpi_tally *tally)
 static bool may_use_nccl(const task *work)
 {
     const gpmpi_comm *comm = work->comm;
+    if (work->call->form == GPMPI_PERSISTENT)
+        return comm->size > 1 && comm->policy.nccl_nonblocking;
     return comm->size > 1 &&
            (!gpmpi_rows[work->call->kind].sized || work->glance.bytes >= GPMPI_LARGE_BYTES ||
             work->wish.backend == GPMPI_BACKEND_NCCL || (work->operands.traits & GPMPI_HAS_GPU_OP));
@@ -192,8 +196,7 @@ static gpmpi_status run_voted(task *work)
         work->status = gpmpi_operands_await(&work->operands, false);
     gpmpi_ballot ballot = gpmpi_vote_ballot(&work->operands, work->status);
     const bool locked = may_use_nccl(work) && gpmpi_nccl_try_lock();
-    if (!locked)
-        ballot.traits |= GPMPI_HAS_NCCL_BUSY;
+    ballot.traits |= locked ? gpmpi_nccl_traits(&work->operands) : GPMPI_HAS_NCCL_BUSY;
     gpmpi_status status = vote(work, &ballot, &tally);
     /* Other threads need not wait for a call that stays on one GPU. */
     const bool keep_lock = locked && status == GPMPI_OK && (tally.traits & GPMPI_HAS_DEVICE) &&
@@ -280,6 +283,8 @@ static gpmpi_status run_without_lane(task *work)
 {
     gpmpi_comm *comm = work->comm;
     const gpmpi_row *row = &gpmpi_rows[work->call->kind];
+    if (work->call->form == GPMPI_PERSISTENT && comm->policy.nccl_nonblocking)
+        return describe(work) ? run_voted(work) : pass_on(work);
     if (work->call->form != GPMPI_BLOCKING)
         return run_unvoted(work,
                            comm->one_host ? GPMPI_WHY_NO_SHARED_MEMORY : GPMPI_WHY_NOT_BLOCKING);
@@ -291,6 +296,39 @@ static gpmpi_status run_without_lane(task *work)
     return run_unvoted(work, row->sized ? GPMPI_WHY_SMALL : GPMPI_WHY_COLD);
 }
 
+/* Under GPMPI_NCCL_NONBLOCKING one rank's device buffers stand for everyone's. That cannot help a
+ * rank that may have no bytes to move, so the call must be sized. False if it takes the usual way.
+ */
+static bool run_promised(task *work, gpmpi_status *status)
+{
+    const gpmpi_comm *comm = work->comm;
+    if (!comm->policy.nccl_nonblocking || work->call->form != GPMPI_NONBLOCKING ||
+        comm->size == 1 || !gpmpi_rows[work->call->kind].sized || !holds_device(work))
+        return false;
+    const gpmpi_facts facts = {.coll = work->call->kind,
+                               .form = GPMPI_NONBLOCKING,
+                               .bytes = work->glance.bytes,
+                               .ranks = comm->size,
+                               .gpus = 2,
+                               .many_hosts = !comm->one_host,
+                               .traits =
+                                   GPMPI_HAS_DEVICE | (work->operands.traits & GPMPI_HAS_HOST_OP)};
+    const gpmpi_route route = gpmpi_select(&comm->policy, &facts);
+    gpmpi_reason refusal = GPMPI_WHY_NONE;
+    if (route.backend != GPMPI_BACKEND_NCCL)
+        return false;
+    *status = gpmpi_nccl_enrol(&work->operands, work->status, &refusal);
+    if (*status != GPMPI_OK)
+        return true;
+    if (refusal == GPMPI_WHY_ONE_GPU)
+        return false;
+    work->route = route;
+    *status = refusal == GPMPI_WHY_NONE
+                  ? gpmpi_nccl_start(&work->operands, work->status, work->call->request)
+                  : run_unvoted(work, refusal);
+    return true;
+}
+
 static gpmpi_status run(task *work)
 {
     gpmpi_comm *comm = work->comm;
@@ -299,6 +337,9 @@ static gpmpi_status run(task *work)
         return pass_on(work);
     if (comm->apart != GPMPI_WHY_NONE)
         return run_unvoted(work, comm->apart);
+    gpmpi_status status = GPMPI_OK;
+    if (run_promised(work, &status))
+        return status;
     /* Connecting waits for all ranks, so it is left to a call that may. */
     if (!comm->lane_tried &&
         (comm->size == 1 ? holds_device(work)

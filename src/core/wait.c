@@ -16,14 +16,13 @@
 
 bool gpmpi_wait_crowded;
 
-/* Nothing is ever sent point-to-point on the private communicator, so the probe cannot return
- * early. */
+/* Nothing is ever sent with tag 0 on the private communicator, so the probe cannot return early. */
 void gpmpi_wait_progress(void)
 {
     int found = 0;
     if (gpmpi_process.world != MPI_COMM_NULL)
         GPMPI_REAL(Iprobe)
-        (MPI_ANY_SOURCE, MPI_ANY_TAG, gpmpi_process.world, &found, MPI_STATUS_IGNORE);
+    (MPI_ANY_SOURCE, 0, gpmpi_process.world, &found, MPI_STATUS_IGNORE);
 }
 
 static void relax(void)

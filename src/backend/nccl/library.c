@@ -1,0 +1,81 @@
+#include "backend/nccl/library.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+#include "util/log.h"
+
+#define SONAME "libnccl.so.2"
+#define OLDEST 21800
+#define FIRST_WITH_ALLTOALL 22800
+
+/* Older headers name it only for C++. */
+#define BFLOAT16 ((ncclDataType_t)9)
+
+gpmpi_nccl_library gpmpi_nccl;
+
+static char failure[512];
+
+static void *find(void *handle, const char *name)
+{
+    void *symbol = dlsym(handle, name);
+    if (!symbol && failure[0] == '\0')
+        (void)snprintf(failure, sizeof failure, SONAME " has no %s", name);
+    return symbol;
+}
+
+#define FIND(name) gpmpi_nccl.name = (__typeof__(gpmpi_nccl.name))find(handle, #name);
+
+static void load(void)
+{
+    int version = 0;
+    void *handle = dlopen(SONAME, RTLD_NOW | RTLD_NOLOAD); /* the application's own comes first */
+    if (!handle)
+        handle = dlopen(SONAME, RTLD_NOW | RTLD_LOCAL);
+    if (!handle) {
+        (void)snprintf(failure, sizeof failure, "%s", dlerror());
+        return;
+    }
+    GPMPI_NCCL_LIST(FIND)
+    if (gpmpi_nccl.ncclGetVersion)
+        (void)gpmpi_nccl.ncclGetVersion(&version);
+    if (version < OLDEST)
+        (void)snprintf(failure, sizeof failure, SONAME " has version code %d, older than 2.18",
+                       version);
+    if (version >= FIRST_WITH_ALLTOALL) {
+        FIND(ncclAlltoAll)
+        FIND(ncclGather)
+        FIND(ncclScatter)
+    }
+    GPMPI_INFO("loaded NCCL with version code %d", version);
+}
+
+const char *gpmpi_nccl_load(void)
+{
+    static bool tried;
+    if (!tried)
+        load();
+    tried = true;
+    return failure[0] != '\0' ? failure : NULL;
+}
+
+#define ARITHMETIC(lane, type, width)                                                              \
+    [GPMPI_KERNEL_sum_##lane] = {type, ncclSum, width},                                            \
+    [GPMPI_KERNEL_prod_##lane] = {type, ncclProd, width}
+#define ORDER(lane, type, width)                                                                   \
+    [GPMPI_KERNEL_min_##lane] = {type, ncclMin, width},                                            \
+    [GPMPI_KERNEL_max_##lane] = {type, ncclMax, width}
+
+/* NCCL's floating-point minimum and maximum drop a NaN that gpmpi's keep, so they are not here. */
+gpmpi_reduction gpmpi_nccl_reduction(gpmpi_kernel kernel)
+{
+    static const gpmpi_reduction table[GPMPI_KERNELS + 1] = {
+        ARITHMETIC(u8, ncclUint8, 1),    ARITHMETIC(u32, ncclUint32, 4),
+        ARITHMETIC(u64, ncclUint64, 8),  ARITHMETIC(f16, ncclFloat16, 2),
+        ARITHMETIC(bf16, BFLOAT16, 2),   ARITHMETIC(f32, ncclFloat32, 4),
+        ARITHMETIC(f64, ncclFloat64, 8), ORDER(u8, ncclUint8, 1),
+        ORDER(u32, ncclUint32, 4),       ORDER(u64, ncclUint64, 8),
+        ORDER(i8, ncclInt8, 1),          ORDER(i32, ncclInt32, 4),
+        ORDER(i64, ncclInt64, 8)};
+    return table[kernel];
+}
