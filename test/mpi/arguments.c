@@ -32,7 +32,7 @@ static void root_alone_has_a_derived_type(void)
     int width = test_size + 1;
     for (int i = 0; i < INTS * width; i++)
         want[i] = test_rank == 0 && i % width < test_size ? i % width * INTS + i / width : -1;
-    shape(INTS, (size_t)(INTS * width));
+    shape(INTS, INTS * (size_t)width);
     MPI_Gather(in.data, INTS, MPI_INT32_T, out.data, 1, column, 0, MPI_COMM_WORLD);
     buffer_expect(&out, want, "the matrix");
     expect_offloaded();
@@ -70,7 +70,7 @@ static void root_only_arguments_are_ignored(void)
     }
     bool root = test_rank == 0;
     for (int way = 0; way < 3; way++) {
-        shape(INTS, (size_t)(INTS * test_size));
+        shape(INTS, INTS * (size_t)test_size);
         void *all = root || way == 0 ? out.data : way == 1 ? NULL : garbage;
         MPI_Datatype type = root ? MPI_INT32_T : MPI_DATATYPE_NULL;
         MPI_Gather(in.data, INTS, MPI_INT32_T, all, root ? INTS : -7, type, 0, MPI_COMM_WORLD);
@@ -118,7 +118,7 @@ static void intercommunicator(void)
     buffer_expect_ints(&out, alone ? INTS : -1, alone, "the broadcast");
     expect_route(root == MPI_PROC_NULL ? "host" : route);
 
-    shape(INTS, (size_t)(others * INTS));
+    shape(INTS, (size_t)others * INTS);
     MPI_Gather(in.data, INTS, MPI_INT32_T, out.data, INTS, MPI_INT32_T, alone ? MPI_ROOT : 0,
                inter);
     buffer_expect_ints(&out, alone ? INTS : -1, alone, "what was gathered");

@@ -138,8 +138,10 @@ static test_buffer broadcast_new_buffer(size_t bytes, int value)
 static void freed_memory_returns(void)
 {
     size_t bytes = test_on_stand_in() ? 16 * MIB : GIB;
-    /* With these, gpmpi takes the memory that it keeps for good. */
-    test_buffer first = broadcast_new_buffer(bytes, 0), second = broadcast_new_buffer(bytes, 0);
+    for (int round = 0; round < 3; round++) { /* gpmpi takes the scratch that it keeps for good */
+        test_buffer small = broadcast_new_buffer(MIB, round);
+        buffer_free(&small);
+    }
     size_t before = free_gpu_memory();
     test_all(true);
     for (int round = 0; round < 6; round++) {
@@ -155,8 +157,6 @@ static void freed_memory_returns(void)
     size_t after = free_gpu_memory();
     test_all(true);
     CHECK(returned, "%zu MiB are still allocated", (before - after) / MIB);
-    buffer_free(&first);
-    buffer_free(&second);
 }
 
 static void vector_of_100000_blocks(void)

@@ -55,7 +55,7 @@ static char *noise(const draw *d, int round, const side *s, int which)
 {
     size_t size = (size_t)(s->high - s->low);
     char *image = test_alloc(size);
-    rng r = {rng_mix(d->own.state, (uint64_t)(2 * round + which))};
+    rng r = {rng_mix(d->own.state, 2 * (uint64_t)round + (uint64_t)which)};
     rng_bytes(&r, image, size);
     return image;
 }

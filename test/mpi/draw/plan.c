@@ -110,7 +110,7 @@ static void draw_column(const draw *d, rng *r, side *s)
 
 static void place_blocks(rng *r, side *s)
 {
-    int order[MAX_RANKS];
+    int order[MAX_RANKS] = {0};
     for (int i = 0; i < s->block_count; i++)
         order[i] = i;
     bool free_order = s->shape >= PLACED && rng_percent(r, 70);
