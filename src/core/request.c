@@ -105,7 +105,8 @@ static int start(MPI_Request *handle, const char *call)
     gpmpi_request *request = handle ? gpmpi_request_claim(*handle) : NULL;
     if (!request)
         return GPMPI_REAL(Start)(handle);
-    if (request->active)
+    /* MPICH 5 takes a request for inactive once MPI_Request_get_status has found it complete. */
+    if (request->active && (request->outcome == GPMPI_PENDING || gpmpi_request_is_own(request)))
         return refuse_start(request, call);
     const gpmpi_status status = request->ops->start ? request->ops->start(request) : GPMPI_OK;
     const gpmpi_failure failure = gpmpi_request_failure(request, status);

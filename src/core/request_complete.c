@@ -132,14 +132,23 @@ static int library_all(gpmpi_completion mode, int count, MPI_Request *handles, i
     return GPMPI_REAL(Waitall)(count, handles, statuses);
 }
 
+/* MPICH 5 returns MPI_SUCCESS from a failed call once the program's handler has run, so a handle
+ * that it should have freed, and has not, counts for more than its code. */
+static bool is_left(const gpmpi_claims *claims, const gpmpi_member *member, gpmpi_completion mode)
+{
+    return mode != GPMPI_COMPLETE_PEEK && !member->request->persistent &&
+           claims->handles[member->index] != MPI_REQUEST_NULL;
+}
+
 /* After MPI_ERR_IN_STATUS, whatever the flag, all but the pending are complete. */
-static void complete_all(gpmpi_claims *claims, bool in_status)
+static void complete_all(gpmpi_claims *claims, gpmpi_completion mode, bool in_status)
 {
     for (gpmpi_member *member = claims->members; member < claims->members + claims->size;
          member++) {
         MPI_Status *status = status_at(claims, member->index);
         const int code = in_status && status ? status->MPI_ERROR : MPI_SUCCESS;
-        if (code != MPI_ERR_PENDING || gpmpi_claims_is_over(member))
+        if ((code != MPI_ERR_PENDING && !is_left(claims, member, mode)) ||
+            gpmpi_claims_is_over(member))
             gpmpi_claims_complete(member, status, code);
     }
 }
@@ -158,7 +167,7 @@ int gpmpi_request_complete_all(gpmpi_completion mode, int count, MPI_Request *ha
         code =
             library_all(mode, count, handles, flag, library_statuses(&claims, MPI_STATUSES_IGNORE));
     if (code == MPI_SUCCESS ? *flag : is_in_status(code))
-        complete_all(&claims, code != MPI_SUCCESS);
+        complete_all(&claims, mode, code != MPI_SUCCESS);
     return close_several(&claims, mode, all_names[mode], code, count);
 }
 

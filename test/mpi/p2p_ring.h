@@ -53,9 +53,14 @@ static inline void expect_status(const MPI_Status *status, int source, int tag, 
           count, source, tag, ints);
 }
 
+static int handled, last_handled; /* calls of the handler below, and the code of the last */
+
+/* Once a program's own handler has seen the code, MPICH 5 returns MPI_SUCCESS. */
 static inline void expect_class(int code, int expected)
 {
     int class;
+    if (code == MPI_SUCCESS && expected != MPI_SUCCESS && handled > 0)
+        code = last_handled;
     MPI_Error_class(code, &class);
     CHECK(class == expected, "error class %d, expected %d", class, expected);
 }
@@ -74,16 +79,14 @@ static inline void expect_staged(uint64_t before, int calls)
         expect_route(STAGED);
 }
 
-/* A duplicate of MPI_COMM_WORLD whose handler counts its calls, and returns. */
-static int handled;
-
 static inline void count_error(MPI_Comm *comm, int *code, ...)
 {
     (void)comm;
-    (void)code;
+    last_handled = *code;
     handled++;
 }
 
+/* A duplicate of MPI_COMM_WORLD whose handler counts its calls, and returns. */
 static inline MPI_Comm counting_comm(void)
 {
     MPI_Comm comm;

@@ -137,6 +137,8 @@ static int run_blocking(transfer *work, gpmpi_p2p_call *call)
     if (status == GPMPI_OK) {
         if (work->recv.copy.data && call->status == MPI_STATUS_IGNORE)
             call->status = &work->received;
+        if (work->recv.copy.data && call->status) /* a call that fails may leave it unset */
+            PMPI_Status_set_elements_x(call->status, MPI_BYTE, 0);
         code = call->replace && has_copy(work) ? issue_sendrecv(call) : call->issue(call);
         if (work->recv.copy.data && call->status)
             status = deliver(work, *call->status, code);
