@@ -57,8 +57,10 @@ typedef struct gpmpi_comm {
     gpmpi_reason refused[GPMPI_BACKENDS]; /* lasting refusals, which all ranks have heard */
     uint64_t refused_placement;           /* under which they were made */
     gpmpi_part *direct, *nccl;
-    gpmpi_tally tally; /* the buffer of a vote through MPI */
-    bool vote_pending; /* that vote timed out, and may still be written */
+    /* The buffers of a vote through MPI. After a timeout the library still owns them. */
+    gpmpi_tally tally;
+    int gave_up;
+    gpmpi_status vote_failure; /* once one has failed, all later ones do */
     atomic_uint references;
     struct gpmpi_comm *next, **previous;
 } gpmpi_comm;

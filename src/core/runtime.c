@@ -120,21 +120,22 @@ static void compare_settings(int rank)
     const uint64_t hash =
         gpmpi_config.disable ? 0 : gpmpi_hash(gpmpi_policy_hash(&gpmpi_config.policy), 1);
     uint64_t first = hash;
-    int64_t differs = 0;
+    int timeout = gpmpi_config.timeout > 0;
     MPI_Request request = MPI_REQUEST_NULL;
     GPMPI_REAL(Iallreduce)
-    (MPI_IN_PLACE, &differs, 1, MPI_INT64_T, MPI_MAX, MPI_COMM_WORLD, &request);
+    (MPI_IN_PLACE, &timeout, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD, &request);
     greet(&request);
+    gpmpi_process.any_timeout = timeout;
     GPMPI_REAL(Bcast)(&first, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
-    differs = first != hash ? rank : 0;
-    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &differs, 1, MPI_INT64_T, MPI_MAX, MPI_COMM_WORLD);
+    int differs = first != hash ? rank : 0;
+    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &differs, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     if (differs == 0)
         return;
     if (rank == 0)
         GPMPI_ERROR("rank 0 and rank %d have different routing settings; GPMPI_BACKEND, "
-                    "GPMPI_TUNE, GPMPI_TUNE_FILE's "
-                    "rules, GPMPI_NCCL_NONBLOCKING and GPMPI_DISABLE must be the same on all ranks",
-                    (int)differs);
+                    "GPMPI_TUNE, GPMPI_TUNE_FILE's rules, GPMPI_NCCL_NONBLOCKING and "
+                    "GPMPI_DISABLE must be the same on all ranks",
+                    differs);
     stop_job(MPI_COMM_WORLD);
 }
 

@@ -10,6 +10,7 @@
 typedef struct gpmpi_runtime {
     atomic_bool active; /* MPI has started and GPMPI_DISABLE is off; otherwise calls pass through */
     bool mpi_is_aware;  /* the MPI library takes device memory itself */
+    bool any_timeout;   /* some rank has GPMPI_TIMEOUT */
     /* A private duplicate of MPI_COMM_WORLD that returns errors, or MPI_COMM_NULL if the program
      * has only sessions. */
     MPI_Comm world;

@@ -6,6 +6,7 @@
 #include "core/arena.h"
 #include "core/post.h"
 #include "core/real.h"
+#include "core/runtime.h"
 #include "core/wait.h"
 #include "select/select.h"
 #include "util/hash.h"
@@ -136,27 +137,47 @@ gpmpi_ballot gpmpi_vote_ballot(const gpmpi_operands *operands, gpmpi_status stat
     return ballot;
 }
 
+static gpmpi_status await(const gpmpi_operands *operands, MPI_Request *request)
+{
+    return gpmpi_wait_request(
+        request, gpmpi_kind_mpi_name(operands->kind, operands->form), operands->comm->handle,
+        "other ranks to arrive; a rank that does not print this is one of them");
+}
+
+/* A ballot cannot be taken back. So where ranks can time out, a second reduction tells a rank that
+ * comes late, and finds the vote complete, that the others have gone. */
+static gpmpi_status confirm(const gpmpi_operands *operands, gpmpi_status status)
+{
+    gpmpi_comm *comm = operands->comm;
+    MPI_Request request = MPI_REQUEST_NULL;
+    comm->gave_up = status != GPMPI_OK;
+    if (GPMPI_REAL(Iallreduce)(MPI_IN_PLACE, &comm->gave_up, 1, MPI_INT, MPI_MAX, comm->handle,
+                               &request) != MPI_SUCCESS)
+        return GPMPI_ERR_MPI;
+    if (status == GPMPI_OK)
+        status = await(operands, &request);
+    return status == GPMPI_OK && comm->gave_up ? GPMPI_ERR_PEER : status;
+}
+
 gpmpi_status gpmpi_vote_over_mpi(const gpmpi_operands *operands, const gpmpi_ballot *ballot,
                                  gpmpi_tally *tally)
 {
-    MPI_Comm comm = operands->comm->handle;
+    gpmpi_comm *comm = operands->comm;
     MPI_Request request = MPI_REQUEST_NULL;
-    /* After a timeout the library still owns the buffer, so it cannot be on the stack. */
-    gpmpi_tally *merged = &operands->comm->tally;
-    if (operands->comm->vote_pending)
-        return GPMPI_ERR_TIMEOUT;
-    *merged = gpmpi_tally_of(ballot, operands->comm->rank);
-    if (GPMPI_REAL(Iallreduce)(MPI_IN_PLACE, merged, 1, tally_type, tally_op, comm, &request) !=
-        MPI_SUCCESS)
+    if (comm->vote_failure != GPMPI_OK)
+        return comm->vote_failure;
+    comm->tally = gpmpi_tally_of(ballot, comm->rank);
+    if (GPMPI_REAL(Iallreduce)(MPI_IN_PLACE, &comm->tally, 1, tally_type, tally_op, comm->handle,
+                               &request) != MPI_SUCCESS)
         return GPMPI_ERR_MPI;
-    const gpmpi_status status =
-        gpmpi_wait_request(&request, gpmpi_kind_mpi_name(operands->kind, operands->form), comm,
-                           "other ranks to arrive; a rank that does not print this is one of them");
-    operands->comm->vote_pending = status == GPMPI_ERR_TIMEOUT;
-    if (operands->comm->vote_pending)
-        gpmpi_comm_hold(operands->comm);
+    gpmpi_status status = await(operands, &request);
+    if (gpmpi_process.any_timeout)
+        status = confirm(operands, status);
+    comm->vote_failure = status;
+    if (status == GPMPI_OK)
+        *tally = comm->tally;
     else
-        *tally = *merged;
+        gpmpi_comm_hold(comm); /* for good: the library may yet write to it */
     return status;
 }
 

@@ -9,26 +9,29 @@
 /* X(name, lane type, rule): one kernel "gpmpi_NAME" for each way to fold. A rule is one of the
  * GPMPI_RULE_* macros of cuda/fold.h. Wrapping sums and products do not depend on the sign, nor
  * bitwise ops on the width. */
+/* clang-format off */
 #define GPMPI_FOLDS_UNSIGNED(X, t)                                                                 \
-    X(sum_##t, t, SUM)                                                                             \
-    X(prod_##t, t, PROD)                                                                           \
-    X(min_##t, t, MIN) X(max_##t, t, MAX) X(land_##t, t, LAND) X(lor_##t, t, LOR)                  \
-        X(lxor_##t, t, LXOR)
+    X(sum_##t, t, SUM) X(prod_##t, t, PROD) X(min_##t, t, MIN) X(max_##t, t, MAX)                  \
+    X(land_##t, t, LAND) X(lor_##t, t, LOR) X(lxor_##t, t, LXOR)
 #define GPMPI_FOLDS_SIGNED(X, t) X(min_##t, t, MIN) X(max_##t, t, MAX)
 #define GPMPI_FOLDS_FLOAT(X, t)                                                                    \
     X(sum_##t, t, FSUM) X(prod_##t, t, FPROD) X(min_##t, t, FMIN) X(max_##t, t, FMAX)
 #define GPMPI_FOLDS_PAIR(X, t) X(minloc_##t, t, MINLOC) X(maxloc_##t, t, MAXLOC)
+
+/* The pairs with gaps come last, as gpmpi_gapped_value expects. */
 #define GPMPI_FOLD_LIST(X)                                                                         \
-    GPMPI_FOLDS_UNSIGNED(X, u8)                                                                    \
-    GPMPI_FOLDS_UNSIGNED(X, u16)                                                                   \
-    GPMPI_FOLDS_UNSIGNED(X, u32) GPMPI_FOLDS_UNSIGNED(X, u64) GPMPI_FOLDS_SIGNED(X, i8)            \
-        GPMPI_FOLDS_SIGNED(X, i16) GPMPI_FOLDS_SIGNED(X, i32) GPMPI_FOLDS_SIGNED(X, i64)           \
-            X(band, u32, BAND) X(bor, u32, BOR) X(bxor, u32, BXOR) GPMPI_FOLDS_FLOAT(X, f16)       \
-                GPMPI_FOLDS_FLOAT(X, bf16) GPMPI_FOLDS_FLOAT(X, f32) GPMPI_FOLDS_FLOAT(X, f64)     \
-                    X(prod_c32, c32, CPROD) X(prod_c64, c64, CPROD) GPMPI_FOLDS_PAIR(X, float_int) \
-                        GPMPI_FOLDS_PAIR(X, int_int) GPMPI_FOLDS_PAIR(X, float_float)              \
-                            GPMPI_FOLDS_PAIR(X, double_double) GPMPI_FOLDS_PAIR(X, double_int)     \
-                                GPMPI_FOLDS_PAIR(X, long_int) GPMPI_FOLDS_PAIR(X, short_int)
+    GPMPI_FOLDS_UNSIGNED(X, u8) GPMPI_FOLDS_UNSIGNED(X, u16)                                       \
+    GPMPI_FOLDS_UNSIGNED(X, u32) GPMPI_FOLDS_UNSIGNED(X, u64)                                      \
+    GPMPI_FOLDS_SIGNED(X, i8) GPMPI_FOLDS_SIGNED(X, i16)                                           \
+    GPMPI_FOLDS_SIGNED(X, i32) GPMPI_FOLDS_SIGNED(X, i64)                                          \
+    X(band, u32, BAND) X(bor, u32, BOR) X(bxor, u32, BXOR)                                         \
+    GPMPI_FOLDS_FLOAT(X, f16) GPMPI_FOLDS_FLOAT(X, bf16)                                           \
+    GPMPI_FOLDS_FLOAT(X, f32) GPMPI_FOLDS_FLOAT(X, f64)                                            \
+    X(prod_c32, c32, CPROD) X(prod_c64, c64, CPROD)                                                \
+    GPMPI_FOLDS_PAIR(X, float_int) GPMPI_FOLDS_PAIR(X, int_int)                                    \
+    GPMPI_FOLDS_PAIR(X, float_float) GPMPI_FOLDS_PAIR(X, double_double)                            \
+    GPMPI_FOLDS_PAIR(X, double_int) GPMPI_FOLDS_PAIR(X, long_int) GPMPI_FOLDS_PAIR(X, short_int)
+/* clang-format on */
 
 #define GPMPI_KERNEL_LIST(X) X(copy, , ) X(strided, , ) GPMPI_FOLD_LIST(X)
 
