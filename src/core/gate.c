@@ -81,6 +81,7 @@ void gpmpi_gate_settle(gpmpi_comm *comm, bool useful)
     if (gate->warm ? gate->quiet < QUIET_VOTES : !useful)
         return;
     gate->warm = useful;
+    gate->quiet = 0;
     if (comm->lane)
         start_generation(comm);
 }
