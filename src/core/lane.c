@@ -96,6 +96,17 @@ void gpmpi_lane_abandon(const gpmpi_lane *lane)
     atomic_fetch_or(&lane->board->abandoned, LEFT);
 }
 
+/* A rank may not launch again until the turn counter has come round, and its old mark would then
+ * say that it has finished. */
+static void expire_marks(const gpmpi_lane *lane)
+{
+    gpmpi_post *post = gpmpi_lane_post(lane, lane->rank);
+    if (lane->turn % (UINT32_C(1) << 31) >= 2) /* once for each slot */
+        return;
+    atomic_store_explicit(&post->owner.mark, 0, memory_order_relaxed);
+    atomic_store_explicit(&post->launcher.mark, 0, memory_order_relaxed);
+}
+
 gpmpi_status gpmpi_lane_open(gpmpi_lane *lane)
 {
     const gpmpi_status status = gpmpi_lane_health(lane);
@@ -103,6 +114,7 @@ gpmpi_status gpmpi_lane_open(gpmpi_lane *lane)
         lane->turn++;
         lane->seen = 0;
         lane->awaited = -1;
+        expire_marks(lane);
     }
     return status;
 }

@@ -16,7 +16,7 @@ typedef enum gpmpi_reach {
 } gpmpi_reach;
 
 /* How far a rank has come in one of its roles. `mark` is stored with release, after everything that
- * it announces: the turn in its upper half, so that it never needs a reset, and a step below. */
+ * it announces: the turn in its upper half, so that it seldom needs a reset, and a step below. */
 typedef struct gpmpi_progress {
     _Atomic uint64_t mark;
     uint8_t status;  /* a gpmpi_status; these two count only at GPMPI_STEP_LAST */
