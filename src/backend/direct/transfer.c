@@ -218,7 +218,8 @@ gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer)
         (health == GPMPI_OK &&
          gpmpi_transfer_await(transfer, true, GPMPI_STEP_LAST) == GPMPI_PENDING))
         return GPMPI_PENDING;
-    return transfer->status;
+    /* An owner may fail before it hears of a refusal, and must still follow the others. */
+    return health == GPMPI_OK && transfer->refusal != GPMPI_WHY_NONE ? GPMPI_OK : transfer->status;
 }
 
 void gpmpi_transfer_end(gpmpi_transfer *transfer)
