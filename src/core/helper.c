@@ -42,14 +42,20 @@ static bool do_chores(void)
     return busy;
 }
 
+/* Returns whether anything is left to watch. */
+static bool sweep_once(void)
+{
+    const bool exports = gpmpi_export_sweep(), imports = gpmpi_import_sweep();
+    return exports || imports;
+}
+
+/* The second look may only set the flag: a caller may have set it since. */
 static void sweep(void)
 {
-    for (int pass = 0; pass < 2; pass++) {
-        const bool exports = gpmpi_export_sweep(), imports = gpmpi_import_sweep();
-        atomic_store(&sweeping, exports || imports);
-        if (exports || imports)
-            return;
-    }
+    const bool any = sweep_once();
+    atomic_store(&sweeping, any);
+    if (!any && sweep_once())
+        atomic_store(&sweeping, true);
 }
 
 /* For `ns`, or if that is 0, until woken. Returns whether to go on. */
