@@ -80,6 +80,7 @@ include test/mpi/faults.inc
 include test/unit/util.inc
 include test/tools/Makefile.inc
 include test/mpi/p2p.inc
+include test/mpi/protocol.inc
 include examples/Makefile.inc
 include man/Makefile.inc
 

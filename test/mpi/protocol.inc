@@ -1,0 +1,15 @@
+check_PROGRAMS += test/mpi/protocol
+test_mpi_protocol_SOURCES = test/mpi/protocol.c
+test_mpi_protocol_LDADD = $(HARNESS_LIBS)
+test_mpi_protocol_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/stress
+test_mpi_stress_SOURCES = test/mpi/stress.c
+test_mpi_stress_LDADD = $(HARNESS_LIBS)
+test_mpi_stress_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/unit/test_lane
+test_unit_test_lane_SOURCES = test/unit/test_lane.c test/unit/util_support.c
+test_unit_test_lane_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_lane_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_lane_LDADD = $(UNIT_LIBS)
