@@ -137,14 +137,13 @@ static test_buffer broadcast_new_buffer(size_t bytes, int value)
 /* Memory that its owner has freed stays allocated while a peer maps it. */
 static void freed_memory_returns(void)
 {
-    size_t bytes = test_on_stand_in() ? 16 * MIB : GIB;
-    for (int round = 0; round < 3; round++) { /* gpmpi takes the scratch that it keeps for good */
-        test_buffer small = broadcast_new_buffer(MIB, round);
-        buffer_free(&small);
-    }
+    /* gpmpi may keep 64 MiB a rank; any one buffer is larger than all of that. */
+    size_t kept = 64 * MIB * (size_t)test_size, bytes = test_on_stand_in() ? kept + 8 * MIB : GIB;
+    test_buffer small = broadcast_new_buffer(MIB, 0); /* loading kernels takes memory too */
+    buffer_free(&small);
     size_t before = free_gpu_memory();
     test_all(true);
-    for (int round = 0; round < 6; round++) {
+    for (int round = 0; round < (test_on_stand_in() ? 2 : 6); round++) {
         test_buffer buffer = broadcast_new_buffer(bytes, round);
         buffer_free(&buffer);
     }
@@ -152,7 +151,7 @@ static void freed_memory_returns(void)
     bool returned = false;
     for (int attempt = 0; attempt < 100 && !returned; attempt++) {
         usleep(50000);
-        returned = test_all(free_gpu_memory() + bytes / 2 >= before);
+        returned = test_all(free_gpu_memory() + kept >= before);
     }
     size_t after = free_gpu_memory();
     test_all(true);

@@ -20,6 +20,10 @@ static mpi_fault in_mpich_4_0(const draw *d)
     /* It reads from MPI_IN_PLACE as if that were an address. */
     if (d->id == REDUCE && d->in_place && d->root != 0 && bytes > 2048)
         return MPI_BREAKS;
+    /* Inside these it derives types of its own, and one of halves has the wrong size. */
+    const element *e = d->unit.parts[0];
+    if ((d->id == GATHER || d->id == ALLTOALL) && e->group == FLOATING && e->first.size == 2)
+        return MPI_BREAKS;
     /* With one rank, it ignores the displacement. */
     if (d->id == ALLGATHERV && d->on->size == 1)
         return MPI_BREAKS;

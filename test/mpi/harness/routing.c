@@ -28,6 +28,8 @@ typedef struct share {
     bool device, host, unmappable;
     bool unused, unvoted; /* an allocation that is surely new to gpmpi; one that may be */
     bool no_device, idle_buffer;
+    CUuuid gpu;        /* of the device memory */
+    bool several_gpus; /* merged only */
     char route[ROUTE_BYTES];
 } share;
 
@@ -123,6 +125,10 @@ static void add_buffer(share *s, const test_buffer *buffer, size_t bytes)
 static void merge(share *any, const share *s)
 {
     any->bytes = s->bytes > any->bytes ? s->bytes : any->bytes;
+    if (s->device) {
+        any->several_gpus |= any->device && memcmp(&any->gpu, &s->gpu, sizeof s->gpu) != 0;
+        any->gpu = s->gpu;
+    }
     any->device |= s->device;
     any->host |= s->host;
     any->unmappable |= s->unmappable;
@@ -252,7 +258,11 @@ static void allowed_routes(const facts *f, char allowed[ALLOWED_BYTES])
                       : f->where.hosts > 1 ? "|staged/cold|staged/small|staged/many-hosts"
                                            : "|staged/cold";
     }
-    snprintf(allowed, ALLOWED_BYTES, "%s%s", routes, unvoted);
+    /* A GPU that holds none of the call's bytes need not count. */
+    bool may_be_one_gpu = f->where.hosts == 1 && f->where.gpus > 1 && f->any.device &&
+                          !f->any.several_gpus && !test_backend_is("staged");
+    snprintf(allowed, ALLOWED_BYTES, "%s%s%s", routes, unvoted,
+             may_be_one_gpu ? "|direct|staged" : "");
 }
 
 static bool ranks_agree(const facts *f, const share *all)
@@ -284,6 +294,7 @@ bool expect_routed(const test_call *call)
     add_buffer(&f.mine, call->send, call->send_bytes);
     add_buffer(&f.mine, call->recv, call->recv_bytes);
     f.mine.idle_buffer = call->idle_buffer;
+    f.mine.gpu = places[test_rank].gpu;
     f.mine.no_device = !f.mine.device;
     snprintf(f.mine.route, sizeof f.mine.route, "%s", test_route());
 
