@@ -173,17 +173,22 @@ static gpmpi_status make_stream(CUstream *stream, unsigned flags, int priority)
     return *stream ? GPMPI_OK : GPMPI_CU(cuStreamCreateWithPriority, stream, flags, priority);
 }
 
+/* Some platforms cannot register memory, and even staging needs the flag: it shows whether the
+ * context still lives. */
 static gpmpi_status make_flag(gpmpi_gpu *gpu)
 {
+    gpmpi_status status = GPMPI_OK;
     void *page = gpmpi_pages_map(FLAG_BYTES);
-    if (!page)
-        return GPMPI_ERR_MEMORY;
-    const gpmpi_status status = gpmpi_pages_register(page, FLAG_BYTES);
-    if (status != GPMPI_OK) {
+    gpu->flag_registered = page && gpmpi_pages_register(page, FLAG_BYTES) == GPMPI_OK;
+    if (page && !gpu->flag_registered)
         munmap(page, FLAG_BYTES);
+    if (!gpu->flag_registered)
+        status = GPMPI_CU(cuMemHostAlloc, &page, FLAG_BYTES,
+                          CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    if (status != GPMPI_OK)
         return status;
-    }
     gpu->flag = page;
+    *gpu->flag = 0;
     gpu->flag_id = gpmpi_pointer_id(gpmpi_address(page));
     return GPMPI_OK;
 }
@@ -247,7 +252,9 @@ static void destroy(gpmpi_gpu *gpu)
     (void)GPMPI_CU(cuStreamDestroy, gpu->stream);
     (void)GPMPI_CU(cuStreamDestroy, gpu->nccl_stream);
     (void)GPMPI_CU(cuStreamDestroy, gpu->gate);
-    if (GPMPI_CU(cuMemHostUnregister, (void *)gpu->flag) == GPMPI_OK)
+    if (!gpu->flag_registered)
+        (void)GPMPI_CU(cuMemFreeHost, (void *)gpu->flag);
+    else if (GPMPI_CU(cuMemHostUnregister, (void *)gpu->flag) == GPMPI_OK)
         munmap((void *)gpu->flag, FLAG_BYTES);
     /* A session may still use the context, and then starts afresh. */
     gpu->stream = gpu->nccl_stream = gpu->gate = NULL;
