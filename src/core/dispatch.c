@@ -11,6 +11,7 @@
 #include "core/request.h"
 #include "core/runtime.h"
 #include "core/vote.h"
+#include "cuda/pool.h"
 #include "select/select.h"
 #include "util/report.h"
 
@@ -41,6 +42,8 @@ static bool describe(task *work)
     if (!work->described) {
         work->described = true;
         work->status = gpmpi_operands_make(&work->operands, work->call, work->comm);
+        if (gpmpi_pool_make_room(work->status))
+            work->status = gpmpi_operands_make(&work->operands, work->call, work->comm);
         work->bytes = gpmpi_max(work->bytes, gpmpi_max(work->operands.side[GPMPI_OUT].bytes,
                                                        work->operands.side[GPMPI_IN].bytes));
         if (work->operands.gpu)
@@ -367,6 +370,8 @@ int gpmpi_dispatch(const gpmpi_call *call)
     if (!gpmpi_runtime_active())
         return gpmpi_call_issue(call);
     gpmpi_status status = gpmpi_comm_find(call->comm, &work.comm);
+    if (status != GPMPI_OK && gpmpi_pool_make_room(status))
+        status = gpmpi_comm_find(call->comm, &work.comm);
     if (status == GPMPI_ERR_INVALID ||
         (status == GPMPI_OK && !gpmpi_glance_at(call, work.comm, &work.glance)))
         return gpmpi_call_issue(call);

@@ -20,10 +20,20 @@ static gpmpi_status move(gpmpi_staging *staging, gpmpi_way way)
     return gpmpi_staging_finish(staging, way);
 }
 
+static gpmpi_status make(gpmpi_staging *staging, const gpmpi_call *call,
+                         const gpmpi_operands *operands)
+{
+    const gpmpi_status status = gpmpi_staging_make(staging, call, operands, GPMPI_WHOLE);
+    if (!gpmpi_pool_make_room(status))
+        return status;
+    gpmpi_staging_free(staging);
+    return gpmpi_staging_make(staging, call, operands, GPMPI_WHOLE);
+}
+
 static gpmpi_status run_blocking(const gpmpi_call *call, const gpmpi_operands *operands, int *code)
 {
     gpmpi_staging staging;
-    gpmpi_status status = gpmpi_staging_make(&staging, call, operands, GPMPI_WHOLE);
+    gpmpi_status status = make(&staging, call, operands);
     if (status == GPMPI_OK)
         status = move(&staging, GPMPI_OUT);
     if (status == GPMPI_OK && (*code = gpmpi_call_issue(&staging.call)) == MPI_SUCCESS)
@@ -88,6 +98,8 @@ gpmpi_status gpmpi_staged_whole(const gpmpi_call *call, gpmpi_operands *operands
     if (call->form == GPMPI_BLOCKING)
         return run_blocking(call, operands, code);
     pending *open = malloc(sizeof *open);
+    if (!open && gpmpi_pool_make_room(GPMPI_ERR_MEMORY))
+        open = malloc(sizeof *open);
     if (!open)
         return GPMPI_ERR_MEMORY;
     open->request = (gpmpi_request){
@@ -95,7 +107,7 @@ gpmpi_status gpmpi_staged_whole(const gpmpi_call *call, gpmpi_operands *operands
     open->route = route;
     open->bytes = bytes;
     gpmpi_operands_keep(&open->operands, operands);
-    gpmpi_status status = gpmpi_staging_make(&open->staging, call, &open->operands, GPMPI_WHOLE);
+    gpmpi_status status = make(&open->staging, call, &open->operands);
     if (status == GPMPI_OK && call->form == GPMPI_NONBLOCKING)
         status = move(&open->staging, GPMPI_OUT);
     if (status == GPMPI_OK && (*code = gpmpi_call_issue(&open->staging.call)) == MPI_SUCCESS)
