@@ -42,3 +42,18 @@ check_PROGRAMS += test/mpi/faults/stall
 test_mpi_faults_stall_SOURCES = test/mpi/faults/stall.c
 test_mpi_faults_stall_LDADD = $(FAULTS_LIBS)
 test_mpi_faults_stall_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/faults/bad_kernel
+test_mpi_faults_bad_kernel_SOURCES = test/mpi/faults/bad_kernel.c
+test_mpi_faults_bad_kernel_LDADD = $(FAULTS_LIBS)
+test_mpi_faults_bad_kernel_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/faults/bad_start
+test_mpi_faults_bad_start_SOURCES = test/mpi/faults/bad_start.c test/mpi/faults/failing.c
+test_mpi_faults_bad_start_LDADD = $(FAULTS_LIBS)
+test_mpi_faults_bad_start_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/faults/walk
+test_mpi_faults_walk_SOURCES = test/mpi/faults/walk.c test/mpi/faults/failing.c
+test_mpi_faults_walk_LDADD = $(FAULTS_LIBS)
+test_mpi_faults_walk_LDFLAGS = $(PLAIN_LINK)
