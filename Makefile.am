@@ -77,6 +77,7 @@ include test/unit/layout.inc
 include test/mpi/Makefile.inc
 include test/mpi/apps.inc
 include test/mpi/faults.inc
+include test/mpi/nccl.inc
 include test/unit/util.inc
 include test/tools/Makefile.inc
 include test/mpi/p2p.inc

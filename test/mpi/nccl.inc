@@ -1,0 +1,14 @@
+check_PROGRAMS += test/mpi/nccl/calls
+test_mpi_nccl_calls_SOURCES = test/mpi/nccl/calls.c
+test_mpi_nccl_calls_LDADD = $(HARNESS_LIBS)
+test_mpi_nccl_calls_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/nccl/life
+test_mpi_nccl_life_SOURCES = test/mpi/nccl/life.c
+test_mpi_nccl_life_LDADD = $(HARNESS_LIBS)
+test_mpi_nccl_life_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/nccl/promise
+test_mpi_nccl_promise_SOURCES = test/mpi/nccl/promise.c
+test_mpi_nccl_promise_LDADD = $(HARNESS_LIBS)
+test_mpi_nccl_promise_LDFLAGS = $(PLAIN_LINK)

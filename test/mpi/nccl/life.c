@@ -1,0 +1,156 @@
+/* The life of NCCL communicators: the cache, errors, resets and threads. Each case wants a job of
+ * its own; test/suites/nccl-own.suite has their machines. */
+#include "../harness/harness.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <unistd.h>
+
+enum {
+    CAP = 8,
+    BYTES = 256 << 10
+};
+
+static void sum_by(MPI_Comm comm, const char *route)
+{
+    test_buffer send = buffer_new(MEM_DEVICE, BYTES, 0), recv = buffer_new(MEM_DEVICE, BYTES, 0);
+    test_sum(comm, &send, &recv, 5);
+    expect_route(route);
+    buffer_free(&send);
+    buffer_free(&recv);
+}
+
+static long stand_in_count(const char *name)
+{
+    void *library = dlopen("libnccl.so.2", RTLD_NOW);
+    long (*count)(void) = library ? (long (*)(void))dlsym(library, name) : NULL;
+    if (!count)
+        test_abort("this case needs the stand-in for NCCL");
+    return count();
+}
+
+static void expect_made(long expected)
+{
+    const long made = stand_in_count("emu_nccl_comms_created");
+    CHECK(made == expected, "%ld NCCL communicators were made, not %ld", made, expected);
+    CHECK(stand_in_count("emu_nccl_live_comms") <= CAP, "more than %d are alive", CAP);
+}
+
+/* Ranks 1 to 4 in their order number `order`; MPI_COMM_NULL on rank 0. */
+static MPI_Comm permutation(int order)
+{
+    int key[] = {0, 1, 2, 3};
+    MPI_Comm comm;
+    for (int left = 4; left > 1; order /= left--) {
+        const int last = key[left - 1];
+        key[left - 1] = key[order % left];
+        key[order % left] = last;
+    }
+    MPI_Comm_split(MPI_COMM_WORLD, test_rank == 0 ? MPI_UNDEFINED : 0, key[(test_rank + 3) % 4],
+                   &comm);
+    return comm;
+}
+
+/* All but rank 0 evict the world's communicator, so the leaders' caches come to differ. */
+static void eviction(void)
+{
+    const long others = test_rank == 0 ? 0 : CAP;
+    MPI_Comm again;
+    sum_by(MPI_COMM_WORLD, "nccl");
+    for (int round = 0; round < 2; round++) { /* the second finds them all in the cache */
+        for (int order = 0; order < CAP; order++) {
+            MPI_Comm comm = permutation(order);
+            if (comm == MPI_COMM_NULL)
+                continue;
+            sum_by(comm, "nccl");
+            MPI_Comm_free(&comm);
+        }
+        expect_made(1 + others);
+    }
+    sum_by(MPI_COMM_WORLD, "nccl");
+    MPI_Comm_dup(MPI_COMM_WORLD, &again);
+    sum_by(again, "nccl");
+    MPI_Comm_free(&again);
+    expect_made(2 + others);
+}
+
+/* The job makes the second launch fail on one rank. */
+static void error(void)
+{
+    test_buffer data = buffer_new(MEM_DEVICE, BYTES, 0);
+    int class = MPI_SUCCESS;
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    sum_by(MPI_COMM_WORLD, "nccl");
+    buffer_fill(&data, 1);
+    MPI_Error_class(
+        MPI_Allreduce(MPI_IN_PLACE, data.data, BYTES / 4, MPI_INT, MPI_SUM, MPI_COMM_WORLD),
+        &class);
+    CHECK(class == MPI_ERR_OTHER, "the failed call gave class %d", class);
+    CHECK(stand_in_count("emu_nccl_live_comms") == 0, "the communicator was not aborted");
+    buffer_free(&data);
+    sum_by(MPI_COMM_WORLD, "nccl");
+}
+
+static void reset_device(void)
+{
+    CUdevice device;
+    CU(cuCtxGetDevice(&device));
+    CU(cuDevicePrimaryCtxReset(device));
+}
+
+/* One rank resets between two calls, and all before MPI_Finalize. */
+static void reset(void)
+{
+    sum_by(MPI_COMM_WORLD, "nccl");
+    test_all(true);
+    if (test_rank == 0) {
+        reset_device();
+        test_start_gpu();
+    }
+    sum_by(MPI_COMM_WORLD, "nccl");
+    test_all(true);
+    reset_device();
+}
+
+static void *sum_on_thread(void *comm)
+{
+    test_start_gpu();
+    sum_by(*(MPI_Comm *)comm, "nccl|staged/nccl-busy");
+    return NULL;
+}
+
+/* A thread of rank 0 holds NCCL while it waits for the others, who first make another call. */
+static bool overlap_calls(MPI_Comm held)
+{
+    pthread_t thread;
+    const bool holds = test_rank == 0;
+    if (holds && pthread_create(&thread, NULL, sum_on_thread, &held) != 0)
+        test_abort("cannot start a thread");
+    usleep(200000);
+    sum_by(MPI_COMM_WORLD, "nccl|staged/nccl-busy");
+    const bool refused = route_is(test_route(), "staged/nccl-busy");
+    if (holds)
+        pthread_join(thread, NULL);
+    else
+        sum_on_thread(&held);
+    return test_all(refused);
+}
+
+static void busy(void)
+{
+    MPI_Comm held;
+    bool refused = false;
+    MPI_Comm_dup(MPI_COMM_WORLD, &held);
+    for (int attempt = 0; attempt < 20 && !refused; attempt++) /* the thread may be late */
+        refused = overlap_calls(held);
+    CHECK(refused, "no call was refused as nccl-busy");
+    sum_by(held, "nccl");
+    MPI_Comm_free(&held);
+}
+
+int main(int argc, char **argv)
+{
+    static const test_case cases[] = {
+        {"eviction", eviction}, {"error", error}, {"busy", busy}, {"reset", reset}};
+    return test_main(argc, argv, cases, COUNT_OF(cases), TEST_THREADS);
+}

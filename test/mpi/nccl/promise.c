@@ -1,0 +1,142 @@
+/* Order and progress under GPMPI_NCCL_NONBLOCKING=1, with one rank on each GPU. */
+#include "../harness/harness.h"
+
+enum {
+    COUNT = 70000,
+    MANY = 40
+};
+
+static test_buffer new_input(mem_kind kind, int32_t salt)
+{
+    test_buffer data = buffer_new(kind, COUNT * sizeof(int), 0);
+    buffer_put_ints(&data, salt + test_rank, 1);
+    return data;
+}
+
+static void start_sum(const test_buffer *data, MPI_Comm comm, MPI_Request *request)
+{
+    MPI_Iallreduce(MPI_IN_PLACE, data->data, COUNT, MPI_INT, MPI_SUM, comm, request);
+}
+
+/* Of the first `ranks` ranks' inputs. It frees the buffer. */
+static void expect_sum(test_buffer *data, int32_t salt, int ranks)
+{
+    buffer_expect_ints(data, salt * ranks + ranks * (ranks - 1) / 2, ranks, "the sum");
+    buffer_free(data);
+}
+
+/* A communicator's first call waits for all ranks. */
+static void enrol(MPI_Comm comm)
+{
+    test_buffer data = new_input(MEM_DEVICE, 0);
+    MPI_Request request;
+    start_sum(&data, comm, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    expect_route("nccl");
+    expect_sum(&data, 0, test_size);
+}
+
+/* A first scan makes NCCL connect pairs of ranks. Rank 0 waits in that for rank 1, which first
+ * needs rank 0's MPI to take a message. */
+static void send_during_connection(void)
+{
+    test_buffer data = new_input(MEM_DEVICE, 3);
+    MPI_Request scan, message = MPI_REQUEST_NULL;
+    int word = test_rank, ready = 0;
+    enrol(MPI_COMM_WORLD);
+    if (test_rank == 0)
+        MPI_Irecv(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, &message);
+    if (test_rank == 1) {
+        MPI_Recv(&ready, 1, MPI_INT, 0, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Ssend(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    }
+    MPI_Iscan(MPI_IN_PLACE, data.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &scan);
+    expect_route("nccl");
+    if (test_rank == 0)
+        MPI_Send(&ready, 1, MPI_INT, 1, 1, MPI_COMM_WORLD);
+    MPI_Wait(&scan, MPI_STATUS_IGNORE);
+    MPI_Wait(&message, MPI_STATUS_IGNORE); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
+    CHECK(test_rank != 0 || word == 1, "the message held %d", word);
+    expect_sum(&data, 3, test_rank + 1);
+}
+
+/* Rank 0 sits in the MPI library until rank 1 has the result of a call of several steps. */
+static void progress_while_blocked(void)
+{
+    test_buffer data = new_input(MEM_DEVICE, 4);
+    MPI_Request request;
+    int word = 0;
+    enrol(MPI_COMM_WORLD);
+    MPI_Iscan(MPI_IN_PLACE, data.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+    expect_route("nccl");
+    if (test_rank == 0)
+        MPI_Recv(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (test_rank == 1)
+        MPI_Send(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    expect_sum(&data, 4, test_rank + 1);
+}
+
+/* On two communicators, one freed early, with a blocking call behind and waits in reverse. */
+static void many_in_flight(void)
+{
+    test_buffer data[MANY], last = buffer_new(MEM_DEVICE, COUNT * sizeof(int), 0);
+    MPI_Request requests[MANY];
+    MPI_Comm other;
+    MPI_Comm_dup(MPI_COMM_WORLD, &other);
+    for (int i = 0; i < MANY; i++)
+        data[i] = new_input(MEM_DEVICE, i);
+    for (int i = 0; i < MANY; i++) {
+        start_sum(&data[i], i % 2 ? other : MPI_COMM_WORLD, &requests[i]);
+        expect_route("nccl");
+    }
+    MPI_Comm_free(&other);
+    test_sum(MPI_COMM_WORLD, NULL, &last, 9);
+    expect_route("nccl");
+    for (int i = MANY - 1; i >= 0; i--) {
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        expect_sum(&data[i], i, test_size);
+    }
+    buffer_free(&last);
+}
+
+static void host_calls_stay(void)
+{
+    test_buffer data = new_input(MEM_HOST, 2);
+    MPI_Request request;
+    enrol(MPI_COMM_WORLD);
+    start_sum(&data, MPI_COMM_WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    expect_route("host");
+    expect_sum(&data, 2, test_size);
+}
+
+/* One rank's host buffer fails the call everywhere, and a blocking call mends the communicator. */
+static void broken_promise(void)
+{
+    test_buffer send = new_input(test_rank == 1 ? MEM_HOST : MEM_DEVICE, 0);
+    test_buffer recv = new_input(MEM_DEVICE, 0);
+    MPI_Request request;
+    int class = MPI_SUCCESS;
+    enrol(MPI_COMM_WORLD);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Iallreduce(send.data, recv.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+    MPI_Error_class(MPI_Wait(&request, MPI_STATUS_IGNORE), &class);
+    CHECK(class == (test_rank == 1 ? MPI_ERR_BUFFER : MPI_ERR_OTHER), "the class is %d", class);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+    test_sum(MPI_COMM_WORLD, NULL, &recv, 1);
+    expect_route("nccl");
+    enrol(MPI_COMM_WORLD);
+    buffer_free(&send);
+    buffer_free(&recv);
+}
+
+int main(int argc, char **argv)
+{
+    static const test_case cases[] = {{"send-during-connection", send_during_connection},
+                                      {"progress-while-blocked", progress_while_blocked},
+                                      {"many-in-flight", many_in_flight},
+                                      {"host-calls-stay", host_calls_stay},
+                                      {"broken-promise", broken_promise}};
+    return test_main(argc, argv, cases, COUNT_OF(cases), 0);
+}
