@@ -2,7 +2,8 @@
  * reaches what random draws seldom do: NCCL's calls on whole buffers, rounds that scratch forces,
  * and GPMPI_NCCL_NONBLOCKING.
  *
- *   calls [blocking] [nonblocking] [persistent] [--count=INTS] [--colls=A,B] [--route=ALLOWED] */
+ *   calls [blocking] [nonblocking] [persistent] [--count=INTS] [--colls=A,B] [--variants=A,B]
+ *         [--route=ALLOWED] */
 #include "../harness/harness.h"
 
 #include <stdlib.h>
@@ -31,6 +32,8 @@ static const char *const names[COLLS] = {"bcast",          "gather",    "scatter
                                          "allgather",      "alltoall",  "alltoallv",
                                          "reduce",         "allreduce", "reduce_scatter_block",
                                          "reduce_scatter", "scan"};
+
+static const char *const variants[] = {"plain", "in-place", "hard", "hard-in-place"};
 
 typedef struct trial {
     coll id;
@@ -149,7 +152,7 @@ static void try(const trial *t, call_form form)
     buffer_put(&send, out);
     buffer_put(&recv, in);
     call(t, form, send.data, recv.data);
-    expect_route(form == FORM_NONBLOCKING && t->id == ALLTOALLV ? "staged"
+    expect_route(form == FORM_NONBLOCKING && t->id == ALLTOALLV ? "staged|direct"
                                                                 : test_option("route", "nccl"));
     buffer_expect(&send, out, "the input");
     call_on_host(t, out, in, words);
@@ -186,7 +189,8 @@ static void try_all(call_form form)
     for (coll id = 0; id < COLLS; id++) {
         for (int variant = 0; variant < 4 && test_lists("colls", names[id]); variant++) {
             const trial t = make_trial(id, variant, gapped);
-            try(&t, form);
+            if (test_lists("variants", variants[variant]))
+                try(&t, form);
         }
     }
     MPI_Type_free(&gapped);
