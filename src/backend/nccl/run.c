@@ -175,7 +175,8 @@ static gpmpi_status run_transfer(call *work, gpmpi_status status, gpmpi_reason r
     gpmpi_transfer *transfer = work->relay.transfer;
     transfer->chunk = work->relay.chunk;
     transfer->status = status;
-    transfer->refusal = refusal;
+    /* A refusal would hide the failure here, but not from ranks that have no transfer. */
+    transfer->refusal = status == GPMPI_OK ? refusal : GPMPI_WHY_NONE;
     while (transfer->launchers > 0 && (status = gpmpi_transfer_step(transfer)) == GPMPI_PENDING)
         pause_on_lane(work);
     gpmpi_transfer_end(transfer);
