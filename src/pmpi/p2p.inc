@@ -1,4 +1,5 @@
 libgpmpi_la_SOURCES += \
+	src/pmpi/attach.c \
 	src/pmpi/gpu_query.c \
 	src/pmpi/p2p.c \
 	src/pmpi/pack.c \

@@ -1,5 +1,5 @@
-/* Calls that gpmpi does not stage: one-sided, I/O, partitioned, and attaching a send buffer. Given
- * memory that the library would fault on, they fail with MPI_ERR_BUFFER. */
+/* Calls that gpmpi does not stage: one-sided, I/O and partitioned. Given memory that the library
+ * would fault on, they fail with MPI_ERR_BUFFER. */
 #include "backend/staged/p2p.h"
 #include "core/runtime.h"
 #include "pmpi/entry.h"
@@ -18,11 +18,6 @@ static int refuse_comm(const char *call, MPI_Comm comm)
     if (comm != MPI_COMM_NULL)
         PMPI_Comm_call_errhandler(comm, MPI_ERR_BUFFER);
     return MPI_ERR_BUFFER;
-}
-
-static MPI_Comm default_comm(void)
-{
-    return gpmpi_process.world != MPI_COMM_NULL ? MPI_COMM_WORLD : MPI_COMM_NULL;
 }
 
 static int refuse_win(const char *call, MPI_Win win, MPI_Request *request)
@@ -156,17 +151,6 @@ static bool bad_on_any_rank(const void *base, int64_t bytes, MPI_Comm comm)
           (buffer, partitions, count, type, peer, tag, comm, info, request),                       \
           request &&partitions > 0 && bad_for(peer, buffer, count, type),                          \
           (*request = MPI_REQUEST_NULL, refuse_comm(call, comm)))
-
-#define ATTACH(c, N)                                                                               \
-    GUARD(Buffer_attach##c, (void *buffer, N size), (buffer, size), bad_bytes(buffer, size),       \
-          refuse_comm(call, default_comm()))
-
-#define ATTACH_TO(c, N)                                                                            \
-    GUARD(Comm_attach_buffer##c, (MPI_Comm comm, void *buffer, N size), (comm, buffer, size),      \
-          bad_bytes(buffer, size), refuse_comm(call, comm))                                        \
-    GUARD(Session_attach_buffer##c, (MPI_Session session, void *buffer, N size),                   \
-          (session, buffer, size), bad_bytes(buffer, size),                                        \
-          (explain(call), PMPI_Session_call_errhandler(session, MPI_ERR_BUFFER), MPI_ERR_BUFFER))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 GUARD(Win_attach, (MPI_Win win, void *base, MPI_Aint size), (win, base, size),
@@ -186,20 +170,13 @@ GUARD(Compare_and_swap,
       refuse_win(call, win, NULL))
 ONE_SIDED(, int, int)
 FILES(, int)
-ATTACH(, int)
 
 #if MPI_VERSION >= 4
 ONE_SIDED(_c, MPI_Count, MPI_Aint)
 FILES(_c, MPI_Count)
-ATTACH(_c, MPI_Count)
 #endif
 
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
 PARTITIONED(Psend_init, const void)
 PARTITIONED(Precv_init, void)
-#endif
-
-#if MPI_VERSION > 4 || (MPI_VERSION == 4 && MPI_SUBVERSION >= 1)
-ATTACH_TO(, int)
-ATTACH_TO(_c, MPI_Count)
 #endif

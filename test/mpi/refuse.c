@@ -171,20 +171,19 @@ static void files(void)
     buffer_free(&host);
 }
 
-static void partitions_and_buffers(void)
+static void partitions(void)
 {
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
     MPI_Comm comm = counting_comm();
     test_buffer device = incoming(MEM_POOL, COUNT);
-#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
     MPI_Request request;
     REFUSED(MPI_Psend_init(device.data, 2, 2, MPI_INT, 0, 0, comm, MPI_INFO_NULL, &request));
     REFUSED(MPI_Precv_init(device.data, 2, 2, MPI_INT, 0, 0, comm, MPI_INFO_NULL, &request));
-#endif
-    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    expect_class(MPI_Buffer_attach(device.data, BYTES), MPI_ERR_BUFFER);
-    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     buffer_free(&device);
     MPI_Comm_free(&comm);
+#else
+    test_skip("this MPI has no partitioned calls");
+#endif
 }
 
 /* With --absent, gpmpi is disabled. Type 0 is CUDA, and 1 is Level Zero. */
@@ -205,10 +204,9 @@ static void queries(void)
 
 int main(int argc, char **argv)
 {
-    static const test_case cases[] = {
-        {"windows", windows},     {"host-window", host_window},
-        {"attaching", attaching}, {"one-sided", one_sided},
-        {"files", files},         {"partitions-and-buffers", partitions_and_buffers},
-        {"queries", queries}};
+    static const test_case cases[] = {{"windows", windows},     {"host-window", host_window},
+                                      {"attaching", attaching}, {"one-sided", one_sided},
+                                      {"files", files},         {"partitions", partitions},
+                                      {"queries", queries}};
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);
 }

@@ -237,6 +237,29 @@ static void host_calls_stay_host(void)
     MPI_Comm_free(&comm);
 }
 
+/* The message is too large to leave at once, so it waits in the attached buffer. */
+static void device_send_buffer(void)
+{
+    const int left = (test_rank + test_size - 1) % test_size, right = (test_rank + 1) % test_size;
+    pending_sum pair = sum_new(MEM_DEVICE, MIB);
+    test_buffer space = buffer_new(MEM_DEVICE, MIB + MPI_BSEND_OVERHEAD + 64, 0);
+    for (int32_t round = 0; round < 2; round++) {
+        void *detached = NULL;
+        int size = 0;
+        sum_fill(&pair, round);
+        MPI_Buffer_attach(space.data, (int)space.size);
+        MPI_Bsend(pair.send.data, pair.count, MPI_INT32_T, right, 0, MPI_COMM_WORLD);
+        expect_route("staged/point-to-point");
+        MPI_Recv(pair.recv.data, pair.count, MPI_INT32_T, left, 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+        MPI_Buffer_detach(&detached, &size);
+        CHECK(detached == space.data && size == (int)space.size, "another buffer was detached");
+        buffer_expect_ints(&pair.recv, left + round, 1, "the message");
+    }
+    buffer_free(&space);
+    sum_free(&pair);
+}
+
 #if MPI_VERSION >= 4
 enum {
     PERSISTENT = 3
@@ -318,6 +341,7 @@ int main(int argc, char **argv)
         {"comm-idup", comm_idup},
         {"mixed-requests", mixed_requests},
         {"host-calls-stay-host", host_calls_stay_host},
+        {"device-send-buffer", device_send_buffer},
 #if MPI_VERSION >= 4
         {"persistent-orders", persistent_orders},
         {"persistent-outlives-comm", persistent_outlives_comm},

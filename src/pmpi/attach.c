@@ -1,0 +1,101 @@
+/* Buffers for buffered sends. What such a buffer holds is the library's business alone, so host
+ * memory stands in for device memory until the program detaches it. */
+#include <pthread.h>
+#include <stddef.h>
+#include <stdlib.h>
+
+#include "backend/staged/p2p.h"
+#include "core/error.h"
+#include "pmpi/entry.h"
+
+typedef struct substitute {
+    struct substitute *next;
+    void *original;
+    max_align_t space[];
+} substitute;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the list */
+static substitute *attached;
+
+/* Changes `*buffer` to memory that the library can use. False if there is none. */
+static bool replace(void **buffer, int64_t bytes)
+{
+    if (!gpmpi_p2p_unreachable(*buffer, bytes, MPI_BYTE))
+        return true;
+    substitute *made = malloc(sizeof *made + (size_t)bytes);
+    if (!made)
+        return false;
+    made->original = *buffer;
+    *buffer = made->space;
+    pthread_mutex_lock(&lock);
+    made->next = attached;
+    attached = made;
+    pthread_mutex_unlock(&lock);
+    return true;
+}
+
+/* Undoes `replace`, for a buffer that the library does not hold, and gives the program's own. */
+static void *restore(void *buffer)
+{
+    pthread_mutex_lock(&lock);
+    substitute **link = &attached;
+    while (*link && (void *)(*link)->space != buffer)
+        link = &(*link)->next;
+    substitute *found = *link;
+    if (found) {
+        *link = found->next;
+        buffer = found->original;
+    }
+    pthread_mutex_unlock(&lock);
+    free(found);
+    return buffer;
+}
+
+static int after_attach(int code, void *given, const void *original)
+{
+    if (code != MPI_SUCCESS && given != original)
+        (void)restore(given);
+    return code;
+}
+
+static int after_detach(int code, void **buffer)
+{
+    if (code == MPI_SUCCESS && buffer)
+        *buffer = restore(*buffer);
+    return code;
+}
+
+#define LIST(...) __VA_ARGS__
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and lists. */
+/* `owner` is the argument before the buffer, if any; `comm` takes the error. */
+#define PAIR(attach, detach, N, owner_parameter, owner, comm)                                      \
+    GPMPI_ENTRY(attach, (LIST owner_parameter void *buffer, N size), (LIST owner buffer, size))    \
+    {                                                                                              \
+        void *given = buffer;                                                                      \
+        if (!replace(&given, size))                                                                \
+            return gpmpi_error_raise(comm, "MPI_" #attach, GPMPI_ERR_MEMORY);                      \
+        return after_attach(GPMPI_REAL(attach)(LIST owner given, size), given, buffer);            \
+    }                                                                                              \
+    GPMPI_ENTRY(detach, (LIST owner_parameter void *buffer, N *size), (LIST owner buffer, size))   \
+    {                                                                                              \
+        return after_detach(GPMPI_REAL(detach)(LIST owner buffer, size), buffer);                  \
+    }
+
+#define FOR_PROCESS(c, N) PAIR(Buffer_attach##c, Buffer_detach##c, N, (), (), MPI_COMM_NULL)
+#define FOR_OBJECTS(c, N)                                                                          \
+    PAIR(Comm_attach_buffer##c, Comm_detach_buffer##c, N, (MPI_Comm comm, ), (comm, ), comm)       \
+    PAIR(Session_attach_buffer##c, Session_detach_buffer##c, N, (MPI_Session session, ),           \
+         (session, ), MPI_COMM_NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+FOR_PROCESS(, int)
+
+#if MPI_VERSION >= 4
+FOR_PROCESS(_c, MPI_Count)
+#endif
+
+#if MPI_VERSION > 4 || (MPI_VERSION == 4 && MPI_SUBVERSION >= 1)
+FOR_OBJECTS(, int)
+FOR_OBJECTS(_c, MPI_Count)
+#endif
