@@ -86,6 +86,12 @@ static void op_freed(void)
 /* A new communicator then takes over the handle, if the MPI library has let go of it. */
 static void comm_freed(void)
 {
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
+    if (test_backend_is("staged") || test_plain) {
+        test_skip("Open MPI 4 itself crashes if the communicator of its pending call is freed");
+        return;
+    }
+#endif
     pending_sum sum = sum_new(MEM_DEVICE, BYTES), next = sum_new(MEM_DEVICE, BYTES);
     for (int32_t round = 0; round < 3; round++) {
         MPI_Comm comm = warm_comm();
