@@ -1,9 +1,12 @@
 /* Random calls over several communicators, in spells of host and of device memory, while each rank
  * dawdles at random. Ranks compare routes only at the end, so that nothing holds a quick one back.
- * --seed=N repeats the calls, though not the timing; --steps=N sets how many there are. */
+ * --seed=N repeats the calls, though not the timing; --steps=N sets how many there are.
+ * With --threads, two threads of each rank do all this at once. */
 #include "harness/harness.h"
 
+#include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define COMMS 3
@@ -39,7 +42,8 @@ typedef struct record {
     bool device, host_route, offloaded, cold;
 } record;
 
-static uint64_t common, own; /* random states: the same on all ranks, and not */
+static _Thread_local uint64_t common, own; /* random states: the same on all ranks, and not */
+static _Thread_local MPI_Comm parent;
 
 static uint32_t draw(uint64_t *state, uint32_t below)
 {
@@ -59,11 +63,11 @@ static void open_channel(channel *line, uint32_t index)
 {
     MPI_Request request = MPI_REQUEST_NULL;
     if (index == 0)
-        MPI_Comm_dup(MPI_COMM_WORLD, &line->comm);
+        MPI_Comm_dup(parent, &line->comm);
     else if (index == 1)
-        MPI_Comm_split(MPI_COMM_WORLD, 0, -test_rank, &line->comm);
+        MPI_Comm_split(parent, 0, -test_rank, &line->comm);
     else
-        MPI_Comm_idup(MPI_COMM_WORLD, &line->comm, &request);
+        MPI_Comm_idup(parent, &line->comm, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     MPI_Comm_rank(line->comm, &line->rank);
     MPI_Comm_size(line->comm, &line->size);
@@ -151,7 +155,7 @@ static void compare_routes(const record *mine, size_t steps)
     record *all = test_alloc((size_t)test_size * steps * sizeof *all);
     bool was_cold[COMMS] = {false};
     size_t warmings = 0;
-    test_allgather(MPI_COMM_WORLD, mine, all, steps * sizeof *mine);
+    test_allgather(parent, mine, all, steps * sizeof *mine);
     for (size_t call = 0; call < steps && !test_failed(); call++) {
         bool *cold = &was_cold[mine[call].comm];
         test_context("call %zu", call);
@@ -169,13 +173,14 @@ static void compare_routes(const record *mine, size_t steps)
     free(all);
 }
 
-static void mixed_calls(void)
+static void make_calls(MPI_Comm comm, uint64_t seed)
 {
     const size_t steps = test_number("steps", 2000);
     record *records = test_alloc(steps * sizeof *records);
     channel lines[COMMS] = {0};
     slot slots[SLOTS] = {0};
-    common = test_number("seed", 1);
+    parent = comm;
+    common = seed;
     own = common * 1000 + 1 + (uint64_t)test_rank;
     for (uint32_t i = 0; i < COMMS; i++)
         open_channel(&lines[i], i);
@@ -197,8 +202,32 @@ static void mixed_calls(void)
     free(records);
 }
 
+static void *second_thread(void *comm)
+{
+    test_start_gpu();
+    make_calls(*(MPI_Comm *)comm, ~test_number("seed", 1));
+    return NULL;
+}
+
+static void mixed_calls(void)
+{
+    const bool threads = test_option("threads", NULL) != NULL;
+    pthread_t thread = 0;
+    MPI_Comm other;
+    MPI_Comm_dup(MPI_COMM_WORLD, &other);
+    if (threads && pthread_create(&thread, NULL, second_thread, &other) != 0)
+        test_abort("cannot start a thread");
+    make_calls(MPI_COMM_WORLD, test_number("seed", 1));
+    if (threads)
+        pthread_join(thread, NULL);
+    MPI_Comm_free(&other);
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"mixed-calls", mixed_calls}};
-    return test_main(argc, argv, cases, COUNT_OF(cases), 0);
+    unsigned flags = 0;
+    for (int i = 1; i < argc; i++)
+        flags |= strcmp(argv[i], "--threads") == 0 ? TEST_THREADS : 0U;
+    return test_main(argc, argv, cases, COUNT_OF(cases), flags);
 }
