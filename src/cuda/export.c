@@ -1,7 +1,9 @@
 #include "cuda/ipc.h"
+#include "util/arith.h"
 
 #define PROBES 8      /* buffer ids are consecutive, so neighbours are seldom all taken */
 #define SWEEP_STEP 64 /* entries checked under one hold of the lock */
+#define BLOCK_BYTES (2 * GPMPI_MIB) /* small allocations share a block, which is mapped whole */
 
 typedef struct record {
     uint64_t id, base, bytes;
@@ -51,14 +53,20 @@ static record *find(const gpmpi_memory *memory, uint64_t call)
     return oldest;
 }
 
+static bool is_freed(const record *entry)
+{
+    return entry->listed && entry->holds == 0 && gpmpi_pointer_id(entry->base) != entry->id;
+}
+
 static void list(record *entry, gpmpi_gpu *gpu)
 {
     struct gpmpi_export_entry *shared = &table->entry[entry - records];
     gpmpi_guard guard;
-    /* Whatever was at these addresses has been freed, and importers must unmap it first. */
+    /* Importers must first unmap whatever was freed at these addresses. */
+    const uint64_t low = entry->base / BLOCK_BYTES * BLOCK_BYTES;
+    const uint64_t high = gpmpi_round_up(entry->base + entry->bytes, BLOCK_BYTES);
     for (record *old = records; old < records + GPMPI_EXPORTS; old++)
-        if (old->listed && old->holds == 0 && old->base < entry->base + entry->bytes &&
-            entry->base < old->base + old->bytes)
+        if (old->base < high && low < old->base + old->bytes && is_freed(old))
             forget(old);
     if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
         return;
@@ -108,8 +116,7 @@ static bool withdraw(bool everything)
     for (record *first = records; any && first < records + GPMPI_EXPORTS; first += SWEEP_STEP) {
         pthread_mutex_lock(&lock);
         for (record *entry = first; entry < first + SWEEP_STEP; entry++)
-            if (entry->listed && entry->holds == 0 &&
-                (everything || gpmpi_pointer_id(entry->base) != entry->id))
+            if (everything ? entry->listed && entry->holds == 0 : is_freed(entry))
                 forget(entry);
         any = listed > 0;
         pthread_mutex_unlock(&lock);
