@@ -160,6 +160,8 @@ static gpmpi_status create(MPI_Comm handle, bool outside, gpmpi_comm **created)
     comm->inter = inter;
     comm->policy = gpmpi_config.policy;
     locate(comm, handle, outside);
+    if (!comm->one_host || size == 1) /* it has no gate in shared memory to ask */
+        comm->gate.horizon = UINT64_MAX;
     atomic_store(&comm->handle, handle);
     gpmpi_status status = inter ? GPMPI_OK : gpmpi_comm_read_topology(comm);
     pthread_mutex_lock(&lock);
@@ -189,14 +191,21 @@ static gpmpi_status find(MPI_Comm handle, bool outside, gpmpi_comm **comm)
     return status;
 }
 
+gpmpi_comm *gpmpi_comm_recent(MPI_Comm handle)
+{
+    gpmpi_comm *comm = atomic_load_explicit(recent_slot(handle), memory_order_acquire);
+    return comm && handle != MPI_COMM_NULL &&
+                   atomic_load_explicit(&comm->handle, memory_order_acquire) == handle
+               ? comm
+               : NULL;
+}
+
 gpmpi_status gpmpi_comm_find(MPI_Comm handle, gpmpi_comm **comm)
 {
-    if (handle == MPI_COMM_NULL)
-        return GPMPI_ERR_INVALID;
-    *comm = atomic_load_explicit(recent_slot(handle), memory_order_acquire);
-    if (*comm && atomic_load_explicit(&(*comm)->handle, memory_order_acquire) == handle)
+    *comm = gpmpi_comm_recent(handle);
+    if (*comm)
         return GPMPI_OK;
-    return find(handle, false, comm);
+    return handle == MPI_COMM_NULL ? GPMPI_ERR_INVALID : find(handle, false, comm);
 }
 
 bool gpmpi_comm_is_outside(MPI_Comm handle)

@@ -74,6 +74,9 @@ void gpmpi_comm_finish(bool all);
  * handle is not a communicator. */
 gpmpi_status gpmpi_comm_find(MPI_Comm handle, gpmpi_comm **comm);
 
+/* The same if it is at hand without asking MPI, else NULL. */
+gpmpi_comm *gpmpi_comm_recent(MPI_Comm handle);
+
 /* Collective, for a communicator that a blocking constructor has just made; accepts MPI_COMM_NULL.
  * `outside` says that it comes from a session. The info key "gpmpi_backend" overrides
  * GPMPI_BACKEND. */

@@ -354,16 +354,6 @@ static gpmpi_status run(task *work)
     return comm->lane ? run_on_lane(work) : run_without_lane(work);
 }
 
-/* The library refuses these before it communicates, so a program may mend the call and repeat it.
- */
-static bool rejected(int code)
-{
-    int class = MPI_SUCCESS;
-    PMPI_Error_class(code, &class);
-    return class == MPI_ERR_BUFFER || class == MPI_ERR_COUNT || class == MPI_ERR_TYPE ||
-           class == MPI_ERR_OP || class == MPI_ERR_ROOT || class == MPI_ERR_ARG;
-}
-
 int gpmpi_dispatch(const gpmpi_call *call)
 {
     task work; /* the operands are too large to clear on every host call */
@@ -390,13 +380,13 @@ int gpmpi_dispatch(const gpmpi_call *call)
     if (policy->backend != GPMPI_BACKEND_HOST ||
         (policy->rule_count > 0 && gpmpi_rows[call->kind].sized))
         work.wish = gpmpi_select_wish(policy, call->kind, work.glance.bytes);
-    if (!work.glance.may_be_device && !insists(&work) && gpmpi_gate_skip(&work.comm->gate))
+    if (!work.glance.may_be_device && !insists(&work) &&
+        (work.comm->lane || gpmpi_rows[call->kind].sized) && gpmpi_gate_skip(&work.comm->gate))
         status = pass_on(&work);
     else
         status = run(&work);
-    if (work.code != MPI_SUCCESS && work.comm->gate.calls == calls + 1 && !work.agreed &&
-        rejected(work.code))
-        gpmpi_gate_undo(work.comm);
+    if (work.code != MPI_SUCCESS && work.comm->gate.calls == calls + 1 && !work.agreed)
+        gpmpi_gate_undo(work.comm, work.code);
     if (work.described)
         gpmpi_operands_free(&work.operands);
     gpmpi_report_end(&span, work.route, work.bytes);

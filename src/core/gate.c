@@ -1,10 +1,13 @@
 #include "core/gate.h"
 
 #include "core/lane.h"
+#include "cuda/driver.h"
 #include "util/arith.h"
 
-#define LONGEST_EPOCH 16 /* calls that one visit to shared memory may declare cold */
-#define QUIET_VOTES 16   /* useless votes in a row that cool a communicator */
+#define USUAL_EPOCH 16
+#define HABIT_EPOCH 128
+#define HABIT_CALLS 1024
+#define QUIET_VOTES 16 /* useless votes in a row that cool a communicator */
 #define PROBE_PERIOD 256
 
 /* The shared word: calls before the horizon are cold. If WARM is set the rest are warm, and the
@@ -21,6 +24,16 @@ static uint64_t horizon_of(uint64_t word)
     return word >> 9;
 }
 
+/* The calls that one visit to shared memory declares cold: few at first, so that a communicator
+ * made for device buffers warms at once, and many once a process without CUDA has made a habit of
+ * it. */
+static uint64_t epoch(uint64_t cold_calls)
+{
+    if (cold_calls >= HABIT_CALLS && !gpmpi_driver_started())
+        return HABIT_EPOCH;
+    return gpmpi_min(1 + cold_calls / 4, USUAL_EPOCH);
+}
+
 bool gpmpi_gate_pass(gpmpi_comm *comm, bool device)
 {
     gpmpi_gate *gate = &comm->gate;
@@ -33,10 +46,8 @@ bool gpmpi_gate_pass(gpmpi_comm *comm, bool device)
         uint64_t next = word;
         if (device)
             next |= WARM;
-        else if (!(word & WARM) &&
-                 call >= horizon_of(word)) /* short at first, so it warms at once */
-            next = word_of(call + gpmpi_min(1 + (call - gate->cooled) / 4, LONGEST_EPOCH),
-                           gate->generation, false);
+        else if (!(word & WARM) && call >= horizon_of(word))
+            next = word_of(call + epoch(call - gate->cooled), gate->generation, false);
         if (next == word || atomic_compare_exchange_weak(shared, &word, next)) {
             gate->horizon = horizon_of(next);
             gate->warm = call >= gate->horizon;
@@ -45,9 +56,13 @@ bool gpmpi_gate_pass(gpmpi_comm *comm, bool device)
     }
 }
 
-void gpmpi_gate_undo(gpmpi_comm *comm)
+void gpmpi_gate_undo(gpmpi_comm *comm, int code)
 {
-    comm->gate.calls--;
+    int class = MPI_SUCCESS;
+    PMPI_Error_class(code, &class);
+    if (class == MPI_ERR_BUFFER || class == MPI_ERR_COUNT || class == MPI_ERR_TYPE ||
+        class == MPI_ERR_OP || class == MPI_ERR_ROOT || class == MPI_ERR_ARG)
+        comm->gate.calls--;
 }
 
 /* Calls 1, 2, 4 and so on of those that synchronise anyway, then one in every period. */

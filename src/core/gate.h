@@ -24,8 +24,9 @@ static inline bool gpmpi_gate_skip(gpmpi_gate *gate)
  */
 bool gpmpi_gate_pass(gpmpi_comm *comm, bool device);
 
-/* Takes back the last count, for a call with invalid arguments: the program may well repeat it. */
-void gpmpi_gate_undo(gpmpi_comm *comm);
+/* Takes back the last count if the library's error `code` says that the arguments were invalid. It
+ * refuses those before it communicates, so a program may mend the call and repeat it. */
+void gpmpi_gate_undo(gpmpi_comm *comm, int code);
 
 /* Without a lane, whether a blocking call whose size is not known to all votes. */
 bool gpmpi_gate_probe(gpmpi_comm *comm, const gpmpi_row *row);

@@ -1,5 +1,6 @@
 /* The collectives' entry points: each describes its call and hands it on. */
 #include "core/dispatch.h"
+#include "core/shortcut.h"
 #include "pmpi/entry.h"
 
 /* A group of arguments has three spellings: as parameters (_P), with counts of type N and
@@ -75,13 +76,17 @@
 #define THREE(a, b, c, spelling) a##spelling, b##spelling, c##spelling
 
 /* `LIST(groups..., spelling)` spells all of a collective's groups. */
+#define CALL(id, shape, is_wide, LIST, ...)                                                        \
+    (&(const gpmpi_call){GPMPI_##id, GPMPI_##shape, is_wide, LIST(__VA_ARGS__, _F), shape##_F})
 #define ENTRY(name, id, shape, is_wide, N, D, LIST, ...)                                           \
     GPMPI_ENTRY(name, (LIST(__VA_ARGS__, _P(N, D)), shape##_P),                                    \
                 (LIST(__VA_ARGS__, _A), shape##_A))                                                \
     {                                                                                              \
-        const gpmpi_call call = {GPMPI_##id, GPMPI_##shape, is_wide, LIST(__VA_ARGS__, _F),        \
-                                 shape##_F};                                                       \
-        return gpmpi_dispatch(&call);                                                              \
+        gpmpi_shortcut shortcut;                                                                   \
+        if (gpmpi_shortcut_take(&shortcut, CALL(id, shape, is_wide, LIST, __VA_ARGS__)))           \
+            return gpmpi_shortcut_end(&shortcut,                                                   \
+                                      GPMPI_REAL(name)(LIST(__VA_ARGS__, _A), shape##_A));         \
+        return gpmpi_dispatch(CALL(id, shape, is_wide, LIST, __VA_ARGS__));                        \
     }
 
 #if MPI_VERSION >= 4
