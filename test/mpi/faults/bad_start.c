@@ -1,5 +1,5 @@
 /* Usage: bad_start NTH. That one of gpmpi's calls to the C library in MPI_Init fails; 0 for none.
- * bad_start.py walks through them. */
+ * walks.py walks through them. */
 #include "faults.h"
 
 #include <stdio.h>

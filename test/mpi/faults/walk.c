@@ -186,15 +186,34 @@ static outcome step(int victim, fault what)
 
 static long absorbed, reported;
 
+/* A process does not try NCCL again once it has failed to start, so another job must go on. */
+static bool nccl_is_given_up(long nth)
+{
+    if (test_all(!route_is(test_route(), "staged/no-nccl")))
+        return false;
+    if (test_rank == 0)
+        printf("NCCL is given up; go on with --from=%ld\n", nth + 1);
+    return true;
+}
+
+static void walk_on(int victim, const char *function, long most)
+{
+    int misses = 0;
+    for (long nth = (long)test_number("from", 1); nth <= most && misses < MISSES; nth++) {
+        const outcome result = step(victim, (fault){function, nth, false});
+        misses = result.injected ? 0 : misses + 1;
+        *(result.succeeded ? &absorbed : &reported) += result.injected;
+        if (result.injected && nccl_is_given_up(nth))
+            return;
+    }
+}
+
 static void walk(const char *function, long most)
 {
-    for (int victim = 0; victim < (int)test_number("victims", 2); victim++) {
-        int misses = 0;
-        for (long nth = 1; nth <= most && misses < MISSES; nth++) {
-            const outcome result = step(victim, (fault){function, nth, false});
-            misses = result.injected ? 0 : misses + 1;
-            *(result.succeeded ? &absorbed : &reported) += result.injected;
-        }
+    for (int victim = 0; victim < test_size; victim++) {
+        const char digit[] = {(char)('0' + victim), '\0'};
+        if (test_lists("victims", digit))
+            walk_on(victim, function, most);
     }
 }
 
@@ -237,10 +256,13 @@ static void do_without(void)
                                             "cuIpcOpenMemHandle", "cuModuleLoadData",
                                             "cuEventCreate",      "cuMemHostRegister"};
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        for (int victim = 0; victim < 2; victim++) {
+        for (int victim = 0; victim < test_size; victim++) {
             const outcome result = step(victim, (fault){functions[i], 1, true});
-            CHECK(result.succeeded, "there was no other route");
-            absorbed += result.injected;
+            /* NCCL's work is queued by the time that an event is needed, so that is an error. */
+            const bool too_late =
+                strcmp(now->backend, "nccl") == 0 && strcmp(functions[i], "cuEventCreate") == 0;
+            CHECK(result.succeeded || too_late, "there was no other route");
+            *(result.succeeded ? &absorbed : &reported) += result.injected;
         }
     }
 }
@@ -253,7 +275,7 @@ static void run_case(void)
         return;
     absorbed = reported = 0;
     source();
-    CHECK(absorbed + reported > 0, "no failure was injected");
+    CHECK(absorbed + reported > 0 || test_option("from", NULL), "no failure was injected");
     if (test_rank == 0)
         printf("%ld failures were absorbed, and %ld became MPI errors\n", absorbed, reported);
 }
