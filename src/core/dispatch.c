@@ -121,6 +121,8 @@ static gpmpi_facts facts_of(const task *work, const gpmpi_tally *tally)
     for (int backend = 0; backend < GPMPI_BACKENDS; backend++)
         facts.refused[backend] =
             comm->refused_placement == tally->placement ? comm->refused[backend] : GPMPI_WHY_NONE;
+    if (facts.gpus <= 1) /* the ranks on the other GPUs hold no device memory this time */
+        facts.refused[GPMPI_BACKEND_DIRECT] = GPMPI_WHY_NONE;
     if (!comm->lane)
         facts.refused[GPMPI_BACKEND_DIRECT] = GPMPI_WHY_NO_SHARED_MEMORY;
     return facts;

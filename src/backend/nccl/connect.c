@@ -18,12 +18,16 @@ enum {
     VALUES
 };
 
-/* Why NCCL has failed to start in this process. It is not tried again. */
-static char cause[600];
-static bool warned; /* some rank has, as far as this one knows */
+/* A start takes about a second, and a program may make hundreds of communicators. */
+#define ATTEMPTS 4
+
+static char cause[600];   /* why NCCL has failed to start in this process, if it has */
+static unsigned failures; /* in a row */
+static bool warned;       /* some rank has, as far as this one knows */
 
 static void note_failure(const char *call, ncclResult_t result)
 {
+    failures++;
     (void)snprintf(cause, sizeof cause, "%s: %s", call, gpmpi_nccl.ncclGetErrorString(result));
 }
 
@@ -74,6 +78,8 @@ static void offer(const gpmpi_team *team, const gpmpi_clique *slot, gpmpi_gpu *g
                   int64_t values[VALUES])
 {
     const char *absent = gpmpi_nccl_load();
+    if (failures < ATTEMPTS)
+        cause[0] = '\0';
     if (absent)
         (void)snprintf(cause, sizeof cause, "%s", absent);
     else if (!is_primary(gpu))
@@ -140,7 +146,9 @@ static bool join(const gpmpi_team *team, const gpmpi_operands *operands, const n
         if (alarm == GPMPI_ALARM_TIMEOUT)
             break;
     }
-    if (state != ncclSuccess)
+    if (state == ncclSuccess)
+        failures = 0;
+    else
         note_failure("ncclCommInitRankConfig", state);
     return state == ncclSuccess;
 }

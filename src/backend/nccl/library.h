@@ -28,7 +28,7 @@
     X(ncclReduceScatter)
 
 typedef struct gpmpi_nccl_library {
-#define X(name) __typeof__(name) *name;
+#define X(name) __typeof__(name) *(name);
     GPMPI_NCCL_LIST(X)
 #undef X
     /* NULL before NCCL 2.28. Older headers lack them, so they borrow their elders' prototypes. */

@@ -69,33 +69,29 @@ static bool is_ready(gpmpi_relay *relay)
     return relay->status == GPMPI_OK && state == ncclSuccess;
 }
 
-static void launch_phases(gpmpi_relay *relay)
+/* A process has one relay under way at a time, so an idle stream means that it is done. */
+static bool advance(gpmpi_relay *relay)
 {
-    gpmpi_guard guard;
-    relay->status = gpmpi_gpu_enter(relay->gpu, &guard);
-    if (relay->status != GPMPI_OK)
-        return;
-    while (relay->phase < GPMPI_PHASE_MARK && is_ready(relay))
+    bool ready;
+    while ((ready = is_ready(relay)) && relay->phase < GPMPI_PHASE_DRAIN)
         run_phase(relay);
-    if (relay->phase == GPMPI_PHASE_MARK && is_ready(relay)) {
-        relay->status = gpmpi_fence_record(&relay->fence, relay->gpu, relay->gpu->nccl_stream);
-        relay->phase = GPMPI_PHASE_DRAIN;
-    }
-    gpmpi_gpu_leave(&guard);
+    const CUresult result =
+        ready ? gpmpi_cu.cuStreamQuery(relay->gpu->nccl_stream) : CUDA_ERROR_NOT_READY;
+    if (result != CUDA_ERROR_NOT_READY)
+        relay->status = gpmpi_driver_check(result, "cuStreamQuery");
+    return result == CUDA_SUCCESS;
 }
 
 gpmpi_status gpmpi_relay_step(gpmpi_relay *relay)
 {
-    if (is_ready(relay) && relay->phase < GPMPI_PHASE_DRAIN)
-        launch_phases(relay);
+    gpmpi_guard guard;
+    if (relay->status == GPMPI_OK)
+        relay->status = gpmpi_gpu_enter(relay->gpu, &guard);
     if (relay->status != GPMPI_OK)
         return relay->status;
-    if (relay->phase < GPMPI_PHASE_DRAIN)
-        return GPMPI_PENDING;
-    const gpmpi_status status = gpmpi_fence_test(&relay->fence);
-    if (status != GPMPI_PENDING)
-        relay->status = status;
-    return status;
+    const bool done = advance(relay);
+    gpmpi_gpu_leave(&guard);
+    return done || relay->status != GPMPI_OK ? relay->status : GPMPI_PENDING;
 }
 
 gpmpi_status gpmpi_relay_poll(gpmpi_relay *relay)
@@ -120,7 +116,6 @@ void gpmpi_relay_abandon(gpmpi_relay *relay)
     gpmpi_guard guard;
     gpmpi_wait wait = {0};
     gpmpi_team_break(relay->team);
-    gpmpi_fence_drop(&relay->fence);
     if (!gpmpi_gpu_alive(relay->gpu) || gpmpi_gpu_enter(relay->gpu, &guard) != GPMPI_OK)
         return;
     while (gpmpi_cu.cuStreamQuery(relay->gpu->nccl_stream) == CUDA_ERROR_NOT_READY &&

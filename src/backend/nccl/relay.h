@@ -16,8 +16,7 @@ typedef enum gpmpi_phase {
     GPMPI_PHASE_COMBINE,  /* kernels */
     GPMPI_PHASE_RETURN,   /* NCCL */
     GPMPI_PHASE_DELIVER,  /* kernels */
-    GPMPI_PHASE_MARK,     /* the rounds are on the stream, and need a fence */
-    GPMPI_PHASE_DRAIN
+    GPMPI_PHASE_DRAIN     /* the rounds are on the stream */
 } gpmpi_phase;
 
 /* The caller zeroes it and sets the first group of fields. */
@@ -38,7 +37,6 @@ typedef struct gpmpi_relay {
     gpmpi_launch *launch;
     bool grouped;          /* this walk has opened an NCCL group */
     gpmpi_shape shapes[2]; /* by way: of the last piece, when there is no transfer */
-    gpmpi_fence fence;
     gpmpi_watch watch;
 } gpmpi_relay;
 
