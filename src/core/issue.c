@@ -57,8 +57,10 @@ int gpmpi_call_issue(const gpmpi_call *call)
     switch (KEY(call->kind, call->form, call->wide)) {
         COLLECTIVES(MPI3_CASES, int)
         CASE(REDUCE_LOCAL, BLOCKING, 0, Reduce_local, FOLDED(int))
-#if MPI_VERSION >= 4
+#if GPMPI_HAVE_MPI4_CALLS
         COLLECTIVES(PERSISTENT_CASE, int)
+#endif
+#if MPI_VERSION >= 4
         COLLECTIVES(WIDE_CASES, MPI_Count)
         CASE(REDUCE_LOCAL, BLOCKING, 1, Reduce_local_c, FOLDED(MPI_Count))
 #endif

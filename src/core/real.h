@@ -6,6 +6,14 @@
 
 #include <mpi.h>
 
+/* Persistent collectives, sessions and MPI_Isendrecv. Open MPI 5 has them, but calls itself MPI 3.1
+ * for want of the large-count forms. */
+#if MPI_VERSION >= 4 || (defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION >= 5)
+#define GPMPI_HAVE_MPI4_CALLS 1
+#else
+#define GPMPI_HAVE_MPI4_CALLS 0
+#endif
+
 /* The next definition of `name` after gpmpi's. Without one it stops the process, saying so. */
 void *gpmpi_real_find(const char *name);
 

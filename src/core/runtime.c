@@ -207,7 +207,7 @@ void gpmpi_runtime_start_world(void)
     pthread_mutex_unlock(&lock);
 }
 
-#if MPI_VERSION >= 4
+#if GPMPI_HAVE_MPI4_CALLS
 void gpmpi_runtime_start_session(MPI_Session session)
 {
     MPI_Group group = MPI_GROUP_NULL;

@@ -7,6 +7,8 @@
 
 #include <mpi.h>
 
+#include "core/real.h"
+
 typedef struct gpmpi_runtime {
     atomic_bool active; /* MPI has started and GPMPI_DISABLE is off; otherwise calls pass through */
     bool mpi_is_aware;  /* the MPI library takes device memory itself */
@@ -28,7 +30,7 @@ static inline bool gpmpi_runtime_active(void)
  * that differ) stops the job here. MPI_Finalize undoes it by itself. */
 void gpmpi_runtime_start_world(void);
 
-#if MPI_VERSION >= 4
+#if GPMPI_HAVE_MPI4_CALLS
 /* After the library's MPI_Session_init, and before its MPI_Session_finalize. */
 void gpmpi_runtime_start_session(MPI_Session session);
 void gpmpi_runtime_finish_session(void);

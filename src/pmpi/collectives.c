@@ -89,21 +89,28 @@
         return gpmpi_dispatch(CALL(id, shape, is_wide, LIST, __VA_ARGS__));                        \
     }
 
+#if GPMPI_HAVE_MPI4_CALLS
+#define PERSISTENT_FORM(Name, id, D, ...)                                                          \
+    ENTRY(Name##_init, id, PERSISTENT, false, int, D, __VA_ARGS__)
+#else
+#define PERSISTENT_FORM(...)
+#endif
+
 #if MPI_VERSION >= 4
-#define MPI4_FORMS(Name, Iname, id, D, ...)                                                        \
-    ENTRY(Name##_init, id, PERSISTENT, false, int, D, __VA_ARGS__)                                 \
+#define WIDE_FORMS(Name, Iname, id, ...)                                                           \
     ENTRY(Name##_c, id, BLOCKING, true, MPI_Count, MPI_Aint, __VA_ARGS__)                          \
     ENTRY(Iname##_c, id, NONBLOCKING, true, MPI_Count, MPI_Aint, __VA_ARGS__)                      \
     ENTRY(Name##_init_c, id, PERSISTENT, true, MPI_Count, MPI_Aint, __VA_ARGS__)
 #else
-#define MPI4_FORMS(...)
+#define WIDE_FORMS(...)
 #endif
 
 /* D is the type of displacements in the forms whose counts are ints. */
 #define COLLECTIVE(Name, Iname, id, D, ...)                                                        \
     ENTRY(Name, id, BLOCKING, false, int, D, __VA_ARGS__)                                          \
     ENTRY(Iname, id, NONBLOCKING, false, int, D, __VA_ARGS__)                                      \
-    MPI4_FORMS(Name, Iname, id, D, __VA_ARGS__)
+    PERSISTENT_FORM(Name, id, D, __VA_ARGS__)                                                      \
+    WIDE_FORMS(Name, Iname, id, __VA_ARGS__)
 
 COLLECTIVE(Bcast, Ibcast, BCAST, int, TWO, BUFFER, ROOT)
 COLLECTIVE(Reduce, Ireduce, REDUCE, int, THREE, FOLD, OP, ROOT)

@@ -54,7 +54,7 @@ CONSTRUCTOR(Dist_graph_create_adjacent, comm, MPI_INFO_NULL,
              int reorder, MPI_Comm *made),
             (comm, indegree, sources, source_weights, outdegree, targets, target_weights, info,
              reorder, made))
-#if MPI_VERSION >= 4
+#if GPMPI_HAVE_MPI4_CALLS
 CONSTRUCTOR(Comm_create_from_group, MPI_COMM_NULL, MPI_INFO_NULL,
             (MPI_Group group, const char *tag, MPI_Info info, MPI_Errhandler handler,
              MPI_Comm *made),

@@ -22,7 +22,7 @@ GPMPI_ENTRY(Init_thread, (int *argc, char ***argv, int required, int *provided),
     return started(GPMPI_REAL(Init_thread)(argc, argv, required, provided));
 }
 
-#if MPI_VERSION >= 4
+#if GPMPI_HAVE_MPI4_CALLS
 GPMPI_ENTRY(Session_init, (MPI_Info info, MPI_Errhandler handler, MPI_Session *session),
             (info, handler, session))
 {

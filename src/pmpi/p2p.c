@@ -148,11 +148,13 @@ static int peer_of(const MPI_Message *message)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 FAMILY(, int)
+#if GPMPI_HAVE_MPI4_CALLS
+SENDRECV(Isendrecv, int, GPMPI_NONBLOCKING, MPI_Request, request)
+REPLACE(Isendrecv_replace, int, GPMPI_NONBLOCKING, MPI_Request, request)
+#endif
 #if MPI_VERSION >= 4
 FAMILY(_c, MPI_Count)
-SENDRECV(Isendrecv, int, GPMPI_NONBLOCKING, MPI_Request, request)
 SENDRECV(Isendrecv_c, MPI_Count, GPMPI_NONBLOCKING, MPI_Request, request)
-REPLACE(Isendrecv_replace, int, GPMPI_NONBLOCKING, MPI_Request, request)
 REPLACE(Isendrecv_replace_c, MPI_Count, GPMPI_NONBLOCKING, MPI_Request, request)
 #endif
 

@@ -176,7 +176,7 @@ ONE_SIDED(_c, MPI_Count, MPI_Aint)
 FILES(_c, MPI_Count)
 #endif
 
-#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+#if GPMPI_HAVE_MPI4_CALLS
 PARTITIONED(Psend_init, const void)
 PARTITIONED(Precv_init, void)
 #endif

@@ -150,7 +150,7 @@ typedef enum receive_form {
     MRECV,
     IMRECV,
     SENDRECV,
-#if MPI_VERSION >= 4
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
     ISENDRECV,
 #endif
     RECEIVE_FORMS
@@ -191,7 +191,7 @@ static int receive_by(int form, void *data, int count, MPI_Datatype type, int fr
     case SENDRECV:
         return CALL(wide, Sendrecv, NULL, 0, MPI_INT, MPI_PROC_NULL, 0, data, count, type, from,
                     MPI_ANY_TAG, comm, status);
-#if MPI_VERSION >= 4
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
     default:
         CALL(wide, Isendrecv, NULL, 0, MPI_INT, MPI_PROC_NULL, 0, data, count, type, from,
              MPI_ANY_TAG, comm, &request);
@@ -308,7 +308,7 @@ static void null_process(void)
 static void replace_by(int form, void *data, int count, MPI_Datatype type, int to, int from,
                        MPI_Status *status)
 {
-#if MPI_VERSION >= 4
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
     if (form / 2 == 1) {
         MPI_Request request;
         CALL(form % 2, Isendrecv_replace, data, count, type, to, TAG, from, TAG, WORLD, &request);

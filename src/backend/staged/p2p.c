@@ -188,7 +188,13 @@ static int post_wrapped(transfer *work, const gpmpi_p2p_call *call, gpmpi_status
     return MPI_SUCCESS;
 }
 
+#if GPMPI_HAVE_MPI4_CALLS
 #if MPI_VERSION >= 4
+#define POST(name, side, ...) GPMPI_REAL(name##_c)((side)->buffer, (side)->count, __VA_ARGS__)
+#else
+#define POST(name, side, ...) GPMPI_REAL(name)((side)->buffer, (int)(side)->count, __VA_ARGS__)
+#endif
+
 /* MPICH 4.0 leaves the status of MPI_Isendrecv unset, so that nobody can tell what has arrived. The
  * call is therefore made as its two halves, under a request of gpmpi's own. */
 static bool test_half(MPI_Request *half, MPI_Status *status, int *code)
@@ -220,11 +226,11 @@ static int post_halves(transfer *work, const gpmpi_p2p_call *call, gpmpi_status 
     work->request.ops = &halves_ops;
     work->request.result = &work->received;
     work->halves[RECV] = work->halves[SEND] = MPI_REQUEST_NULL;
-    int code = GPMPI_REAL(Irecv_c)(recv->buffer, recv->count, recv->type, recv->peer, recv->tag,
-                                   call->comm, &work->halves[RECV]);
+    int code =
+        POST(Irecv, recv, recv->type, recv->peer, recv->tag, call->comm, &work->halves[RECV]);
     if (code == MPI_SUCCESS)
-        code = GPMPI_REAL(Isend_c)(send->buffer, send->count, send->type, send->peer, send->tag,
-                                   call->comm, &work->halves[SEND]);
+        code =
+            POST(Isend, send, send->type, send->peer, send->tag, call->comm, &work->halves[SEND]);
     if (code == MPI_SUCCESS)
         *status = gpmpi_request_own(&work->request, call->request);
     if (code == MPI_SUCCESS && *status == GPMPI_OK)
@@ -241,7 +247,7 @@ static int post_halves(transfer *work, const gpmpi_p2p_call *call, gpmpi_status 
 
 static int post(transfer *work, const gpmpi_p2p_call *call, gpmpi_status *status)
 {
-#if MPI_VERSION >= 4
+#if GPMPI_HAVE_MPI4_CALLS
     if (call->kind == GPMPI_SENDRECV && has_copy(work))
         return post_halves(work, call, status);
 #endif

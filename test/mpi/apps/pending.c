@@ -83,15 +83,22 @@ static void op_freed(void)
     MPI_Comm_free(&comm);
 }
 
+static bool skip_freed_comm(void)
+{
+#ifdef OPEN_MPI
+    if (test_backend_is("staged") || test_plain) {
+        test_skip("Open MPI itself crashes in a collective whose communicator has been freed");
+        return true;
+    }
+#endif
+    return false;
+}
+
 /* A new communicator then takes over the handle, if the MPI library has let go of it. */
 static void comm_freed(void)
 {
-#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
-    if (test_backend_is("staged") || test_plain) {
-        test_skip("Open MPI 4 itself crashes if the communicator of its pending call is freed");
+    if (skip_freed_comm())
         return;
-    }
-#endif
     pending_sum sum = sum_new(MEM_DEVICE, BYTES), next = sum_new(MEM_DEVICE, BYTES);
     for (int32_t round = 0; round < 3; round++) {
         MPI_Comm comm = warm_comm();
@@ -266,7 +273,7 @@ static void device_send_buffer(void)
     sum_free(&pair);
 }
 
-#if MPI_VERSION >= 4
+#if HAVE_MPI4_CALLS
 enum {
     PERSISTENT = 3
 };
@@ -310,6 +317,8 @@ static void persistent_orders(void)
 
 static void persistent_outlives_comm(void)
 {
+    if (skip_freed_comm())
+        return;
     MPI_Comm comm = warm_comm();
     pending_sum sum = sum_new(MEM_DEVICE, BYTES);
     sum_init(&sum, comm);
@@ -348,7 +357,7 @@ int main(int argc, char **argv)
         {"mixed-requests", mixed_requests},
         {"host-calls-stay-host", host_calls_stay_host},
         {"device-send-buffer", device_send_buffer},
-#if MPI_VERSION >= 4
+#if HAVE_MPI4_CALLS
         {"persistent-orders", persistent_orders},
         {"persistent-outlives-comm", persistent_outlives_comm},
 #endif

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#if MPI_VERSION >= 4
+#if HAVE_MPI4_CALLS
 static MPI_Session session = MPI_SESSION_NULL;
 static MPI_Comm session_comm = MPI_COMM_NULL;
 

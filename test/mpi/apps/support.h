@@ -4,6 +4,9 @@
 
 #include "../harness/harness.h"
 
+/* Open MPI 5 has sessions and persistent collectives, but calls itself MPI 3.1. */
+#define HAVE_MPI4_CALLS (MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5)
+
 /* ---- A sum that is started now and checked later ---- */
 
 typedef struct pending_sum {
