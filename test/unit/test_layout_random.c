@@ -12,8 +12,16 @@ enum {
     MAX_SPAN = 1 << 16
 };
 
+/* Open MPI 5.0's MPI_Pack ignores the extent of a resized MPI_C_DOUBLE_COMPLEX in a contiguous
+ * type. */
+#if OMPI_MAJOR_VERSION >= 5
+#define WIDE_BASIC MPI_INT64_T
+#else
+#define WIDE_BASIC MPI_C_DOUBLE_COMPLEX
+#endif
+
 static const MPI_Datatype basics[] = {MPI_CHAR,      MPI_SHORT,      MPI_INT,
-                                      MPI_FLOAT,     MPI_DOUBLE,     MPI_C_DOUBLE_COMPLEX,
+                                      MPI_FLOAT,     MPI_DOUBLE,     WIDE_BASIC,
                                       MPI_SHORT_INT, MPI_DOUBLE_INT, MPI_FLOAT_INT};
 enum {
     BASICS = sizeof basics / sizeof basics[0]
