@@ -81,6 +81,8 @@ static int redirect(const struct link_map *library, long table_tag, long size_ta
     const ElfW(Rela) *table = (const ElfW(Rela) *)dynamic_entry(library, table_tag);
     const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
     int count = 0;
+    if (!symbols || !names || !table)
+        return 0;
     for (size_t i = 0; i < dynamic_entry(library, size_tag) / sizeof *table; i++) {
         const function failing = replacement(names + symbols[ELF64_R_SYM(table[i].r_info)].st_name);
         const uintptr_t slot = library->l_addr + table[i].r_offset;

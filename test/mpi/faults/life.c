@@ -279,7 +279,7 @@ static void reset_on_one_rank(void)
 /* A file with no name goes with its last process, however that ends. */
 static void shared_memory_is_private(void)
 {
-    struct stat file;
+    struct stat file = {0};
     const int fd = arena_descriptor();
     if (!CHECK(fd >= 0 && fstat(fd, &file) == 0, "gpmpi's shared memory was not found"))
         return;
