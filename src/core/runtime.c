@@ -26,6 +26,10 @@
 
 /* MPI_Init has just brought the ranks together, so they need far less than a stall's patience. */
 #define GREETING_NS (5 * GPMPI_SECOND)
+#define GREETING UINT32_C(0x9e3779b1)
+#define PRELOAD_HINT                                                                               \
+    "most likely some were started without the preload. Set LD_PRELOAD on every rank, as "         \
+    "`mpiexec gpmpi-run PROGRAM` does"
 
 gpmpi_runtime gpmpi_process = {.world = MPI_COMM_NULL, .world_group = MPI_GROUP_NULL};
 
@@ -94,9 +98,7 @@ static void finish_process(void)
     gpmpi_topo_finish();
 }
 
-/* A rank without gpmpi never joins in, and a nonblocking call cannot match anything that it does.
- */
-static void greet(MPI_Request *request)
+static void await_greeting(MPI_Request *request)
 {
     const uint64_t start = gpmpi_now_ns();
     gpmpi_wait wait = {0};
@@ -106,13 +108,26 @@ static void greet(MPI_Request *request)
             gpmpi_config.timeout > 0 &&
             (double)(gpmpi_now_ns() - start) > gpmpi_config.timeout * (double)GPMPI_SECOND;
         if (timeout || gpmpi_now_ns() - start > GREETING_NS)
-            GPMPI_WARN_ONCE(
-                "MPI_Init is still waiting for other ranks; most likely some were started without "
-                "the "
-                "preload. Set LD_PRELOAD on every rank, as `mpiexec gpmpi-run PROGRAM` does");
+            GPMPI_WARN_ONCE("MPI_Init is still waiting for other ranks; " PRELOAD_HINT);
         if (timeout)
             require(GPMPI_ERR_TIMEOUT, MPI_COMM_WORLD);
     }
+}
+
+/* A rank without gpmpi never joins in; or a call of its own does, as Open MPI's MPI_Comm_dup will,
+ * and then the sum is wrong. */
+static void greet(void)
+{
+    int size = 0;
+    uint32_t sum = GREETING;
+    MPI_Request request = MPI_REQUEST_NULL;
+    PMPI_Comm_size(MPI_COMM_WORLD, &size);
+    GPMPI_REAL(Iallreduce)(MPI_IN_PLACE, &sum, 1, MPI_UINT32_T, MPI_SUM, MPI_COMM_WORLD, &request);
+    await_greeting(&request);
+    if (sum == GREETING * (uint32_t)size)
+        return;
+    GPMPI_ERROR("MPI_Init met another call on other ranks; " PRELOAD_HINT);
+    stop_job(MPI_COMM_WORLD);
 }
 
 static void compare_settings(int rank)
@@ -120,15 +135,11 @@ static void compare_settings(int rank)
     const uint64_t hash =
         gpmpi_config.disable ? 0 : gpmpi_hash(gpmpi_policy_hash(&gpmpi_config.policy), 1);
     uint64_t first = hash;
-    int timeout = gpmpi_config.timeout > 0;
-    MPI_Request request = MPI_REQUEST_NULL;
-    GPMPI_REAL(Iallreduce)
-    (MPI_IN_PLACE, &timeout, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD, &request);
-    greet(&request);
-    gpmpi_process.any_timeout = timeout;
     GPMPI_REAL(Bcast)(&first, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
-    int differs = first != hash ? rank : 0;
-    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &differs, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    int found[2] = {first != hash ? rank : 0, gpmpi_config.timeout > 0};
+    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, found, 2, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    const int differs = found[0];
+    gpmpi_process.any_timeout = found[1];
     if (differs == 0)
         return;
     if (rank == 0)
@@ -199,6 +210,7 @@ void gpmpi_runtime_start_world(void)
     }
     if (rank == 0)
         gpmpi_settings_warn_unknown();
+    greet();
     compare_settings(rank);
     if (gpmpi_config.disable)
         return;
