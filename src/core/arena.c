@@ -20,13 +20,15 @@
 #include "util/hash.h"
 #include "util/log.h"
 
-/* Each rank's part: a page that holds the arena's id, its export table, its window, its shares. */
+/* Each rank's part: a page that holds the arena's id, its export table, its bell, its window, its
+ * shares. */
 #define PAGE (64 * GPMPI_KIB)
 #define WINDOW_OFFSET (2 * GPMPI_MIB)
+#define BELL_OFFSET (WINDOW_OFFSET - PAGE)
 #define SHARES_OFFSET (WINDOW_OFFSET + GPMPI_WINDOW_BYTES)
 #define SHARE_HEADER 128 /* the count of users, which each lowers, with release, as it leaves */
 
-_Static_assert(PAGE + sizeof(gpmpi_export_table) <= WINDOW_OFFSET, "the export table must fit");
+_Static_assert(PAGE + sizeof(gpmpi_export_table) <= BELL_OFFSET, "the export table must fit");
 
 typedef struct window {
     gpmpi_pin pin;
@@ -43,9 +45,11 @@ gpmpi_arena gpmpi_host;
 
 static int fd = -1;
 static uint64_t part_bytes;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next three */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next four */
 static gpmpi_extents shares, own_window;
 static window *windows;
+static gpmpi_pin bell;
+static struct gpmpi_gpu *_Atomic ringer; /* the bell's owner, for reading without the lock */
 
 static void unmap(void)
 {
@@ -184,6 +188,8 @@ void gpmpi_arena_finish(void)
     gpmpi_import_finish();
     gpmpi_arena_trim();
     pthread_mutex_lock(&lock);
+    (void)gpmpi_pin_drop(&bell);
+    atomic_store(&ringer, NULL);
     while (shares.taken) {
         gpmpi_extent *share = shares.taken;
         gpmpi_extents_give(&shares, share);
@@ -271,6 +277,25 @@ void gpmpi_arena_release_window(uint32_t rank)
     pthread_mutex_lock(&lock);
     windows[rank].holds--;
     pthread_mutex_unlock(&lock);
+}
+
+_Atomic uint64_t *gpmpi_arena_bell(uint32_t rank)
+{
+    return (_Atomic uint64_t *)(gpmpi_host.base + rank * part_bytes + BELL_OFFSET);
+}
+
+bool gpmpi_arena_claim_bell(struct gpmpi_gpu *gpu)
+{
+    if (atomic_load_explicit(&ringer, memory_order_acquire) == gpu)
+        return true;
+    pthread_mutex_lock(&lock);
+    bell.pages = (void *)gpmpi_arena_bell(gpmpi_host.rank);
+    bell.bytes = PAGE;
+    (void)gpmpi_pin_ensure(&bell, gpu);
+    atomic_store_explicit(&ringer, bell.owner, memory_order_release);
+    const bool claimed = bell.owner == gpu;
+    pthread_mutex_unlock(&lock);
+    return claimed;
 }
 
 void gpmpi_arena_trim(void)

@@ -48,6 +48,12 @@ void gpmpi_arena_give_window(const gpmpi_extent *extent);
 bool gpmpi_arena_pin_window(uint32_t rank, struct gpmpi_gpu *gpu);
 void gpmpi_arena_release_window(uint32_t rank);
 
+/* Each rank has a bell: a word in which its kernels store their tickets, for all to see. */
+_Atomic uint64_t *gpmpi_arena_bell(uint32_t rank);
+
+/* Whether kernels of `gpu` may ring this rank's bell. One context at a time can. */
+bool gpmpi_arena_claim_bell(struct gpmpi_gpu *gpu);
+
 /* Unpins the windows that are not in use. */
 void gpmpi_arena_trim(void);
 

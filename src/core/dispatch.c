@@ -197,6 +197,7 @@ static gpmpi_status run_voted(task *work)
     const bool blocking = work->call->form == GPMPI_BLOCKING;
     gpmpi_tally tally;
     work->agreed = true;
+    gpmpi_direct_prefetch(comm);
     if (work->status == GPMPI_OK && blocking)
         work->status = gpmpi_operands_await(&work->operands, false);
     gpmpi_ballot ballot = gpmpi_vote_ballot(&work->operands, work->status);

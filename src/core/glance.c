@@ -64,7 +64,9 @@ bool gpmpi_glance_at(const gpmpi_call *call, const gpmpi_comm *comm, gpmpi_glanc
         (call->form != GPMPI_BLOCKING && !call->request) ||
         (row->sized && !comm->inter && !measure(call, comm, row, glance)))
         return false;
-    glance->may_be_device = gpmpi_driver_started() && (side_may_be_device(call, comm, GPMPI_OUT) ||
-                                                       side_may_be_device(call, comm, GPMPI_IN));
+    /* A warm call is described in any case, so the driver is not asked twice. */
+    glance->may_be_device =
+        gpmpi_driver_started() && (comm->gate.warm || side_may_be_device(call, comm, GPMPI_OUT) ||
+                                   side_may_be_device(call, comm, GPMPI_IN));
     return true;
 }

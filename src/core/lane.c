@@ -131,12 +131,13 @@ static bool has_cast(const gpmpi_lane *lane, uint32_t rank)
     return atomic_load(&gpmpi_lane_post(lane, rank)->turn) == lane->turn;
 }
 
+/* It reads every post that may be missing, with no branch between, so the cache misses overlap. */
 static bool all_have_cast(gpmpi_lane *lane)
 {
-    for (uint32_t rank = lane->seen + 1; rank < lane->size; rank++) /* overlaps the cache misses */
-        __builtin_prefetch(gpmpi_lane_post(lane, rank));
-    while (lane->seen < lane->size && has_cast(lane, lane->seen))
-        lane->seen++;
+    uint32_t first_missing = lane->size;
+    for (uint32_t rank = lane->size; rank-- > lane->seen;)
+        first_missing = has_cast(lane, rank) ? first_missing : rank;
+    lane->seen = first_missing;
     return lane->seen == lane->size;
 }
 

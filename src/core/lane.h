@@ -63,6 +63,17 @@ static inline gpmpi_posted_shape *gpmpi_lane_shapes(const gpmpi_lane *lane, uint
     return (gpmpi_posted_shape *)&gpmpi_lane_body(lane, rank)->block[(size_t)2 * lane->capacity];
 }
 
+/* Claims the cache line of this rank's next ballot, while the rank prepares it. */
+static inline void gpmpi_lane_prefetch(const gpmpi_lane *lane)
+{
+    const gpmpi_post *post = &lane->posts[2 * lane->rank + (lane->turn + 1) % 2];
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*(const char *)post)); /* compilers emit it only with -mprfchw */
+#else
+    __builtin_prefetch(post, 1);
+#endif
+}
+
 /* Begins the next turn, in which the rank writes its body and then casts its ballot. It fails if
  * the lane has been given up, since others may still be reading the slot. */
 gpmpi_status gpmpi_lane_open(gpmpi_lane *lane);

@@ -41,7 +41,12 @@ typedef struct gpmpi_post {
     _Alignas(64) gpmpi_progress
         owner; /* a step: its window holds that round's inputs, and is free for the outputs */
     gpmpi_progress launcher; /* a step: it has finished that round */
-    gpmpi_offer offer;
+    union {
+        gpmpi_offer offer;
+        /* In a turn without windows, from the one launcher's GPMPI_STEP_READY: the work is over
+         * when its bell reaches this. */
+        uint64_t ticket;
+    };
 } gpmpi_post;
 
 _Static_assert(sizeof(gpmpi_post) == 128, "a ballot and the progress take a cache line each");

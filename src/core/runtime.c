@@ -179,7 +179,7 @@ static int finish_world(MPI_Comm comm, int keyval, void *value, void *extra)
 
 static void bootstrap_world(void)
 {
-    int keyval = MPI_KEYVAL_INVALID;
+    int keyval = MPI_KEYVAL_INVALID, level = MPI_THREAD_MULTIPLE;
     MPI_Comm world = MPI_COMM_NULL, own = MPI_COMM_NULL;
     GPMPI_REAL(Comm_dup)(MPI_COMM_WORLD, &world);
     PMPI_Comm_group(MPI_COMM_WORLD, &gpmpi_process.world_group);
@@ -187,6 +187,8 @@ static void bootstrap_world(void)
         GPMPI_REAL(Comm_dup)(MPI_COMM_SELF, &own);
         start_process(own);
     }
+    PMPI_Query_thread(&level);
+    gpmpi_report_set_serial(users == 1 && level != MPI_THREAD_MULTIPLE);
     require(gpmpi_arena_start(world), world);
     require(gpmpi_vote_start(), world);
     PMPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
@@ -231,6 +233,7 @@ void gpmpi_runtime_start_session(MPI_Session session)
     if (gpmpi_config.disable)
         return;
     pthread_mutex_lock(&lock);
+    gpmpi_report_set_serial(false);
     if (users++ == 0) {
         gpmpi_settings_warn_unknown();
         PMPI_Group_from_session_pset(session, "mpi://SELF", &group);

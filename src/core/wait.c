@@ -34,6 +34,12 @@ static void relax(void)
 #endif
 }
 
+void gpmpi_wait_spin_until(uint64_t ns)
+{
+    while (!gpmpi_wait_crowded && gpmpi_now_ns() < ns)
+        relax();
+}
+
 void gpmpi_wait_pause(gpmpi_wait *wait)
 {
     if (++wait->polls % CLOCK_POLLS == 0) {
@@ -42,7 +48,9 @@ void gpmpi_wait_pause(gpmpi_wait *wait)
             wait->start_ns = now;
         wait->waited_ns = now - wait->start_ns;
     }
-    if (wait->waited_ns < SPIN_NS && !gpmpi_wait_crowded) {
+    const bool spins =
+        wait->waited_ns < SPIN_NS || (wait->waited_ns < YIELD_NS && wait->polls % CLOCK_POLLS != 0);
+    if (spins && !gpmpi_wait_crowded) {
         relax();
         return;
     }

@@ -22,6 +22,9 @@ extern bool gpmpi_wait_crowded;
 /* Goes between polls: spins for some microseconds, then keeps MPI progressing, then yields too. */
 void gpmpi_wait_pause(gpmpi_wait *wait);
 
+/* Idles until a time that is microseconds away, unless the core is wanted. It calls no MPI. */
+void gpmpi_wait_spin_until(uint64_t ns);
+
 /* Lets the MPI library make progress once. */
 void gpmpi_wait_progress(void);
 

@@ -58,7 +58,7 @@
     X(cuIpcCloseMemHandle)
 
 typedef struct gpmpi_driver {
-#define X(name) __typeof__(name) *name;
+#define X(name) __typeof__(name) *(name);
     GPMPI_DRIVER_LIST(X)
 #undef X
 } gpmpi_driver;

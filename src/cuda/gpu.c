@@ -260,7 +260,7 @@ static void destroy(gpmpi_gpu *gpu)
     gpu->stream = gpu->nccl_stream = gpu->gate = NULL;
     gpu->module = NULL;
     gpu->counter = 0;
-    gpu->tickets = 0;
+
     for (int kernel = 0; kernel < GPMPI_KERNELS; kernel++)
         gpu->functions[0][kernel] = gpu->functions[1][kernel] = NULL;
     atomic_store(&gpu->kernels_ready, false);

@@ -32,7 +32,7 @@ typedef struct gpmpi_gpu {
     _Atomic uint64_t *flag; /* a registered page: the last ticket finished on `stream` */
     uint64_t flag_id;       /* its buffer id, which ends with the context */
     bool flag_registered;   /* else the driver allocated it */
-    uint64_t tickets;
+
     CUevent events[GPMPI_SPARE_EVENTS];
     uint32_t event_count;
     CUdeviceptr scratch; /* cuda/scratch.c */

@@ -96,6 +96,21 @@ static gpmpi_status map(gpmpi_import *import, gpmpi_gpu *gpu, peer *owner,
     return GPMPI_OK;
 }
 
+void gpmpi_import_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void gpmpi_import_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+bool gpmpi_import_is_kept(const gpmpi_import *import)
+{
+    return import->keep;
+}
+
 gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, gpmpi_import **held,
                                uint64_t *address)
 {
@@ -103,7 +118,6 @@ gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, g
     peer *from = &peers[owner];
     const struct gpmpi_export_entry *entry = &from->table->entry[index];
     const uint64_t id = atomic_load_explicit(&entry->id, memory_order_acquire);
-    pthread_mutex_lock(&lock);
     if (!from->imports)
         from->imports = calloc(GPMPI_EXPORTS, sizeof *from->imports);
     if (from->imports) {
@@ -115,7 +129,6 @@ gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, g
             *address = import->address;
         }
     }
-    pthread_mutex_unlock(&lock);
     return status;
 }
 

@@ -30,7 +30,7 @@ typedef struct gpmpi_ipc_ref {
 
 /* The owner's side. */
 
-void gpmpi_export_start(gpmpi_export_table *table);
+void gpmpi_export_start(gpmpi_export_table *own);
 
 typedef enum gpmpi_export_result {
     GPMPI_EXPORT_HELD,
@@ -57,9 +57,16 @@ void gpmpi_import_finish(void);
 
 typedef struct gpmpi_import gpmpi_import;
 
+/* Holds go between these, so that a call takes the lock once for all its ranks. */
+void gpmpi_import_lock(void);
+void gpmpi_import_unlock(void);
+
+/* Whether the mapping outlasts its holds. */
+bool gpmpi_import_is_kept(const gpmpi_import *import);
+
 /* Maps an entry that `owner` holds into `gpu`, which the caller has entered, until the release. */
-gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index,
-                               gpmpi_import **import, uint64_t *address);
+gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, gpmpi_import **held,
+                               uint64_t *address);
 void gpmpi_import_release(gpmpi_import *const *imports, uint32_t count);
 
 /* Unmaps what has been withdrawn. Returns whether anything is still mapped. */

@@ -50,9 +50,11 @@ typedef enum gpmpi_kernel {
 /* A piece of work over `bytes` packed bytes. Its ends are its inputs, then its outputs.
  *   copy     one input to every output; or two inputs to two outputs, pairwise, each unit loaded
  *            from both before it is stored, so that buffers may trade places. An end is an address.
- *   strided  as copy, with one output for each input. An end is a gpmpi_strided_end.
- *   folds    the inputs, left to right, to every output; in a prefix batch, output k gets inputs 0
- *            to k, and may be input k or k + 1. An end is an address. */
+ *            In a transposition, each end is a row of blocks of `bytes`, and block j of input i
+ * goes to block i of output j; the tiles are shared equally among the blocks. strided  as copy,
+ * with one output for each input. An end is a gpmpi_strided_end. folds    the inputs, left to
+ * right, to every output; as prefixes, output k gets inputs 0 to k, and may be input k or k + 1. An
+ * end is an address. */
 typedef struct gpmpi_segment {
     uint64_t bytes : 56;
     uint64_t width : 8;  /* the alignment that all ends share, up to GPMPI_UNIT */
@@ -88,7 +90,7 @@ typedef struct gpmpi_batch {
     uint64_t flag, ticket, counter;
     uint32_t tiles;
     uint16_t segments;
-    uint8_t prefix;
+    uint8_t variant; /* 1 for prefixes in a fold, and for a transposition in a copy */
     uint8_t depth; /* units for each thread in a tile of a copy: GPMPI_DEPTH, or 1 to spread out */
     uint64_t word[GPMPI_BATCH_WORDS]; /* the segments, then their ends */
 } gpmpi_batch;

@@ -75,6 +75,18 @@ GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, const uint64_t *end, ui
     }
 }
 
+/* A transposition has its batch, and so all `tiles`, to itself. */
+GPMPI_INLINE void gpmpi_transpose_tile(gpmpi_segment segment, const uint64_t *end, uint32_t tile,
+                                       uint32_t tiles, uint32_t thread, uint32_t depth)
+{
+    const uint32_t rows = segment.inputs, each = tiles / (rows * rows), block = tile / each;
+    const uint32_t from = block / rows, to = block % rows;
+    const uint64_t bytes = segment.bytes;
+    const uint64_t pair[4] = {end[from] + to * bytes, end[rows + to] + from * bytes};
+    segment.inputs = segment.outputs = 1;
+    gpmpi_copy_tile(segment, pair, tile % each, thread, depth);
+}
+
 /* The address of packed byte `at` of a strided end. */
 GPMPI_INLINE uint64_t gpmpi_locate(const uint64_t *words, uint64_t at)
 {
@@ -224,12 +236,14 @@ GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batc
     const uint64_t *end = &batch->word[batch->segments * GPMPI_SEGMENT_WORDS + segment.first_end];
     const uint64_t own = tile - segment.first_tile;
     for (uint32_t thread = first; thread < last; thread++) {
-        if (kernel == GPMPI_KERNEL_copy)
+        if (kernel == GPMPI_KERNEL_copy && batch->variant != 0)
+            gpmpi_transpose_tile(segment, end, (uint32_t)own, batch->tiles, thread, batch->depth);
+        else if (kernel == GPMPI_KERNEL_copy)
             gpmpi_copy_tile(segment, end, own, thread, batch->depth);
         else if (kernel == GPMPI_KERNEL_strided)
             gpmpi_strided_tile(segment, end, own, thread, batch->depth);
         else
-            gpmpi_fold_tile(kernel, segment, end, batch->prefix != 0, own, thread);
+            gpmpi_fold_tile(kernel, segment, end, batch->variant != 0, own, thread);
     }
 }
 

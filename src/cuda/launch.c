@@ -26,6 +26,8 @@ static const char *const names[2][GPMPI_KERNELS] = {{
 #undef X
                                                     }};
 
+static _Atomic uint64_t tickets; /* one series, so that a flag can pass to another context */
+
 static gpmpi_status load(gpmpi_gpu *gpu)
 {
     gpmpi_status status = GPMPI_OK;
@@ -54,8 +56,18 @@ void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream)
     memset(launch, 0, offsetof(gpmpi_launch, segment));
     launch->gpu = gpu;
     launch->stream = stream;
+    launch->flag = gpu ? gpu->flag : NULL;
 }
 
+/* How many times a segment's `bytes` are copied from different places. */
+static uint64_t blocks_of(const gpmpi_launch *launch, const gpmpi_segment *segment)
+{
+    return launch->kernel == GPMPI_KERNEL_copy && launch->variant
+               ? (uint64_t)segment->inputs * segment->inputs
+               : 1;
+}
+
+/* A copy's units are cut where its output is aligned, which may take one more. */
 static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segment, uint32_t depth)
 {
     const uint64_t threads = GPMPI_THREADS, value = gpmpi_gapped_value(launch->kernel);
@@ -63,21 +75,19 @@ static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segmen
         return gpmpi_divide_up(segment->bytes, threads * depth * segment->width);
     if (launch->kernel != GPMPI_KERNEL_copy)
         return gpmpi_divide_up(segment->bytes, threads * (value ? value + 4 : GPMPI_UNIT));
-    const uint64_t bytes =
-        segment->bytes + launch->end[segment->first_end + segment->inputs] % GPMPI_UNIT;
-    return depth == 1 ? gpmpi_divide_up(bytes, threads * GPMPI_UNIT)
-                      : gpmpi_divide_up(bytes, threads * GPMPI_UNIT * GPMPI_DEPTH);
+    const uint64_t bytes = (uint64_t)segment->bytes + GPMPI_UNIT - segment->width;
+    return blocks_of(launch, segment) * gpmpi_divide_up(bytes, threads * GPMPI_UNIT * depth);
 }
 
 static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
 {
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < launch->segments; i++)
-        bytes += launch->segment[i].bytes;
+        bytes += launch->segment[i].bytes * blocks_of(launch, &launch->segment[i]);
     batch->flag = batch->ticket = batch->counter = 0;
     batch->tiles = 0;
     batch->segments = (uint16_t)launch->segments;
-    batch->prefix = launch->prefix;
+    batch->variant = launch->variant;
     batch->depth = bytes <= THIN_BYTES ? 1 : GPMPI_DEPTH;
     for (uint32_t i = 0; i < launch->segments; i++) {
         launch->segment[i].first_tile = batch->tiles;
@@ -119,9 +129,9 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
     void *parameters[] = {batch};
     if (ticket) { /* tickets must reach the stream in their order */
         pthread_mutex_lock(&gpu->lock);
-        batch->flag = gpmpi_address((const void *)gpu->flag);
+        batch->flag = gpmpi_address((const void *)launch->flag);
         batch->counter = gpu->counter;
-        batch->ticket = *ticket = ++gpu->tickets;
+        batch->ticket = *ticket = atomic_fetch_add_explicit(&tickets, 1, memory_order_relaxed) + 1;
     }
     status = GPMPI_CU(cuLaunchKernel, function, blocks, 1, 1, GPMPI_THREADS, 1, 1, 0,
                       launch->stream, parameters, NULL);
@@ -167,14 +177,14 @@ static uint8_t width_of(uint64_t bits)
 }
 
 /* Makes room for a segment, and returns where its `words` words of ends go. */
-static uint64_t *add(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, uint64_t bytes,
+static uint64_t *add(gpmpi_launch *launch, gpmpi_kernel kernel, bool variant, uint64_t bytes,
                      uint32_t inputs, uint32_t outputs, uint32_t words)
 {
-    if (kernel != launch->kernel || prefix != launch->prefix ||
+    if (kernel != launch->kernel || variant != launch->variant ||
         (launch->segments + 1) * GPMPI_SEGMENT_WORDS + launch->words + words > GPMPI_BATCH_WORDS)
         gpmpi_launch_flush(launch);
     launch->kernel = kernel;
-    launch->prefix = prefix;
+    launch->variant = variant;
     launch->segment[launch->segments++] =
         (gpmpi_segment){.bytes = bytes & ((UINT64_C(1) << 56) - 1),
                         .first_end = (uint16_t)launch->words,
@@ -227,6 +237,18 @@ void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *i
     for (uint32_t i = 0; i < count; i++)
         if (!outputs[i].shape)
             bits |= *end++ = outputs[i].address + outputs[i].from;
+    set_width(launch, bits);
+}
+
+void gpmpi_launch_transpose(gpmpi_launch *launch, uint64_t bytes, const uint64_t *addresses,
+                            uint32_t rows)
+{
+    if (bytes == 0)
+        return;
+    gpmpi_launch_flush(launch);
+    uint64_t *end = add(launch, GPMPI_KERNEL_copy, true, bytes, rows, rows, 2 * rows), bits = bytes;
+    for (uint32_t i = 0; i < 2 * rows; i++)
+        bits |= end[i] = addresses[i];
     set_width(launch, bits);
 }
 

@@ -18,9 +18,11 @@ typedef struct gpmpi_view {
 typedef struct gpmpi_launch {
     gpmpi_gpu *gpu;
     CUstream stream;
+    _Atomic uint64_t
+        *flag; /* for the ticket: the GPU's own, or other pinned memory that only it uses */
     gpmpi_status status;
     gpmpi_kernel kernel;
-    bool prefix;
+    bool variant;
     bool used; /* some batch has been launched */
     uint32_t segments, words;
     gpmpi_segment segment[GPMPI_BATCH_WORDS / (GPMPI_SEGMENT_WORDS + 2)];
@@ -35,6 +37,12 @@ void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream);
 
 void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *input,
                        const gpmpi_view *outputs, uint32_t count);
+
+/* Block j of row i goes to block i of row `rows` + j. Each row is `rows` blocks of `bytes`, at one
+ * of 2 * `rows` addresses, and none overlaps another. It is far quicker to launch than each copy.
+ */
+void gpmpi_launch_transpose(gpmpi_launch *launch, uint64_t bytes, const uint64_t *addresses,
+                            uint32_t rows);
 
 /* Copies views 0 to 2 and 1 to 3, where 2 may be 1, and 3 may be 0. */
 void gpmpi_launch_swap(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view views[4]);
@@ -53,9 +61,9 @@ gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *ticket);
 
 /* Whether the work of `ticket` has finished, with its results visible to all. It makes no driver
  * call, and stays false if a kernel has faulted. */
-static inline bool gpmpi_launch_test(const gpmpi_gpu *gpu, uint64_t ticket)
+static inline bool gpmpi_launch_test(const _Atomic uint64_t *flag, uint64_t ticket)
 {
-    return ticket == 0 || atomic_load_explicit(gpu->flag, memory_order_acquire) >= ticket;
+    return ticket == 0 || atomic_load_explicit(flag, memory_order_acquire) >= ticket;
 }
 
 /* Runs a batch on the calling thread. */

@@ -23,6 +23,7 @@ enum {
 
 /* gpmpi_report_start writes these, before any other thread may call MPI. */
 static unsigned listeners;
+static atomic_bool serial;
 static uint64_t started_ns;
 static char *report_path;
 
@@ -61,6 +62,11 @@ void gpmpi_report_start(void)
         listeners |= LOG;
 }
 
+void gpmpi_report_set_serial(bool one_at_a_time)
+{
+    atomic_store(&serial, one_at_a_time);
+}
+
 gpmpi_span gpmpi_report_begin(gpmpi_kind kind, gpmpi_form form)
 {
     if (__builtin_expect(listeners == 0, 1))
@@ -88,7 +94,12 @@ __attribute__((noinline)) static void tell_listeners(const gpmpi_span *span, gpm
 void gpmpi_report_end(const gpmpi_span *span, gpmpi_route route, uint64_t bytes)
 {
     last_route = (__typeof__(last_route)){true, (uint8_t)route.backend, (uint8_t)route.reason};
-    atomic_fetch_add_explicit(&call_counts[route.backend], 1, memory_order_relaxed);
+    _Atomic uint64_t *count = &call_counts[route.backend];
+    if (atomic_load_explicit(&serial, memory_order_relaxed))
+        atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
+                              memory_order_relaxed);
+    else
+        atomic_fetch_add_explicit(count, 1, memory_order_relaxed);
     if (__builtin_expect(span->start_ns != 0, 0))
         tell_listeners(span, route, bytes);
 }

@@ -2,6 +2,7 @@
 #ifndef GPMPI_UTIL_REPORT_H
 #define GPMPI_UTIL_REPORT_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include <mpi.h>
@@ -17,6 +18,10 @@ typedef struct gpmpi_span {
 
 /* Call once the settings are loaded. */
 void gpmpi_report_start(void);
+
+/* Says that threads call MPI one at a time. Counting then needs no locked instruction, which would
+ * wait for the stores that the MPI library has just made to other ranks' memory. */
+void gpmpi_report_set_serial(bool one_at_a_time);
 
 /* These bracket each counted call, on one thread. With no report, debug log or profiler, the pair
  * costs a few nanoseconds. `bytes` is the size that rules match. */

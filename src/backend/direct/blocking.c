@@ -11,6 +11,12 @@ static void pause_on(const gpmpi_operands *operands, gpmpi_wait *wait, gpmpi_wat
                          operands->comm->handle);
 }
 
+void gpmpi_direct_prefetch(const gpmpi_comm *comm)
+{
+    if (comm->direct && atomic_load(&((const gpmpi_queue *)comm->direct)->open) == 0)
+        gpmpi_lane_prefetch(comm->lane);
+}
+
 gpmpi_status gpmpi_direct_vote(const gpmpi_operands *operands, gpmpi_ballot *ballot,
                                gpmpi_tally *tally)
 {
@@ -30,6 +36,8 @@ gpmpi_status gpmpi_direct_vote(const gpmpi_operands *operands, gpmpi_ballot *bal
     else
         ballot->status = GPMPI_ERR_MEMORY;
     gpmpi_lane_cast(lane, ballot);
+    if (queue)
+        gpmpi_transfer_give_way(queue->transfer, ballot);
     while ((status = gpmpi_lane_gather(lane, tally)) == GPMPI_PENDING)
         pause_on(operands, &wait, &watch);
     return status == GPMPI_OK ? gpmpi_queue_check(queue, tally, ballot) : status;

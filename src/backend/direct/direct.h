@@ -6,6 +6,9 @@
 #include "core/operands.h"
 #include "util/report.h"
 
+/* A hint that a vote is coming, for any communicator. */
+void gpmpi_direct_prefetch(const gpmpi_comm *comm);
+
 /* A blocking call's vote on the communicator's lane. It carries the rank's buffers too, so that
  * `direct` needs no second exchange. It first finishes the nonblocking calls before it. The outcome
  * includes gpmpi_tally_check's; whatever it is, gpmpi_direct_end must follow. */

@@ -1,5 +1,6 @@
 /* The launcher: it runs each round once the windows are full, and tells the lane. */
 #include "backend/direct/roles.h"
+#include "core/arena.h"
 
 /* A faulted kernel never sets its flag, so now and then the stream is asked. */
 #define POLLS_FOR_EACH_QUERY 1024
@@ -23,8 +24,17 @@ static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
     gpmpi_gpu *gpu = transfer->launch.gpu;
     gpmpi_launch launch;
     gpmpi_launch_begin(&launch, gpu, gpu ? gpu->stream : NULL);
+    const bool rings = gpu && gpmpi_transfer_may_ring(transfer) && !transfer->transient &&
+                       gpmpi_arena_claim_bell(gpu);
+    if (rings)
+        launch.flag = gpmpi_arena_bell(gpmpi_host.rank);
+    transfer->launch.flag = launch.flag;
     gpmpi_plan_round(transfer, from, &launch);
     const gpmpi_status status = gpmpi_launch_end(&launch, gpu ? &transfer->launch.ticket : NULL);
+    if (status == GPMPI_OK && rings) {
+        gpmpi_lane_post(transfer->lane, transfer->lane->rank)->ticket = transfer->launch.ticket;
+        gpmpi_progress_mark(transfer->lane, own_progress(transfer), GPMPI_STEP_READY);
+    }
     if (status != GPMPI_OK && gpu) { /* earlier batches must not outlive the call */
         transfer->launch.ticket = 0;
         (void)gpmpi_cu.cuStreamSynchronize(gpu->stream);
@@ -54,7 +64,7 @@ static gpmpi_status test_round(gpmpi_transfer *transfer)
     gpmpi_guard guard;
     if (executor)
         return executor->test(executor);
-    if (gpmpi_launch_test(gpu, transfer->launch.ticket))
+    if (gpmpi_launch_test(transfer->launch.flag, transfer->launch.ticket))
         return GPMPI_OK;
     if (++transfer->launch.polls % POLLS_FOR_EACH_QUERY != 0)
         return GPMPI_PENDING;

@@ -38,7 +38,9 @@ static uint64_t reach(mapper *map, uint64_t address, gpmpi_ipc_ref ref)
             gpmpi_import_hold(transfer->launch.gpu, transfer->lane->host_rank[map->rank],
                               (uint16_t)ref.index, &transfer->imports[transfer->import_count],
                               &map->last_base) != GPMPI_OK;
-        transfer->import_count += !map->failed;
+        if (!map->failed)
+            transfer->transient |=
+                !gpmpi_import_is_kept(transfer->imports[transfer->import_count++]);
         map->last_index = (int32_t)ref.index;
     }
     return map->last_base + ref.offset;
@@ -123,8 +125,12 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer)
         return GPMPI_WHY_NO_PEER_ACCESS;
     if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
         return GPMPI_WHY_NO_RESOURCES;
-    const gpmpi_reason refusal =
-        gpmpi_launch_prepare(gpu) == GPMPI_OK ? map_all(transfer) : GPMPI_WHY_NO_RESOURCES;
+    gpmpi_reason refusal = GPMPI_WHY_NO_RESOURCES;
+    if (gpmpi_launch_prepare(gpu) == GPMPI_OK) {
+        gpmpi_import_lock();
+        refusal = map_all(transfer);
+        gpmpi_import_unlock();
+    }
     gpmpi_gpu_leave(&guard);
     if (transfer->import_count > 0)
         gpmpi_helper_watch_mappings();

@@ -79,6 +79,26 @@ static bool is_in_place(const plan *work, uint32_t rank)
            (gpmpi_lane_post(work->transfer->lane, rank)->ballot.traits & GPMPI_HAS_IN_PLACE);
 }
 
+/* The common case: every side is a plain row of equal blocks, and all go in this round. */
+static bool transpose(const plan *work)
+{
+    const gpmpi_transfer *transfer = work->transfer;
+    uint64_t rows[2 * GPMPI_DIRECT_RANKS];
+    if (transfer->in_place || transfer->any_window || transfer->launchers > 1)
+        return false;
+    for (uint32_t i = 0; i < 2 * work->ranks; i++) {
+        const gpmpi_party *party = i < work->ranks ? &transfer->parties[i][GPMPI_OUT]
+                                                   : &transfer->parties[i - work->ranks][GPMPI_IN];
+        if (!party->side.regular || party->side.blocks == 0 || party->blocks[0].shaped ||
+            party->blocks[0].bytes != transfer->block ||
+            party->side.stride != (int64_t)transfer->block)
+            return false;
+        rows[i] = party->addresses[0];
+    }
+    gpmpi_launch_transpose(work->launch, transfer->block, rows, work->ranks);
+    return true;
+}
+
 /* In place, what two ranks send each other has one size, and trades places. */
 static void all_to_all(plan *work)
 {
@@ -149,7 +169,8 @@ void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launc
                 deliver(&work, rank, block);
         break;
     case GPMPI_FLOW_ALLTOALL:
-        all_to_all(&work);
+        if (!transpose(&work))
+            all_to_all(&work);
         break;
     case GPMPI_FLOW_REDUCE:
         fold(&work, ranks, 0, root, root + 1, false);

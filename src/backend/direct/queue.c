@@ -48,6 +48,7 @@ static gpmpi_status cast(gpmpi_queue *queue, gpmpi_job *job)
     gpmpi_transfer_expose(queue->transfer, &job->operands,
                           job->on_host ? GPMPI_EXPORT_NEVER : job->eagerness, &job->ballot);
     gpmpi_lane_cast(queue->transfer->lane, &job->ballot);
+    gpmpi_transfer_give_way(queue->transfer, &job->ballot);
     job->stage = GPMPI_STAGE_VOTE;
     return GPMPI_OK;
 }
@@ -139,6 +140,8 @@ void gpmpi_queue_poll(gpmpi_queue *queue, gpmpi_watch *watch)
 void gpmpi_queue_add(gpmpi_queue *queue, gpmpi_job *job, gpmpi_status status)
 {
     job->fence = (gpmpi_fence){0};
+    if (atomic_load(&queue->open) == 0)
+        gpmpi_lane_prefetch(queue->transfer->lane);
     if (status == GPMPI_OK)
         status = gpmpi_operands_await(&job->operands, true);
     if (status == GPMPI_OK)

@@ -39,6 +39,14 @@ static inline bool gpmpi_transfer_last_round(const gpmpi_transfer *transfer, uin
     return (round + 1) * transfer->chunk >= transfer->block;
 }
 
+/* In the simplest transfer the kernel itself may tell all ranks, which saves them two cache misses.
+ */
+static inline bool gpmpi_transfer_may_ring(const gpmpi_transfer *transfer)
+{
+    return transfer->launchers == 1 && !transfer->any_window && !transfer->mode.executor &&
+           transfer->lane->size > 1;
+}
+
 /* Whether a side goes through a window. All ranks work it out alike, from the ballots. */
 bool gpmpi_transfer_windowed(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_way way);
 

@@ -2,12 +2,15 @@
 #include <stdlib.h>
 
 #include "backend/direct/roles.h"
+#include "core/arena.h"
 #include "util/clock.h"
 
 /* Handing the GPU from one process to the next takes twice this. So a rank that arrives this much
  * after the last launcher has most likely been computing, and its context is the one that is
  * loaded. */
 #define LATE_NS (70 * GPMPI_US)
+
+#define GIVE_WAY_NS (2 * GPMPI_US)
 
 gpmpi_transfer *gpmpi_transfer_create(gpmpi_lane *lane)
 {
@@ -64,6 +67,15 @@ static uint32_t pick_launcher(gpmpi_transfer *transfer)
                      ballot_of(transfer, previous)->arrived_ns + LATE_NS))
         transfer->last_launcher = latest;
     return transfer->last_launcher;
+}
+
+/* Polling a post takes its cache line from the rank that is about to write it. A bystander has the
+ * whole launch to catch up. */
+void gpmpi_transfer_give_way(const gpmpi_transfer *transfer, const gpmpi_ballot *ballot)
+{
+    if (transfer->lane->size > 2 && transfer->lane->rank != transfer->last_launcher &&
+        ballot->reach[GPMPI_OUT] == GPMPI_REACH_ALL && ballot->reach[GPMPI_IN] == GPMPI_REACH_ALL)
+        gpmpi_wait_spin_until(ballot->arrived_ns + GIVE_WAY_NS);
 }
 
 /* The lowest rank on each GPU. */
@@ -202,8 +214,20 @@ bool gpmpi_transfer_set_up(gpmpi_transfer *transfer)
     return true;
 }
 
+static bool bell_has_rung(const gpmpi_transfer *transfer)
+{
+    const gpmpi_lane *lane = transfer->lane;
+    const uint32_t launcher = transfer->launcher[0];
+    const gpmpi_post *post = gpmpi_lane_post(lane, launcher);
+    return gpmpi_transfer_may_ring(transfer) && launcher != lane->rank &&
+           gpmpi_progress_step(lane, &post->launcher) == GPMPI_STEP_READY &&
+           gpmpi_launch_test(gpmpi_arena_bell(lane->host_rank[launcher]), post->ticket);
+}
+
 gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer)
 {
+    if (bell_has_rung(transfer))
+        return GPMPI_OK;
     const gpmpi_status health = gpmpi_lane_health(transfer->lane);
     transfer->lane->awaited = -1;
     if (health != GPMPI_OK)

@@ -63,6 +63,7 @@ struct gpmpi_transfer {
     const gpmpi_operands *operands;
     uint32_t export_count, import_count;
     bool any_pinned;
+    bool transient; /* some mapping must go before its owner returns */
     gpmpi_mode mode;
     bool in_place;         /* on any rank */
     uint64_t bytes, block; /* the call's size and largest block */
@@ -84,6 +85,7 @@ struct gpmpi_transfer {
     struct {
         gpmpi_role role;
         uint64_t round, ticket;
+        const _Atomic uint64_t *flag;
         uint32_t polls;
         gpmpi_status status;
         gpmpi_gpu *gpu;
@@ -104,6 +106,9 @@ typedef enum gpmpi_eagerness {
  * failure: what cannot be exported goes through a window. */
 void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operands *operands,
                            gpmpi_eagerness eagerness, gpmpi_ballot *ballot);
+
+/* After casting: a rank that is likely to be a bystander lets the launcher read the posts first. */
+void gpmpi_transfer_give_way(const gpmpi_transfer *transfer, const gpmpi_ballot *ballot);
 
 /* Picks the launchers and offers this rank's window. `tally` may be that of a larger group. */
 void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_tally *tally, gpmpi_mode mode);

@@ -13,11 +13,16 @@
 
 /* How long a rank spins in the barrier before it starts to yield and to progress MPI. */
 #define PATIENCE_US 1000.0
+#define CLOCK_POLLS 1024
 
 bench_place bench_team;
 
-/* Every rank adds 1 for each barrier; NULL if the ranks share no memory. */
-static _Atomic uint64_t *arrivals;
+/* Every rank counts itself in, and the last lets all go. The waiters watch a line of their own, so
+ * that they leave together. NULL if the ranks share no memory. */
+static struct {
+    _Alignas(128) _Atomic uint64_t arrived;
+    _Alignas(128) _Atomic uint64_t released;
+} * arrivals;
 static uint64_t arrivals_due;
 static bool oversubscribed;
 
@@ -78,11 +83,13 @@ void bench_team_barrier(void)
         return;
     }
     arrivals_due += (uint64_t)bench_team.ranks;
-    atomic_fetch_add(arrivals, 1);
     const double start = bench_clock_us();
-    while (atomic_load(arrivals) < arrivals_due) {
+    if (atomic_fetch_add(&arrivals->arrived, 1) + 1 == arrivals_due)
+        atomic_store(&arrivals->released, arrivals_due);
+    for (unsigned polls = 1; atomic_load(&arrivals->released) < arrivals_due; polls++) {
         /* A peer may still need this rank's MPI library to finish the previous call. */
-        const bool late = bench_clock_us() - start > PATIENCE_US;
+        const bool late =
+            (oversubscribed || polls % CLOCK_POLLS == 0) && bench_clock_us() - start > PATIENCE_US;
         int found = 0;
         if (late)
             bench_own.Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
