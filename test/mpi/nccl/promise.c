@@ -119,6 +119,8 @@ static void broken_promise(void)
     MPI_Request request;
     int class = MPI_SUCCESS;
     enrol(MPI_COMM_WORLD);
+    /* The failure ends every call that a rank still has open, the one before it too. */
+    MPI_Barrier(MPI_COMM_WORLD);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Iallreduce(send.data, recv.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
     MPI_Error_class(MPI_Wait(&request, MPI_STATUS_IGNORE), &class);
