@@ -45,7 +45,7 @@ void gpmpi_request_settle(gpmpi_request *request, const MPI_Status *status)
         request->outcome = request->ops->finish ? request->ops->finish(request, status) : GPMPI_OK;
 }
 
-/* MPI_Request_get_status would leave the handle alone, but in MPICH 4.0 it is not thread-safe. */
+/* MPI_Test frees a request that is complete already, so no shared handle enters the table. */
 gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
 {
     int complete = 0;

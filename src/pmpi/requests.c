@@ -118,6 +118,13 @@ GPMPI_ENTRY(Comm_free, (MPI_Comm * comm), (comm))
     return GPMPI_REAL(Comm_free)(comm);
 }
 
+GPMPI_ENTRY(Comm_disconnect, (MPI_Comm * comm), (comm))
+{
+    if (comm)
+        gpmpi_request_forget(*comm);
+    return GPMPI_REAL(Comm_disconnect)(comm);
+}
+
 #if GPMPI_HAVE_ARRAY_STATUS
 /* The request layer works in the array, and these calls take a constant one. */
 static MPI_Request *copy_of(int count, const MPI_Request requests[])
