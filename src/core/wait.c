@@ -21,8 +21,7 @@ void gpmpi_wait_progress(void)
 {
     int found = 0;
     if (gpmpi_process.world != MPI_COMM_NULL)
-        GPMPI_REAL(Iprobe)
-    (MPI_ANY_SOURCE, 0, gpmpi_process.world, &found, MPI_STATUS_IGNORE);
+        (void)GPMPI_REAL(Iprobe)(MPI_ANY_SOURCE, 0, gpmpi_process.world, &found, MPI_STATUS_IGNORE);
 }
 
 static void relax(void)
