@@ -119,7 +119,7 @@ gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint)
     int64_t lowest = 0, highest = 0;
     gpmpi_shape shape;
     block->memory = (gpmpi_memory){0};
-    if (block->bytes == 0)
+    if (!block->layout || block->bytes == 0)
         return GPMPI_OK;
     gpmpi_block_span(block->layout, block->count, &lowest, &highest);
     const uint64_t low = block->buffer + (uint64_t)lowest, high = block->buffer + (uint64_t)highest;

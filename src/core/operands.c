@@ -57,11 +57,12 @@ static gpmpi_status describe_list(gpmpi_operands *operands, const gpmpi_call *ca
                            typed ? arguments->types[i] : arguments->type);
         if (status != GPMPI_OK)
             return status;
-        if (!typed && block->layout)
-            block->buffer += (uint64_t)displ * (uint64_t)block->layout->extent;
-        if (block->bytes > 0 && buffer == 0 && block->layout->predefined && !typed)
-            return GPMPI_ERR_INVALID;
         next += count;
+        if (typed || !block->layout)
+            continue;
+        if (block->bytes > 0 && buffer == 0 && block->layout->predefined)
+            return GPMPI_ERR_INVALID;
+        block->buffer += (uint64_t)displ * (uint64_t)block->layout->extent;
     }
     return GPMPI_OK;
 }

@@ -15,16 +15,17 @@
 
 extern const unsigned char gpmpi_fatbin[];
 
-static const char *const names[2][GPMPI_KERNELS] = {{
-#define X(name, lane, rule) "gpmpi_" #name,
-                                                        GPMPI_KERNEL_LIST(X)
+static const char *const names[GPMPI_KERNELS] = {
+#define X(name, lane, rule) [GPMPI_KERNEL_##name] = ("gpmpi_" #name),
+    GPMPI_KERNEL_LIST(X)
 #undef X
-                                                    },
-                                                    {
-#define X(name) [GPMPI_KERNEL_##name] = "gpmpi_" #name "_short",
-                                                        GPMPI_SHORT_LIST(X)
+};
+
+static const char *const short_names[GPMPI_KERNELS] = {
+#define X(name) [GPMPI_KERNEL_##name] = ("gpmpi_" #name "_short"),
+    GPMPI_SHORT_LIST(X)
 #undef X
-                                                    }};
+};
 
 static _Atomic uint64_t tickets; /* one series, so that a flag can pass to another context */
 
@@ -100,7 +101,7 @@ static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
 
 static gpmpi_status find_function(const gpmpi_launch *launch, CUfunction *function)
 {
-    const bool brief = names[1][launch->kernel] &&
+    const bool brief = short_names[launch->kernel] &&
                        launch->segments * GPMPI_SEGMENT_WORDS + launch->words <= GPMPI_SHORT_WORDS;
     CUfunction _Atomic *known = &launch->gpu->functions[brief][launch->kernel];
     *function = atomic_load_explicit(known, memory_order_acquire);
@@ -109,7 +110,7 @@ static gpmpi_status find_function(const gpmpi_launch *launch, CUfunction *functi
     gpmpi_status status = gpmpi_launch_prepare(launch->gpu);
     if (status == GPMPI_OK)
         status = GPMPI_CU(cuModuleGetFunction, function, launch->gpu->module,
-                          names[brief][launch->kernel]);
+                          (brief ? short_names : names)[launch->kernel]);
     if (status == GPMPI_OK)
         atomic_store_explicit(known, *function, memory_order_release);
     return status;

@@ -64,7 +64,7 @@ gpmpi_status gpmpi_direct_reduce_local(const gpmpi_block *in, const gpmpi_block 
     gpmpi_gpu *gpu = inout->memory.gpu ? inout->memory.gpu : in->memory.gpu;
     operand parts[2] = {{.block = in}, {.block = inout}};
     uint64_t chunk = in->bytes;
-    bool ready = load_kernels(gpu);
+    bool ready = gpu && load_kernels(gpu);
     for (int i = 0; i < 2 && ready; i++) {
         if (parts[i].block->memory.gpu == gpu)
             continue;

@@ -8,7 +8,7 @@ static void translate(double **array, size_t count)
     *array = emu_at((uintptr_t)*array, count * sizeof **array);
 }
 
-static slab on_host(const emu_launch *launch)
+static void run(const emu_launch *launch, void (*step)(slab, size_t, size_t))
 {
     slab s = EMU_PARAMETER(launch, 0, slab);
     if (s.rows == 0 || s.n == 0)
@@ -19,13 +19,13 @@ static slab on_host(const emu_launch *launch)
     translate(&s.profile, s.n);
     translate(&s.rr, s.iteration + 2);
     translate(&s.pq, s.iteration + 1);
-    return s;
+    step(s, 0, 1);
 }
 
 #define X(name)                                                                                    \
     static void run_##name(const emu_launch *launch)                                               \
     {                                                                                              \
-        step_##name(on_host(launch), 0, 1);                                                        \
+        run(launch, step_##name);                                                                  \
     }
 SOLVER_STEPS(X)
 #undef X
