@@ -25,7 +25,7 @@ static gpmpi_status run(const gpmpi_call *call, gpmpi_operands *operands, gpmpi_
         *route = gpmpi_select(&gpmpi_config.policy, &facts);
     }
     if (status == GPMPI_OK && route->backend == GPMPI_BACKEND_STAGED)
-        status = gpmpi_staged_reduce_local(call, operands, code);
+        status = gpmpi_staged_whole(call, operands, *route, in->bytes, code);
     return status;
 }
 

@@ -52,3 +52,20 @@ int gpmpi_error_raise(MPI_Comm comm, const char *call, gpmpi_status status)
         PMPI_Comm_call_errhandler(comm, errors[status].class);
     return errors[status].class;
 }
+
+bool gpmpi_error_may_hide(MPI_Comm comm)
+{
+#ifdef MPICH_VERSION
+    int major = 0, minor = 0; /* of the library that is loaded, which may be newer than mpi.h */
+    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+    PMPI_Get_version(&major, &minor);
+    if (10 * major + minor < 41 || PMPI_Comm_get_errhandler(comm, &handler) != MPI_SUCCESS)
+        return false;
+    const bool own = handler != MPI_ERRORS_ARE_FATAL && handler != MPI_ERRORS_RETURN;
+    PMPI_Errhandler_free(&handler);
+    return own;
+#else
+    (void)comm;
+    return false;
+#endif
+}

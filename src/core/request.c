@@ -49,6 +49,10 @@ void gpmpi_request_settle(gpmpi_request *request, const MPI_Status *status)
 gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
 {
     int complete = 0;
+    if (request->persistent && *handle == MPI_REQUEST_NULL) { /* see gpmpi_error_may_hide */
+        request->ops->release(request);
+        return GPMPI_OK;
+    }
     if (!request->persistent) {
         activate(request);
         if (!request->distinct)
@@ -105,7 +109,8 @@ static int start(MPI_Request *handle, const char *call)
     gpmpi_request *request = handle ? gpmpi_request_claim(*handle) : NULL;
     if (!request)
         return GPMPI_REAL(Start)(handle);
-    /* MPICH 5 takes a request for inactive once MPI_Request_get_status has found it complete. */
+    /* A wrapped request that MPI_Request_get_status has found complete is left for the library to
+     * judge: MPICH 5 lets it start again. */
     if (request->active && (request->outcome == GPMPI_PENDING || gpmpi_request_is_own(request)))
         return refuse_start(request, call);
     const gpmpi_status status = request->ops->start ? request->ops->start(request) : GPMPI_OK;

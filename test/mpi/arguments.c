@@ -7,7 +7,7 @@ enum {
 };
 
 static test_buffer in, out;
-static int handler_calls;
+static int handler_calls, handled_code;
 
 static void shape(size_t in_ints, size_t out_ints)
 {
@@ -129,12 +129,13 @@ static void intercommunicator(void)
 
 static void count_error(MPI_Comm *comm, int *code, ...)
 {
-    (void)comm, (void)code;
+    (void)comm;
+    handled_code = *code;
     handler_calls++;
 }
 
 enum {
-    BAD_CALLS = 13
+    BAD_CALLS = 14
 };
 
 /* Every rank can see what is wrong with each, so none is left waiting. */
@@ -168,6 +169,11 @@ static int bad_call(int which, void *a, void *b, MPI_Datatype uncommitted, MPI_C
         return MPI_Alltoallv(a, negative, zeros, MPI_INT, b, zeros, zeros, MPI_INT, comm);
     case 11:
         return MPI_Scan(a, b, 2, MPI_INT, MPI_REPLACE, comm);
+    case 12: {
+        MPI_Request request = MPI_REQUEST_NULL;
+        int code = MPI_Iallreduce(a, b, 2, MPI_FLOAT, MPI_BAND, comm, &request);
+        return code == MPI_SUCCESS ? MPI_Wait(&request, MPI_STATUS_IGNORE) : code;
+    }
     default:
         return MPI_Allgather(a, -1, MPI_INT, b, 1, MPI_INT, comm);
     }
@@ -179,7 +185,9 @@ static int class_of_bad_call(int which, void *a, void *b, MPI_Comm comm)
     int class;
     MPI_Type_vector(2, 1, 2, MPI_INT, &uncommitted);
     handler_calls = 0;
-    MPI_Error_class(bad_call(which, a, b, uncommitted, comm), &class);
+    int code = bad_call(which, a, b, uncommitted, comm);
+    /* Once a program's own handler has seen the code, MPICH 5 returns MPI_SUCCESS. */
+    MPI_Error_class(code == MPI_SUCCESS && handler_calls > 0 ? handled_code : code, &class);
     MPI_Type_free(&uncommitted);
     return class;
 }

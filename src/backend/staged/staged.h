@@ -8,16 +8,12 @@
 
 /* Makes the very call that a rank with host buffers makes, so it needs no agreement. The
  * application's work has been waited for. A nonblocking or persistent call takes over the operands,
- * and the starts of a persistent one are counted under `route`. */
+ * and the starts of a persistent one are counted under `route`. For MPI_Reduce_local,
+ * `operands` are those of the matching one-rank Allreduce. */
 gpmpi_status gpmpi_staged_whole(const gpmpi_call *call, gpmpi_operands *operands, gpmpi_route route,
                                 uint64_t bytes, int *code);
 
-/* `operands` are those of the matching one-rank Allreduce. */
-gpmpi_status gpmpi_staged_reduce_local(const gpmpi_call *call, const gpmpi_operands *operands,
-                                       int *code);
-
-/* Whether a blocking call with this tally goes in chunks. All ranks then call gpmpi_staged_chunks.
- */
+/* Whether a blocking call with this tally goes in chunks, through gpmpi_staged_chunks. */
 bool gpmpi_staged_splits(const gpmpi_operands *operands, const gpmpi_tally *tally);
 gpmpi_status gpmpi_staged_chunks(const gpmpi_call *call, const gpmpi_operands *operands,
                                  const gpmpi_tally *tally, int *code);

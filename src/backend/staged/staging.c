@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "core/error.h"
 #include "util/arith.h"
 
 static bool is_whole(const gpmpi_staging *staging)
@@ -250,6 +251,16 @@ static gpmpi_status make_copy(gpmpi_staging *staging, gpmpi_way way)
     return folds(staging) ? make_image(staging, copy, bytes) : make_types(staging, way, argument);
 }
 
+/* Whether the receive side's copy must start out as the buffer is. MPI_Reduce_local reads it. And a
+ * call that is refused but seems to succeed must copy back what was there. */
+static bool needs_preload(const gpmpi_staging *staging)
+{
+    if (!staging->of[GPMPI_IN] ||
+        (folds(staging) && staging->of[GPMPI_IN] == staging->of[GPMPI_OUT]))
+        return false;
+    return staging->call.kind == GPMPI_REDUCE_LOCAL || gpmpi_error_may_hide(staging->call.comm);
+}
+
 gpmpi_status gpmpi_staging_make(gpmpi_staging *staging, const gpmpi_call *call,
                                 const gpmpi_operands *operands, uint64_t chunk)
 {
@@ -270,7 +281,10 @@ gpmpi_status gpmpi_staging_make(gpmpi_staging *staging, const gpmpi_call *call,
         if (staging->shapes[way])
             status = make_copy(staging, way);
     }
-    return status == GPMPI_OK ? aim(staging) : status;
+    if (status == GPMPI_OK)
+        status = aim(staging);
+    staging->preload = needs_preload(staging);
+    return status;
 }
 
 void gpmpi_staging_free(gpmpi_staging *staging)
@@ -288,40 +302,47 @@ void gpmpi_staging_free(gpmpi_staging *staging)
 }
 
 /* Between the packed copy and the image. */
-static void convert(const gpmpi_staging *staging, gpmpi_way way)
+static void convert(const gpmpi_staging *staging, gpmpi_way way, bool to_image)
 {
     const gpmpi_copy *copy = staging->of[way];
     const gpmpi_layout *layout = staging->operands->folded;
-    const uint64_t bytes = copy->image ? room_of(staging, way) : 0;
+    const uint64_t bytes = copy && copy->image ? room_of(staging, way) : 0;
     gpmpi_shape shape;
     if (bytes == 0)
         return;
     void *start = gpmpi_pointer(copy->image_buffer + (uint64_t)layout->origin);
     gpmpi_layout_shape(layout, bytes / layout->size, &shape);
-    if (way == GPMPI_OUT)
+    if (to_image)
         gpmpi_shape_unpack(&shape, start, 0, bytes, copy->packed.data);
     else
         gpmpi_shape_pack(&shape, start, 0, bytes, copy->packed.data);
 }
 
-void gpmpi_staging_start(gpmpi_staging *staging, gpmpi_way way)
+static void start_side(gpmpi_staging *staging, gpmpi_way way, bool to_copy)
 {
     const gpmpi_operands *operands = staging->operands;
     uint64_t offset = 0;
     if (!staging->of[way])
         return;
-    if (way == GPMPI_IN)
-        convert(staging, way);
-    else if (operands->in_place && operands->row->flow == GPMPI_FLOW_ALLGATHER)
+    if (way == GPMPI_OUT && operands->in_place && operands->row->flow == GPMPI_FLOW_ALLGATHER)
         offset = room_before(staging, GPMPI_IN, operands->comm->rank);
     for (uint32_t i = 0; i < count_blocks(staging, way); i++) {
         const gpmpi_block block = block_at(staging, way, i);
-        (way == GPMPI_OUT ? gpmpi_mover_pack : gpmpi_mover_unpack)(
-            &staging->mover, &block, staging->from,
-            gpmpi_clip(block.bytes, staging->from, staging->chunk),
-            gpmpi_place_in(&staging->of[way]->packed, offset));
+        (to_copy ? gpmpi_mover_pack
+                 : gpmpi_mover_unpack)(&staging->mover, &block, staging->from,
+                                       gpmpi_clip(block.bytes, staging->from, staging->chunk),
+                                       gpmpi_place_in(&staging->of[way]->packed, offset));
         offset += room(staging, &block);
     }
+}
+
+void gpmpi_staging_start(gpmpi_staging *staging, gpmpi_way way)
+{
+    if (way == GPMPI_IN)
+        convert(staging, GPMPI_IN, false);
+    else if (staging->preload)
+        start_side(staging, GPMPI_IN, true);
+    start_side(staging, way, way == GPMPI_OUT);
     if (!is_whole(staging)) /* it overlaps the MPI call of another chunk */
         gpmpi_mover_flush(&staging->mover);
 }
@@ -333,7 +354,10 @@ gpmpi_status gpmpi_staging_finish(gpmpi_staging *staging, gpmpi_way way)
         gpmpi_staging_start(staging, way);
         status = gpmpi_mover_wait(&staging->mover);
     }
-    if (status == GPMPI_OK && way == GPMPI_OUT && staging->of[way])
-        convert(staging, way);
-    return status;
+    if (status != GPMPI_OK || way == GPMPI_IN)
+        return status;
+    if (staging->preload)
+        convert(staging, GPMPI_IN, true);
+    convert(staging, GPMPI_OUT, true);
+    return GPMPI_OK;
 }

@@ -26,6 +26,7 @@ typedef struct gpmpi_staging {
     gpmpi_copy copy[2];
     gpmpi_copy *of[2]; /* where each side's blocks are, or NULL if they stay in host memory */
     bool shapes[2];    /* whether the side's blocks are those of its argument */
+    bool preload;      /* the receive side is copied in too */
     gpmpi_mover mover;
 } gpmpi_staging;
 

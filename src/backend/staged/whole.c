@@ -42,25 +42,6 @@ static gpmpi_status run_blocking(const gpmpi_call *call, const gpmpi_operands *o
     return status;
 }
 
-/* The second buffer is an input too: taken for the send side, it is copied in like the first. */
-gpmpi_status gpmpi_staged_reduce_local(const gpmpi_call *call, const gpmpi_operands *operands,
-                                       int *code)
-{
-    gpmpi_operands both = *operands;
-    gpmpi_staging staging;
-    gpmpi_status status = gpmpi_staging_make(&staging, call, &both, GPMPI_WHOLE);
-    if (status == GPMPI_OK)
-        status = move(&staging, GPMPI_OUT);
-    both.side[GPMPI_OUT] = both.side[GPMPI_IN];
-    staging.of[GPMPI_OUT] = staging.of[GPMPI_IN];
-    if (status == GPMPI_OK)
-        status = move(&staging, GPMPI_OUT);
-    if (status == GPMPI_OK && (*code = gpmpi_call_issue(&staging.call)) == MPI_SUCCESS)
-        status = move(&staging, GPMPI_IN);
-    gpmpi_staging_free(&staging);
-    return status;
-}
-
 static gpmpi_status start(gpmpi_request *request)
 {
     pending *call = (pending *)request;
@@ -107,6 +88,7 @@ gpmpi_status gpmpi_staged_whole(const gpmpi_call *call, gpmpi_operands *operands
     open->route = route;
     open->bytes = bytes;
     gpmpi_operands_keep(&open->operands, operands);
+    *call->request = MPI_REQUEST_NULL;
     gpmpi_status status = make(&open->staging, call, &open->operands);
     if (status == GPMPI_OK && call->form == GPMPI_NONBLOCKING)
         status = move(&open->staging, GPMPI_OUT);
