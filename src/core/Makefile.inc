@@ -18,6 +18,5 @@ libgpmpi_core_la_SOURCES += \
 	src/core/operands.c \
 	src/core/real.c \
 	src/core/runtime.c \
-	src/core/shortcut.c \
 	src/core/vote.c \
 	src/core/wait.c

@@ -9,9 +9,10 @@
 
 bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype type)
 {
-    if (count <= 0 || !gpmpi_driver_started())
+    if (count <= 0)
         return false;
-    return !gpmpi_layout_predefined(type) || gpmpi_pointer_may_be_device(gpmpi_address(buffer));
+    return gpmpi_layout_predefined(type) ? gpmpi_pointer_may_be_device(gpmpi_address(buffer))
+                                         : gpmpi_driver_started();
 }
 
 /* All that can be said of a type past the limits: whether its ends are host memory. */

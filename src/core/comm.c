@@ -11,22 +11,14 @@
 #include "core/runtime.h"
 #include "util/settings.h"
 
-#define RECENT_BITS 8
-
 static int keyval = MPI_KEYVAL_INVALID;
 
 /* An attribute lookup would take half of a host call's budget. A stale entry here is harmless:
  * states are recycled, never freed, while MPI runs, and each knows its handle. */
-static gpmpi_comm *_Atomic recent[1 << RECENT_BITS];
+gpmpi_comm *_Atomic gpmpi_comm_slots[1 << GPMPI_COMM_SLOT_BITS];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards both lists */
 static gpmpi_comm *live, *spare;
-
-static gpmpi_comm *_Atomic *recent_slot(MPI_Comm handle)
-{
-    return &recent[(uint64_t)(uintptr_t)handle * UINT64_C(0x9e3779b97f4a7c15) >>
-                   (64 - RECENT_BITS)];
-}
 
 static void disconnect(gpmpi_comm *comm)
 {
@@ -187,17 +179,8 @@ static gpmpi_status find(MPI_Comm handle, bool outside, gpmpi_comm **comm)
         return GPMPI_ERR_INVALID;
     const gpmpi_status status = found ? GPMPI_OK : create(handle, outside, comm);
     if (status == GPMPI_OK)
-        atomic_store_explicit(recent_slot(handle), *comm, memory_order_release);
+        atomic_store_explicit(gpmpi_comm_slot(handle), *comm, memory_order_release);
     return status;
-}
-
-gpmpi_comm *gpmpi_comm_recent(MPI_Comm handle)
-{
-    gpmpi_comm *comm = atomic_load_explicit(recent_slot(handle), memory_order_acquire);
-    return comm && handle != MPI_COMM_NULL &&
-                   atomic_load_explicit(&comm->handle, memory_order_acquire) == handle
-               ? comm
-               : NULL;
 }
 
 gpmpi_status gpmpi_comm_find(MPI_Comm handle, gpmpi_comm **comm)

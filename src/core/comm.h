@@ -74,8 +74,24 @@ void gpmpi_comm_finish(bool all);
  * handle is not a communicator. */
 gpmpi_status gpmpi_comm_find(MPI_Comm handle, gpmpi_comm **comm);
 
-/* The same if it is at hand without asking MPI, else NULL. */
-gpmpi_comm *gpmpi_comm_recent(MPI_Comm handle);
+#define GPMPI_COMM_SLOT_BITS 8
+extern gpmpi_comm *_Atomic gpmpi_comm_slots[1 << GPMPI_COMM_SLOT_BITS];
+
+static inline gpmpi_comm *_Atomic *gpmpi_comm_slot(MPI_Comm handle)
+{
+    return &gpmpi_comm_slots[(uint64_t)(uintptr_t)handle * UINT64_C(0x9e3779b97f4a7c15) >>
+                             (64 - GPMPI_COMM_SLOT_BITS)];
+}
+
+/* The state of a communicator if it is at hand without asking MPI, else NULL. */
+static inline gpmpi_comm *gpmpi_comm_recent(MPI_Comm handle)
+{
+    gpmpi_comm *comm = atomic_load_explicit(gpmpi_comm_slot(handle), memory_order_acquire);
+    return comm && handle != MPI_COMM_NULL &&
+                   atomic_load_explicit(&comm->handle, memory_order_acquire) == handle
+               ? comm
+               : NULL;
+}
 
 /* Collective, for a communicator that a blocking constructor has just made; accepts MPI_COMM_NULL.
  * `outside` says that it comes from a session. The info key "gpmpi_backend" overrides

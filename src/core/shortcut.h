@@ -1,35 +1,61 @@
 /* The small host Bcast, Reduce or Allreduce on a cold communicator, whose whole cost may be a few
- * hundred nanoseconds. It takes the route that gpmpi_dispatch would, without being described. */
+ * hundred nanoseconds. It takes the route that gpmpi_dispatch would, without being described.
+ *
+ * It is inlined into the entry points, where `call` is then never built. Calls cost more here than
+ * they seem to: their stores queue behind the library's, to other ranks' memory. */
 #ifndef GPMPI_CORE_SHORTCUT_H
 #define GPMPI_CORE_SHORTCUT_H
 
-#include "core/call.h"
-#include "core/comm.h"
+#include "core/gate.h"
+#include "core/op.h"
+#include "core/request.h"
+#include "core/runtime.h"
+#include "cuda/driver.h"
+#include "cuda/pointer.h"
+#include "select/select.h"
+#include "util/arith.h"
 #include "util/report.h"
 
-typedef struct gpmpi_shortcut {
-    gpmpi_span span;
-    gpmpi_comm *comm;
-    uint64_t bytes;
-} gpmpi_shortcut;
+#define GPMPI_SHORTCUT static inline __attribute__((always_inline))
 
-bool gpmpi_shortcut_begin(gpmpi_shortcut *shortcut, MPI_Comm handle, const void *send,
-                          const void *receive, int64_t count, MPI_Datatype type);
-
-/* If true, the call has been counted: make it, and pass the result through gpmpi_shortcut_end. Once
- * this is inlined, `call` is never built. */
-static inline __attribute__((always_inline)) bool gpmpi_shortcut_take(gpmpi_shortcut *shortcut,
-                                                                      const gpmpi_call *call)
+/* A buffer that does not count on this rank is looked at too, which at worst costs the shortcut. */
+GPMPI_SHORTCUT bool gpmpi_shortcut_on_host(const void *send, const void *receive)
 {
-    const gpmpi_arguments *in = &call->side[GPMPI_IN];
-    shortcut->span.kind = call->kind;
-    return call->form == GPMPI_BLOCKING &&
-           (call->kind == GPMPI_BCAST || call->kind == GPMPI_REDUCE ||
-            call->kind == GPMPI_ALLREDUCE) &&
-           gpmpi_shortcut_begin(shortcut, call->comm, call->side[GPMPI_OUT].buffer, in->buffer,
-                                in->count, in->type);
+    const uint64_t in = gpmpi_address(receive),
+                   out = send == MPI_IN_PLACE ? in : gpmpi_address(send);
+    return (gpmpi_pointer_surely_host(in) && gpmpi_pointer_surely_host(out)) ||
+           !gpmpi_driver_started() ||
+           (!gpmpi_pointer_may_be_device(in) && (out == in || !gpmpi_pointer_may_be_device(out)));
 }
 
-int gpmpi_shortcut_end(const gpmpi_shortcut *shortcut, int code);
+/* If not NULL, the gate has counted the call: make it, and pass the result through
+ * gpmpi_shortcut_end. */
+GPMPI_SHORTCUT gpmpi_comm *gpmpi_shortcut_take(const gpmpi_call *call)
+{
+    const gpmpi_arguments *out = &call->side[GPMPI_OUT], *in = &call->side[GPMPI_IN];
+    if (call->form != GPMPI_BLOCKING ||
+        (call->kind != GPMPI_BCAST && call->kind != GPMPI_REDUCE && call->kind != GPMPI_ALLREDUCE))
+        return NULL;
+    gpmpi_comm *comm = gpmpi_runtime_active() ? gpmpi_comm_recent(call->comm) : NULL;
+    if (!comm || comm->gate.warm || comm->policy.backend != GPMPI_BACKEND_HOST ||
+        comm->policy.rule_count > 0 || gpmpi_report_listeners != 0)
+        return NULL;
+    const gpmpi_layout *layout = gpmpi_layout_predefined(in->type);
+    const uint64_t count = (uint64_t)in->count;
+    return layout && !gpmpi_op_on_halves(layout) && count < GPMPI_LARGE_BYTES &&
+                   count * layout->size < GPMPI_LARGE_BYTES &&
+                   gpmpi_shortcut_on_host(out->buffer, in->buffer) && gpmpi_gate_skip(&comm->gate)
+               ? comm
+               : NULL;
+}
+
+GPMPI_SHORTCUT int gpmpi_shortcut_end(gpmpi_comm *comm, int code)
+{
+    if (code != MPI_SUCCESS)
+        gpmpi_gate_undo(comm, code);
+    gpmpi_report_count((gpmpi_route){GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY});
+    gpmpi_request_reap();
+    return code;
+}
 
 #endif

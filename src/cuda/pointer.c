@@ -15,12 +15,10 @@
 #define STACK_GAP (128 * GPMPI_MIB)   /* Linux maps nothing this close to the main stack */
 #define HEAP_DOUBT (1024 * GPMPI_MIB) /* a larger heap may be an emulator's, not the program's */
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the C library's names */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the C library's name */
 extern void *__libc_stack_end;
-extern void *__curbrk;
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-static uint64_t stack_low, stack_high, heap_low;
+gpmpi_host_bounds gpmpi_pointer_bounds;
 
 /* Where the break began: field 47 of /proc/self/stat. Failing that, where it is now. */
 static uint64_t heap_start(void)
@@ -42,18 +40,11 @@ static uint64_t heap_start(void)
 void gpmpi_pointer_start(void)
 {
     struct rlimit limit;
-    stack_high = stack_low = gpmpi_address(__libc_stack_end);
+    gpmpi_host_bounds *bounds = &gpmpi_pointer_bounds;
+    bounds->stack_high = bounds->stack_low = gpmpi_address(__libc_stack_end);
     if (getrlimit(RLIMIT_STACK, &limit) == 0)
-        stack_low -= gpmpi_min(limit.rlim_cur, STACK_GAP / 2);
-    heap_low = heap_start();
-}
-
-/* The driver takes 170 ns to say that it does not know an address. */
-static bool surely_host(uint64_t address)
-{
-    const uint64_t heap_high = gpmpi_address(__atomic_load_n(&__curbrk, __ATOMIC_RELAXED));
-    return (address >= stack_low && address < stack_high) ||
-           (address >= heap_low && address < heap_high);
+        bounds->stack_low -= gpmpi_min(limit.rlim_cur, STACK_GAP / 2);
+    bounds->heap_low = heap_start();
 }
 
 /* A query is safe to repeat, and a wrong guess is not. */
@@ -71,7 +62,7 @@ bool gpmpi_pointer_may_be_device(uint64_t address)
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
     unsigned type = 0;
     void *data = &type;
-    if (surely_host(address))
+    if (gpmpi_pointer_surely_host(address) || !gpmpi_driver_started())
         return false;
     return query(1, &attribute, &data, address) != CUDA_SUCCESS || type != 0;
 }
@@ -102,7 +93,7 @@ gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory)
 
     *memory = (gpmpi_memory){
         .kind = GPMPI_MEMORY_HOST, .base = address / GRANULE * GRANULE, .size = GRANULE};
-    if (surely_host(address))
+    if (gpmpi_pointer_surely_host(address))
         return GPMPI_OK;
     const CUresult result = query(sizeof data / sizeof *data, attributes, data, address);
     /* At exit, or in a forked child, no device memory is left. */

@@ -24,7 +24,25 @@ typedef struct gpmpi_memory {
 /* Notes where the main thread's stack and the heap are, to spare the driver questions on them. */
 void gpmpi_pointer_start(void);
 
-/* False only for host memory. CUDA must have started. */
+typedef struct gpmpi_host_bounds {
+    uint64_t stack_low, stack_high, heap_low;
+} gpmpi_host_bounds;
+extern gpmpi_host_bounds gpmpi_pointer_bounds;
+
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the C library's name */
+extern void *__curbrk;
+
+/* Whether it is in one of those. The driver takes 170 ns to say that it does not know an address.
+ */
+static inline bool gpmpi_pointer_surely_host(uint64_t address)
+{
+    const gpmpi_host_bounds *bounds = &gpmpi_pointer_bounds;
+    return (address >= bounds->stack_low && address < bounds->stack_high) ||
+           (address >= bounds->heap_low &&
+            address < (uintptr_t)__atomic_load_n(&__curbrk, __ATOMIC_RELAXED));
+}
+
+/* False only for host memory. */
 bool gpmpi_pointer_may_be_device(uint64_t address);
 
 /* Never gives GPMPI_MEMORY_MIXED. CUDA must have started. */

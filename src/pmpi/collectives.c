@@ -82,10 +82,9 @@
     GPMPI_ENTRY(name, (LIST(__VA_ARGS__, _P(N, D)), shape##_P),                                    \
                 (LIST(__VA_ARGS__, _A), shape##_A))                                                \
     {                                                                                              \
-        gpmpi_shortcut shortcut;                                                                   \
-        if (gpmpi_shortcut_take(&shortcut, CALL(id, shape, is_wide, LIST, __VA_ARGS__)))           \
-            return gpmpi_shortcut_end(&shortcut,                                                   \
-                                      GPMPI_REAL(name)(LIST(__VA_ARGS__, _A), shape##_A));         \
+        gpmpi_comm *cold = gpmpi_shortcut_take(CALL(id, shape, is_wide, LIST, __VA_ARGS__));       \
+        if (cold)                                                                                  \
+            return gpmpi_shortcut_end(cold, GPMPI_REAL(name)(LIST(__VA_ARGS__, _A), shape##_A));   \
         return gpmpi_dispatch(CALL(id, shape, is_wide, LIST, __VA_ARGS__));                        \
     }
 

@@ -22,7 +22,7 @@ enum {
 };
 
 /* gpmpi_report_start writes these, before any other thread may call MPI. */
-static unsigned listeners;
+unsigned gpmpi_report_listeners;
 static atomic_bool serial;
 static uint64_t started_ns;
 static char *report_path;
@@ -47,19 +47,19 @@ static char *anchored(const char *path)
 
 void gpmpi_report_start(void)
 {
-    listeners = 0;
+    gpmpi_report_listeners = 0;
     started_ns = gpmpi_now_ns();
     free(report_path);
     report_path = anchored(gpmpi_config.report_file);
 
     if (gpmpi_config.report && gpmpi_ledger_start())
-        listeners |= LEDGER;
+        gpmpi_report_listeners |= LEDGER;
     else if (gpmpi_config.report)
         GPMPI_WARN("out of memory: the report will not count this rank's calls");
     if (gpmpi_trace_start())
-        listeners |= TRACE;
+        gpmpi_report_listeners |= TRACE;
     if (gpmpi_log_threshold >= GPMPI_LOG_DEBUG)
-        listeners |= LOG;
+        gpmpi_report_listeners |= LOG;
 }
 
 void gpmpi_report_set_serial(bool one_at_a_time)
@@ -69,9 +69,9 @@ void gpmpi_report_set_serial(bool one_at_a_time)
 
 gpmpi_span gpmpi_report_begin(gpmpi_kind kind, gpmpi_form form)
 {
-    if (__builtin_expect(listeners == 0, 1))
+    if (__builtin_expect(gpmpi_report_listeners == 0, 1))
         return (gpmpi_span){kind, form, 0};
-    if (listeners & TRACE)
+    if (gpmpi_report_listeners & TRACE)
         gpmpi_trace_begin(gpmpi_kind_mpi_name(kind, form));
     return (gpmpi_span){kind, form, gpmpi_now_ns()};
 }
@@ -81,17 +81,17 @@ __attribute__((noinline)) static void tell_listeners(const gpmpi_span *span, gpm
 {
     const uint64_t ns = gpmpi_now_ns() - span->start_ns;
     const char *call = gpmpi_kind_mpi_name(span->kind, span->form);
-    if (listeners & LEDGER)
+    if (gpmpi_report_listeners & LEDGER)
         gpmpi_ledger_add(span->kind, span->form, route, bytes, ns);
-    if (listeners & TRACE)
+    if (gpmpi_report_listeners & TRACE)
         gpmpi_trace_end(call, route, bytes);
-    if (listeners & LOG)
+    if (gpmpi_report_listeners & LOG)
         GPMPI_DEBUG("%s, %" PRIu64 " bytes, %s: %s (%s: %s)", call, bytes,
                     gpmpi_units_time(ns).text, gpmpi_backend_name(route.backend),
                     gpmpi_reason_name(route.reason), gpmpi_reason_meaning(route.reason));
 }
 
-void gpmpi_report_end(const gpmpi_span *span, gpmpi_route route, uint64_t bytes)
+void gpmpi_report_count(gpmpi_route route)
 {
     last_route = (__typeof__(last_route)){true, (uint8_t)route.backend, (uint8_t)route.reason};
     _Atomic uint64_t *count = &call_counts[route.backend];
@@ -100,6 +100,11 @@ void gpmpi_report_end(const gpmpi_span *span, gpmpi_route route, uint64_t bytes)
                               memory_order_relaxed);
     else
         atomic_fetch_add_explicit(count, 1, memory_order_relaxed);
+}
+
+void gpmpi_report_end(const gpmpi_span *span, gpmpi_route route, uint64_t bytes)
+{
+    gpmpi_report_count(route);
     if (__builtin_expect(span->start_ns != 0, 0))
         tell_listeners(span, route, bytes);
 }
@@ -133,7 +138,7 @@ void gpmpi_report_finish(MPI_Comm comm)
     gpmpi_summary summary = {.version = gpmpi_version(),
                              .program = program_invocation_name,
                              .ranks = 1,
-                             .ranks_counted = (listeners & LEDGER) != 0,
+                             .ranks_counted = (gpmpi_report_listeners & LEDGER) != 0,
                              .elapsed_ns = gpmpi_now_ns() - started_ns};
     int rank = 0;
     if (comm != MPI_COMM_NULL) {

@@ -28,6 +28,10 @@ void gpmpi_report_set_serial(bool one_at_a_time);
 gpmpi_span gpmpi_report_begin(gpmpi_kind kind, gpmpi_form form);
 void gpmpi_report_end(const gpmpi_span *span, gpmpi_route route, uint64_t bytes);
 
+/* While this is 0 there is none of those, and gpmpi_report_count may stand for the pair. */
+extern unsigned gpmpi_report_listeners;
+void gpmpi_report_count(gpmpi_route route);
+
 /* Collective over `comm`: merges the counts, and writes the report from the lowest rank that asked
  * for one. With MPI_COMM_NULL it writes this process's own. */
 void gpmpi_report_finish(MPI_Comm comm);
