@@ -41,7 +41,7 @@ SANITIZER_DEFAULTS = {
     # CUDA maps memory into ASan's shadow gap, and UCX's hooks patch what sanitizers intercept.
     "ASAN_OPTIONS": "protect_shadow_gap=0:detect_leaks=0",
     "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
-    "TSAN_OPTIONS": "ignore_noninstrumented_modules=1",
+    "TSAN_OPTIONS": f"ignore_noninstrumented_modules=1:suppressions={SOURCE}/test/tsan.supp",
     "UCX_MEM_EVENTS": "no",
     "UCX_ERROR_SIGNALS": "",
 }
