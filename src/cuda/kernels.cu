@@ -1,22 +1,26 @@
 /* The kernels' entry points and their completion flag. The work is in kernel_body.h. */
 #include "cuda/kernel_body.h"
 
-/* Each thread's fence orders its writes before its block is counted. The last block has seen every
- * count, so its system fence orders all writes, to any memory, before the flag. */
+/* The barrier orders a block's writes before its count, which releases them to the GPU. The last
+ * block acquires every count, and so its store releases all writes, to any memory, to the system.
+ */
 static __device__ __forceinline__ void announce(const gpmpi_batch &batch)
 {
     if (batch.flag == 0)
         return;
-    if (gridDim.x > 1)
-        __threadfence();
     __syncthreads();
     if (threadIdx.x != 0)
         return;
-    /* atomicInc wraps the counter back to 0 for the next launch. */
-    if (gridDim.x > 1 && atomicInc((uint32_t *)batch.counter, gridDim.x - 1) != gridDim.x - 1)
-        return;
-    __threadfence_system();
-    *(volatile uint64_t *)batch.flag = batch.ticket;
+    const uint32_t last = gridDim.x - 1;
+    uint32_t before = 0;
+    if (last > 0) /* the counter wraps back to 0 for the next launch */
+        asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                     : "=r"(before)
+                     : "l"(batch.counter), "r"(last)
+                     : "memory");
+    if (before == last)
+        asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(batch.flag), "l"(batch.ticket)
+                     : "memory");
 }
 
 static __device__ __forceinline__ void run(gpmpi_kernel kernel, const gpmpi_batch &batch)

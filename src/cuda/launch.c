@@ -11,7 +11,7 @@
 
 /* Blocks for each multiprocessor. Measured: folds are fastest with all their blocks resident, and
  * copies with several waves of them. */
-#define COPY_BLOCKS 32
+#define COPY_BLOCKS 128
 
 extern const unsigned char gpmpi_fatbin[];
 

@@ -59,7 +59,11 @@ void bench_scenario_compute(bench_row *row, const bench_options *options)
     bench_job_open(&state.job, row, options);
     bench_step steps[] = {{.run = compute_then_barrier, .context = &state},
                           {.run = compute_then_call, .context = &state}};
-    row->iterations = bench_measure(steps, 2, bench_job_settle(&state.job, options));
+    /* Each in a loop of its own, as in a program. How a step ends decides whether the GPU's last
+     * user keeps it for the next, so in turns each would be charged for the other's ending. */
+    const bench_effort effort = bench_job_settle(&state.job, options);
+    (void)bench_measure(&steps[0], 1, effort);
+    row->iterations = bench_measure(&steps[1], 1, effort);
     row->baseline_us = steps[0].time_us;
     bench_job_record(&state.job, &steps[1]);
     row->floor_us = NAN; /* it is the call's, not the step's */
