@@ -91,11 +91,14 @@ static gpmpi_status run_staged(task *work, const gpmpi_tally *tally)
 static gpmpi_status run_route(task *work, const gpmpi_tally *tally, gpmpi_reason *refusal)
 {
     const bool persistent = work->call->form == GPMPI_PERSISTENT;
-    switch (work->route.backend) {
-    case GPMPI_BACKEND_DIRECT:
+    if (work->route.backend == GPMPI_BACKEND_DIRECT)
         return persistent ? gpmpi_direct_init(&work->operands, work->route, work->bytes,
                                               work->call->request, refusal)
                           : gpmpi_direct_run(&work->operands, tally, refusal);
+    const gpmpi_status status = gpmpi_direct_fence(&work->operands);
+    if (status != GPMPI_OK)
+        return status;
+    switch (work->route.backend) {
     case GPMPI_BACKEND_NCCL:
         return persistent ? gpmpi_nccl_init(&work->operands, tally, work->route,
                                             work->call->request, refusal)
@@ -198,9 +201,11 @@ static gpmpi_status run_voted(task *work)
     gpmpi_tally tally;
     work->agreed = true;
     gpmpi_direct_prefetch(comm);
-    if (work->status == GPMPI_OK && blocking)
+    const bool unfenced = blocking && gpmpi_direct_puts_off_fence(&work->operands);
+    if (work->status == GPMPI_OK && blocking && !unfenced)
         work->status = gpmpi_operands_await(&work->operands, false);
     gpmpi_ballot ballot = gpmpi_vote_ballot(&work->operands, work->status);
+    ballot.traits |= unfenced ? GPMPI_HAS_UNFENCED : 0;
     const bool locked = may_use_nccl(work) && gpmpi_nccl_try_lock();
     ballot.traits |= locked ? gpmpi_nccl_traits(&work->operands) : GPMPI_HAS_NCCL_BUSY;
     gpmpi_status status = vote(work, &ballot, &tally);

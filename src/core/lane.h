@@ -23,6 +23,9 @@ typedef struct gpmpi_board {
     /* Bit 0: a rank has left for good. Above it: the ranks that are about to. Sequentially
      * consistent. */
     _Alignas(128) _Atomic uint32_t abandoned;
+    /* backend/direct/blocking.c: how many waits have been put off and then made up for, above the
+     * status of the last. Stored with release by the rank that waited. */
+    _Alignas(128) _Atomic uint64_t fences;
     /* By each rank, relaxed: the GPU that it last showed, 1 for none, 0 before its first word. */
     _Alignas(128) _Atomic uint64_t gpu[];
 } gpmpi_board;

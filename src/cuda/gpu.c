@@ -243,6 +243,7 @@ void gpmpi_gpu_leave(gpmpi_guard *guard)
 static void destroy(gpmpi_gpu *gpu)
 {
     (void)GPMPI_CU(cuStreamSynchronize, gpu->stream); /* a kernel outlives its flag by a moment */
+    (void)GPMPI_CU(cuStreamSynchronize, gpu->gate);
     while (gpu->event_count > 0)
         (void)GPMPI_CU(cuEventDestroy, gpu->events[--gpu->event_count]);
     if (gpu->module)

@@ -27,9 +27,9 @@ typedef struct gpmpi_gpu {
     pthread_mutex_t lock; /* guards what follows, up to `kernels_ready` */
     atomic_bool ready;    /* the streams and the flag exist */
     CUstream stream;      /* copies and kernels; nothing on it ever waits for anything else */
-    CUstream gate;        /* a blocking stream: an event on it waits for the legacy stream alone */
+    CUstream gate;        /* a blocking stream: work on it waits for the legacy stream alone */
     CUstream nccl_stream;
-    _Atomic uint64_t *flag; /* a registered page: the last ticket finished on `stream` */
+    _Atomic uint64_t *flag; /* a registered page: the last tickets finished */
     uint64_t flag_id;       /* its buffer id, which ends with the context */
     bool flag_registered;   /* else the driver allocated it */
 

@@ -48,13 +48,16 @@ typedef enum gpmpi_kernel {
 #define GPMPI_DEPTH 4         /* the units that a thread of a copy has in flight */
 
 /* A piece of work over `bytes` packed bytes. Its ends are its inputs, then its outputs.
- *   copy     one input to every output; or two inputs to two outputs, pairwise, each unit loaded
- *            from both before it is stored, so that buffers may trade places. An end is an address.
- *            In a transposition, each end is a row of blocks of `bytes`, and block j of input i
- * goes to block i of output j; the tiles are shared equally among the blocks. strided  as copy,
- * with one output for each input. An end is a gpmpi_strided_end. folds    the inputs, left to
- * right, to every output; as prefixes, output k gets inputs 0 to k, and may be input k or k + 1. An
- * end is an address. */
+ *
+ * A copy takes one input to every output; or two inputs to two outputs, pairwise, each unit loaded
+ * from both before it is stored, so that buffers may trade places. An end is an address. In a
+ * transposition, each end is a row of blocks of `bytes`, and block j of input i goes to block i of
+ * output j.
+ *
+ * A strided copy is the same, with one output for each input. An end is a gpmpi_strided_end.
+ *
+ * A fold takes the inputs, left to right, to every output; as prefixes, output k gets inputs 0 to
+ * k, and may be input k or k + 1. An end is an address. */
 typedef struct gpmpi_segment {
     uint64_t bytes : 56;
     uint64_t width : 8;  /* the alignment that all ends share, up to GPMPI_UNIT */

@@ -75,16 +75,19 @@ GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, const uint64_t *end, ui
     }
 }
 
-/* A transposition has its batch, and so all `tiles`, to itself. */
+/* A transposition has its batch to itself. At depth 1, several blocks may share a tile. */
 GPMPI_INLINE void gpmpi_transpose_tile(gpmpi_segment segment, const uint64_t *end, uint32_t tile,
                                        uint32_t tiles, uint32_t thread, uint32_t depth)
 {
-    const uint32_t rows = segment.inputs, each = tiles / (rows * rows), block = tile / each;
-    const uint32_t from = block / rows, to = block % rows;
+    const uint32_t rows = segment.inputs, index = depth == 1 ? tile * GPMPI_THREADS + thread : tile;
     const uint64_t bytes = segment.bytes;
+    const uint32_t each = depth == 1 ? (uint32_t)gpmpi_copy_units(segment) : tiles / (rows * rows);
+    const uint32_t block = index / each, own = index % each, from = block / rows, to = block % rows;
+    if (from >= rows)
+        return;
     const uint64_t pair[4] = {end[from] + to * bytes, end[rows + to] + from * bytes};
     segment.inputs = segment.outputs = 1;
-    gpmpi_copy_tile(segment, pair, tile % each, thread, depth);
+    gpmpi_copy_tile(segment, pair, depth == 1 ? 0 : own, depth == 1 ? own : thread, depth);
 }
 
 /* The address of packed byte `at` of a strided end. */

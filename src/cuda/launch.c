@@ -35,9 +35,11 @@ static gpmpi_status load(gpmpi_gpu *gpu)
     if (!gpu->module)
         status = GPMPI_CU(cuModuleLoadData, &gpu->module, gpmpi_fatbin);
     if (status == GPMPI_OK && !gpu->counter)
-        status = GPMPI_CU(cuMemAlloc, &gpu->counter, sizeof(uint32_t));
+        status = GPMPI_CU(cuMemAlloc, &gpu->counter, 2 * sizeof(uint32_t));
     if (status == GPMPI_OK)
-        status = GPMPI_CU(cuMemsetD32Async, gpu->counter, 0, 1, gpu->stream);
+        status = GPMPI_CU(cuMemsetD32Async, gpu->counter, 0, 2, gpu->stream);
+    if (status == GPMPI_OK) /* the second counter is the gate's */
+        status = GPMPI_CU(cuStreamSynchronize, gpu->stream);
     atomic_store_explicit(&gpu->kernels_ready, status == GPMPI_OK, memory_order_release);
     return status;
 }
@@ -57,7 +59,7 @@ void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream)
     memset(launch, 0, offsetof(gpmpi_launch, segment));
     launch->gpu = gpu;
     launch->stream = stream;
-    launch->flag = gpu ? gpu->flag : NULL;
+    launch->flag = gpu ? gpmpi_launch_flag(gpu->flag, stream == gpu->gate) : NULL;
 }
 
 /* How many times a segment's `bytes` are copied from different places. */
@@ -68,7 +70,6 @@ static uint64_t blocks_of(const gpmpi_launch *launch, const gpmpi_segment *segme
                : 1;
 }
 
-/* A copy's units are cut where its output is aligned, which may take one more. */
 static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segment, uint32_t depth)
 {
     const uint64_t threads = GPMPI_THREADS, value = gpmpi_gapped_value(launch->kernel);
@@ -76,8 +77,9 @@ static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segmen
         return gpmpi_divide_up(segment->bytes, threads * depth * segment->width);
     if (launch->kernel != GPMPI_KERNEL_copy)
         return gpmpi_divide_up(segment->bytes, threads * (value ? value + 4 : GPMPI_UNIT));
-    const uint64_t bytes = (uint64_t)segment->bytes + GPMPI_UNIT - segment->width;
-    return blocks_of(launch, segment) * gpmpi_divide_up(bytes, threads * GPMPI_UNIT * depth);
+    const uint64_t units = gpmpi_copy_units(*segment), blocks = blocks_of(launch, segment);
+    return depth == 1 ? gpmpi_divide_up(blocks * units, threads)
+                      : blocks * gpmpi_divide_up(units, threads * depth);
 }
 
 static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
@@ -131,7 +133,7 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
     if (ticket) { /* tickets must reach the stream in their order */
         pthread_mutex_lock(&gpu->lock);
         batch->flag = gpmpi_address((const void *)launch->flag);
-        batch->counter = gpu->counter;
+        batch->counter = gpu->counter + (launch->stream == gpu->gate ? sizeof(uint32_t) : 0);
         batch->ticket = *ticket = atomic_fetch_add_explicit(&tickets, 1, memory_order_relaxed) + 1;
     }
     status = GPMPI_CU(cuLaunchKernel, function, blocks, 1, 1, GPMPI_THREADS, 1, 1, 0,

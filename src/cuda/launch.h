@@ -18,8 +18,7 @@ typedef struct gpmpi_view {
 typedef struct gpmpi_launch {
     gpmpi_gpu *gpu;
     CUstream stream;
-    _Atomic uint64_t
-        *flag; /* for the ticket: the GPU's own, or other pinned memory that only it uses */
+    _Atomic uint64_t *flag; /* for the ticket; the stream alone may use it */
     gpmpi_status status;
     gpmpi_kernel kernel;
     bool variant;
@@ -28,6 +27,12 @@ typedef struct gpmpi_launch {
     gpmpi_segment segment[GPMPI_BATCH_WORDS / (GPMPI_SEGMENT_WORDS + 2)];
     uint64_t end[GPMPI_BATCH_WORDS];
 } gpmpi_launch;
+
+/* Tickets finish in order only within a stream, so in a page of flags a GPU's gate has its own. */
+static inline _Atomic uint64_t *gpmpi_launch_flag(_Atomic uint64_t *page, bool gate)
+{
+    return gate ? page + 16 : page;
+}
 
 /* Loads the kernels on first need. The caller has entered `gpu`, here and below. */
 gpmpi_status gpmpi_launch_prepare(gpmpi_gpu *gpu);
@@ -55,8 +60,8 @@ void gpmpi_launch_fold(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, u
 /* Launches what has been added: later work starts after it has finished. */
 void gpmpi_launch_flush(gpmpi_launch *launch);
 
-/* Launches the rest. On the GPU's own `stream`, pass `ticket` to learn of the end sooner than an
- * event would tell: it becomes a number for gpmpi_launch_test. */
+/* Launches the rest. On the GPU's own `stream` or `gate`, pass `ticket` to learn of the end sooner
+ * than an event would tell: it becomes a number for gpmpi_launch_test. */
 gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *ticket);
 
 /* Whether the work of `ticket` has finished, with its results visible to all. It makes no driver

@@ -72,6 +72,12 @@ typedef union __attribute__((aligned(16))) gpmpi_unit {
 #endif
 } gpmpi_unit;
 
+/* A copy's units are cut where its output is aligned, which may take one more. */
+GPMPI_INLINE uint64_t gpmpi_copy_units(gpmpi_segment segment)
+{
+    return ((uint64_t)segment.bytes + (GPMPI_UNIT - segment.width) + GPMPI_UNIT - 1) / GPMPI_UNIT;
+}
+
 #ifdef __CUDACC__
 
 /* `width` is a power of two that divides `address`. */

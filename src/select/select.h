@@ -33,6 +33,7 @@ enum {
     GPMPI_HAS_MPS = 1 << 10,        /* the GPU is shared through MPS */
     GPMPI_HAS_GPU_OP = 1 << 11,     /* MPI libraries are known to get this op and type wrong */
     GPMPI_HAS_DERIVED_OP = 1 << 12, /* a reduction over a derived type */
+    GPMPI_HAS_UNFENCED = 1 << 13,   /* the last launcher has not waited for its default stream */
     GPMPI_HAS_NCCL_STALE = 1 << 14, /* a leader has lost the communicator's NCCL communicator */
     GPMPI_HAS_NCCL_COPIES = 1 << 15 /* NCCL cannot take some buffer where it lies */
 };

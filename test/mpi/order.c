@@ -75,6 +75,46 @@ static void slow_kernel_still_uses_the_output(void)
     with_slow_kernels(false);
 }
 
+static void add_ints(void *in, void *inout, int *count, MPI_Datatype *type)
+{
+    (void)type;
+    for (int i = 0; i < *count; i++)
+        ((int32_t *)inout)[i] += ((int32_t *)in)[i];
+}
+
+/* After a run of calls the launcher votes without waiting for its default stream. That must be made
+ * good if it launches again, if another rank does, and if the call is staged. */
+static void slow_kernel_after_a_burst(void)
+{
+    if (!sync_is("default-stream")) {
+        test_skip("only the default stream's wait is put off");
+        return;
+    }
+    MPI_Op user_sum;
+    MPI_Op_create(add_ints, 1, &user_sum);
+    test_buffer in = buffer_new(MEM_DEVICE, 64, 0), out = buffer_new(MEM_DEVICE, 64, 0);
+    test_routed_sum(MPI_COMM_WORLD, &in, &out, 0);
+    test_slow_fill(NULL, out.data, 16, 0, 0); /* loading it takes a while */
+    for (int turn = 0; turn < 3 * test_size; turn++) {
+        const bool slow = test_rank == turn / 3, staged = turn % 3 == 1, late = turn % 3 == 2;
+        test_context("turn %d", turn);
+        buffer_put_ints(&in, 1, 0);
+        for (int call = 0; call < 8; call++)
+            MPI_Allreduce(in.data, out.data, 16, MPI_INT32_T, MPI_SUM, MPI_COMM_WORLD);
+        if (slow)
+            test_slow_fill(NULL, in.data, 16, 1000, SLOW_NS);
+        else if (late)
+            usleep(1000);
+        MPI_Allreduce(in.data, out.data, 16, MPI_INT32_T, staged ? user_sum : MPI_SUM,
+                      MPI_COMM_WORLD);
+        expect_route(staged || test_backend_is("staged") ? "staged" : "direct");
+        buffer_expect_ints(&out, test_size + 999, 0, "the sum");
+    }
+    buffer_free(&in);
+    buffer_free(&out);
+    MPI_Op_free(&user_sum);
+}
+
 static atomic_bool released, gave_up;
 
 static void CUDA_CB hold_stream(void *unused)
@@ -145,6 +185,7 @@ int main(int argc, char **argv)
     static const test_case cases[] = {
         {"slow-kernel-fills-the-input", slow_kernel_fills_the_input},
         {"slow-kernel-still-uses-the-output", slow_kernel_still_uses_the_output},
+        {"slow-kernel-after-a-burst", slow_kernel_after_a_burst},
         {"other-streams-are-not-awaited", other_streams_are_not_awaited},
         {"back-to-back", back_to_back},
     };

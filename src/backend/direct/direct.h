@@ -9,6 +9,14 @@
 /* A hint that a vote is coming, for any communicator. */
 void gpmpi_direct_prefetch(const gpmpi_comm *comm);
 
+/* Whether this rank should vote on a blocking call with GPMPI_HAS_UNFENCED, instead of first
+ * waiting for the application's work. It expects to launch, and can then leave the waiting to the
+ * GPU. */
+bool gpmpi_direct_puts_off_fence(const gpmpi_operands *operands);
+
+/* After a vote, on all ranks, before another backend touches a buffer: makes up for that. */
+gpmpi_status gpmpi_direct_fence(const gpmpi_operands *operands);
+
 /* A blocking call's vote on the communicator's lane. It carries the rank's buffers too, so that
  * `direct` needs no second exchange. It first finishes the nonblocking calls before it. The outcome
  * includes gpmpi_tally_check's; whatever it is, gpmpi_direct_end must follow. */

@@ -19,15 +19,22 @@ static void stop(gpmpi_transfer *transfer)
                           transfer->refusal);
 }
 
+/* On the gate, the GPU itself holds a kernel back until the default stream's work is done. */
+static CUstream stream_of(const gpmpi_transfer *transfer)
+{
+    const gpmpi_gpu *gpu = transfer->launch.gpu;
+    return transfer->unfenced ? gpu->gate : gpu->stream;
+}
+
 static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
 {
     gpmpi_gpu *gpu = transfer->launch.gpu;
     gpmpi_launch launch;
-    gpmpi_launch_begin(&launch, gpu, gpu ? gpu->stream : NULL);
+    gpmpi_launch_begin(&launch, gpu, gpu ? stream_of(transfer) : NULL);
     const bool rings = gpu && gpmpi_transfer_may_ring(transfer) && !transfer->transient &&
                        gpmpi_arena_claim_bell(gpu);
     if (rings)
-        launch.flag = gpmpi_arena_bell(gpmpi_host.rank);
+        launch.flag = gpmpi_launch_flag(gpmpi_arena_bell(gpmpi_host.rank), transfer->unfenced);
     transfer->launch.flag = launch.flag;
     gpmpi_plan_round(transfer, from, &launch);
     const gpmpi_status status = gpmpi_launch_end(&launch, gpu ? &transfer->launch.ticket : NULL);
@@ -37,7 +44,7 @@ static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
     }
     if (status != GPMPI_OK && gpu) { /* earlier batches must not outlive the call */
         transfer->launch.ticket = 0;
-        (void)gpmpi_cu.cuStreamSynchronize(gpu->stream);
+        (void)gpmpi_cu.cuStreamSynchronize(launch.stream);
     }
     return status;
 }
@@ -70,9 +77,9 @@ static gpmpi_status test_round(gpmpi_transfer *transfer)
         return GPMPI_PENDING;
     if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
         return gpmpi_gpu_alive(gpu) ? GPMPI_PENDING : GPMPI_ERR_CUDA;
-    CUresult result = gpmpi_cu.cuStreamQuery(gpu->stream);
+    CUresult result = gpmpi_cu.cuStreamQuery(stream_of(transfer));
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) /* a fault persists */
-        result = gpmpi_cu.cuStreamQuery(gpu->stream);
+        result = gpmpi_cu.cuStreamQuery(stream_of(transfer));
     gpmpi_gpu_leave(&guard);
     return result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY
                ? GPMPI_PENDING

@@ -10,6 +10,10 @@
  * loaded. */
 #define LATE_NS (70 * GPMPI_US)
 
+/* After this many calls with nobody late, one late rank has more likely lost its core for a moment.
+ */
+#define STEADY_CALLS 32
+
 #define GIVE_WAY_NS (2 * GPMPI_US)
 
 gpmpi_transfer *gpmpi_transfer_create(gpmpi_lane *lane)
@@ -49,23 +53,35 @@ static bool can_launch(const gpmpi_transfer *transfer, uint32_t rank)
     return (ballot_of(transfer, rank)->traits & GPMPI_HAS_DEVICE) != 0;
 }
 
+static bool is_late(const gpmpi_transfer *transfer, uint32_t rank, uint32_t after)
+{
+    return ballot_of(transfer, rank)->arrived_ns >=
+           ballot_of(transfer, after)->arrived_ns + LATE_NS;
+}
+
 /* The rank whose context ran last. */
 static uint32_t pick_launcher(gpmpi_transfer *transfer)
 {
     const uint32_t previous = transfer->last_launcher;
-    uint32_t latest = previous;
-    for (uint32_t rank = 0; rank < transfer->lane->size; rank++)
-        if (can_launch(transfer, rank) &&
-            (!can_launch(transfer, latest) ||
-             ballot_of(transfer, rank)->arrived_ns > ballot_of(transfer, latest)->arrived_ns))
+    const bool able = can_launch(transfer, previous);
+    uint32_t latest = previous, late = 0, early = 0;
+    for (uint32_t rank = 0; rank < transfer->lane->size; rank++) {
+        if (!can_launch(transfer, rank))
+            continue;
+        if (!can_launch(transfer, latest) ||
+            ballot_of(transfer, rank)->arrived_ns > ballot_of(transfer, latest)->arrived_ns)
             latest = rank;
+        late += is_late(transfer, rank, previous);
+        early += is_late(transfer, previous, rank);
+    }
     /* Under MPS any rank will do, and the previous one has the mappings. */
-    const bool mps = (ballot_of(transfer, previous)->traits & GPMPI_HAS_MPS) &&
-                     transfer->operands->form == GPMPI_BLOCKING;
-    if (!can_launch(transfer, previous) ||
-        (!mps && ballot_of(transfer, latest)->arrived_ns >=
-                     ballot_of(transfer, previous)->arrived_ns + LATE_NS))
+    if ((ballot_of(transfer, previous)->traits & GPMPI_HAS_MPS) &&
+        transfer->operands->form == GPMPI_BLOCKING)
+        late = early = 0;
+    if (!able || late > (transfer->streak >= STEADY_CALLS ? 1U : 0U))
         transfer->last_launcher = latest;
+    transfer->streak =
+        able && late + early == 0 ? (uint32_t)gpmpi_min(transfer->streak + 1, STEADY_CALLS) : 0;
     return transfer->last_launcher;
 }
 
@@ -112,6 +128,11 @@ static bool has_window(const gpmpi_transfer *transfer, uint32_t rank)
 {
     return gpmpi_transfer_windowed(transfer, rank, GPMPI_OUT) ||
            gpmpi_transfer_windowed(transfer, rank, GPMPI_IN);
+}
+
+bool gpmpi_transfer_rests_on(const gpmpi_transfer *transfer, uint32_t rank)
+{
+    return transfer->launchers == 1 && transfer->launcher[0] == rank && !has_window(transfer, rank);
 }
 
 /* A fold of single blocks works in place, so both sides use one chunk. */
@@ -221,7 +242,9 @@ static bool bell_has_rung(const gpmpi_transfer *transfer)
     const gpmpi_post *post = gpmpi_lane_post(lane, launcher);
     return gpmpi_transfer_may_ring(transfer) && launcher != lane->rank &&
            gpmpi_progress_step(lane, &post->launcher) == GPMPI_STEP_READY &&
-           gpmpi_launch_test(gpmpi_arena_bell(lane->host_rank[launcher]), post->ticket);
+           gpmpi_launch_test(
+               gpmpi_launch_flag(gpmpi_arena_bell(lane->host_rank[launcher]), transfer->unfenced),
+               post->ticket);
 }
 
 gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer)

@@ -53,6 +53,8 @@ typedef enum gpmpi_role {
 struct gpmpi_transfer {
     gpmpi_lane *lane;
     uint32_t last_launcher;
+    uint32_t streak;           /* its calls in a row for which no rank came late */
+    uint64_t fences;           /* the count in the board's word of that name */
     uint16_t *exports;         /* held for this turn */
     gpmpi_party (*parties)[2]; /* these four are made when the rank first launches */
     uint64_t *addresses;
@@ -63,6 +65,7 @@ struct gpmpi_transfer {
     const gpmpi_operands *operands;
     uint32_t export_count, import_count;
     bool any_pinned;
+    bool unfenced;  /* GPMPI_HAS_UNFENCED still holds */
     bool transient; /* some mapping must go before its owner returns */
     gpmpi_mode mode;
     bool in_place;         /* on any rank */
@@ -112,6 +115,9 @@ void gpmpi_transfer_give_way(const gpmpi_transfer *transfer, const gpmpi_ballot 
 
 /* Picks the launchers and offers this rank's window. `tally` may be that of a larger group. */
 void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_tally *tally, gpmpi_mode mode);
+
+/* After that: whether `rank` alone launches, and nothing but its kernels touches its buffers. */
+bool gpmpi_transfer_rests_on(const gpmpi_transfer *transfer, uint32_t rank);
 
 /* Optional, before stepping: false until this rank knows `chunk` and, if it launches, has mapped
  * everything or set `refusal`. A rank with no part to play keeps a `chunk` of `block`. Setting

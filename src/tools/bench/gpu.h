@@ -18,6 +18,7 @@
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetUuid_v2)                                                                          \
     X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuCtxSynchronize)                                                                            \
     X(cuCtxSetCurrent)                                                                             \
     X(cuModuleLoadData)                                                                            \
     X(cuModuleGetFunction)                                                                         \

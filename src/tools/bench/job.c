@@ -213,6 +213,10 @@ bench_effort bench_job_settle(bench_job *job, const bench_options *options)
     bool cold = job->row->method == BENCH_MPI && bench_library_gpmpi_version() != NULL;
     for (int calls = 0; calls < SMALL_WARM_UPS && cold; calls++)
         cold = still_cold(job);
+    /* Once a process has run a kernel, its stream queries are slower until it does this. So no case
+     * pays for the one before. */
+    if (bench_gpu.started)
+        BENCH_CU(cuCtxSynchronize);
     return bench_job_effort(job, options);
 }
 

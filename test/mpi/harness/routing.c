@@ -191,8 +191,8 @@ static const char *on_one_gpu(const facts *f)
         return "direct/shared-gpu|staged/host-peer";
     if (any->unmappable)
         return "direct/shared-gpu|staged/unmappable";
-    /* Under MPS, which only a real GPU has by default, mapping always pays. */
-    if (any->unused && any->bytes < ALWAYS_STAGED && test_on_stand_in())
+    /* Under MPS, which a real GPU may have, mapping always pays. */
+    if (any->unused && any->bytes < ALWAYS_STAGED && test_on_stand_in() && !getenv("EMU_MPS"))
         return "staged/new-buffer";
     return any->unvoted ? "direct/shared-gpu|staged/new-buffer" : "direct/shared-gpu";
 }
