@@ -20,12 +20,13 @@
 #include "util/hash.h"
 #include "util/log.h"
 
-/* Each rank's part: a page that holds the arena's id, its export table, its bell, its window, its
- * shares. */
+/* Each rank's part: a page, its export table, its bell, its window, its shares. The first rank's
+ * page holds the arena's id and the GPUs' tenants. */
 #define PAGE (64 * GPMPI_KIB)
 #define WINDOW_OFFSET (2 * GPMPI_MIB)
 #define BELL_OFFSET (WINDOW_OFFSET - PAGE)
 #define SHARES_OFFSET (WINDOW_OFFSET + GPMPI_WINDOW_BYTES)
+#define TENANTS 251 /* cache lines; GPUs that share one cost only a poorer choice of launcher */
 #define SHARE_HEADER 128 /* the count of users, which each lowers, with release, as it leaves */
 
 _Static_assert(PAGE + sizeof(gpmpi_export_table) <= BELL_OFFSET, "the export table must fit");
@@ -282,6 +283,11 @@ void gpmpi_arena_release_window(uint32_t rank)
 _Atomic uint64_t *gpmpi_arena_bell(uint32_t rank)
 {
     return (_Atomic uint64_t *)(gpmpi_host.base + rank * part_bytes + BELL_OFFSET);
+}
+
+_Atomic uint32_t *gpmpi_arena_tenant(const struct gpmpi_gpu *gpu)
+{
+    return (_Atomic uint32_t *)(gpmpi_host.base + (1 + gpu->key % TENANTS) * 128);
 }
 
 bool gpmpi_arena_claim_bell(struct gpmpi_gpu *gpu)

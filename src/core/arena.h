@@ -54,6 +54,9 @@ _Atomic uint64_t *gpmpi_arena_bell(uint32_t rank);
 /* Whether kernels of `gpu` may ring this rank's bell. One context at a time can. */
 bool gpmpi_arena_claim_bell(struct gpmpi_gpu *gpu);
 
+/* One more than the rank that last launched for any lane on a GPU, or 0. Only a hint: relaxed. */
+_Atomic uint32_t *gpmpi_arena_tenant(const struct gpmpi_gpu *gpu);
+
 /* Unpins the windows that are not in use. */
 void gpmpi_arena_trim(void);
 

@@ -20,6 +20,7 @@ typedef struct gpmpi_ballot {
     uint8_t kind, form, op, kernel;
     uint8_t status;   /* a gpmpi_status: the rank has already failed */
     uint8_t reach[2]; /* for each side, a gpmpi_reach */
+    bool tenant;      /* it was the last to launch on its GPU, for any lane */
 } gpmpi_ballot;
 
 /* What must be equal on all ranks, and the lowest rank that said it. */

@@ -261,9 +261,9 @@ static void destroy(gpmpi_gpu *gpu)
     gpu->stream = gpu->nccl_stream = gpu->gate = NULL;
     gpu->module = NULL;
     gpu->counter = 0;
-
     for (int kernel = 0; kernel < GPMPI_KERNELS; kernel++)
-        gpu->functions[0][kernel] = gpu->functions[1][kernel] = NULL;
+        for (int entry = 0; entry < GPMPI_ENTRIES; entry++)
+            gpu->functions[kernel][entry] = NULL;
     atomic_store(&gpu->kernels_ready, false);
     atomic_store(&gpu->ready, false);
 }

@@ -39,7 +39,7 @@ typedef struct gpmpi_gpu {
     gpmpi_extents scratch_extents;
     CUmodule module; /* cuda/launch.c */
     CUdeviceptr counter;
-    CUfunction _Atomic functions[2][GPMPI_KERNELS];
+    CUfunction _Atomic functions[GPMPI_KERNELS][GPMPI_ENTRIES];
     atomic_bool kernels_ready;
 } gpmpi_gpu;
 

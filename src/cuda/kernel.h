@@ -50,14 +50,11 @@ typedef enum gpmpi_kernel {
 /* A piece of work over `bytes` packed bytes. Its ends are its inputs, then its outputs.
  *
  * A copy takes one input to every output; or two inputs to two outputs, pairwise, each unit loaded
- * from both before it is stored, so that buffers may trade places. An end is an address. In a
- * transposition, each end is a row of blocks of `bytes`, and block j of input i goes to block i of
- * output j.
+ * from both before it is stored, so that buffers may trade places. An end is an address.
  *
  * A strided copy is the same, with one output for each input. An end is a gpmpi_strided_end.
  *
- * A fold takes the inputs, left to right, to every output; as prefixes, output k gets inputs 0 to
- * k, and may be input k or k + 1. An end is an address. */
+ * A fold takes the inputs, left to right, to every output. An end is an address. */
 typedef struct gpmpi_segment {
     uint64_t bytes : 56;
     uint64_t width : 8;  /* the alignment that all ends share, up to GPMPI_UNIT */
@@ -65,6 +62,17 @@ typedef struct gpmpi_segment {
     uint16_t first_end;  /* in words, from the end of the segments */
     uint8_t inputs, outputs;
 } gpmpi_segment;
+
+/* Other things that a batch's segments may do. A row is an end with a block of `bytes` for each
+ * input; a segment with rows has as many outputs as inputs, and its batch to itself. */
+typedef enum gpmpi_variant {
+    GPMPI_VARIANT_PLAIN,
+    GPMPI_VARIANT_PREFIX,    /* fold: output k gets inputs 0 to k, and may be input k or k + 1 */
+    GPMPI_VARIANT_TRANSPOSE, /* copy: block j of row i goes to block i of output row j */
+    GPMPI_VARIANT_GATHER,    /* copy: input i goes to block i of every output row */
+    GPMPI_VARIANT_SCATTER /* fold: output j gets block j of the rows, and lies j blocks further on
+                           */
+} gpmpi_variant;
 
 typedef struct gpmpi_strided_end {
     uint64_t address; /* of the shape's start */
@@ -79,9 +87,18 @@ typedef struct gpmpi_strided_end {
 #define GPMPI_STRIDED_WORDS (sizeof(gpmpi_strided_end) / sizeof(uint64_t))
 #define GPMPI_BATCH_WORDS 500 /* kernel parameters may take 4 KiB */
 
-/* A launch takes about 1 us longer with 4 KiB of parameters. So the busiest kernels have a second
- * entry point, "gpmpi_NAME_short", whose batch ends after this many words. */
+/* A launch takes about 1 us longer with 4 KiB of parameters. So the busiest kernels have two more
+ * entry points, whose batches end after this many words: "gpmpi_NAME_short", and
+ * "gpmpi_NAME_single", which saves another 0.6 us. That takes one segment at depth 1, and a block
+ * for each tile. */
 #define GPMPI_SHORT_WORDS 92
+#define GPMPI_SINGLE_WORDS 18
+typedef enum gpmpi_entry {
+    GPMPI_ENTRY_FULL,
+    GPMPI_ENTRY_SHORT,
+    GPMPI_ENTRY_SINGLE,
+    GPMPI_ENTRIES
+} gpmpi_entry;
 #define GPMPI_SHORT_LIST(X)                                                                        \
     X(copy) X(sum_f32) X(sum_f64) X(sum_u32) X(sum_u64) X(max_f32) X(max_f64)
 
@@ -93,7 +110,7 @@ typedef struct gpmpi_batch {
     uint64_t flag, ticket, counter;
     uint32_t tiles;
     uint16_t segments;
-    uint8_t variant; /* 1 for prefixes in a fold, and for a transposition in a copy */
+    uint8_t variant; /* a gpmpi_variant */
     uint8_t depth; /* units for each thread in a tile of a copy: GPMPI_DEPTH, or 1 to spread out */
     uint64_t word[GPMPI_BATCH_WORDS]; /* the segments, then their ends */
 } gpmpi_batch;

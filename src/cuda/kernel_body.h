@@ -11,10 +11,11 @@
 #define GPMPI_FOLD_DEPTH 8
 
 /* The last segment that begins at or before `tile`. */
-GPMPI_INLINE gpmpi_segment gpmpi_segment_of(const gpmpi_batch *batch, uint32_t tile)
+GPMPI_INLINE gpmpi_segment gpmpi_segment_of(const gpmpi_batch *batch, uint32_t segments,
+                                            uint32_t tile)
 {
     gpmpi_segment segment;
-    uint32_t low = 0, high = batch->segments;
+    uint32_t low = 0, high = segments;
     while (high - low > 1) {
         const uint32_t middle = (low + high) / 2;
         memcpy(&segment, &batch->word[middle * GPMPI_SEGMENT_WORDS], sizeof segment);
@@ -75,17 +76,20 @@ GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, const uint64_t *end, ui
     }
 }
 
-/* A transposition has its batch to itself. At depth 1, several blocks may share a tile. */
-GPMPI_INLINE void gpmpi_transpose_tile(gpmpi_segment segment, const uint64_t *end, uint32_t tile,
-                                       uint32_t tiles, uint32_t thread, uint32_t depth)
+/* At depth 1, several blocks of the rows may share a tile. */
+GPMPI_INLINE void gpmpi_rows_tile(const gpmpi_batch *batch, gpmpi_segment segment,
+                                  const uint64_t *end, uint32_t tile, uint32_t thread,
+                                  uint32_t depth)
 {
     const uint32_t rows = segment.inputs, index = depth == 1 ? tile * GPMPI_THREADS + thread : tile;
     const uint64_t bytes = segment.bytes;
-    const uint32_t each = depth == 1 ? (uint32_t)gpmpi_copy_units(segment) : tiles / (rows * rows);
+    const uint32_t each =
+        depth == 1 ? (uint32_t)gpmpi_copy_units(segment) : batch->tiles / (rows * rows);
     const uint32_t block = index / each, own = index % each, from = block / rows, to = block % rows;
     if (from >= rows)
         return;
-    const uint64_t pair[4] = {end[from] + to * bytes, end[rows + to] + from * bytes};
+    const uint64_t pair[4] = {end[from] + (batch->variant == GPMPI_VARIANT_GATHER ? 0 : to * bytes),
+                              end[rows + to] + from * bytes};
     segment.inputs = segment.outputs = 1;
     gpmpi_copy_tile(segment, pair, depth == 1 ? 0 : own, depth == 1 ? own : thread, depth);
 }
@@ -187,9 +191,9 @@ GPMPI_INLINE void gpmpi_store_share(gpmpi_share share, uint64_t end, gpmpi_unit 
 
 /* Prefix k is stored only once input k + 1 is loaded: in an in-place Exscan they are one buffer. */
 GPMPI_INLINE void gpmpi_fold_share(gpmpi_kernel kernel, gpmpi_segment segment, const uint64_t *end,
-                                   bool prefix, gpmpi_share share, uint32_t depth)
+                                   const uint64_t *out, bool prefix, gpmpi_share share,
+                                   uint32_t depth)
 {
-    const uint64_t *out = end + segment.inputs;
     gpmpi_unit sum = {{0}};
     GPMPI_NO_UNROLL
     for (uint32_t first = 0; first < segment.inputs; first += depth) {
@@ -213,40 +217,55 @@ GPMPI_INLINE void gpmpi_fold_share(gpmpi_kernel kernel, gpmpi_segment segment, c
 }
 
 GPMPI_INLINE void gpmpi_fold_tile(gpmpi_kernel kernel, gpmpi_segment segment, const uint64_t *end,
-                                  bool prefix, uint64_t tile, uint32_t thread)
+                                  uint8_t variant, uint64_t tile, uint32_t thread)
 {
-    const uint64_t index = tile * GPMPI_THREADS + thread;
     const uint32_t value = gpmpi_gapped_value(kernel);
+    const bool prefix = variant == GPMPI_VARIANT_PREFIX;
+    const uint64_t *out = end + segment.inputs;
+    uint64_t index = tile * GPMPI_THREADS + thread, start = 0;
+    if (value == 0 && variant == GPMPI_VARIANT_SCATTER) {
+        const uint32_t each = (uint32_t)((segment.bytes + GPMPI_UNIT - 1) / GPMPI_UNIT);
+        const uint32_t block = (uint32_t)index / each;
+        if (block >= segment.outputs)
+            return;
+        index -= block * each;
+        start = (uint64_t)block * segment.bytes;
+        out += block;
+        segment.outputs = 1;
+    }
     const uint64_t at = index * (value ? value + 4 : GPMPI_UNIT);
     if (at >= segment.bytes)
         return;
     const uint64_t left = segment.bytes - at;
     if (value == 0 && segment.width == GPMPI_UNIT && left >= GPMPI_UNIT) {
-        const gpmpi_share share = {at, GPMPI_UNIT, 0, true};
-        gpmpi_fold_share(kernel, segment, end, prefix, share, GPMPI_FOLD_DEPTH);
+        const gpmpi_share share = {start + at, GPMPI_UNIT, 0, true};
+        gpmpi_fold_share(kernel, segment, end, out, prefix, share, GPMPI_FOLD_DEPTH);
     } else {
-        const gpmpi_share share = {value ? index : at,
+        const gpmpi_share share = {value ? index : start + at,
                                    left < GPMPI_UNIT ? (uint32_t)left : GPMPI_UNIT, value, false};
-        gpmpi_fold_share(kernel, segment, end, prefix, share, GPMPI_FOLD_DEPTH / 4);
+        gpmpi_fold_share(kernel, segment, end, out, prefix, share, GPMPI_FOLD_DEPTH / 4);
     }
 }
 
-/* Threads `first` to `last` - 1 of tile `tile`. A GPU thread is a range of one. */
-GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batch, uint32_t tile,
-                                    uint32_t first, uint32_t last)
+/* Threads `first` to `last` - 1 of tile `tile`. A GPU thread is a range of one. `single` promises
+ * one segment at depth 1, which spares the search for it. */
+GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batch, bool single,
+                                    uint32_t tile, uint32_t first, uint32_t last)
 {
-    const gpmpi_segment segment = gpmpi_segment_of(batch, tile);
-    const uint64_t *end = &batch->word[batch->segments * GPMPI_SEGMENT_WORDS + segment.first_end];
-    const uint64_t own = tile - segment.first_tile;
+    const uint32_t segments = single ? 1 : batch->segments, depth = single ? 1 : batch->depth;
+    const gpmpi_segment segment = gpmpi_segment_of(batch, segments, tile);
+    const uint64_t *end =
+        &batch->word[segments * GPMPI_SEGMENT_WORDS + (single ? 0 : segment.first_end)];
+    const uint32_t own = single ? tile : tile - segment.first_tile;
     for (uint32_t thread = first; thread < last; thread++) {
-        if (kernel == GPMPI_KERNEL_copy && batch->variant != 0)
-            gpmpi_transpose_tile(segment, end, (uint32_t)own, batch->tiles, thread, batch->depth);
+        if (kernel == GPMPI_KERNEL_copy && batch->variant != GPMPI_VARIANT_PLAIN)
+            gpmpi_rows_tile(batch, segment, end, own, thread, depth);
         else if (kernel == GPMPI_KERNEL_copy)
-            gpmpi_copy_tile(segment, end, own, thread, batch->depth);
+            gpmpi_copy_tile(segment, end, own, thread, depth);
         else if (kernel == GPMPI_KERNEL_strided)
-            gpmpi_strided_tile(segment, end, own, thread, batch->depth);
+            gpmpi_strided_tile(segment, end, own, thread, depth);
         else
-            gpmpi_fold_tile(kernel, segment, end, batch->variant != 0, own, thread);
+            gpmpi_fold_tile(kernel, segment, end, batch->variant, own, thread);
     }
 }
 

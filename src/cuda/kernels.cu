@@ -26,7 +26,7 @@ static __device__ __forceinline__ void announce(const gpmpi_batch &batch)
 static __device__ __forceinline__ void run(gpmpi_kernel kernel, const gpmpi_batch &batch)
 {
     for (uint32_t tile = blockIdx.x; tile < batch.tiles; tile += gridDim.x)
-        gpmpi_kernel_tile(kernel, &batch, tile, threadIdx.x, threadIdx.x + 1);
+        gpmpi_kernel_tile(kernel, &batch, false, tile, threadIdx.x, threadIdx.x + 1);
     announce(batch);
 }
 
@@ -40,13 +40,20 @@ static __device__ __forceinline__ void run(gpmpi_kernel kernel, const gpmpi_batc
 GPMPI_KERNEL_LIST(X)
 #undef X
 
-struct short_batch {
-    uint64_t word[offsetof(gpmpi_batch, word) / sizeof(uint64_t) + GPMPI_SHORT_WORDS];
+template <int words> struct cut_batch {
+    uint64_t word[offsetof(gpmpi_batch, word) / sizeof(uint64_t) + words];
 };
 
 #define X(name)                                                                                    \
-    ENTRY gpmpi_##name##_short(const __grid_constant__ short_batch batch)                          \
+    ENTRY gpmpi_##name##_short(const __grid_constant__ cut_batch<GPMPI_SHORT_WORDS> cut)           \
     {                                                                                              \
-        run(GPMPI_KERNEL_##name, reinterpret_cast<const gpmpi_batch &>(batch));                    \
+        run(GPMPI_KERNEL_##name, reinterpret_cast<const gpmpi_batch &>(cut));                      \
+    }                                                                                              \
+    ENTRY gpmpi_##name##_single(const __grid_constant__ cut_batch<GPMPI_SINGLE_WORDS> cut)         \
+    {                                                                                              \
+        const gpmpi_batch &batch = reinterpret_cast<const gpmpi_batch &>(cut);                     \
+        gpmpi_kernel_tile(GPMPI_KERNEL_##name, &batch, true, blockIdx.x, threadIdx.x,              \
+                          threadIdx.x + 1);                                                        \
+        announce(batch);                                                                           \
     }
 GPMPI_SHORT_LIST(X)

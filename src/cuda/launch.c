@@ -21,8 +21,9 @@ static const char *const names[GPMPI_KERNELS] = {
 #undef X
 };
 
-static const char *const short_names[GPMPI_KERNELS] = {
-#define X(name) [GPMPI_KERNEL_##name] = ("gpmpi_" #name "_short"),
+static const char *const cut_names[GPMPI_KERNELS][GPMPI_ENTRIES] = {
+#define X(name)                                                                                    \
+    [GPMPI_KERNEL_##name] = {NULL, ("gpmpi_" #name "_short"), ("gpmpi_" #name "_single")},
     GPMPI_SHORT_LIST(X)
 #undef X
 };
@@ -62,22 +63,24 @@ void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream)
     launch->flag = gpu ? gpmpi_launch_flag(gpu->flag, stream == gpu->gate) : NULL;
 }
 
-/* How many times a segment's `bytes` are copied from different places. */
+/* How many times a segment's `bytes` are worked on, in different places. */
 static uint64_t blocks_of(const gpmpi_launch *launch, const gpmpi_segment *segment)
 {
-    return launch->kernel == GPMPI_KERNEL_copy && launch->variant
-               ? (uint64_t)segment->inputs * segment->inputs
-               : 1;
+    if (launch->variant == GPMPI_VARIANT_TRANSPOSE || launch->variant == GPMPI_VARIANT_GATHER)
+        return (uint64_t)segment->inputs * segment->inputs;
+    return launch->variant == GPMPI_VARIANT_SCATTER ? segment->inputs : 1;
 }
 
 static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segment, uint32_t depth)
 {
     const uint64_t threads = GPMPI_THREADS, value = gpmpi_gapped_value(launch->kernel);
+    const uint64_t blocks = blocks_of(launch, segment);
     if (launch->kernel == GPMPI_KERNEL_strided)
         return gpmpi_divide_up(segment->bytes, threads * depth * segment->width);
     if (launch->kernel != GPMPI_KERNEL_copy)
-        return gpmpi_divide_up(segment->bytes, threads * (value ? value + 4 : GPMPI_UNIT));
-    const uint64_t units = gpmpi_copy_units(*segment), blocks = blocks_of(launch, segment);
+        return gpmpi_divide_up(
+            blocks * gpmpi_divide_up(segment->bytes, value ? value + 4 : GPMPI_UNIT), threads);
+    const uint64_t units = gpmpi_copy_units(*segment);
     return depth == 1 ? gpmpi_divide_up(blocks * units, threads)
                       : blocks * gpmpi_divide_up(units, threads * depth);
 }
@@ -90,7 +93,7 @@ static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
     batch->flag = batch->ticket = batch->counter = 0;
     batch->tiles = 0;
     batch->segments = (uint16_t)launch->segments;
-    batch->variant = launch->variant;
+    batch->variant = (uint8_t)launch->variant;
     batch->depth = bytes <= THIN_BYTES ? 1 : GPMPI_DEPTH;
     for (uint32_t i = 0; i < launch->segments; i++) {
         launch->segment[i].first_tile = batch->tiles;
@@ -101,18 +104,28 @@ static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
            launch->words * sizeof(uint64_t));
 }
 
-static gpmpi_status find_function(const gpmpi_launch *launch, CUfunction *function)
+static gpmpi_entry entry_for(const gpmpi_launch *launch, const gpmpi_batch *batch)
 {
-    const bool brief = short_names[launch->kernel] &&
-                       launch->segments * GPMPI_SEGMENT_WORDS + launch->words <= GPMPI_SHORT_WORDS;
-    CUfunction _Atomic *known = &launch->gpu->functions[brief][launch->kernel];
+    const uint64_t words = launch->segments * GPMPI_SEGMENT_WORDS + launch->words;
+    if (!cut_names[launch->kernel][GPMPI_ENTRY_SHORT] || words > GPMPI_SHORT_WORDS)
+        return GPMPI_ENTRY_FULL;
+    return launch->segments == 1 && batch->depth == 1 && words <= GPMPI_SINGLE_WORDS
+               ? GPMPI_ENTRY_SINGLE
+               : GPMPI_ENTRY_SHORT;
+}
+
+static gpmpi_status find_function(const gpmpi_launch *launch, gpmpi_entry entry,
+                                  CUfunction *function)
+{
+    CUfunction _Atomic *known = &launch->gpu->functions[launch->kernel][entry];
     *function = atomic_load_explicit(known, memory_order_acquire);
     if (*function)
         return GPMPI_OK;
     gpmpi_status status = gpmpi_launch_prepare(launch->gpu);
     if (status == GPMPI_OK)
         status = GPMPI_CU(cuModuleGetFunction, function, launch->gpu->module,
-                          (brief ? short_names : names)[launch->kernel]);
+                          entry == GPMPI_ENTRY_FULL ? names[launch->kernel]
+                                                    : cut_names[launch->kernel][entry]);
     if (status == GPMPI_OK)
         atomic_store_explicit(known, *function, memory_order_release);
     return status;
@@ -122,13 +135,16 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
 {
     gpmpi_gpu *gpu = launch->gpu;
     CUfunction function = NULL;
-    gpmpi_status status = find_function(launch, &function);
+    const gpmpi_entry entry = entry_for(launch, batch);
+    gpmpi_status status = find_function(launch, entry, &function);
     if (status != GPMPI_OK)
         return status;
     const uint64_t most =
         (uint64_t)gpu->processors *
         (launch->kernel <= GPMPI_KERNEL_strided ? COPY_BLOCKS : GPMPI_BLOCKS_PER_SM);
-    const unsigned blocks = (unsigned)gpmpi_max(gpmpi_min(batch->tiles, most), 1);
+    const unsigned blocks = entry == GPMPI_ENTRY_SINGLE
+                                ? batch->tiles
+                                : (unsigned)gpmpi_max(gpmpi_min(batch->tiles, most), 1);
     void *parameters[] = {batch};
     if (ticket) { /* tickets must reach the stream in their order */
         pthread_mutex_lock(&gpu->lock);
@@ -180,8 +196,8 @@ static uint8_t width_of(uint64_t bits)
 }
 
 /* Makes room for a segment, and returns where its `words` words of ends go. */
-static uint64_t *add(gpmpi_launch *launch, gpmpi_kernel kernel, bool variant, uint64_t bytes,
-                     uint32_t inputs, uint32_t outputs, uint32_t words)
+static uint64_t *add(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant variant,
+                     uint64_t bytes, uint32_t inputs, uint32_t outputs, uint32_t words)
 {
     if (kernel != launch->kernel || variant != launch->variant ||
         (launch->segments + 1) * GPMPI_SEGMENT_WORDS + launch->words + words > GPMPI_BATCH_WORDS)
@@ -206,7 +222,7 @@ static void set_width(gpmpi_launch *launch, uint64_t bits)
 static void add_strided(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *views,
                         uint32_t pairs)
 {
-    uint64_t *words = add(launch, GPMPI_KERNEL_strided, false, bytes, pairs, pairs,
+    uint64_t *words = add(launch, GPMPI_KERNEL_strided, GPMPI_VARIANT_PLAIN, bytes, pairs, pairs,
                           2 * pairs * (uint32_t)GPMPI_STRIDED_WORDS);
     uint64_t bits = bytes;
     for (uint32_t i = 0; i < 2 * pairs; i++) {
@@ -235,7 +251,7 @@ void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *i
     }
     if (plain == 0)
         return;
-    uint64_t *end = add(launch, GPMPI_KERNEL_copy, false, bytes, 1, plain, 1 + plain);
+    uint64_t *end = add(launch, GPMPI_KERNEL_copy, GPMPI_VARIANT_PLAIN, bytes, 1, plain, 1 + plain);
     uint64_t bits = *end++ = input->address + input->from;
     for (uint32_t i = 0; i < count; i++)
         if (!outputs[i].shape)
@@ -243,16 +259,22 @@ void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *i
     set_width(launch, bits);
 }
 
-void gpmpi_launch_transpose(gpmpi_launch *launch, uint64_t bytes, const uint64_t *addresses,
-                            uint32_t rows)
+bool gpmpi_launch_rows(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant variant,
+                       uint64_t bytes, const uint64_t *addresses, uint32_t rows)
 {
+    if (gpmpi_gapped_value(kernel) != 0 ||
+        (variant != GPMPI_VARIANT_TRANSPOSE && bytes * rows * rows > THIN_BYTES))
+        return false;
     if (bytes == 0)
-        return;
+        return true;
     gpmpi_launch_flush(launch);
-    uint64_t *end = add(launch, GPMPI_KERNEL_copy, true, bytes, rows, rows, 2 * rows), bits = bytes;
+    uint64_t *end = add(launch, kernel, variant, bytes, rows, rows, 2 * rows), bits = bytes;
     for (uint32_t i = 0; i < 2 * rows; i++)
         bits |= end[i] = addresses[i];
+    for (uint32_t i = 0; variant == GPMPI_VARIANT_SCATTER && i < rows; i++)
+        end[rows + i] -= i * bytes;
     set_width(launch, bits);
+    return true;
 }
 
 void gpmpi_launch_swap(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view views[4])
@@ -263,7 +285,7 @@ void gpmpi_launch_swap(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view vi
         add_strided(launch, bytes, views, 2);
         return;
     }
-    uint64_t *end = add(launch, GPMPI_KERNEL_copy, false, bytes, 2, 2, 4), bits = 0;
+    uint64_t *end = add(launch, GPMPI_KERNEL_copy, GPMPI_VARIANT_PLAIN, bytes, 2, 2, 4), bits = 0;
     for (uint32_t i = 0; i < 4; i++)
         bits |= end[i] = views[i].address + views[i].from;
     set_width(launch, bits);
@@ -275,7 +297,9 @@ void gpmpi_launch_fold(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, u
     if (bytes == 0 || inputs == 0 || outputs == 0)
         return;
     const uint64_t value = gpmpi_gapped_value(kernel);
-    uint64_t *end = add(launch, kernel, prefix, bytes, inputs, outputs, inputs + outputs), bits = 0;
+    uint64_t *end = add(launch, kernel, prefix ? GPMPI_VARIANT_PREFIX : GPMPI_VARIANT_PLAIN, bytes,
+                        inputs, outputs, inputs + outputs),
+             bits = 0;
     for (uint32_t i = 0; i < inputs + outputs; i++) {
         if (value == 0)
             end[i] = views[i].address + views[i].from;

@@ -21,7 +21,7 @@ typedef struct gpmpi_launch {
     _Atomic uint64_t *flag; /* for the ticket; the stream alone may use it */
     gpmpi_status status;
     gpmpi_kernel kernel;
-    bool variant;
+    gpmpi_variant variant;
     bool used; /* some batch has been launched */
     uint32_t segments, words;
     gpmpi_segment segment[GPMPI_BATCH_WORDS / (GPMPI_SEGMENT_WORDS + 2)];
@@ -43,11 +43,11 @@ void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream);
 void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *input,
                        const gpmpi_view *outputs, uint32_t count);
 
-/* Block j of row i goes to block i of row `rows` + j. Each row is `rows` blocks of `bytes`, at one
- * of 2 * `rows` addresses, and none overlaps another. It is far quicker to launch than each copy.
- */
-void gpmpi_launch_transpose(gpmpi_launch *launch, uint64_t bytes, const uint64_t *addresses,
-                            uint32_t rows);
+/* A variant with rows, on `rows` inputs and then as many outputs, none of which overlap. It is far
+ * quicker to launch than a segment for each block. False, with nothing added, where those would
+ * still be the faster. */
+bool gpmpi_launch_rows(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant variant,
+                       uint64_t bytes, const uint64_t *addresses, uint32_t rows);
 
 /* Copies views 0 to 2 and 1 to 3, where 2 may be 1, and 3 may be 0. */
 void gpmpi_launch_swap(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view views[4]);

@@ -6,5 +6,5 @@
 void gpmpi_launch_on_host(gpmpi_kernel kernel, const gpmpi_batch *batch)
 {
     for (uint32_t tile = 0; tile < batch->tiles; tile++)
-        gpmpi_kernel_tile(kernel, batch, tile, 0, GPMPI_THREADS);
+        gpmpi_kernel_tile(kernel, batch, false, tile, 0, GPMPI_THREADS);
 }

@@ -57,6 +57,45 @@ START_TEST(spreads_many_segments_over_batches)
 }
 END_TEST
 
+/* Blocks on both sides of a unit and a tile. In each buffer, one element more must stay 0. */
+START_TEST(works_on_rows_of_blocks)
+{
+    enum {
+        ROWS = 3,
+        MOST = 1025
+    };
+    static const uint32_t lengths[] = {1, 3, 4, 5, 1024, MOST};
+    static const gpmpi_variant variants[] = {GPMPI_VARIANT_TRANSPOSE, GPMPI_VARIANT_GATHER,
+                                             GPMPI_VARIANT_SCATTER};
+    static _Alignas(16) uint32_t in[ROWS][ROWS * MOST + 1], out[ROWS][ROWS * MOST + 1];
+    const gpmpi_variant variant = variants[_i];
+    const bool folds = variant == GPMPI_VARIANT_SCATTER;
+    uint64_t addresses[2 * ROWS];
+    for (uint32_t row = 0; row < ROWS; row++) {
+        addresses[row] = at(in[row]).address;
+        addresses[ROWS + row] = at(out[row]).address;
+        for (uint32_t k = 0; k < ROWS * MOST; k++)
+            in[row][k] = 10000 * (row + 1) + k;
+    }
+    for (int s = 0; s < COUNT(lengths); s++) {
+        const uint32_t n = lengths[s], total = folds ? n : ROWS * n;
+        memset(out, 0, sizeof out);
+        gpmpi_launch_begin(&launch, NULL, NULL);
+        ck_assert(gpmpi_launch_rows(&launch, folds ? GPMPI_KERNEL_sum_u32 : GPMPI_KERNEL_copy,
+                                    variant, (uint64_t)4 * n, addresses, ROWS));
+        ck_assert_int_eq(gpmpi_launch_end(&launch, NULL), GPMPI_OK);
+        for (uint32_t row = 0; row < ROWS; row++) {
+            const uint32_t skipped = variant == GPMPI_VARIANT_GATHER ? 0 : row * n;
+            uint32_t wrong = out[row][total];
+            for (uint32_t k = 0; k < total; k++)
+                wrong += out[row][k] != (folds ? 60000 + ROWS * (skipped + k)
+                                               : 10000 * (k / n + 1) + skipped + k % n);
+            ck_assert_uint_eq(wrong, 0);
+        }
+    }
+}
+END_TEST
+
 START_TEST(folds_floats_from_the_left)
 {
     float values[] = {1e8F, 1, -1e8F, 1, 0};
@@ -120,6 +159,7 @@ int main(void)
     TCase *tests = tcase_create("launch");
     tcase_add_loop_test(tests, copies_exactly_its_bytes_at_any_alignment, 0, 16);
     tcase_add_test(tests, spreads_many_segments_over_batches);
+    tcase_add_loop_test(tests, works_on_rows_of_blocks, 0, 3);
     tcase_add_test(tests, folds_floats_from_the_left);
     tcase_add_test(tests, scans_in_place);
     tcase_add_loop_test(tests, nan_wins_from_either_side, 0, 2);

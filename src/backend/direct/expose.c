@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "backend/direct/roles.h"
+#include "core/arena.h"
 #include "core/helper.h"
 #include "cuda/table.h"
 #include "util/clock.h"
@@ -138,7 +139,11 @@ void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operands *opera
     memset(&transfer->operands, 0, sizeof *transfer - offsetof(gpmpi_transfer, operands));
     transfer->operands = operands;
     /* Before the exports, which take time of their own the first time. */
-    ballot->arrived_ns = operands->gpu && transfer->lane->size > 1 ? gpmpi_now_ns() : 0;
+    if (operands->gpu && transfer->lane->size > 1) {
+        ballot->arrived_ns = gpmpi_now_ns();
+        ballot->tenant = atomic_load_explicit(gpmpi_arena_tenant(operands->gpu),
+                                              memory_order_relaxed) == gpmpi_host.rank + 1;
+    }
     (void)expose_side(&work, GPMPI_IN, expose_side(&work, GPMPI_OUT, 0));
     if (overlaps_itself(operands))
         ballot->reach[GPMPI_IN] = GPMPI_REACH_NONE;

@@ -49,6 +49,13 @@ static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
     return status;
 }
 
+static void become_tenant(const gpmpi_gpu *gpu)
+{
+    _Atomic uint32_t *tenant = gpmpi_arena_tenant(gpu);
+    if (atomic_load_explicit(tenant, memory_order_relaxed) != gpmpi_host.rank + 1)
+        atomic_store_explicit(tenant, gpmpi_host.rank + 1, memory_order_relaxed);
+}
+
 static gpmpi_status start_round(gpmpi_transfer *transfer)
 {
     gpmpi_executor *executor = transfer->mode.executor;
@@ -61,6 +68,7 @@ static gpmpi_status start_round(gpmpi_transfer *transfer)
         return status;
     status = executor ? executor->start(executor, transfer, from) : launch_kernels(transfer, from);
     gpmpi_gpu_leave(&guard);
+    become_tenant(transfer->launch.gpu);
     return status;
 }
 

@@ -80,7 +80,7 @@ static bool is_in_place(const plan *work, uint32_t rank)
 }
 
 /* The common case: every side is a plain row of equal blocks, and all go in this round. */
-static bool transpose(const plan *work)
+static bool by_rows(const plan *work, gpmpi_kernel kernel, gpmpi_variant variant)
 {
     const gpmpi_transfer *transfer = work->transfer;
     uint64_t rows[2 * GPMPI_DIRECT_RANKS];
@@ -91,12 +91,11 @@ static bool transpose(const plan *work)
                                                    : &transfer->parties[i - work->ranks][GPMPI_IN];
         if (!party->side.regular || party->side.blocks == 0 || party->blocks[0].shaped ||
             party->blocks[0].bytes != transfer->block ||
-            party->side.stride != (int64_t)transfer->block)
+            (party->side.blocks > 1 && party->side.stride != (int64_t)transfer->block))
             return false;
         rows[i] = party->addresses[0];
     }
-    gpmpi_launch_transpose(work->launch, transfer->block, rows, work->ranks);
-    return true;
+    return gpmpi_launch_rows(work->launch, kernel, variant, transfer->block, rows, work->ranks);
 }
 
 /* In place, what two ranks send each other has one size, and trades places. */
@@ -158,8 +157,9 @@ void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launc
         spread(&work, root, 0);
         break;
     case GPMPI_FLOW_ALLGATHER:
-        for (uint32_t rank = 0; rank < ranks; rank++)
-            spread(&work, rank, rank);
+        if (!by_rows(&work, GPMPI_KERNEL_copy, GPMPI_VARIANT_GATHER))
+            for (uint32_t rank = 0; rank < ranks; rank++)
+                spread(&work, rank, rank);
         break;
     case GPMPI_FLOW_GATHER:
     case GPMPI_FLOW_SCATTER:
@@ -169,7 +169,7 @@ void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launc
                 deliver(&work, rank, block);
         break;
     case GPMPI_FLOW_ALLTOALL:
-        if (!transpose(&work))
+        if (!by_rows(&work, GPMPI_KERNEL_copy, GPMPI_VARIANT_TRANSPOSE))
             all_to_all(&work);
         break;
     case GPMPI_FLOW_REDUCE:
@@ -179,7 +179,8 @@ void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launc
         fold(&work, ranks, 0, 0, ranks, false);
         break;
     case GPMPI_FLOW_REDUCE_SCATTER:
-        reduce_scatter(&work);
+        if (!by_rows(&work, transfer->operands->kernel, GPMPI_VARIANT_SCATTER))
+            reduce_scatter(&work);
         break;
     case GPMPI_FLOW_SCAN:
         fold(&work, ranks, 0, 0, ranks, true);

@@ -59,10 +59,21 @@ static bool is_late(const gpmpi_transfer *transfer, uint32_t rank, uint32_t afte
            ballot_of(transfer, after)->arrived_ns + LATE_NS;
 }
 
+/* Under MPS any rank will do, and the lane's own has the mappings. */
+static uint32_t find_previous(const gpmpi_transfer *transfer)
+{
+    const gpmpi_ballot *last = ballot_of(transfer, transfer->last_launcher);
+    if (!last->tenant && !(last->traits & GPMPI_HAS_MPS))
+        for (uint32_t rank = 0; rank < transfer->lane->size; rank++)
+            if (ballot_of(transfer, rank)->tenant)
+                return rank;
+    return transfer->last_launcher;
+}
+
 /* The rank whose context ran last. */
 static uint32_t pick_launcher(gpmpi_transfer *transfer)
 {
-    const uint32_t previous = transfer->last_launcher;
+    const uint32_t previous = find_previous(transfer);
     const bool able = can_launch(transfer, previous);
     uint32_t latest = previous, late = 0, early = 0;
     for (uint32_t rank = 0; rank < transfer->lane->size; rank++) {
@@ -74,12 +85,11 @@ static uint32_t pick_launcher(gpmpi_transfer *transfer)
         late += is_late(transfer, rank, previous);
         early += is_late(transfer, previous, rank);
     }
-    /* Under MPS any rank will do, and the previous one has the mappings. */
     if ((ballot_of(transfer, previous)->traits & GPMPI_HAS_MPS) &&
         transfer->operands->form == GPMPI_BLOCKING)
         late = early = 0;
-    if (!able || late > (transfer->streak >= STEADY_CALLS ? 1U : 0U))
-        transfer->last_launcher = latest;
+    const bool stays = able && late <= (transfer->streak >= STEADY_CALLS ? 1U : 0U);
+    transfer->last_launcher = stays ? previous : latest;
     transfer->streak =
         able && late + early == 0 ? (uint32_t)gpmpi_min(transfer->streak + 1, STEADY_CALLS) : 0;
     return transfer->last_launcher;

@@ -26,6 +26,8 @@ static uint32_t tile_at(uint32_t step, uint32_t tiles)
     return step % 2 ? step / 2 : tiles - 1 - step / 2;
 }
 
+#define CUT_BYTES(words) (offsetof(gpmpi_batch, word) + (words) * sizeof(uint64_t))
+
 static void run(const emu_launch *launch)
 {
     /* What a short entry point was not given must not look like part of the batch. */
@@ -35,15 +37,18 @@ static void run(const emu_launch *launch)
     gpmpi_kernel kernel = (gpmpi_kernel)launch->twin->variant;
     if (launch->threads != GPMPI_THREADS)
         emu_die("%s needs blocks of %d threads", launch->twin->name, GPMPI_THREADS);
-    for (uint32_t step = 0; step < batch->tiles; step++) {
+    const bool single = launch->twin->sizes[0] == CUT_BYTES(GPMPI_SINGLE_WORDS);
+    const uint32_t tiles = single ? (uint32_t)launch->blocks : batch->tiles;
+    for (uint32_t step = 0; step < tiles; step++) {
         emu_twin_refresh();
-        gpmpi_kernel_tile(kernel, batch, tile_at(step, batch->tiles), 0, GPMPI_THREADS);
+        gpmpi_kernel_tile(kernel, batch, single, tile_at(step, tiles), 0, GPMPI_THREADS);
     }
     announce(batch, launch->blocks);
 }
 
-#define SHORT_BYTES (offsetof(gpmpi_batch, word) + GPMPI_SHORT_WORDS * sizeof(uint64_t))
 #define FULL(name, lane, rule) {"gpmpi_" #name, run, {sizeof(gpmpi_batch)}, GPMPI_KERNEL_##name},
-#define SHORT(name) {"gpmpi_" #name "_short", run, {SHORT_BYTES}, GPMPI_KERNEL_##name},
+#define SHORT(name)                                                                                \
+    {"gpmpi_" #name "_short", run, {CUT_BYTES(GPMPI_SHORT_WORDS)}, GPMPI_KERNEL_##name},           \
+        {"gpmpi_" #name "_single", run, {CUT_BYTES(GPMPI_SINGLE_WORDS)}, GPMPI_KERNEL_##name},
 
 const emu_twin emu_gpmpi_twins[] = {GPMPI_KERNEL_LIST(FULL) GPMPI_SHORT_LIST(SHORT){0}};

@@ -115,6 +115,7 @@ typedef struct batch {
     MPI_Datatype scattered;
     MPI_Op user_sum;
     int32_t salt;
+    const char *route;
 } batch;
 
 static batch batch_new(void)
@@ -123,7 +124,8 @@ static batch batch_new(void)
     batch work = {.spread = buffer_new(MEM_DEVICE, SMALL, 0),
                   .scattered = new_scattered_type(SMALL / 4),
                   .user_sum = new_user_sum(),
-                  .salt = ++salt};
+                  .salt = ++salt,
+                  .route = "direct"};
     for (int way = 0; way < WAYS; way++) {
         work.send[way] = buffer_new(way == WINDOWED ? MEM_POOL : MEM_DEVICE, LARGE, 0);
         work.recv[way] = buffer_new(way == WINDOWED ? MEM_POOL : MEM_DEVICE, LARGE, 0);
@@ -144,12 +146,12 @@ static void *batch_run(void *argument)
                           &work->send[way], &work->recv[way]);
         sum.op = way == STAGED ? work->user_sum : MPI_SUM;
         expect_class(call_run(&sum), MPI_SUCCESS);
-        expect_route(way == STAGED ? "staged/host-op" : "direct");
+        expect_route(way == STAGED ? "staged/host-op" : work->route);
         CHECK(current_context() == before, "the current context changed");
     }
     for (int turn = 0; turn < 2; turn++)
         MPI_Bcast(work->spread.data, 1, work->scattered, 0, MPI_COMM_WORLD);
-    expect_route("direct");
+    expect_route(work->route);
     CHECK(current_context() == before, "the current context changed");
     return NULL;
 }
@@ -190,7 +192,11 @@ static void another_context_is_current(void)
     CUcontext own = current_context(), other;
     CUdevice device;
     batch work = batch_new();
+    int mps = 0;
     CU(cuCtxGetDevice(&device));
+    /* Under MPS, driver 580 refuses IPC handles between processes that have a second context. */
+    if (cuDeviceGetAttribute(&mps, (CUdevice_attribute)133, device) == CUDA_SUCCESS && mps)
+        work.route = "direct|staged/map-failed";
 #if CUDA_VERSION >= 13000
     CU(cuCtxCreate(&other, NULL, 0, device));
 #else
