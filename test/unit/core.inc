@@ -15,3 +15,9 @@ test_unit_test_launch_SOURCES = test/unit/test_launch.c test/unit/util_support.c
 test_unit_test_launch_CFLAGS = $(UNIT_CFLAGS)
 test_unit_test_launch_LDFLAGS = $(PLAIN_LINK)
 test_unit_test_launch_LDADD = $(UNIT_LIBS)
+
+check_PROGRAMS += test/unit/test_launcher
+test_unit_test_launcher_SOURCES = test/unit/test_launcher.c test/unit/util_support.c
+test_unit_test_launcher_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_launcher_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_launcher_LDADD = $(UNIT_LIBS)

@@ -1,4 +1,4 @@
-/* What the unit tests of src/util and src/topo share. check runs each test in its own process. */
+/* What the unit tests share. check runs each test in its own process. */
 #ifndef TEST_UNIT_UTIL_SUPPORT_H
 #define TEST_UNIT_UTIL_SUPPORT_H
 
