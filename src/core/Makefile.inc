@@ -6,6 +6,8 @@ libgpmpi_core_la_SOURCES += \
 	src/core/comm.c \
 	src/core/dispatch.c \
 	src/core/dispatch_local.c \
+	src/core/dispatch_nonblocking.c \
+	src/core/dispatch_voted.c \
 	src/core/error.c \
 	src/core/gate.c \
 	src/core/glance.c \

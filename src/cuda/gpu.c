@@ -1,6 +1,7 @@
 #include "cuda/gpu.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "cuda/pin.h"
@@ -187,8 +188,7 @@ static gpmpi_status make_flag(gpmpi_gpu *gpu)
                           CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
     if (status != GPMPI_OK)
         return status;
-    gpu->flag = page;
-    *gpu->flag = 0;
+    gpu->flag = memset(page, 0, FLAG_BYTES);
     gpu->flag_id = gpmpi_pointer_id(gpmpi_address(page));
     return GPMPI_OK;
 }

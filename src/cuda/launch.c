@@ -168,7 +168,7 @@ static void run(gpmpi_launch *launch, uint64_t *ticket)
             launch->status = submit(launch, &batch, ticket);
         else
             gpmpi_launch_on_host(launch->kernel, &batch);
-        launch->used = true;
+        launch->needs_ticket = true;
     }
     launch->segments = launch->words = 0;
 }
@@ -183,7 +183,8 @@ gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *ticket)
 {
     if (ticket)
         *ticket = 0;
-    if (launch->segments > 0 || (ticket && launch->used)) /* an empty batch carries the ticket */
+    if (launch->segments > 0 ||
+        (ticket && launch->needs_ticket)) /* an empty batch carries the ticket */
         run(launch, ticket);
     return launch->status;
 }

@@ -22,7 +22,7 @@ typedef struct gpmpi_launch {
     gpmpi_status status;
     gpmpi_kernel kernel;
     gpmpi_variant variant;
-    bool used; /* some batch has been launched */
+    bool needs_ticket; /* there is something to wait for: set once a batch has been launched */
     uint32_t segments, words;
     gpmpi_segment segment[GPMPI_BATCH_WORDS / (GPMPI_SEGMENT_WORDS + 2)];
     uint64_t end[GPMPI_BATCH_WORDS];

@@ -115,6 +115,22 @@ static void slow_kernel_after_a_burst(void)
     MPI_Op_free(&user_sum);
 }
 
+static void call_with_nothing_to_move_still_waits(void)
+{
+    if (!sync_is("default-stream") || test_backend_is("staged")) {
+        test_skip("only direct puts off the wait, and only the default stream's");
+        return;
+    }
+    test_buffer buffer = buffer_new(MEM_DEVICE, 64, 0);
+    for (int call = 0; call < 3; call++)
+        MPI_Bcast(buffer.data, 16, MPI_INT32_T, 0, MPI_COMM_SELF);
+    test_slow_fill(NULL, buffer.data, 16, 1000, SLOW_NS);
+    MPI_Bcast(buffer.data, 16, MPI_INT32_T, 0, MPI_COMM_SELF);
+    expect_route("direct");
+    buffer_expect_ints(&buffer, 1000, 0, "what the kernel wrote");
+    buffer_free(&buffer);
+}
+
 static atomic_bool released, gave_up;
 
 static void CUDA_CB hold_stream(void *unused)
@@ -186,6 +202,7 @@ int main(int argc, char **argv)
         {"slow-kernel-fills-the-input", slow_kernel_fills_the_input},
         {"slow-kernel-still-uses-the-output", slow_kernel_still_uses_the_output},
         {"slow-kernel-after-a-burst", slow_kernel_after_a_burst},
+        {"call-with-nothing-to-move-still-waits", call_with_nothing_to_move_still_waits},
         {"other-streams-are-not-awaited", other_streams_are_not_awaited},
         {"back-to-back", back_to_back},
     };

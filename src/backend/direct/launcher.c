@@ -36,6 +36,7 @@ static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
     if (rings)
         launch.flag = gpmpi_launch_flag(gpmpi_arena_bell(gpmpi_host.rank), transfer->unfenced);
     transfer->launch.flag = launch.flag;
+    launch.needs_ticket = transfer->unfenced; /* even with no work, the call must wait */
     gpmpi_plan_round(transfer, from, &launch);
     const gpmpi_status status = gpmpi_launch_end(&launch, gpu ? &transfer->launch.ticket : NULL);
     if (status == GPMPI_OK && rings) {
