@@ -53,10 +53,7 @@ class Environment(unittest.TestCase):
 
     def test_paths_that_ld_preload_cannot_hold(self) -> None:
         tool = str(moved_install("my tools", FLAVOR) / "bin/gpmpi-run")
-        # The MPI library may be on the path too, and has to stay.
-        folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-        others = ":".join(f for f in folders if f and not Path(f, "libgpmpi.so").exists())
-        maps = run(tool, "cat", "/proc/self/maps", LD_LIBRARY_PATH=others)
+        maps = run(tool, "cat", "/proc/self/maps")
         self.assertIn(f"my tools/lib/gpmpi/{FLAVOR}/libgpmpi.so", maps.stdout, maps.stderr)
         refused = run(str(moved_install("a:b", FLAVOR) / "bin/gpmpi-run"), "true")
         self.assertEqual(refused.returncode, 125)

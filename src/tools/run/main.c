@@ -65,12 +65,11 @@ static void set_variable(const char *name, const char *value)
         fprintf(stderr, "gpmpi-run: %s=%s\n", name, value);
 }
 
-/* At the end: a sanitizer or a profiler that is already there needs to come first. */
-static void append_to_list(const char *name, const char *item)
+static void add_to_list(const char *name, const char *item, bool first)
 {
-    const char *list = getenv(name);
+    const char *value = getenv(name), *list = value ? value : "";
     char *longer = NULL;
-    if (asprintf(&longer, "%s%s%s", list ? list : "", list && *list ? ":" : "", item) < 0)
+    if (asprintf(&longer, "%s%s%s", first ? item : list, *list ? ":" : "", first ? list : item) < 0)
         fail(EXIT_OWN_FAILURE, "out of memory");
     set_variable(name, longer);
     free(longer);
@@ -117,12 +116,13 @@ static void preload(void)
     if (strchr(library, ':'))
         fail(EXIT_OWN_FAILURE,
              "the dynamic linker cannot preload %s; move it to a path without ':'", library);
-    /* Spaces split LD_PRELOAD, but not LD_LIBRARY_PATH. */
+    /* Spaces split LD_PRELOAD, but not LD_LIBRARY_PATH. A sanitizer or a profiler that is already
+     * preloaded needs to stay first. */
     if (strchr(library, ' ')) {
-        append_to_list("LD_LIBRARY_PATH", dirname(library));
-        append_to_list("LD_PRELOAD", GPMPI_LIBRARY_NAME);
+        add_to_list("LD_LIBRARY_PATH", dirname(library), true);
+        add_to_list("LD_PRELOAD", GPMPI_LIBRARY_NAME, false);
     } else {
-        append_to_list("LD_PRELOAD", library);
+        add_to_list("LD_PRELOAD", library, false);
     }
     free(library);
 }
