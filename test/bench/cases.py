@@ -116,6 +116,7 @@ class Usage(Case):
     def test_progress(self) -> None:
         done = bench("--memory host --sizes 8 --progress", gpmpi=False)
         self.assertIn("[3/3] collective alltoall", done.stderr)
+        self.assertNotIn("\033", done.stdout)
 
 
 class Plain(Case):

@@ -13,6 +13,9 @@
 #include "terminal.h"
 
 #define CLEAR_LINE "\033[K"
+/* Goes back to the margin, yet ends in a newline: Open MPI 5's launcher holds an unfinished line
+ * back, and then prints it with the rank's next one, even if that is on standard output. */
+#define BACK_TO_MARGIN "\r\033[A\n"
 #define TABLE_ROW "%-20s %-10s %-6s %-7s %-6s %10s %10s %11s %11s  %s\n"
 
 static FILE *csv;
@@ -66,7 +69,7 @@ void bench_output_open(const bench_options *options)
 static void clear_progress(void)
 {
     if (progress)
-        (void)fputs(CLEAR_LINE, stderr);
+        (void)fputs(CLEAR_LINE BACK_TO_MARGIN, stderr);
 }
 
 static void print_table_header(void)
@@ -186,8 +189,8 @@ static void print_table_row(const bench_row *row)
 void bench_output_progress(const bench_row *row, size_t done, size_t total)
 {
     if (progress)
-        (void)fprintf(stderr, CLEAR_LINE "[%zu/%zu] %s %s\r", done + 1, total, row->scenario->name,
-                      row->call);
+        (void)fprintf(stderr, CLEAR_LINE "[%zu/%zu] %s %s" BACK_TO_MARGIN, done + 1, total,
+                      row->scenario->name, row->call);
 }
 
 void bench_output_row(const bench_row *row)
