@@ -100,7 +100,10 @@ class Machine:
         """The shared libraries that the build loads."""
         for path in (self.library, self.build / "test/mpi/basic"):
             if path.exists():
-                return re.findall(r"=> (/\S+)", self.output(["ldd", str(path)]) or "")
+                listing = self.output(["ldd", str(path)]) or ""
+                if missing := re.search(r"(libmpi\S+) => not found", listing):
+                    raise SetupError(f"cannot find {missing[1]}; add its folder to LD_LIBRARY_PATH")
+                return re.findall(r"=> (/\S+)", listing)
         return []
 
     @staticmethod
