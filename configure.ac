@@ -39,5 +39,5 @@ AC_OUTPUT
 AC_MSG_NOTICE([gpmpi $PACKAGE_VERSION
   MPI            $MPI_NAME ($MPICC, $MPIEXEC)
   CUDA           $NVCC, for $CUDA_ARCH
-  Fortran tests  ${MPIFC:-no (install the package gfortran)}
+  Fortran tests  ${MPIFC:-no (they need the package gfortran, and an mpi_f08 module that it can read)}
   unit tests     $have_check])

@@ -18,8 +18,8 @@ typedef struct gpmpi_block {
 } gpmpi_block;
 
 /* False only if `count` of `type` at `buffer` is host memory, or empty. It is quick, makes no MPI
- * call, and never fails; for a derived type in a process that has started CUDA it is always true.
- */
+ * call, and never fails; for a derived type in a process that has started CUDA it is always
+ * true. */
 bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype type);
 
 /* Describes and classifies a buffer. GPMPI_ERR_INVALID for arguments that the library will reject
@@ -38,8 +38,8 @@ static inline uint64_t gpmpi_block_start(const gpmpi_block *block)
     return block->buffer + (uint64_t)block->layout->origin;
 }
 
-/* For a block with bytes: false if they are contiguous from its start, else true and their shape.
- */
+/* For a block with bytes: false if they are contiguous from its start, else true and their
+ * shape. */
 bool gpmpi_block_shape(const gpmpi_block *block, gpmpi_shape *shape);
 
 /* The lowest address that `count` > 0 elements at address 0 touch, and one past the highest. */

@@ -1,6 +1,6 @@
 /* What gpmpi keeps for each communicator, as an attribute. MPI lets one thread at a time make
- * collective calls on a communicator, and only that thread touches this, unless a field says more.
- */
+ * collective calls on a communicator, and only that thread touches this, unless a field says
+ * more. */
 #ifndef GPMPI_CORE_COMM_H
 #define GPMPI_CORE_COMM_H
 

@@ -2,8 +2,8 @@
  *
  * A rank with host buffers cannot know that a peer has device buffers, and a vote on every call
  * would tax host calls. So a communicator is cold, and its calls go to the MPI library, until a
- * rank shows device memory; then it is warm, and they vote. docs/architecture.md has the protocol.
- */
+ * rank shows device memory; then it is warm, and they vote. docs/architecture.md has the
+ * protocol. */
 #ifndef GPMPI_CORE_GATE_H
 #define GPMPI_CORE_GATE_H
 
@@ -20,8 +20,8 @@ static inline bool gpmpi_gate_skip(gpmpi_gate *gate)
     return true;
 }
 
-/* Counts a blocking or nonblocking call on a communicator with a lane, and says whether it is warm.
- */
+/* Counts a blocking or nonblocking call on a communicator with a lane, and says whether it is
+ * warm. */
 bool gpmpi_gate_pass(gpmpi_comm *comm, bool device);
 
 /* Takes back the last count if the library's error `code` says that the arguments were invalid. It
@@ -42,8 +42,8 @@ void gpmpi_gate_show_gpu(const gpmpi_comm *comm, uint64_t gpu);
 int gpmpi_gate_gpus(const gpmpi_comm *comm);
 
 /* The route of the warm nonblocking call just counted: the first rank to arrive has its `proposal`
- * adopted by all. It may propose `direct` only with fewer than GPMPI_DECISIONS - 1 such calls open.
- */
+ * adopted by all. It may propose `direct` only with fewer than GPMPI_DECISIONS - 1 such calls
+ * open. */
 gpmpi_route gpmpi_gate_decide(gpmpi_comm *comm, gpmpi_route proposal);
 
 #endif

@@ -144,8 +144,8 @@ static bool all_have_cast(gpmpi_lane *lane)
 gpmpi_status gpmpi_lane_gather(gpmpi_lane *lane, gpmpi_tally *tally)
 {
     const bool complete = all_have_cast(lane);
-    /* Read after the posts. A rank that leaves does the reverse, so one of the two sees the other.
-     */
+    /* Read after the posts. A rank that leaves does the reverse, so one of the two sees the
+     * other. */
     const uint32_t abandoned = atomic_load(&lane->board->abandoned);
     if (abandoned & LEFT)
         return gpmpi_lane_health(lane);

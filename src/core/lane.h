@@ -94,8 +94,8 @@ gpmpi_status gpmpi_lane_health(const gpmpi_lane *lane);
 /* Gives the lane up, for a rank that cannot take the turn that the others will. Any thread may. */
 void gpmpi_lane_abandon(const gpmpi_lane *lane);
 
-/* Goes between polls of a turn. It warns of a stall, and gives the lane up on a timeout or a death.
- */
+/* Goes between polls of a turn. It warns of a stall, and gives the lane up on a timeout or a
+ * death. */
 void gpmpi_lane_watch(gpmpi_lane *lane, gpmpi_watch *watch, const char *call, MPI_Comm comm);
 
 #endif

@@ -75,8 +75,8 @@ static gpmpi_status launch_move(const move *work, const gpmpi_shape *shape)
     return gpmpi_launch_end(&launch, NULL);
 }
 
-/* Kernels cannot reach pageable memory, so its bytes pass through a pinned buffer, piece by piece.
- */
+/* Kernels cannot reach pageable memory, so its bytes pass through a pinned buffer, piece by
+ * piece. */
 static gpmpi_status bounce_move(const move *work, const gpmpi_shape *shape)
 {
     gpmpi_gpu *gpu = work->mover->gpu;

@@ -35,8 +35,8 @@ struct gpmpi_request {
     const gpmpi_request_ops *ops;
     MPI_Comm comm;
     bool persistent;
-    /* Optional. The library keeps a status for this wrapped request, so its handle is never shared.
-     */
+    /* Optional. The library keeps a status for this wrapped request, so its handle is never
+     * shared. */
     bool distinct;
     /* Optional. The status of an own request once it is over. The library has already raised any
      * error in it. */

@@ -41,8 +41,8 @@ gpmpi_member *gpmpi_claims_find(gpmpi_claims *claims, int index);
 bool gpmpi_claims_is_over(const gpmpi_member *member);
 
 /* Notes that this call completes `member`, which may be NULL or inactive. For a wrapped one,
- * `status` and `code` are the library's. An own one's status is written there, unless it is NULL.
- */
+ * `status` and `code` are the library's. An own one's status is written there, unless it is
+ * NULL. */
 void gpmpi_claims_complete(gpmpi_member *member, MPI_Status *status, int code);
 
 /* Finishes the completed members. Each one's `code` then covers gpmpi's failures too. Returns the

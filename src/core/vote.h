@@ -12,8 +12,8 @@ void gpmpi_vote_finish(void);
  * else the calling thread's. NULL if it has none. */
 struct gpmpi_gpu *gpmpi_vote_gpu(const gpmpi_operands *operands);
 
-/* A GPU as ballots name it: above 1, and different on each host. XOR with the host's id undoes it.
- */
+/* A GPU as ballots name it: above 1, and different on each host. XOR with the host's id undoes
+ * it. */
 uint64_t gpmpi_vote_name(const struct gpmpi_gpu *gpu);
 
 /* The ballot of a rank that has come this far with `status`. Its reach says "none", and its time of

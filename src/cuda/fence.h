@@ -1,5 +1,5 @@
-/* Points in a stream that the host polls for. Nothing here waits, except under GPMPI_SYNC=device.
- */
+/* Points in a stream that the host polls for. Nothing here waits, except under
+ * GPMPI_SYNC=device. */
 #ifndef GPMPI_CUDA_FENCE_H
 #define GPMPI_CUDA_FENCE_H
 

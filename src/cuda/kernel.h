@@ -70,8 +70,8 @@ typedef enum gpmpi_variant {
     GPMPI_VARIANT_PREFIX,    /* fold: output k gets inputs 0 to k, and may be input k or k + 1 */
     GPMPI_VARIANT_TRANSPOSE, /* copy: block j of row i goes to block i of output row j */
     GPMPI_VARIANT_GATHER,    /* copy: input i goes to block i of every output row */
-    GPMPI_VARIANT_SCATTER /* fold: output j gets block j of the rows, and lies j blocks further on
-                           */
+    /* fold: output j gets block j of the rows; its end is its address less j blocks */
+    GPMPI_VARIANT_SCATTER
 } gpmpi_variant;
 
 typedef struct gpmpi_strided_end {

@@ -2,8 +2,8 @@
 #include "cuda/kernel_body.h"
 
 /* The barrier orders a block's writes before its count, which releases them to the GPU. The last
- * block acquires every count, and so its store releases all writes, to any memory, to the system.
- */
+ * block acquires every count, and so its store releases all writes, to any memory, to the
+ * system. */
 static __device__ __forceinline__ void announce(const gpmpi_batch &batch)
 {
     if (batch.flag == 0)

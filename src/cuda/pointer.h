@@ -32,8 +32,8 @@ extern gpmpi_host_bounds gpmpi_pointer_bounds;
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the C library's name */
 extern void *__curbrk;
 
-/* Whether it is in one of those. The driver takes 170 ns to say that it does not know an address.
- */
+/* Whether it is in one of those. The driver takes 170 ns to say that it does not know an
+ * address. */
 static inline bool gpmpi_pointer_surely_host(uint64_t address)
 {
     const gpmpi_host_bounds *bounds = &gpmpi_pointer_bounds;

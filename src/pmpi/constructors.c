@@ -1,5 +1,5 @@
-/* Blocking constructors of intracommunicators: where the ranks can set up shared memory for free.
- */
+/* Blocking constructors of intracommunicators: where the ranks can set up shared memory for
+ * free. */
 #include "core/comm.h"
 #include "core/error.h"
 #include "core/runtime.h"

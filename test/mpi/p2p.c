@@ -162,8 +162,8 @@ typedef enum receive_form {
 #define CALL(wide, name, ...) ((void)(wide), MPI_##name(__VA_ARGS__))
 #endif
 
-/* Receives with any tag. Forms from RECEIVE_FORMS on are the large-count ones, where MPI has them.
- */
+/* Receives with any tag. Forms from RECEIVE_FORMS on are the large-count ones, where MPI has
+ * them. */
 static int receive_by(int form, void *data, int count, MPI_Datatype type, int from, MPI_Comm comm,
                       MPI_Status *status)
 {

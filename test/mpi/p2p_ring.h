@@ -1,5 +1,5 @@
-/* What the point-to-point tests share: each rank sends to the next, and hears from the one before.
- */
+/* What the point-to-point tests share: each rank sends to the next, and hears from the one
+ * before. */
 #ifndef TEST_P2P_RING_H
 #define TEST_P2P_RING_H
 

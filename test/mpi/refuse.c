@@ -69,8 +69,8 @@ static void host_window(void)
     handled = 0;
 }
 
-/* Open MPI has no dynamic windows over shared memory, but the refusal comes before it could say so.
- */
+/* Open MPI has no dynamic windows over shared memory, but the refusal comes before it could say
+ * so. */
 static void attaching(void)
 {
     test_buffer buffer = incoming(MEM_VMM, COUNT);

@@ -1,6 +1,6 @@
 /* A preload for test runs with more ranks than cores. MPICH's ranks spin in UCX while they wait, so
- * each message would cost a scheduler slice; this gives up the core whenever UCX had nothing to do.
- */
+ * each message would cost a scheduler slice; this gives up the core whenever UCX had nothing to
+ * do. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif

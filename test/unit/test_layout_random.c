@@ -177,8 +177,8 @@ static bool usable(MPI_Datatype type)
     MPI_Type_get_extent_x(type, &bound[0], &bound[1]);
     MPI_Type_get_true_extent_x(type, &bound[2], &bound[3]);
 #ifndef OPEN_MPI
-    /* MPICH 4.0 packs repeats of a negative extent differently from Open MPI, which gpmpi matches.
-     */
+    /* MPICH 4.0 packs repeats of a negative extent differently from Open MPI, which gpmpi
+     * matches. */
     if (bound[1] < 0)
         return false;
 #endif

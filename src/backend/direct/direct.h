@@ -43,8 +43,8 @@ gpmpi_status gpmpi_direct_start(gpmpi_operands *operands, gpmpi_status status,
 gpmpi_status gpmpi_direct_init(gpmpi_operands *operands, gpmpi_route route, uint64_t bytes,
                                MPI_Request *request, gpmpi_reason *refusal);
 
-/* MPI_Reduce_local; at least one of the blocks is on a GPU. With a `refusal`, nothing was written.
- */
+/* MPI_Reduce_local; at least one of the blocks is on a GPU. With a `refusal`, nothing was
+ * written. */
 gpmpi_status gpmpi_direct_reduce_local(const gpmpi_block *in, const gpmpi_block *inout,
                                        gpmpi_kernel kernel, gpmpi_reason *refusal);
 

@@ -95,8 +95,8 @@ static gpmpi_status test_round(gpmpi_transfer *transfer)
                : gpmpi_driver_check(result, "a kernel");
 }
 
-/* Nobody writes until every launcher has mapped everything, so that any of them can still refuse.
- */
+/* Nobody writes until every launcher has mapped everything, so that any of them can still
+ * refuse. */
 static gpmpi_status await_round(gpmpi_transfer *transfer)
 {
     if (transfer->launchers > 1 && transfer->launch.round == 0) {

@@ -1,5 +1,5 @@
-/* The owner of a window: it copies in what the launcher cannot reach, and copies the results out.
- */
+/* The owner of a window: it copies in what the launcher cannot reach, and copies the results
+ * out. */
 #include <stdlib.h>
 
 #include "backend/direct/roles.h"

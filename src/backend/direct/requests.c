@@ -61,8 +61,8 @@ bool gpmpi_direct_has_room(const gpmpi_comm *comm)
     return !comm->direct || atomic_load(&((gpmpi_queue *)comm->direct)->open) < GPMPI_DECISIONS - 1;
 }
 
-/* A rank that cannot take part gives the lane up, so that the others fail too instead of waiting.
- */
+/* A rank that cannot take part gives the lane up, so that the others fail too instead of
+ * waiting. */
 gpmpi_status gpmpi_direct_start(gpmpi_operands *operands, gpmpi_status status, MPI_Request *request)
 {
     gpmpi_lane *lane = operands->comm->lane;

@@ -39,8 +39,8 @@ static inline bool gpmpi_transfer_last_round(const gpmpi_transfer *transfer, uin
     return (round + 1) * transfer->chunk >= transfer->block;
 }
 
-/* In the simplest transfer the kernel itself may tell all ranks, which saves them two cache misses.
- */
+/* In the simplest transfer the kernel itself may tell all ranks, which saves them two cache
+ * misses. */
 static inline bool gpmpi_transfer_may_ring(const gpmpi_transfer *transfer)
 {
     return transfer->launchers == 1 && !transfer->any_window && !transfer->mode.executor &&

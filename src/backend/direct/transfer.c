@@ -10,8 +10,8 @@
  * loaded. */
 #define LATE_NS (70 * GPMPI_US)
 
-/* After this many calls with nobody late, one late rank has more likely lost its core for a moment.
- */
+/* After this many calls with nobody late, one late rank has more likely lost its core for a
+ * moment. */
 #define STEADY_CALLS 32
 
 #define GIVE_WAY_NS (2 * GPMPI_US)

@@ -18,8 +18,8 @@ typedef struct gpmpi_transfer gpmpi_transfer;
 /* What a launcher does in a round, if not the kernels of plan.c. Its GPU has been entered. */
 typedef struct gpmpi_executor {
     gpmpi_status (*start)(struct gpmpi_executor *executor, gpmpi_transfer *transfer, uint64_t from);
-    /* GPMPI_PENDING until nothing that `start` began is running. Called after a failed start too.
-     */
+    /* GPMPI_PENDING until nothing that `start` began is running. Called after a failed start
+     * too. */
     gpmpi_status (*test)(struct gpmpi_executor *executor);
 } gpmpi_executor;
 

@@ -114,8 +114,8 @@ static gpmpi_status share_id(gpmpi_team *team, const gpmpi_comm *comm, ncclUniqu
     return GPMPI_OK;
 }
 
-/* A communicator that does not block lets MPI progress while NCCL connects, here and on first use.
- */
+/* A communicator that does not block lets MPI progress while NCCL connects, here and on first
+ * use. */
 static ncclResult_t begin_joining(const gpmpi_team *team, const ncclUniqueId *id)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;

@@ -1,6 +1,6 @@
 /* Notices: how a leader tells the others, through MPI, that it is giving a clique up. NCCL does
- * not: over NVLink or shared memory their kernels would spin for ever. Threads are as for cliques.
- */
+ * not: over NVLink or shared memory their kernels would spin for ever. Threads are as for
+ * cliques. */
 #ifndef GPMPI_BACKEND_NCCL_NOTICE_H
 #define GPMPI_BACKEND_NCCL_NOTICE_H
 

@@ -46,8 +46,8 @@ void gpmpi_plan_copy(gpmpi_relay *relay, gpmpi_phase phase, gpmpi_piece from, gp
 /* Delivers a piece to `block` of every member that expects it and does not have it there. */
 void gpmpi_plan_spread(gpmpi_relay *relay, gpmpi_piece piece, uint32_t block);
 
-/* Where NCCL can put what the members expect in `block`: in a member's own buffer, if one will do.
- */
+/* Where NCCL can put what the members expect in `block`: in a member's own buffer, if one will
+ * do. */
 gpmpi_piece gpmpi_plan_landing(gpmpi_relay *relay, uint32_t block);
 
 /* A plain piece that stands for `piece`: packed from it first, or unpacked to it last. That is the

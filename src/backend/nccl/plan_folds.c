@@ -1,6 +1,6 @@
 /* The reductions. Each crew first folds its own inputs. Where NCCL cannot fold the rest, each
- * leader folds one slice of everyone's data, so that none handles more as the GPUs grow in number.
- */
+ * leader folds one slice of everyone's data, so that none handles more as the GPUs grow in
+ * number. */
 #include "backend/nccl/plan.h"
 
 #define MOST_INPUTS 128

@@ -141,8 +141,8 @@ static void release(gpmpi_request *request)
 
 static const gpmpi_request_ops ops = {.start = start, .test = test, .release = release};
 
-/* A rank that cannot take part breaks the clique, so that the others fail too instead of waiting.
- */
+/* A rank that cannot take part breaks the clique, so that the others fail too instead of
+ * waiting. */
 static gpmpi_status take_over(gpmpi_operands *operands, MPI_Request *request, pending **made)
 {
     gpmpi_team *team = gpmpi_team_of(operands->comm);

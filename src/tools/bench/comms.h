@@ -1,5 +1,5 @@
-/* The communicators that calls are measured on, made on first need. Both functions are collective.
- */
+/* The communicators that calls are measured on, made on first need. Both functions are
+ * collective. */
 #ifndef BENCH_COMMS_H
 #define BENCH_COMMS_H
 

@@ -1,5 +1,5 @@
-/* The table, the CSV and the line of progress. Only rank 0 writes; on the others these do nothing.
- */
+/* The table, the CSV and the line of progress. Only rank 0 writes; on the others these do
+ * nothing. */
 #ifndef BENCH_OUTPUT_H
 #define BENCH_OUTPUT_H
 

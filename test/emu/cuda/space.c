@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 
 /* Allocations, imports and VMM reservations each have a zone, so that none takes the address that
- * another has just freed. All of it, twice over, must fit in what ThreadSanitizer leaves to mmap.
- */
+ * another has just freed. All of it, twice over, must fit in what ThreadSanitizer leaves to
+ * mmap. */
 #define ZONE (UINT64_C(64) << 30)
 #define WINDOW (3 * ZONE)
 #define LARGE_PAGE (UINT64_C(2) << 20)

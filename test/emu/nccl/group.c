@@ -114,8 +114,8 @@ static ncclResult_t close_group(void)
     return result;
 }
 
-/* An error in one call drops its whole group. An empty collective is dropped; an empty send is not.
- */
+/* An error in one call drops its whole group. An empty collective is dropped; an empty send is
+ * not. */
 ncclResult_t emu_group_add(const emu_call *call, ncclResult_t checked)
 {
     if (checked == ncclSuccess && (call->terms.count > 0 || emu_call_is_p2p(call)))

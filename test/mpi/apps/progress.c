@@ -102,8 +102,8 @@ static void peer_is_late(void)
     for_each_load(step_peer_is_late);
 }
 
-/* Rank 0's input comes from a slow kernel. Gives whether its call returned before that had ended.
- */
+/* Rank 0's input comes from a slow kernel. Gives whether its call returned before that had
+ * ended. */
 static bool overtakes_kernel(pending_sum *sum, MPI_Comm comm, uint32_t ms)
 {
     buffer_put_ints(&sum->send, 1, 0);

@@ -105,8 +105,8 @@ void meet(void);
 
 /* ---- Failures of gpmpi's calls to the C library (failing.c) ---- */
 
-/* From now on, the `nth` of gpmpi's calls that take memory, a file or a thread fails; 0 stops it.
- */
+/* From now on, the `nth` of gpmpi's calls that take memory, a file or a thread fails; 0 stops
+ * it. */
 void fail_libc_call(long nth);
 
 /* The function that last failed since then, or NULL. */
