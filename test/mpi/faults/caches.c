@@ -18,18 +18,6 @@ static bool caches_mappings(void)
     return !getenv("GPMPI_IPC_CACHE");
 }
 
-/* Each rank in turn comes last, and so launches, and loads what launching needs. */
-static void let_all_launch(void)
-{
-    test_buffer buffer = buffer_new(MEM_DEVICE, 256 * KIB, 0);
-    for (int turn = 0; turn < 2 * test_size; turn++) {
-        meet();
-        sleep_ms(turn % test_size == test_rank ? 10 : 0);
-        MPI_Bcast(buffer.data, (int)buffer.size, MPI_BYTE, 0, MPI_COMM_WORLD);
-    }
-    buffer_free(&buffer);
-}
-
 static usage usage_at_rest(void)
 {
     CU(cuCtxSynchronize());

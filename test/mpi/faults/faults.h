@@ -84,6 +84,10 @@ typedef struct usage {
     int64_t objects; /* the stand-in's allocations, registrations, streams and modules */
 } usage;
 
+/* Each rank loads what launching needs, which would otherwise look like growth when chance has it
+ * launch for the first time. */
+void let_all_launch(void);
+
 usage usage_now(void);
 int64_t gpu_bytes_used(void);
 

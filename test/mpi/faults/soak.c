@@ -236,6 +236,7 @@ static void soak(void)
     const bool real = !test_on_stand_in();
     const uint64_t calls = test_number("calls", 4000), period = test_number("period", 10);
     const double start = seconds_now();
+    let_all_launch();
     run_calls(calls / 4, period);
     test_release_caches();
     const usage before = usage_at_rest();

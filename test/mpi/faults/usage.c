@@ -61,6 +61,20 @@ long stand_in_count(const char *name)
     return count ? count() : 0;
 }
 
+/* The rank that comes last launches, and a run of calls by one rank alone uses its other stream. */
+void let_all_launch(void)
+{
+    test_buffer buffer = buffer_new(MEM_DEVICE, 256 * KIB, 0);
+    for (int turn = 0; turn < 4 * test_size; turn++) {
+        meet();
+        sleep_ms(turn % test_size == test_rank ? 20 : 0);
+        MPI_Bcast(buffer.data, (int)buffer.size, MPI_BYTE, 0, MPI_COMM_WORLD);
+    }
+    for (int call = 0; call < 3; call++)
+        MPI_Bcast(buffer.data, (int)buffer.size, MPI_BYTE, 0, MPI_COMM_SELF);
+    buffer_free(&buffer);
+}
+
 usage usage_now(void)
 {
     const bool sanitized = dlsym(RTLD_DEFAULT, "__sanitizer_get_heap_size") != NULL;
