@@ -6,10 +6,6 @@
 #include "util/arith.h"
 #include "util/log.h"
 
-/* Mapping and unmapping an allocation can take a millisecond or two, on each rank in turn. From
- * this size, that pays even if the allocation never comes again. */
-#define EAGER_BYTES (32 * GPMPI_MIB)
-
 gpmpi_eagerness gpmpi_queue_eagerness(const gpmpi_operands *operands)
 {
     const uint64_t bytes =
@@ -22,8 +18,8 @@ gpmpi_eagerness gpmpi_queue_eagerness(const gpmpi_operands *operands)
         (operands->traits & (GPMPI_HAS_HOST_OP | GPMPI_HAS_IRREGULAR)) ||
         atomic_load_explicit(&operands->comm->many_gpus, memory_order_relaxed))
         return GPMPI_EXPORT_NEVER;
-    return bytes >= EAGER_BYTES || operands->form == GPMPI_PERSISTENT ? GPMPI_EXPORT_ALWAYS
-                                                                      : GPMPI_EXPORT_REUSED;
+    return bytes >= GPMPI_EAGER_BYTES || operands->form == GPMPI_PERSISTENT ? GPMPI_EXPORT_ALWAYS
+                                                                            : GPMPI_EXPORT_REUSED;
 }
 
 gpmpi_status gpmpi_queue_check(const gpmpi_queue *queue, const gpmpi_tally *tally,

@@ -99,6 +99,10 @@ struct gpmpi_transfer {
 gpmpi_transfer *gpmpi_transfer_create(gpmpi_lane *lane);
 void gpmpi_transfer_destroy(gpmpi_transfer *transfer);
 
+/* Mapping and unmapping an allocation can take a millisecond or two, on each rank in turn. From
+ * this size, that pays even if the allocation never comes again. */
+#define GPMPI_EAGER_BYTES (UINT64_C(32) << 20)
+
 typedef enum gpmpi_eagerness {
     GPMPI_EXPORT_NEVER, /* nobody is likely to map them */
     GPMPI_EXPORT_REUSED,

@@ -4,9 +4,6 @@
 #include "backend/nccl/notice.h"
 #include "core/vote.h"
 
-/* From this size, mapping a member's allocation pays even if it never comes again. */
-#define EAGER_BYTES (32 * GPMPI_MIB)
-
 /* With less scratch than this, there would be so many rounds that staging is better. */
 #define LEAST_SCRATCH GPMPI_MIB
 
@@ -101,7 +98,7 @@ static gpmpi_status meet_crew(call *work)
     const gpmpi_team *team = relay->team;
     gpmpi_ballot ballot = gpmpi_vote_ballot(relay->operands, GPMPI_OK);
     const gpmpi_eagerness eagerness =
-        ballot.bytes >= EAGER_BYTES ? GPMPI_EXPORT_ALWAYS : GPMPI_EXPORT_REUSED;
+        ballot.bytes >= GPMPI_EAGER_BYTES ? GPMPI_EXPORT_ALWAYS : GPMPI_EXPORT_REUSED;
     gpmpi_tally crew;
     gpmpi_status status = gpmpi_lane_open(team->lane);
     if (status != GPMPI_OK)
