@@ -75,13 +75,6 @@ static void slow_kernel_still_uses_the_output(void)
     with_slow_kernels(false);
 }
 
-static void add_ints(void *in, void *inout, int *count, MPI_Datatype *type)
-{
-    (void)type;
-    for (int i = 0; i < *count; i++)
-        ((int32_t *)inout)[i] += ((int32_t *)in)[i];
-}
-
 /* After a run of calls the launcher votes without waiting for its default stream. That must be made
  * good if it launches again, if another rank does, and if the call is staged. */
 static void slow_kernel_after_a_burst(void)
@@ -90,8 +83,7 @@ static void slow_kernel_after_a_burst(void)
         test_skip("only the default stream's wait is put off");
         return;
     }
-    MPI_Op user_sum;
-    MPI_Op_create(add_ints, 1, &user_sum);
+    MPI_Op user_sum = new_user_sum();
     test_buffer in = buffer_new(MEM_DEVICE, 64, 0), out = buffer_new(MEM_DEVICE, 64, 0);
     test_routed_sum(MPI_COMM_WORLD, &in, &out, 0);
     test_slow_fill(NULL, out.data, 16, 0, 0); /* loading it takes a while */

@@ -58,19 +58,11 @@ static void type_freed(void)
     MPI_Comm_free(&comm);
 }
 
-static void add(void *in, void *inout, int *count, MPI_Datatype *type)
-{
-    (void)type;
-    for (int i = 0; i < *count; i++)
-        ((int32_t *)inout)[i] += ((const int32_t *)in)[i];
-}
-
 static void op_freed(void)
 {
     MPI_Comm comm = warm_comm();
     pending_sum sum = sum_new(MEM_DEVICE, BYTES);
-    MPI_Op op;
-    MPI_Op_create(add, 1, &op);
+    MPI_Op op = new_user_sum();
     sum_fill(&sum, 3);
     beacon ready = hold_last_rank();
     MPI_Iallreduce(sum.send.data, sum.recv.data, sum.count, MPI_INT32_T, op, comm, &sum.request);

@@ -95,21 +95,6 @@ void run_sum(MPI_Comm comm, call_form form, const test_buffer *send, const test_
         expect_sum(recv, salt);
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): MPI_User_function */
-static void add_ints(void *in, void *inout, int *count, MPI_Datatype *type)
-{
-    (void)type;
-    for (int i = 0; i < *count; i++)
-        ((int32_t *)inout)[i] += ((const int32_t *)in)[i];
-}
-
-MPI_Op new_user_sum(void)
-{
-    MPI_Op op;
-    MPI_Op_create(add_ints, 1, &op);
-    return op;
-}
-
 bool scattered_holds(int index)
 {
     const uint32_t square = (uint32_t)index * (uint32_t)index;

@@ -47,9 +47,6 @@ int call_run(const call *what);
 void run_sum(MPI_Comm comm, call_form form, const test_buffer *send, const test_buffer *recv,
              int32_t salt);
 
-/* MPI_SUM of int32_t, as a user op: it is always staged. */
-MPI_Op new_user_sum(void);
-
 /* Blocks of int32_t within the first `ints`, so unevenly spread that a kernel needs a table. It
  * holds element i if scattered_holds(i). */
 MPI_Datatype new_scattered_type(int ints);

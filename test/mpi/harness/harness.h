@@ -157,6 +157,9 @@ bool buffer_expect_ints(const test_buffer *buffer, int32_t first, int32_t step, 
 bool test_sum(MPI_Comm comm, test_buffer *send, test_buffer *recv, int32_t salt);
 void test_routed_sum(MPI_Comm comm, test_buffer *send, test_buffer *recv, int32_t salt);
 
+/* MPI_SUM of int32_t, as a user op: it is always staged. */
+MPI_Op new_user_sum(void);
+
 /* ---- Routes (route.c) ---- */
 
 /* gpmpi.h's functions, found at run time. */

@@ -43,3 +43,18 @@ void test_routed_sum(MPI_Comm comm, test_buffer *send, test_buffer *recv, int32_
                                .send_bytes = recv->size,
                                .recv_bytes = recv->size});
 }
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): MPI_User_function */
+static void add_ints(void *in, void *inout, int *count, MPI_Datatype *type)
+{
+    (void)type;
+    for (int i = 0; i < *count; i++)
+        ((int32_t *)inout)[i] += ((const int32_t *)in)[i];
+}
+
+MPI_Op new_user_sum(void)
+{
+    MPI_Op op;
+    MPI_Op_create(add_ints, 1, &op);
+    return op;
+}
