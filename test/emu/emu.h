@@ -29,6 +29,8 @@ long emu_failures_injected(void);
 /* libnccl.so.2 */
 long emu_nccl_comms_created(void);
 long emu_nccl_live_comms(void);
+long emu_nccl_thread_launches(void); /* that the calling thread has made itself */
+long emu_nccl_thread_waits(void);    /* its calls that have waited for peers to connect */
 
 #pragma GCC visibility pop
 

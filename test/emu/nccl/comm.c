@@ -6,9 +6,11 @@
 
 #define CONFIG_MAGIC 0xcafebeef
 #define POLL_NS 200000
+#define FIRST_WITH_GROUPED_ABORT 22200
 
 static struct ncclComm *_Atomic all_comms;
 static atomic_long created, live;
+static _Thread_local long own_waits;
 
 long emu_nccl_comms_created(void)
 {
@@ -18,6 +20,25 @@ long emu_nccl_comms_created(void)
 long emu_nccl_live_comms(void)
 {
     return live;
+}
+
+long emu_nccl_thread_waits(void)
+{
+    return own_waits;
+}
+
+void emu_comm_begin_wait(ncclComm_t comm)
+{
+    comm->waiters++;
+    own_waits++;
+}
+
+/* It lingers after an abort, as a thread may that has lost its core. */
+void emu_comm_end_wait(ncclComm_t comm)
+{
+    if (comm->aborted)
+        emu_sleep(100L * POLL_NS);
+    comm->waiters--;
 }
 
 void emu_detach(void *(*work)(void *), void *argument)
@@ -101,10 +122,25 @@ static void *meet(void *argument)
 
 static void bury(ncclComm_t comm)
 {
+    if (comm->waiters > 0)
+        emu_die("a communicator was freed while a thread was waiting in it");
     emu_await_mark(&comm->last);
     emu_board_close(comm);
     comm->dead = true;
     live--;
+}
+
+ncclResult_t emu_comm_join(ncclComm_t comm)
+{
+    comm->state = ncclInProgress;
+    if (!comm->blocking) {
+        emu_detach(meet, comm);
+        return ncclInProgress;
+    }
+    emu_comm_begin_wait(comm);
+    meet(comm);
+    emu_comm_end_wait(comm);
+    return comm->state;
 }
 
 static ncclResult_t init(ncclComm_t *out, int ranks, const ncclUniqueId *id, int rank,
@@ -113,8 +149,11 @@ static ncclResult_t init(ncclComm_t *out, int ranks, const ncclUniqueId *id, int
     if (!out || rank < 0 || rank >= ranks || ranks > EMU_MAX_RANKS)
         return emu_nccl_error(ncclInvalidArgument, "cannot be rank %d of %d", rank, ranks);
     *out = NULL;
-    struct ncclComm made = {
-        .rank = rank, .ranks = ranks, .id = *id, .blocking = blocking, .state = ncclInProgress};
+    struct ncclComm made = {.rank = rank,
+                            .ranks = ranks,
+                            .id = *id,
+                            .blocking = emu_env_number("NCCL_COMM_BLOCKING", blocking) != 0,
+                            .state = ncclInvalidUsage}; /* until it sets out to join */
     made.context = emu_current_gpu(&made.gpu);
     if (!made.context)
         return emu_nccl_error(ncclUnhandledCudaError, "the thread has no usable CUDA context");
@@ -125,17 +164,8 @@ static ncclResult_t init(ncclComm_t *out, int ranks, const ncclUniqueId *id, int
     comm->next = atomic_exchange(&all_comms, comm);
     created++;
     live++;
-    if (!blocking) {
-        *out = comm;
-        emu_detach(meet, comm);
-        return ncclInProgress;
-    }
-    meet(comm);
-    if (comm->state == ncclSuccess)
-        *out = comm;
-    else
-        bury(comm);
-    return comm->state;
+    *out = comm;
+    return emu_group_defer(emu_comm_join, comm) ? ncclSuccess : emu_comm_join(comm);
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank)
@@ -188,6 +218,15 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
     return result;
 }
 
+ncclResult_t emu_comm_reclaim(ncclComm_t comm)
+{
+    while (!comm->blocking && comm->state == ncclInProgress)
+        emu_sleep(POLL_NS);
+    emu_board_retire_id(&comm->id);
+    bury(comm);
+    return ncclSuccess;
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     if (!comm)
@@ -197,10 +236,9 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     (void)check_handle(comm, __func__);
     comm->aborted = true;
     emu_board_ring(comm);
-    while (comm->state == ncclInProgress)
-        emu_sleep(POLL_NS);
-    bury(comm);
-    return ncclSuccess;
+    if (emu_nccl_version() >= FIRST_WITH_GROUPED_ABORT && emu_group_defer(emu_comm_reclaim, comm))
+        return ncclSuccess;
+    return emu_comm_reclaim(comm);
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error)

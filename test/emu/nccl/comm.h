@@ -68,7 +68,7 @@ typedef struct emu_seat {
     char host[64];
     int gpu, ranks;
     atomic_bool joined;
-    atomic_bool connected; /* for collectives */
+    atomic_bool connected[2]; /* for small collectives, and for large ones */
     atomic_bool gone;
     emu_terms terms;
     _Atomic uint64_t stage; /* odd while a collective's input is in the rank's outbox */
@@ -100,6 +100,7 @@ struct ncclComm {
     _Atomic ncclResult_t state; /* of the last host call: may be ncclInProgress */
     _Atomic ncclResult_t fault; /* of the work on streams */
     atomic_bool aborted;
+    atomic_int waiters; /* threads in a blocking call that waits for its peers */
     emu_mark last;
 };
 
@@ -146,6 +147,14 @@ void emu_outbox_clear(ncclComm_t comm, int to, uint64_t bytes);
 /* ncclSuccess if `comm` can take a call. Ends the process if it is dead. */
 ncclResult_t emu_comm_check(ncclComm_t comm, const char *function);
 
+/* Brackets a call that waits for peers on the caller's thread. */
+void emu_comm_begin_wait(ncclComm_t comm);
+void emu_comm_end_wait(ncclComm_t comm);
+
+/* The halves of a start and of an abort that a group puts off to its end. */
+ncclResult_t emu_comm_join(ncclComm_t comm);
+ncclResult_t emu_comm_reclaim(ncclComm_t comm);
+
 /* Runs `work` on a thread of its own. */
 void emu_detach(void *(*work)(void *), void *argument);
 
@@ -170,8 +179,13 @@ static inline bool emu_call_is_p2p(const emu_call *call)
     return call->terms.verb == EMU_SEND || call->terms.verb == EMU_RECV;
 }
 
-/* group.c: takes a call, or the error that checking it gave. Outside a group, launches at once. */
+/* group.c */
+
+/* Takes a call, or the error that checking it gave. Outside a group, launches at once. */
 ncclResult_t emu_group_add(const emu_call *call, ncclResult_t checked);
+
+/* Leaves `rest` to the end of the thread's group. False if none is open. */
+bool emu_group_defer(ncclResult_t (*rest)(ncclComm_t comm), ncclComm_t comm);
 
 /* transfer.c */
 
@@ -180,6 +194,9 @@ typedef struct emu_batch {
     bool stalls; /* injected */
     emu_call call[];
 } emu_batch;
+
+/* Whether the batch needs a connection that this rank has not made. */
+bool emu_transfer_is_new(const emu_batch *batch);
 
 /* Waits for the peers that the batch is the first to use. False if it stopped first. */
 bool emu_transfer_connect(const emu_batch *batch);

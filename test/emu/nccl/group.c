@@ -10,6 +10,14 @@
 static _Thread_local int depth;
 static _Thread_local ncclResult_t first_error;
 static _Thread_local emu_batch *open_batch;
+static _Thread_local ncclResult_t (*deferred)(ncclComm_t comm);
+static _Thread_local ncclComm_t deferred_comm;
+static _Thread_local long own_launches;
+
+long emu_nccl_thread_launches(void)
+{
+    return own_launches;
+}
 
 static size_t batch_bytes(size_t count)
 {
@@ -80,6 +88,18 @@ static void *submit_later(void *batch)
     return NULL;
 }
 
+static ncclResult_t submit_now(const emu_batch *batch)
+{
+    const bool waits = emu_transfer_is_new(batch);
+    if (waits)
+        emu_comm_begin_wait(batch->call[0].comm);
+    const ncclResult_t result = submit(batch);
+    if (waits)
+        emu_comm_end_wait(batch->call[0].comm);
+    own_launches++;
+    return result;
+}
+
 static ncclResult_t check_batch(const emu_batch *batch)
 {
     for (size_t i = 1; i < batch->count; i++) {
@@ -99,6 +119,9 @@ static ncclResult_t close_group(void)
     ncclResult_t result = first_error;
     open_batch = NULL;
     first_error = ncclSuccess;
+    if (deferred && result == ncclSuccess)
+        result = deferred(deferred_comm);
+    deferred = NULL;
     if (!batch)
         return result;
     if (result == ncclSuccess)
@@ -109,7 +132,7 @@ static ncclResult_t close_group(void)
         return ncclInProgress;
     }
     if (result == ncclSuccess)
-        result = submit(batch);
+        result = submit_now(batch);
     free(batch);
     return result;
 }
@@ -125,6 +148,17 @@ ncclResult_t emu_group_add(const emu_call *call, ncclResult_t checked)
     return depth > 0 ? checked : close_group();
 }
 
+bool emu_group_defer(ncclResult_t (*rest)(ncclComm_t comm), ncclComm_t comm)
+{
+    if (depth == 0)
+        return false;
+    if (deferred)
+        emu_die("the stand-in can start or abort only one communicator in a group");
+    deferred = rest;
+    deferred_comm = comm;
+    return true;
+}
+
 ncclResult_t ncclGroupStart(void)
 {
     if (EMU_NCCL_FAILS(false))
@@ -137,7 +171,7 @@ ncclResult_t ncclGroupEnd(void)
 {
     if (depth == 0)
         return emu_nccl_error(ncclInvalidUsage, "ncclGroupEnd was called outside a group");
-    if (EMU_NCCL_FAILS(true))
+    if (deferred != emu_comm_reclaim && EMU_NCCL_FAILS(true))
         first_error = ncclSystemError;
     return --depth > 0 ? ncclSuccess : close_group();
 }

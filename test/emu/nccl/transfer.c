@@ -7,6 +7,9 @@
 
 #define FOLD_BYTES (UINT64_C(256) << 10)
 
+/* NCCL connects for each algorithm at its first use, and picks the algorithm by size. */
+#define LARGE_BYTES (UINT64_C(1) << 20)
+
 /* A batch may span communicators, but a thread can listen to one bell only. */
 #define SHORT_WAIT_NS 5000000L
 
@@ -17,9 +20,19 @@ static emu_channel *channel_of(const emu_call *call)
     return call->terms.verb == EMU_SEND ? &board->channel[own][peer] : &board->channel[peer][own];
 }
 
-static bool is_connected(ncclComm_t comm, int peer)
+static bool takes_small(ncclComm_t comm, int peer)
 {
-    return comm->board->seat[peer].connected;
+    return comm->board->seat[peer].connected[false];
+}
+
+static bool takes_large(ncclComm_t comm, int peer)
+{
+    return comm->board->seat[peer].connected[true];
+}
+
+static bool is_large(const emu_call *call)
+{
+    return emu_call_block(call) >= LARGE_BYTES;
 }
 
 static bool will_receive(ncclComm_t comm, int peer)
@@ -40,22 +53,33 @@ static bool await_all(ncclComm_t comm, bool (*ready)(ncclComm_t comm, int peer))
     return true;
 }
 
+static atomic_bool *connection_of(const emu_call *call)
+{
+    if (!emu_call_is_p2p(call))
+        return &call->comm->board->seat[call->comm->rank].connected[is_large(call)];
+    return call->terms.verb == EMU_SEND ? &channel_of(call)->sends : &channel_of(call)->receives;
+}
+
 static void offer_connection(const emu_call *call)
 {
-    atomic_bool *flag = &call->comm->board->seat[call->comm->rank].connected;
-    if (emu_call_is_p2p(call))
-        flag =
-            call->terms.verb == EMU_SEND ? &channel_of(call)->sends : &channel_of(call)->receives;
-    if (!atomic_exchange(flag, true))
+    if (!atomic_exchange(connection_of(call), true))
         emu_board_ring(call->comm);
 }
 
 static bool await_connection(const emu_call *call)
 {
     if (!emu_call_is_p2p(call))
-        return await_all(call->comm, is_connected);
+        return await_all(call->comm, is_large(call) ? takes_large : takes_small);
     return emu_board_await(call->comm, call->terms.root,
                            call->terms.verb == EMU_SEND ? will_receive : will_send);
+}
+
+bool emu_transfer_is_new(const emu_batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++)
+        if (!*connection_of(&batch->call[i]))
+            return true;
+    return false;
 }
 
 bool emu_transfer_connect(const emu_batch *batch)
