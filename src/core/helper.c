@@ -1,7 +1,6 @@
 #include "core/helper.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +9,7 @@
 #include "cuda/ipc.h"
 #include "util/clock.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 /* Waking a thread costs its waker microseconds, so for a while after any work it polls instead. */
 #define BUSY_NAP (20 * GPMPI_US)
@@ -113,19 +113,15 @@ void gpmpi_helper_finish(void)
         pthread_join(thread, NULL);
 }
 
-/* The application's signals are not for this thread. At exit it must stop before CUDA does. */
+/* At exit the thread must stop before CUDA does. */
 static void start(void)
 {
     pthread_condattr_t clock;
-    sigset_t all, before;
     pthread_condattr_init(&clock);
     pthread_condattr_setclock(&clock, CLOCK_MONOTONIC);
     pthread_cond_init(&wakeup, &clock);
     pthread_condattr_destroy(&clock);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int error = pthread_create(&thread, NULL, serve, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    const int error = gpmpi_thread_start(&thread, "gpmpi", serve, NULL);
     if (error != 0) {
         GPMPI_WARN_ONCE(
             "cannot start the helper thread (%s): until that succeeds, nonblocking collectives "
@@ -134,7 +130,6 @@ static void start(void)
         return;
     }
     process = getpid();
-    (void)pthread_setname_np(thread, "gpmpi");
     (void)atexit(gpmpi_helper_finish);
 }
 

@@ -1,4 +1,4 @@
-/* The one thread of gpmpi's own. It does what a busy rank cannot: it advances nonblocking calls,
+/* The helper thread does what a busy rank cannot: it advances nonblocking calls,
  * and unmaps memory that its owner has freed. It starts on need, sleeps when idle, and never calls
  * MPI. */
 #ifndef GPMPI_CORE_HELPER_H

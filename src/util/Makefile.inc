@@ -1,5 +1,5 @@
 libgpmpi_core_la_SOURCES += \
-	src/util/clock.h src/util/status.h \
+	src/util/clock.h src/util/status.h src/util/thread.h \
 	src/util/log.c src/util/log.h \
 	src/util/names.c src/util/names.h \
 	src/util/report.c src/util/report.h \

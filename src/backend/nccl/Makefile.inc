@@ -4,8 +4,12 @@ libgpmpi_core_la_SOURCES += \
 	src/backend/nccl/connect.c \
 	src/backend/nccl/convoy.c \
 	src/backend/nccl/convoy.h \
+	src/backend/nccl/group.c \
+	src/backend/nccl/group.h \
 	src/backend/nccl/library.c \
 	src/backend/nccl/library.h \
+	src/backend/nccl/line.c \
+	src/backend/nccl/line.h \
 	src/backend/nccl/lock.c \
 	src/backend/nccl/nccl.h \
 	src/backend/nccl/notice.c \

@@ -5,14 +5,14 @@
 #include "core/wait.h"
 #include "util/clock.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 /* Ending a communicator can wait for its other ranks on the host, which may keep theirs for long
  * yet. So a thread does it, and is left to it after this time. */
 #define PATIENCE_NS (5 * GPMPI_SECOND)
 
 typedef struct burial {
-    ncclComm_t comm;
-    gpmpi_gpu *gpu;
+    gpmpi_line *line;
     bool abort;
     atomic_bool parted; /* set by the thread and by its starter; the second frees this */
 } burial;
@@ -44,26 +44,10 @@ void gpmpi_clique_condemn(int64_t serial)
         slot->broken |= slot->serial == serial;
 }
 
-/* Only ncclCommDestroy lets the network finish sending what a completed kernel has handed it. */
-static void end(const burial *work)
-{
-    gpmpi_guard guard;
-    const bool entered = gpmpi_gpu_enter(work->gpu, &guard) == GPMPI_OK;
-    ncclResult_t state = ncclInternalError;
-    if (!work->abort)
-        (void)gpmpi_nccl.ncclCommGetAsyncError(work->comm, &state);
-    const ncclResult_t result = state == ncclSuccess ? gpmpi_nccl.ncclCommDestroy(work->comm)
-                                                     : gpmpi_nccl.ncclCommAbort(work->comm);
-    if (result != ncclSuccess && result != ncclInProgress)
-        GPMPI_INFO("ending an NCCL communicator: %s", gpmpi_nccl.ncclGetErrorString(result));
-    if (entered)
-        gpmpi_gpu_leave(&guard);
-}
-
 static void *bury(void *argument)
 {
     burial *work = argument;
-    end(work);
+    gpmpi_line_close(work->line, work->abort);
     if (atomic_exchange(&work->parted, true))
         free(work);
     return NULL;
@@ -71,15 +55,14 @@ static void *bury(void *argument)
 
 static void end_patiently(const gpmpi_clique *clique)
 {
-    const burial order = {.comm = clique->comm, .gpu = clique->gpu, .abort = clique->broken};
     burial *work = malloc(sizeof *work);
     pthread_t thread;
     gpmpi_wait wait = {0};
     if (work)
-        *work = order;
-    if (!work || pthread_create(&thread, NULL, bury, work) != 0) {
+        *work = (burial){.line = clique->line, .abort = clique->broken};
+    if (!work || gpmpi_thread_start(&thread, "gpmpi-nccl-end", bury, work) != 0) {
         free(work);
-        end(&order);
+        gpmpi_line_close(clique->line, clique->broken);
         return;
     }
     while (!atomic_load(&work->parted) && wait.waited_ns < PATIENCE_NS)
@@ -93,12 +76,11 @@ static void end_patiently(const gpmpi_clique *clique)
     }
 }
 
-/* After cudaDeviceReset, NCCL would free streams and memory that are gone: its host side leaks. */
 void gpmpi_clique_drop(gpmpi_clique *clique)
 {
-    if (clique->comm && gpmpi_gpu_alive(clique->gpu))
+    if (clique->line)
         end_patiently(clique);
-    clique->comm = NULL;
+    clique->line = NULL;
     clique->serial = 0;
     clique->used = 0;
     clique->broken = false;

@@ -6,8 +6,7 @@
 #ifndef GPMPI_BACKEND_NCCL_CLIQUE_H
 #define GPMPI_BACKEND_NCCL_CLIQUE_H
 
-#include "backend/nccl/library.h"
-#include "cuda/gpu.h"
+#include "backend/nccl/line.h"
 #include "util/status.h"
 
 /* Each takes some hundreds of MiB on its GPU. */
@@ -15,7 +14,7 @@
 
 /* A slot of the cache. Whoever keeps a pointer to it keeps the serial too. */
 typedef struct gpmpi_clique {
-    ncclComm_t comm;
+    gpmpi_line *line;
     uint64_t key;   /* a hash of the GPUs and their leaders, in order */
     int64_t serial; /* positive, and the same on all its leaders; 0 for an empty slot */
     gpmpi_gpu *gpu;

@@ -25,10 +25,10 @@ static char cause[600];   /* why NCCL has failed to start in this process, if it
 static unsigned failures; /* in a row */
 static bool warned;       /* some rank has, as far as this one knows */
 
-static void note_failure(const char *call, ncclResult_t result)
+static void note_failure(const char *call, const char *what)
 {
     failures++;
-    (void)snprintf(cause, sizeof cause, "%s: %s", call, gpmpi_nccl.ncclGetErrorString(result));
+    (void)snprintf(cause, sizeof cause, "%s: %s", call, what);
 }
 
 /* NCCL's threads work in the primary context, and would create it. */
@@ -104,7 +104,7 @@ static gpmpi_status share_id(gpmpi_team *team, const gpmpi_comm *comm, ncclUniqu
         if (result == ncclSuccess)
             message.serial = (int64_t)(gpmpi_hash_bytes(0, &message.id, sizeof *id) >> 1 | 1);
         else
-            note_failure("ncclGetUniqueId", result);
+            note_failure("ncclGetUniqueId", gpmpi_nccl.ncclGetErrorString(result));
     }
     if (GPMPI_REAL(Bcast)(&message, sizeof message, MPI_BYTE, (int)team->first_leader,
                           comm->handle) != MPI_SUCCESS)
@@ -114,42 +114,33 @@ static gpmpi_status share_id(gpmpi_team *team, const gpmpi_comm *comm, ncclUniqu
     return GPMPI_OK;
 }
 
-/* A communicator that does not block lets MPI progress while NCCL connects, here and on first
- * use. */
-static ncclResult_t begin_joining(const gpmpi_team *team, const ncclUniqueId *id)
-{
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    gpmpi_guard guard;
-    config.blocking = 0;
-    if (gpmpi_gpu_enter(team->clique->gpu, &guard) != GPMPI_OK)
-        return ncclUnhandledCudaError;
-    const ncclResult_t result = gpmpi_nccl.ncclCommInitRankConfig(
-        &team->clique->comm, (int)team->crews, *id, (int)team->crew, &config);
-    gpmpi_gpu_leave(&guard);
-    return result;
-}
-
 static bool join(const gpmpi_team *team, const gpmpi_operands *operands, const ncclUniqueId *id)
 {
-    gpmpi_wait wait = {0};
+    gpmpi_clique *clique = team->clique;
     gpmpi_watch watch = {0};
-    ncclResult_t state = begin_joining(team, id);
-    for (; state == ncclInProgress; gpmpi_wait_pause(&wait)) {
+    ncclResult_t state;
+    clique->line = gpmpi_line_open(clique->gpu, id, team->crews, team->crew);
+    if (!clique->line) {
+        note_failure("connecting", "out of host memory or of threads");
+        return false;
+    }
+    for (gpmpi_wait wait = {0}; (state = gpmpi_line_state(clique->line)) == ncclInProgress;
+         gpmpi_wait_pause(&wait)) {
         const gpmpi_alarm alarm = gpmpi_watch_poll(&watch);
         gpmpi_watch_tell(&watch, alarm, gpmpi_kind_mpi_name(operands->kind, operands->form),
                          operands->comm->handle, "NCCL to connect");
-        const ncclResult_t asked = gpmpi_nccl.ncclCommGetAsyncError(team->clique->comm, &state);
-        state = asked == ncclSuccess ? state : asked;
         gpmpi_notice_poll();
-        if (team->clique->broken)
-            return false;
-        if (alarm == GPMPI_ALARM_TIMEOUT)
+        if (clique->broken || alarm == GPMPI_ALARM_TIMEOUT)
             break;
     }
+    if (state != ncclSuccess) /* what failed here may only be the echo of another leader's abort */
+        gpmpi_notice_poll();
+    if (clique->broken)
+        return false;
     if (state == ncclSuccess)
         failures = 0;
     else
-        note_failure("ncclCommInitRankConfig", state);
+        note_failure("ncclCommInitRankConfig", gpmpi_nccl.ncclGetErrorString(state));
     return state == ncclSuccess;
 }
 

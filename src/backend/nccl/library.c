@@ -47,6 +47,7 @@ static void load(void)
         FIND(ncclGather)
         FIND(ncclScatter)
     }
+    gpmpi_nccl.version = version;
     GPMPI_INFO("loaded NCCL with version code %d", version);
 }
 

@@ -34,12 +34,19 @@ typedef struct gpmpi_nccl_library {
     /* NULL before NCCL 2.28. Older headers lack them, so they borrow their elders' prototypes. */
     __typeof__(ncclAllGather) *ncclAlltoAll;
     __typeof__(ncclBroadcast) *ncclGather, *ncclScatter;
+    int version;
 } gpmpi_nccl_library;
 
 extern gpmpi_nccl_library gpmpi_nccl;
 
 /* NULL once it is loaded; otherwise why it cannot be, as a static string. */
 const char *gpmpi_nccl_load(void);
+
+/* NCCL_COMM_BLOCKING=0 makes any communicator a nonblocking one. */
+static inline bool gpmpi_nccl_failed(ncclResult_t result)
+{
+    return result != ncclSuccess && result != ncclInProgress;
+}
 
 /* A fold in NCCL's terms. */
 typedef struct gpmpi_reduction {

@@ -1,7 +1,6 @@
 #include "backend/nccl/plan.h"
 
 #include "cuda/table.h"
-#include "util/log.h"
 
 bool gpmpi_relay_reaches(const gpmpi_operands *operands, const gpmpi_gpu *gpu)
 {
@@ -131,38 +130,27 @@ gpmpi_piece gpmpi_plan_incoming(gpmpi_relay *relay, gpmpi_piece piece, bool apar
     return packed;
 }
 
-void gpmpi_plan_check(gpmpi_relay *relay, ncclResult_t result)
+void gpmpi_plan_order(gpmpi_relay *relay, gpmpi_phase phase, gpmpi_order order)
 {
-    if (result == ncclSuccess || result == ncclInProgress || relay->status != GPMPI_OK)
-        return;
-    GPMPI_ERROR("%s: NCCL reports: %s",
-                gpmpi_kind_mpi_name(relay->operands->kind, relay->operands->form),
-                gpmpi_nccl.ncclGetErrorString(result));
-    relay->status = GPMPI_ERR_NCCL;
-}
-
-bool gpmpi_plan_calls(gpmpi_relay *relay, gpmpi_phase phase, uint64_t bytes)
-{
-    if (bytes == 0 || !gpmpi_plan_now(relay, phase))
-        return false;
-    if (!relay->grouped)
-        gpmpi_plan_check(relay, gpmpi_nccl.ncclGroupStart());
-    relay->grouped = relay->status == GPMPI_OK;
-    return relay->grouped;
+    if (order.bytes > 0 && gpmpi_plan_now(relay, phase) &&
+        !gpmpi_nccl_group_add(relay->group, &order))
+        relay->status = GPMPI_ERR_MEMORY;
 }
 
 void gpmpi_plan_send(gpmpi_relay *relay, gpmpi_phase phase, gpmpi_piece piece, uint32_t crew)
 {
-    if (gpmpi_plan_calls(relay, phase, piece.bytes))
-        gpmpi_plan_check(relay, gpmpi_nccl.ncclSend(gpmpi_piece_pointer(piece), piece.bytes,
-                                                    ncclUint8, (int)crew, relay->team->clique->comm,
-                                                    relay->gpu->nccl_stream));
+    gpmpi_plan_order(relay, phase,
+                     (gpmpi_order){.verb = GPMPI_VERB_SEND,
+                                   .peer = crew,
+                                   .out = gpmpi_piece_pointer(piece),
+                                   .bytes = piece.bytes});
 }
 
 void gpmpi_plan_receive(gpmpi_relay *relay, gpmpi_phase phase, gpmpi_piece piece, uint32_t crew)
 {
-    if (gpmpi_plan_calls(relay, phase, piece.bytes))
-        gpmpi_plan_check(relay, gpmpi_nccl.ncclRecv(gpmpi_piece_pointer(piece), piece.bytes,
-                                                    ncclUint8, (int)crew, relay->team->clique->comm,
-                                                    relay->gpu->nccl_stream));
+    gpmpi_plan_order(relay, phase,
+                     (gpmpi_order){.verb = GPMPI_VERB_RECEIVE,
+                                   .peer = crew,
+                                   .in = gpmpi_piece_pointer(piece),
+                                   .bytes = piece.bytes});
 }

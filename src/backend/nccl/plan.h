@@ -55,9 +55,8 @@ gpmpi_piece gpmpi_plan_landing(gpmpi_relay *relay, uint32_t block);
 gpmpi_piece gpmpi_plan_outgoing(gpmpi_relay *relay, gpmpi_piece piece, bool apart);
 gpmpi_piece gpmpi_plan_incoming(gpmpi_relay *relay, gpmpi_piece piece, bool apart);
 
-/* Whether an NCCL call of `phase` on `bytes` is to be made now; if so, a group is open. */
-bool gpmpi_plan_calls(gpmpi_relay *relay, gpmpi_phase phase, uint64_t bytes);
-void gpmpi_plan_check(gpmpi_relay *relay, ncclResult_t result);
+/* Adds an NCCL call to the group of `phase`. */
+void gpmpi_plan_order(gpmpi_relay *relay, gpmpi_phase phase, gpmpi_order order);
 
 /* Between two crews, sends and receives of a phase match in their order. */
 void gpmpi_plan_send(gpmpi_relay *relay, gpmpi_phase phase, gpmpi_piece piece, uint32_t crew);

@@ -80,19 +80,14 @@ static void fold_rows(gpmpi_relay *relay, gpmpi_piece own, const rows *inbox, gp
 static void reduce_natively(gpmpi_relay *relay, gpmpi_piece partial, gpmpi_piece result,
                             uint32_t root)
 {
-    const gpmpi_reduction how = gpmpi_nccl_reduction(relay->operands->kernel);
-    if (!gpmpi_plan_calls(relay, GPMPI_PHASE_EXCHANGE, partial.bytes))
-        return;
-    const void *out = gpmpi_piece_pointer(partial);
-    void *in = gpmpi_piece_pointer(result.bytes > 0 ? result : partial);
-    const size_t count = partial.bytes / how.width;
-    ncclComm_t comm = relay->team->clique->comm;
-    CUstream stream = relay->gpu->nccl_stream;
-    gpmpi_plan_check(
-        relay,
-        root == EVERY_CREW
-            ? gpmpi_nccl.ncclAllReduce(out, in, count, how.type, how.op, comm, stream)
-            : gpmpi_nccl.ncclReduce(out, in, count, how.type, how.op, (int)root, comm, stream));
+    gpmpi_plan_order(
+        relay, GPMPI_PHASE_EXCHANGE,
+        (gpmpi_order){.verb = root == EVERY_CREW ? GPMPI_VERB_ALLREDUCE : GPMPI_VERB_REDUCE,
+                      .peer = root,
+                      .out = gpmpi_piece_pointer(partial),
+                      .in = gpmpi_piece_pointer(result.bytes > 0 ? result : partial),
+                      .bytes = partial.bytes,
+                      .how = gpmpi_nccl_reduction(relay->operands->kernel)});
 }
 
 static void reduce_in_slices(gpmpi_relay *relay, gpmpi_piece partial, gpmpi_piece result,

@@ -14,10 +14,12 @@ static void broadcast(gpmpi_relay *relay, uint32_t sender, uint32_t block)
                   false)
             : gpmpi_plan_landing(relay, block);
     void *buffer = gpmpi_piece_pointer(piece);
-    if (gpmpi_plan_calls(relay, GPMPI_PHASE_EXCHANGE, piece.bytes))
-        gpmpi_plan_check(relay,
-                         gpmpi_nccl.ncclBroadcast(buffer, buffer, piece.bytes, ncclUint8, (int)crew,
-                                                  team->clique->comm, relay->gpu->nccl_stream));
+    gpmpi_plan_order(relay, GPMPI_PHASE_EXCHANGE,
+                     (gpmpi_order){.verb = GPMPI_VERB_BROADCAST,
+                                   .peer = crew,
+                                   .out = buffer,
+                                   .in = buffer,
+                                   .bytes = piece.bytes});
     gpmpi_plan_spread(relay, piece, block);
 }
 

@@ -8,50 +8,43 @@ static void *start_of(const gpmpi_operands *operands, gpmpi_way way)
     return gpmpi_pointer(gpmpi_block_start(&side->first));
 }
 
-static bool has_call(const gpmpi_relay *relay)
+/* False if the loaded NCCL has no call that fits. */
+static bool find_verb(const gpmpi_relay *relay, gpmpi_verb *verb)
 {
     switch (relay->operands->kind) {
     case GPMPI_ALLGATHER:
+        *verb = GPMPI_VERB_ALLGATHER;
+        return true;
     case GPMPI_REDUCE_SCATTER_BLOCK:
+        *verb = GPMPI_VERB_REDUCE_SCATTER;
         return true;
     case GPMPI_ALLTOALL:
+        *verb = GPMPI_VERB_ALLTOALL;
+        break;
     case GPMPI_GATHER:
+        *verb = GPMPI_VERB_GATHER;
+        break;
     case GPMPI_SCATTER:
-        return gpmpi_nccl.ncclAlltoAll && !relay->in_place;
+        *verb = GPMPI_VERB_SCATTER;
+        break;
     default:
         return false;
     }
-}
-
-static ncclResult_t call(const gpmpi_relay *relay)
-{
-    const gpmpi_operands *operands = relay->operands;
-    const gpmpi_reduction how = gpmpi_nccl_reduction(operands->kernel);
-    const void *out = start_of(operands, GPMPI_OUT);
-    void *in = start_of(operands, GPMPI_IN);
-    ncclComm_t comm = relay->team->clique->comm;
-    CUstream stream = relay->gpu->nccl_stream;
-    const size_t bytes = relay->chunk;
-    switch (operands->kind) {
-    case GPMPI_ALLGATHER:
-        return gpmpi_nccl.ncclAllGather(out, in, bytes, ncclUint8, comm, stream);
-    case GPMPI_ALLTOALL:
-        return gpmpi_nccl.ncclAlltoAll(out, in, bytes, ncclUint8, comm, stream);
-    case GPMPI_GATHER:
-        return gpmpi_nccl.ncclGather(out, in, bytes, ncclUint8, operands->root, comm, stream);
-    case GPMPI_SCATTER:
-        return gpmpi_nccl.ncclScatter(out, in, bytes, ncclUint8, operands->root, comm, stream);
-    default:
-        return gpmpi_nccl.ncclReduceScatter(out, in, bytes / how.width, how.type, how.op, comm,
-                                            stream);
-    }
+    return gpmpi_nccl.ncclAlltoAll && !relay->in_place;
 }
 
 bool gpmpi_plan_whole(gpmpi_relay *relay)
 {
-    if (!has_call(relay))
+    const gpmpi_operands *operands = relay->operands;
+    gpmpi_verb verb;
+    if (!find_verb(relay, &verb))
         return false;
-    if (gpmpi_plan_calls(relay, GPMPI_PHASE_EXCHANGE, relay->chunk))
-        gpmpi_plan_check(relay, call(relay));
+    gpmpi_plan_order(relay, GPMPI_PHASE_EXCHANGE,
+                     (gpmpi_order){.verb = verb,
+                                   .peer = (uint32_t)operands->root,
+                                   .out = start_of(operands, GPMPI_OUT),
+                                   .in = start_of(operands, GPMPI_IN),
+                                   .bytes = relay->chunk,
+                                   .how = gpmpi_nccl_reduction(operands->kernel)});
     return true;
 }

@@ -37,16 +37,18 @@ void gpmpi_relay_begin(gpmpi_relay *relay, uint64_t from, uint64_t until)
 
 static void run_phase(gpmpi_relay *relay)
 {
+    gpmpi_line *line = relay->team->clique->line;
     gpmpi_launch launch;
     gpmpi_launch_begin(&launch, relay->gpu, relay->gpu->nccl_stream);
     relay->launch = &launch;
-    relay->grouped = false;
+    relay->group = gpmpi_line_group(line);
     walk(relay);
-    if (relay->grouped)
-        gpmpi_plan_check(relay, gpmpi_nccl.ncclGroupEnd());
+    if (relay->status == GPMPI_OK && relay->group->count > 0)
+        gpmpi_line_launch(line);
     if (relay->status == GPMPI_OK)
         relay->status = gpmpi_launch_end(&launch, NULL);
     relay->launch = NULL;
+    relay->group = NULL;
     if (relay->phase == GPMPI_PHASE_DELIVER && relay->until - relay->from > relay->chunk) {
         relay->from += relay->chunk; /* the stream orders one round's scratch before the next's */
         relay->phase = GPMPI_PHASE_PREPARE;
@@ -59,14 +61,18 @@ static void run_phase(gpmpi_relay *relay)
 static bool is_ready(gpmpi_relay *relay)
 {
     const gpmpi_team *team = relay->team;
-    ncclResult_t state = ncclSuccess;
     if (relay->status == GPMPI_OK && !gpmpi_clique_serves(team->clique, team->serial, relay->gpu))
         relay->status = GPMPI_ERR_NCCL;
     if (relay->status != GPMPI_OK)
         return false;
-    gpmpi_plan_check(relay, gpmpi_nccl.ncclCommGetAsyncError(team->clique->comm, &state));
-    gpmpi_plan_check(relay, state);
-    return relay->status == GPMPI_OK && state == ncclSuccess;
+    const ncclResult_t state = gpmpi_line_state(team->clique->line);
+    if (gpmpi_nccl_failed(state)) {
+        GPMPI_ERROR("%s: NCCL reports: %s",
+                    gpmpi_kind_mpi_name(relay->operands->kind, relay->operands->form),
+                    gpmpi_nccl.ncclGetErrorString(state));
+        relay->status = GPMPI_ERR_NCCL;
+    }
+    return state == ncclSuccess;
 }
 
 /* A process has one relay under way at a time, so an idle stream means that it is done. */
@@ -79,6 +85,8 @@ static bool advance(gpmpi_relay *relay)
         ready ? gpmpi_cu.cuStreamQuery(relay->gpu->nccl_stream) : CUDA_ERROR_NOT_READY;
     if (result != CUDA_ERROR_NOT_READY)
         relay->status = gpmpi_driver_check(result, "cuStreamQuery");
+    if (result == CUDA_SUCCESS)
+        gpmpi_line_drained(relay->team->clique->line);
     return result == CUDA_SUCCESS;
 }
 

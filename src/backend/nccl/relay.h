@@ -35,8 +35,8 @@ typedef struct gpmpi_relay {
     gpmpi_scratch scratch;
     uint64_t spent; /* of the scratch, in this walk */
     gpmpi_launch *launch;
-    bool grouped;          /* this walk has opened an NCCL group */
-    gpmpi_shape shapes[2]; /* by way: of the last piece, when there is no transfer */
+    gpmpi_nccl_group *group; /* this walk's NCCL calls */
+    gpmpi_shape shapes[2];   /* by way: of the last piece, when there is no transfer */
     gpmpi_watch watch;
 } gpmpi_relay;
 

@@ -1,6 +1,7 @@
 /* This rank's GPU, and the one kernel that tests launch. */
 #include "harness.h"
 
+#include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,6 +79,15 @@ bool test_on_stand_in(void)
 {
     const char *driver = getenv("TEST_DRIVER");
     return !driver || strcmp(driver, "gpu") != 0;
+}
+
+long test_nccl_count(const char *name)
+{
+    void *library = dlopen("libnccl.so.2", RTLD_NOW);
+    long (*count)(void) = library ? (long (*)(void))dlsym(library, name) : NULL;
+    if (!count)
+        test_abort("this case needs the stand-in for NCCL");
+    return count();
 }
 
 void test_slow_fill(CUstream stream, void *words, uint64_t count, uint32_t value, uint64_t ns)

@@ -86,6 +86,9 @@ void test_start_gpu(void);
 bool test_has_gpu(void);
 bool test_on_stand_in(void);
 
+/* One of the emu_nccl_ counts of test/emu/emu.h. */
+long test_nccl_count(const char *name);
+
 void test_cuda(CUresult result, const char *call, const char *file, int line);
 #define CU(call) test_cuda((call), #call, __FILE__, __LINE__)
 

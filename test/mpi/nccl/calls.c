@@ -194,6 +194,8 @@ static void try_all(call_form form)
         }
     }
     MPI_Type_free(&gapped);
+    if (test_on_stand_in())
+        CHECK(test_nccl_count("emu_nccl_thread_waits") == 0, "the caller has waited in NCCL");
 }
 
 static void blocking(void)

@@ -2,7 +2,6 @@
  * its own; test/suites/nccl-own.suite has their machines. */
 #include "../harness/harness.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -20,20 +19,11 @@ static void sum_by(MPI_Comm comm, const char *route)
     buffer_free(&recv);
 }
 
-static long stand_in_count(const char *name)
-{
-    void *library = dlopen("libnccl.so.2", RTLD_NOW);
-    long (*count)(void) = library ? (long (*)(void))dlsym(library, name) : NULL;
-    if (!count)
-        test_abort("this case needs the stand-in for NCCL");
-    return count();
-}
-
 static void expect_made(long expected)
 {
-    const long made = stand_in_count("emu_nccl_comms_created");
+    const long made = test_nccl_count("emu_nccl_comms_created");
     CHECK(made == expected, "%ld NCCL communicators were made, not %ld", made, expected);
-    CHECK(stand_in_count("emu_nccl_live_comms") <= CAP, "more than %d are alive", CAP);
+    CHECK(test_nccl_count("emu_nccl_live_comms") <= CAP, "more than %d are alive", CAP);
 }
 
 /* Ranks 1 to 4 in their order number `order`; MPI_COMM_NULL on rank 0. */
@@ -86,7 +76,7 @@ static void error(void)
         MPI_Allreduce(MPI_IN_PLACE, data.data, BYTES / 4, MPI_INT, MPI_SUM, MPI_COMM_WORLD),
         &class);
     CHECK(class == MPI_ERR_OTHER, "the failed call gave class %d", class);
-    CHECK(stand_in_count("emu_nccl_live_comms") == 0, "the communicator was not aborted");
+    CHECK(test_nccl_count("emu_nccl_live_comms") == 0, "the communicator was not aborted");
     buffer_free(&data);
     sum_by(MPI_COMM_WORLD, "nccl");
 }

@@ -111,8 +111,17 @@ static void host_calls_stay(void)
     expect_sum(&data, 2, test_size);
 }
 
-/* One rank's host buffer fails the call everywhere, and a blocking call mends the communicator. */
-static void broken_promise(void)
+/* A blocking call connects again. */
+static void mend(test_buffer *data)
+{
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+    test_sum(MPI_COMM_WORLD, NULL, data, 1);
+    expect_route("nccl");
+    enrol(MPI_COMM_WORLD);
+}
+
+/* One rank's host buffer fails the call everywhere. */
+static void break_promise(__typeof__(MPI_Iscan) *start)
 {
     test_buffer send = new_input(test_rank == 1 ? MEM_HOST : MEM_DEVICE, 0);
     test_buffer recv = new_input(MEM_DEVICE, 0);
@@ -122,15 +131,41 @@ static void broken_promise(void)
     /* The failure ends every call that a rank still has open, the one before it too. */
     MPI_Barrier(MPI_COMM_WORLD);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    MPI_Iallreduce(send.data, recv.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+    start(send.data, recv.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
     MPI_Error_class(MPI_Wait(&request, MPI_STATUS_IGNORE), &class);
     CHECK(class == (test_rank == 1 ? MPI_ERR_BUFFER : MPI_ERR_OTHER), "the class is %d", class);
-    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
-    test_sum(MPI_COMM_WORLD, NULL, &recv, 1);
-    expect_route("nccl");
-    enrol(MPI_COMM_WORLD);
+    mend(&recv);
     buffer_free(&send);
     buffer_free(&recv);
+}
+
+static void broken_promise(void)
+{
+    break_promise(MPI_Iallreduce);
+}
+
+/* The other ranks are left waiting for connections that a first scan needs. */
+static void broken_while_connecting(void)
+{
+    break_promise(MPI_Iscan);
+}
+
+/* Under GPMPI_TIMEOUT. Rank 1 comes to a first scan only when the others have given it up. */
+static void timeout_while_connecting(void)
+{
+    test_buffer data = new_input(MEM_DEVICE, 5);
+    MPI_Request request;
+    enrol(MPI_COMM_WORLD);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    if (test_rank == 1)
+        MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Iscan(MPI_IN_PLACE, data.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+    CHECK(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS, "the scan did not fail");
+    if (test_rank != 1)
+        MPI_Barrier(MPI_COMM_WORLD);
+    buffer_expect_ints(&data, 5 + test_rank, 1, "the buffer of the failed scan");
+    mend(&data);
+    buffer_free(&data);
 }
 
 int main(int argc, char **argv)
@@ -139,6 +174,8 @@ int main(int argc, char **argv)
                                       {"progress-while-blocked", progress_while_blocked},
                                       {"many-in-flight", many_in_flight},
                                       {"host-calls-stay", host_calls_stay},
-                                      {"broken-promise", broken_promise}};
+                                      {"broken-promise", broken_promise},
+                                      {"broken-while-connecting", broken_while_connecting},
+                                      {"timeout-while-connecting", timeout_while_connecting}};
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);
 }

@@ -1,0 +1,226 @@
+#include "backend/nccl/line.h"
+
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util/log.h"
+#include "util/thread.h"
+
+#define FIRST_WITH_GROUPED_ABORT 22200
+
+/* NCCL also waits when its queue of work is full, for kernels that wait for other ranks. So many
+ * entries cannot fill it. */
+#define SAFE_LOAD 256
+
+#define PATTERN_SETS 256
+#define PATTERN_WAYS 4
+
+#define NAP_US 100
+
+typedef enum stage {
+    IDLE,    /* the escort has nothing to do, and `comm`, `group` and `result` are the caller's */
+    CALLING, /* it is in calls that wait for nobody */
+    ENDING   /* it is in ncclGroupEnd, and `comm` is set if it ever will be */
+} stage;
+
+struct gpmpi_line {
+    gpmpi_gpu *gpu;
+    ncclUniqueId id;
+    uint32_t ranks, rank;
+    ncclComm_t comm;
+    gpmpi_nccl_group group;
+    ncclResult_t result; /* of the last group */
+
+    bool escorted;
+    pthread_t escort;
+    sem_t summons;       /* with the stage IDLE, it dismisses the escort */
+    _Atomic stage stage; /* the caller sets CALLING, the escort the others */
+
+    uint64_t load;                                 /* launched since the stream was last idle */
+    uint64_t patterns[PATTERN_SETS][PATTERN_WAYS]; /* that have been launched, the newest first */
+};
+
+static ncclResult_t begin_comm(gpmpi_line *line)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = line->escorted;
+    return gpmpi_nccl.ncclCommInitRankConfig(&line->comm, (int)line->ranks, line->id,
+                                             (int)line->rank, &config);
+}
+
+static ncclResult_t make_calls(gpmpi_line *line)
+{
+    return line->comm ? gpmpi_nccl_group_issue(&line->group, line->comm, line->gpu->nccl_stream)
+                      : begin_comm(line);
+}
+
+/* Within a group, even the start of a communicator leaves its waiting to ncclGroupEnd, and so gives
+ * the handle by which it can be aborted. */
+static ncclResult_t run_group(gpmpi_line *line, bool by_escort)
+{
+    const ncclResult_t started = gpmpi_nccl.ncclGroupStart();
+    if (started != ncclSuccess)
+        return started;
+    const ncclResult_t called = make_calls(line);
+    if (by_escort)
+        atomic_store(&line->stage, ENDING);
+    const ncclResult_t ended = gpmpi_nccl.ncclGroupEnd();
+    return gpmpi_nccl_failed(called) ? called : ended;
+}
+
+static ncclResult_t enter_and_run(gpmpi_line *line)
+{
+    gpmpi_guard guard;
+    if (gpmpi_gpu_enter(line->gpu, &guard) != GPMPI_OK)
+        return ncclUnhandledCudaError;
+    const ncclResult_t result = line->escorted ? run_group(line, true) : begin_comm(line);
+    gpmpi_gpu_leave(&guard);
+    return result;
+}
+
+static void *serve(void *argument)
+{
+    gpmpi_line *line = argument;
+    for (;;) {
+        if (sem_wait(&line->summons) != 0)
+            continue;
+        if (atomic_load(&line->stage) == IDLE)
+            return NULL;
+        line->result = enter_and_run(line);
+        atomic_store(&line->stage, IDLE);
+    }
+}
+
+static void summon(gpmpi_line *line)
+{
+    atomic_store(&line->stage, CALLING);
+    sem_post(&line->summons);
+}
+
+static void free_line(gpmpi_line *line)
+{
+    sem_destroy(&line->summons);
+    free(line->group.orders);
+    free(line);
+}
+
+gpmpi_line *gpmpi_line_open(gpmpi_gpu *gpu, const ncclUniqueId *id, uint32_t ranks, uint32_t rank)
+{
+    gpmpi_line *line = calloc(1, sizeof *line);
+    if (!line)
+        return NULL;
+    line->gpu = gpu;
+    line->id = *id;
+    line->ranks = ranks;
+    line->rank = rank;
+    line->escorted = gpmpi_nccl.version >= FIRST_WITH_GROUPED_ABORT;
+    sem_init(&line->summons, 0, 0);
+    if (!line->escorted) {
+        line->result = enter_and_run(line);
+    } else if (gpmpi_thread_start(&line->escort, "gpmpi-nccl", serve, line) == 0) {
+        summon(line);
+    } else {
+        free_line(line);
+        return NULL;
+    }
+    return line;
+}
+
+ncclResult_t gpmpi_line_state(gpmpi_line *line)
+{
+    ncclResult_t state = ncclSuccess;
+    if (atomic_load(&line->stage) != IDLE)
+        return ncclInProgress;
+    if (gpmpi_nccl_failed(line->result))
+        return line->result;
+    const ncclResult_t asked = gpmpi_nccl.ncclCommGetAsyncError(line->comm, &state);
+    return asked == ncclSuccess ? state : asked;
+}
+
+gpmpi_nccl_group *gpmpi_line_group(gpmpi_line *line)
+{
+    line->group.count = 0;
+    return &line->group;
+}
+
+/* Whether the pattern is new, or forgotten. If its launch fails, the line is never used again. */
+static bool learn(gpmpi_line *line, uint64_t pattern)
+{
+    uint64_t *set = line->patterns[pattern % PATTERN_SETS];
+    for (unsigned way = 0; way < PATTERN_WAYS; way++)
+        if (set[way] == pattern)
+            return false;
+    memmove(set + 1, set, (PATTERN_WAYS - 1) * sizeof *set);
+    set[0] = pattern;
+    return true;
+}
+
+void gpmpi_line_launch(gpmpi_line *line)
+{
+    line->load += gpmpi_nccl_group_load(&line->group, line->ranks);
+    if (line->escorted &&
+        (learn(line, gpmpi_nccl_group_pattern(&line->group)) || line->load > SAFE_LOAD))
+        summon(line);
+    else
+        line->result = run_group(line, false);
+}
+
+void gpmpi_line_drained(gpmpi_line *line)
+{
+    line->load = 0;
+}
+
+static void await_escort(const gpmpi_line *line, stage enough)
+{
+    for (stage now; (now = atomic_load(&line->stage)) != IDLE && now != enough;)
+        usleep(NAP_US);
+}
+
+/* ncclCommAbort ends the communicator's waits, and then frees it under any thread that has yet to
+ * notice. In a group it does the first at once and the second in ncclGroupEnd, so the escort can
+ * leave in between. */
+static ncclResult_t abort_under_escort(gpmpi_line *line)
+{
+    const ncclResult_t started = gpmpi_nccl.ncclGroupStart();
+    if (started != ncclSuccess)
+        return started;
+    GPMPI_INFO("aborting an NCCL communicator while it waits for other ranks");
+    const ncclResult_t aborted = gpmpi_nccl.ncclCommAbort(line->comm);
+    await_escort(line, IDLE);
+    const ncclResult_t ended = gpmpi_nccl.ncclGroupEnd();
+    return gpmpi_nccl_failed(aborted) ? aborted : ended;
+}
+
+/* Only ncclCommDestroy lets the network finish sending what a completed kernel has handed it. */
+static ncclResult_t end_comm(gpmpi_line *line, bool abort)
+{
+    await_escort(line, ENDING);
+    if (!line->comm)
+        return ncclSuccess;
+    if (atomic_load(&line->stage) != IDLE)
+        return abort_under_escort(line);
+    return abort || gpmpi_line_state(line) != ncclSuccess ? gpmpi_nccl.ncclCommAbort(line->comm)
+                                                          : gpmpi_nccl.ncclCommDestroy(line->comm);
+}
+
+/* After cudaDeviceReset, NCCL would free streams and memory that are gone: its host side leaks. */
+void gpmpi_line_close(gpmpi_line *line, bool abort)
+{
+    if (gpmpi_gpu_alive(line->gpu)) {
+        gpmpi_guard guard;
+        const bool entered = gpmpi_gpu_enter(line->gpu, &guard) == GPMPI_OK;
+        const ncclResult_t result = end_comm(line, abort);
+        if (gpmpi_nccl_failed(result))
+            GPMPI_INFO("ending an NCCL communicator: %s", gpmpi_nccl.ncclGetErrorString(result));
+        if (entered)
+            gpmpi_gpu_leave(&guard);
+    }
+    if (line->escorted) {
+        await_escort(line, IDLE);
+        sem_post(&line->summons);
+        pthread_join(line->escort, NULL);
+    }
+    free_line(line);
+}
