@@ -8,10 +8,12 @@
 #include "util/log.h"
 #include "util/thread.h"
 
-#define FIRST_WITH_GROUPED_ABORT 22200
+/* Before 2.22 an abort cannot be put in a group, in 2.22 one crashes a connection under way, and up
+ * to 2.23 every NVLS launch waits for the host's other ranks. */
+#define FIRST_ESCORTED 22400
 
 /* NCCL also waits when its queue of work is full, for kernels that wait for other ranks. So many
- * entries cannot fill it. */
+ * entries, and not many more, fit its default of 1 MiB on 64 channels. */
 #define SAFE_LOAD 256
 
 #define PATTERN_SETS 256
@@ -22,7 +24,7 @@
 typedef enum stage {
     IDLE,    /* the escort has nothing to do, and `comm`, `group` and `result` are the caller's */
     CALLING, /* it is in calls that wait for nobody */
-    ENDING   /* it is in ncclGroupEnd, and `comm` is set if it ever will be */
+    ENDING   /* it is in a blocking ncclGroupEnd, and `comm` is set if it ever will be */
 } stage;
 
 struct gpmpi_line {
@@ -34,6 +36,8 @@ struct gpmpi_line {
     ncclResult_t result; /* of the last group */
 
     bool escorted;
+    bool blocks;       /* NCCL has made it a blocking communicator; set with `comm` */
+    bool always_waits; /* then any launch may wait */
     pthread_t escort;
     sem_t summons;       /* with the stage IDLE, it dismisses the escort */
     _Atomic stage stage; /* the caller sets CALLING, the escort the others */
@@ -42,12 +46,24 @@ struct gpmpi_line {
     uint64_t patterns[PATTERN_SETS][PATTERN_WAYS]; /* that have been launched, the newest first */
 };
 
+/* A variable of CUDA's or NCCL's. */
+static bool is_on(const char *name, bool by_default)
+{
+    const char *value = getenv(name);
+    return value && value[0] != '\0' ? strcmp(value, "0") != 0 : by_default;
+}
+
+/* NCCL's variables overrule the config. It has added those of its files by the time it returns. */
 static ncclResult_t begin_comm(gpmpi_line *line)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = line->escorted;
-    return gpmpi_nccl.ncclCommInitRankConfig(&line->comm, (int)line->ranks, line->id,
-                                             (int)line->rank, &config);
+    const ncclResult_t result = gpmpi_nccl.ncclCommInitRankConfig(
+        &line->comm, (int)line->ranks, line->id, (int)line->rank, &config);
+    line->blocks = line->escorted && is_on("NCCL_COMM_BLOCKING", true);
+    line->always_waits = is_on("CUDA_LAUNCH_BLOCKING", false) || is_on("NCCL_CHECK_MODE", false) ||
+                         is_on("NCCL_WORK_FIFO_BYTES", false);
+    return result;
 }
 
 static ncclResult_t make_calls(gpmpi_line *line)
@@ -64,7 +80,7 @@ static ncclResult_t run_group(gpmpi_line *line, bool by_escort)
     if (started != ncclSuccess)
         return started;
     const ncclResult_t called = make_calls(line);
-    if (by_escort)
+    if (by_escort && line->blocks)
         atomic_store(&line->stage, ENDING);
     const ncclResult_t ended = gpmpi_nccl.ncclGroupEnd();
     return gpmpi_nccl_failed(called) ? called : ended;
@@ -115,7 +131,7 @@ gpmpi_line *gpmpi_line_open(gpmpi_gpu *gpu, const ncclUniqueId *id, uint32_t ran
     line->id = *id;
     line->ranks = ranks;
     line->rank = rank;
-    line->escorted = gpmpi_nccl.version >= FIRST_WITH_GROUPED_ABORT;
+    line->escorted = gpmpi_nccl.version >= FIRST_ESCORTED;
     sem_init(&line->summons, 0, 0);
     if (!line->escorted) {
         line->result = enter_and_run(line);
@@ -157,11 +173,16 @@ static bool learn(gpmpi_line *line, uint64_t pattern)
     return true;
 }
 
-void gpmpi_line_launch(gpmpi_line *line)
+static bool may_wait(gpmpi_line *line)
 {
     line->load += gpmpi_nccl_group_load(&line->group, line->ranks);
-    if (line->escorted &&
-        (learn(line, gpmpi_nccl_group_pattern(&line->group)) || line->load > SAFE_LOAD))
+    return learn(line, gpmpi_nccl_group_pattern(&line->group)) || line->load > SAFE_LOAD ||
+           line->always_waits;
+}
+
+void gpmpi_line_launch(gpmpi_line *line)
+{
+    if (line->blocks && may_wait(line))
         summon(line);
     else
         line->result = run_group(line, false);

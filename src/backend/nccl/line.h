@@ -5,8 +5,7 @@
  * blocking communicator with a thread of its own, the escort, which makes the calls that may wait.
  * A group of a pattern that has run before is launched by the caller.
  *
- * Before 2.22, NCCL cannot abort a communicator while a thread waits in it. There a line is a
- * nonblocking communicator, with no escort.
+ * With NCCL before 2.24, a line is a nonblocking communicator with no escort.
  *
  * One thread at a time may use a line. */
 #ifndef GPMPI_BACKEND_NCCL_LINE_H

@@ -76,9 +76,16 @@ static void long_groups(void)
     exchange(3, 10, true);
 }
 
+/* Under a setting that makes every launch wait. */
+static void never(void)
+{
+    sum(MPI_COMM_WORLD, SMALL, false);
+    sum(MPI_COMM_WORLD, SMALL, false);
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {
-        {"sizes", sizes}, {"messages", messages}, {"long-groups", long_groups}};
+        {"sizes", sizes}, {"messages", messages}, {"long-groups", long_groups}, {"never", never}};
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);
 }

@@ -171,6 +171,7 @@ static void timeout_while_connecting(void)
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"send-during-connection", send_during_connection},
+                                      {"send-during-repeat", send_during_connection},
                                       {"progress-while-blocked", progress_while_blocked},
                                       {"many-in-flight", many_in_flight},
                                       {"host-calls-stay", host_calls_stay},
