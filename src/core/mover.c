@@ -23,12 +23,17 @@ static void note(gpmpi_mover *mover, gpmpi_status status)
         mover->status = status;
 }
 
+static CUstream stream_of(const gpmpi_mover *mover)
+{
+    return mover->gated ? mover->gpu->gate : mover->gpu->stream;
+}
+
 /* Here and below, the mover's GPU has been entered. */
 static void issue_copy(gpmpi_mover *mover)
 {
     if (mover->bytes > 0 && mover->status == GPMPI_OK)
         note(mover,
-             GPMPI_CU(cuMemcpyAsync, mover->to, mover->from, mover->bytes, mover->gpu->stream));
+             GPMPI_CU(cuMemcpyAsync, mover->to, mover->from, mover->bytes, stream_of(mover)));
     mover->bytes = 0;
 }
 
@@ -147,7 +152,7 @@ static void finish_now(gpmpi_mover *mover)
     gpmpi_guard guard;
     if (enter(mover, &guard)) {
         issue_copy(mover);
-        note(mover, GPMPI_CU(cuStreamSynchronize, mover->gpu->stream));
+        note(mover, GPMPI_CU(cuStreamSynchronize, stream_of(mover)));
         gpmpi_gpu_leave(&guard);
     }
     mover->gpu = NULL;
@@ -200,7 +205,7 @@ gpmpi_status gpmpi_mover_test(gpmpi_mover *mover)
     gpmpi_guard guard;
     if (mover->gpu && !mover->fence.event && enter(mover, &guard)) {
         issue_copy(mover);
-        if (gpmpi_fence_record(&mover->fence, mover->gpu, mover->gpu->stream) != GPMPI_OK)
+        if (gpmpi_fence_record(&mover->fence, mover->gpu, stream_of(mover)) != GPMPI_OK)
             finish_now(mover);
         gpmpi_gpu_leave(&guard);
     }

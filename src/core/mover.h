@@ -19,6 +19,7 @@ typedef struct gpmpi_mover {
     gpmpi_gpu *gpu; /* where moves are in flight */
     gpmpi_fence fence;
     gpmpi_status status;
+    bool gated; /* if set while it is idle, its next move, a plain copy, goes on the GPU's gate */
     uint64_t to, from, bytes; /* a copy held back, to join the next: small ones cost far more */
 } gpmpi_mover;
 

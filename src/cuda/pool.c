@@ -24,10 +24,13 @@ static gpmpi_region regions[] = {{.extents.bytes = 4 * GPMPI_MIB},
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static bool take(gpmpi_region *region, gpmpi_buffer *buffer, uint64_t bytes, gpmpi_gpu *gpu)
+static bool take(gpmpi_region *region, gpmpi_buffer *buffer, uint64_t bytes, gpmpi_gpu *gpu,
+                 bool high)
 {
     if (!gpmpi_extents_take(&region->extents, bytes, bytes, &buffer->extent))
         return false;
+    if (high)
+        gpmpi_extents_raise(&region->extents, &buffer->extent);
     if (!region->pin.pages) {
         region->pin.bytes = region->extents.bytes;
         region->pin.pages = gpmpi_pages_map(region->pin.bytes);
@@ -44,17 +47,27 @@ static bool take(gpmpi_region *region, gpmpi_buffer *buffer, uint64_t bytes, gpm
     return true;
 }
 
-gpmpi_status gpmpi_pool_get(gpmpi_buffer *buffer, uint64_t bytes, gpmpi_gpu *gpu)
+static gpmpi_status get(gpmpi_buffer *buffer, uint64_t bytes, gpmpi_gpu *gpu, bool high)
 {
     *buffer = (gpmpi_buffer){0};
     bytes = gpmpi_round_up(gpmpi_max(bytes, 1), ALIGNMENT);
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < REGIONS && !take(&regions[i], buffer, bytes, gpu); i++)
+    for (size_t i = 0; i < REGIONS && !take(&regions[i], buffer, bytes, gpu, high); i++)
         continue;
     pthread_mutex_unlock(&lock);
     if (!buffer->data)
         buffer->data = aligned_alloc(ALIGNMENT, bytes);
     return buffer->data ? GPMPI_OK : GPMPI_ERR_MEMORY;
+}
+
+gpmpi_status gpmpi_pool_get(gpmpi_buffer *buffer, uint64_t bytes, gpmpi_gpu *gpu)
+{
+    return get(buffer, bytes, gpu, false);
+}
+
+gpmpi_status gpmpi_pool_get_inbox(gpmpi_buffer *buffer, uint64_t bytes, gpmpi_gpu *gpu)
+{
+    return get(buffer, bytes, gpu, true);
 }
 
 void gpmpi_pool_refresh(gpmpi_buffer *buffer, gpmpi_gpu *gpu)

@@ -24,6 +24,11 @@ bool gpmpi_extents_take(gpmpi_extents *extents, uint64_t least, uint64_t most, g
     return true;
 }
 
+void gpmpi_extents_raise(const gpmpi_extents *extents, gpmpi_extent *extent)
+{
+    extent->offset = (extent->next ? extent->next->offset : extents->bytes) - extent->bytes;
+}
+
 void gpmpi_extents_give(gpmpi_extents *extents, const gpmpi_extent *extent)
 {
     gpmpi_extent **link = &extents->taken;

@@ -20,6 +20,10 @@ typedef struct gpmpi_extents {
  * of any power of two that divides every size asked for, and the region's. */
 bool gpmpi_extents_take(gpmpi_extents *extents, uint64_t least, uint64_t most,
                         gpmpi_extent *extent);
+
+/* Moves a range up against the next one, or the region's end. */
+void gpmpi_extents_raise(const gpmpi_extents *extents, gpmpi_extent *extent);
+
 void gpmpi_extents_give(gpmpi_extents *extents, const gpmpi_extent *extent);
 
 #endif

@@ -107,6 +107,37 @@ static void slow_kernel_after_a_burst(void)
     MPI_Op_free(&user_sum);
 }
 
+/* Around the ring; every rank's message is alike. */
+static void pass_on(const test_buffer *from, const test_buffer *to)
+{
+    MPI_Sendrecv(from->data, (int)from->size, MPI_BYTE, (test_rank + 1) % test_size, 0, to->data,
+                 (int)to->size, MPI_BYTE, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    expect_route("staged/point-to-point");
+}
+
+/* For plain device memory the GPU does the waiting, and for the others the host. */
+static void slow_kernel_fills_a_message(void)
+{
+    static const mem_kind kinds[] = {MEM_DEVICE, MEM_POOL};
+    CUstream stream = NULL;
+    if (sync_is("device"))
+        CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        test_buffer from = buffer_new(kinds[i], 64, 0), to = buffer_new(MEM_HOST, 64, 0);
+        buffer_put_ints(&from, 1, 0);
+        pass_on(&from, &to); /* pinning the pool takes a while */
+        test_slow_fill(stream, from.data, 16, 1000, SLOW_NS);
+        if (sync_is("none"))
+            CU(cuStreamSynchronize(stream));
+        pass_on(&from, &to);
+        buffer_expect_ints(&to, 1000, 0, "the message");
+        buffer_free(&from);
+        buffer_free(&to);
+    }
+    if (stream)
+        CU(cuStreamDestroy(stream));
+}
+
 static void call_with_nothing_to_move_still_waits(void)
 {
     if (!sync_is("default-stream") || test_backend_is("staged")) {
@@ -141,22 +172,25 @@ static void other_streams_are_not_awaited(void)
                                     : "on a real GPU, streams may share a hardware queue");
         return;
     }
-    test_buffer buffer = buffer_new(MEM_DEVICE, 64, 0);
+    test_buffer buffer = buffer_new(MEM_DEVICE, 64, 0), copy = buffer_new(MEM_DEVICE, 64, 0);
     for (int call = 0; call < 4; call++) /* loading kernels may wait for the whole device */
         test_routed_sum(MPI_COMM_WORLD, NULL, &buffer, call);
+    pass_on(&buffer, &copy);
     buffer_put_ints(&buffer, 1, 0);
     CUstream stream = NULL;
     if (!sync_is("none"))
         CU(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
     CU(cuLaunchHostFunc(stream, hold_stream, NULL));
     MPI_Allreduce(MPI_IN_PLACE, buffer.data, 16, MPI_INT32_T, MPI_SUM, MPI_COMM_WORLD);
+    expect_offloaded();
+    pass_on(&buffer, &copy);
     released = true;
     CU(cuStreamSynchronize(stream));
     CHECK(!gave_up, "the call waited for a stream that GPMPI_SYNC does not name");
-    buffer_expect_ints(&buffer, test_size, 0, "the sum");
-    expect_offloaded();
+    buffer_expect_ints(&copy, test_size, 0, "the sum, passed on");
     if (stream)
         CU(cuStreamDestroy(stream));
+    buffer_free(&copy);
     buffer_free(&buffer);
 }
 
@@ -194,6 +228,7 @@ int main(int argc, char **argv)
         {"slow-kernel-fills-the-input", slow_kernel_fills_the_input},
         {"slow-kernel-still-uses-the-output", slow_kernel_still_uses_the_output},
         {"slow-kernel-after-a-burst", slow_kernel_after_a_burst},
+        {"slow-kernel-fills-a-message", slow_kernel_fills_a_message},
         {"call-with-nothing-to-move-still-waits", call_with_nothing_to_move_still_waits},
         {"other-streams-are-not-awaited", other_streams_are_not_awaited},
         {"back-to-back", back_to_back},

@@ -43,11 +43,28 @@ START_TEST(is_whole_again_when_all_is_given_back)
 }
 END_TEST
 
+START_TEST(raised_ranges_fill_the_region_from_its_end)
+{
+    gpmpi_extents region = {100, NULL};
+    gpmpi_extent a, b, rest;
+    ck_assert(gpmpi_extents_take(&region, 10, 10, &a));
+    gpmpi_extents_raise(&region, &a);
+    ck_assert(gpmpi_extents_take(&region, 30, 30, &b));
+    gpmpi_extents_raise(&region, &b);
+    ck_assert_uint_eq(a.offset, 90);
+    ck_assert_uint_eq(b.offset, 60);
+    ck_assert(gpmpi_extents_take(&region, 1, 100, &rest));
+    ck_assert_uint_eq(rest.offset, 0);
+    ck_assert_uint_eq(rest.bytes, 60);
+}
+END_TEST
+
 int main(void)
 {
     TCase *tests = tcase_create("extents");
     tcase_add_test(tests, takes_the_first_gap_that_fits);
     tcase_add_test(tests, settles_for_the_largest_gap);
     tcase_add_test(tests, is_whole_again_when_all_is_given_back);
+    tcase_add_test(tests, raised_ranges_fill_the_region_from_its_end);
     return run_case("extents", tests);
 }

@@ -70,10 +70,10 @@ static void keep_type(transfer *work, const gpmpi_parcel *parcel, const gpmpi_p2
 static gpmpi_status open_both(transfer *work, gpmpi_p2p_call *call)
 {
     const gpmpi_status status =
-        gpmpi_parcel_open(&work->send, &call->send.buffer, &call->send.type);
+        gpmpi_parcel_open(&work->send, false, &call->send.buffer, &call->send.type);
     if (status != GPMPI_OK)
         return status;
-    return gpmpi_parcel_open(&work->recv, &call->recv.buffer, &call->recv.type);
+    return gpmpi_parcel_open(&work->recv, true, &call->recv.buffer, &call->recv.type);
 }
 
 static void close_both(transfer *work)

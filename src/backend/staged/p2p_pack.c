@@ -76,9 +76,9 @@ static int move_through_host(packing *work, const gpmpi_pack_call *call, gpmpi_s
     part.size = work->bytes;
     part.position = 0;
     int code = MPI_SUCCESS;
-    *status = gpmpi_parcel_open(&work->data, &part.buffer, &part.type);
+    *status = gpmpi_parcel_open(&work->data, false, &part.buffer, &part.type);
     if (*status == GPMPI_OK)
-        *status = gpmpi_parcel_open(&work->packed, &part.packed, &byte);
+        *status = gpmpi_parcel_open(&work->packed, false, &part.packed, &byte);
     if (*status == GPMPI_OK)
         *status = gpmpi_parcel_load(from);
     if (*status == GPMPI_OK)

@@ -3,6 +3,7 @@
 #include "core/runtime.h"
 #include "core/wait.h"
 #include "util/arith.h"
+#include "util/settings.h"
 
 gpmpi_status gpmpi_parcel_describe(gpmpi_parcel *parcel, const void *buffer, int64_t count,
                                    MPI_Datatype type)
@@ -19,13 +20,15 @@ gpmpi_route gpmpi_parcel_route(void)
     return (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT};
 }
 
-gpmpi_status gpmpi_parcel_open(gpmpi_parcel *parcel, void **buffer, MPI_Datatype *type)
+gpmpi_status gpmpi_parcel_open(gpmpi_parcel *parcel, bool receives, void **buffer,
+                               MPI_Datatype *type)
 {
     if (!gpmpi_parcel_on_device(parcel) || gpmpi_process.mpi_is_aware)
         return GPMPI_OK;
     gpmpi_status status = gpmpi_layout_twin(parcel->block.layout, *type, type);
     if (status == GPMPI_OK)
-        status = gpmpi_pool_get(&parcel->copy, parcel->block.bytes, parcel->block.memory.gpu);
+        status = (receives ? gpmpi_pool_get_inbox : gpmpi_pool_get)(
+            &parcel->copy, parcel->block.bytes, parcel->block.memory.gpu);
     if (status != GPMPI_OK)
         return status;
     gpmpi_layout_hold(parcel->block.layout);
@@ -58,9 +61,22 @@ static gpmpi_status pack(gpmpi_parcel *parcel)
     return gpmpi_mover_wait(&parcel->mover);
 }
 
+/* Whether the GPU can wait for the application's work, which spares a query. For pageable or
+ * managed memory the driver may make the host wait too, and MPI would not progress. */
+static bool may_use_gate(const gpmpi_parcel *parcel)
+{
+    gpmpi_shape shape;
+    return parcel->copy.pinned && parcel->block.memory.kind == GPMPI_MEMORY_IPC &&
+           gpmpi_config.sync == GPMPI_SYNC_DEFAULT_STREAM &&
+           !gpmpi_block_shape(&parcel->block, &shape);
+}
+
 /* A move changes nothing that it reads, so one that failed can be made again. */
 gpmpi_status gpmpi_parcel_load(gpmpi_parcel *parcel)
 {
+    parcel->mover.gated = may_use_gate(parcel);
+    if (parcel->mover.gated && pack(parcel) == GPMPI_OK)
+        return GPMPI_OK;
     const gpmpi_status status = gpmpi_wait_application(parcel->block.memory.gpu);
     if (status != GPMPI_OK || !parcel->copy.data)
         return status;

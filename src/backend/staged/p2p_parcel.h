@@ -29,7 +29,8 @@ gpmpi_route gpmpi_parcel_route(void);
 
 /* Makes room for the copy, unless the library takes device memory, and puts it and its packed type
  * in place of the arguments. Whatever the outcome, the parcel must be closed. */
-gpmpi_status gpmpi_parcel_open(gpmpi_parcel *parcel, void **buffer, MPI_Datatype *type);
+gpmpi_status gpmpi_parcel_open(gpmpi_parcel *parcel, bool receives, void **buffer,
+                               MPI_Datatype *type);
 void gpmpi_parcel_close(gpmpi_parcel *parcel);
 
 /* Before each use of a long-lived parcel: the memory at its address may be another allocation. */

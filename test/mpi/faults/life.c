@@ -111,7 +111,7 @@ enum {
 };
 
 typedef struct batch {
-    test_buffer send[WAYS], recv[WAYS], spread;
+    test_buffer send[WAYS], recv[WAYS], spread, message;
     MPI_Datatype scattered;
     MPI_Op user_sum;
     int32_t salt;
@@ -122,6 +122,7 @@ static batch batch_new(void)
 {
     static int32_t salt;
     batch work = {.spread = buffer_new(MEM_DEVICE, SMALL, 0),
+                  .message = buffer_new(MEM_DEVICE, SMALL, 0),
                   .scattered = new_scattered_type(SMALL / 4),
                   .user_sum = new_user_sum(),
                   .salt = ++salt,
@@ -132,6 +133,7 @@ static batch batch_new(void)
         put_addends(&work.send[way], salt);
     }
     put_scattered(&work.spread, salt);
+    buffer_put_ints(&work.message, salt + test_rank, 1);
     return work;
 }
 
@@ -149,6 +151,10 @@ static void *batch_run(void *argument)
         expect_route(way == STAGED ? "staged/host-op" : work->route);
         CHECK(current_context() == before, "the current context changed");
     }
+    MPI_Sendrecv_replace(work->message.data, SMALL, MPI_BYTE,
+                         (test_rank + test_size - 1) % test_size, 0, (test_rank + 1) % test_size, 0,
+                         MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    expect_route("staged/point-to-point");
     for (int turn = 0; turn < 2; turn++)
         MPI_Bcast(work->spread.data, 1, work->scattered, 0, MPI_COMM_WORLD);
     expect_route(work->route);
@@ -165,6 +171,8 @@ static void batch_check(batch *work)
     }
     expect_scattered(&work->spread, work->salt);
     buffer_free(&work->spread);
+    buffer_expect_ints(&work->message, work->salt + (test_rank + 1) % test_size, 1, "the message");
+    buffer_free(&work->message);
     MPI_Type_free(&work->scattered);
     MPI_Op_free(&work->user_sum);
 }
