@@ -161,9 +161,10 @@ static void timeout_while_connecting(void)
         MPI_Barrier(MPI_COMM_WORLD);
     MPI_Iscan(MPI_IN_PLACE, data.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
     CHECK(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS, "the scan did not fail");
-    if (test_rank != 1)
+    if (test_rank != 1) { /* rank 1 may find their offers to connect, and launch its kernels */
         MPI_Barrier(MPI_COMM_WORLD);
-    buffer_expect_ints(&data, 5 + test_rank, 1, "the buffer of the failed scan");
+        buffer_expect_ints(&data, 5 + test_rank, 1, "the buffer of a scan that never connected");
+    }
     mend(&data);
     buffer_free(&data);
 }
