@@ -3,11 +3,13 @@
 #include "../harness/harness.h"
 
 #include <pthread.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
     CAP = 8,
-    BYTES = 256 << 10
+    BYTES = 256 << 10,
+    DESCRIPTORS = 4096
 };
 
 static void sum_by(MPI_Comm comm, const char *route)
@@ -19,8 +21,11 @@ static void sum_by(MPI_Comm comm, const char *route)
     buffer_free(&recv);
 }
 
+/* The real NCCL has no counts, so its job reads gpmpi's log instead. */
 static void expect_made(long expected)
 {
+    if (!test_on_stand_in())
+        return;
     const long made = test_nccl_count("emu_nccl_comms_created");
     CHECK(made == expected, "%ld NCCL communicators were made, not %ld", made, expected);
     CHECK(test_nccl_count("emu_nccl_live_comms") <= CAP, "more than %d are alive", CAP);
@@ -64,20 +69,49 @@ static void eviction(void)
     expect_made(2 + others);
 }
 
-/* The job makes the second launch fail on one rank. */
-static void error(void)
+static void expect_failed_sum(void)
 {
     test_buffer data = buffer_new(MEM_DEVICE, BYTES, 0);
     int class = MPI_SUCCESS;
-    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    sum_by(MPI_COMM_WORLD, "nccl");
     buffer_fill(&data, 1);
     MPI_Error_class(
         MPI_Allreduce(MPI_IN_PLACE, data.data, BYTES / 4, MPI_INT, MPI_SUM, MPI_COMM_WORLD),
         &class);
     CHECK(class == MPI_ERR_OTHER, "the failed call gave class %d", class);
-    CHECK(test_nccl_count("emu_nccl_live_comms") == 0, "the communicator was not aborted");
     buffer_free(&data);
+}
+
+/* The job makes the second launch fail on one rank. */
+static void error(void)
+{
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    sum_by(MPI_COMM_WORLD, "nccl");
+    expect_failed_sum();
+    CHECK(test_nccl_count("emu_nccl_live_comms") == 0, "the communicator was not aborted");
+    sum_by(MPI_COMM_WORLD, "nccl");
+}
+
+static bool is_tcp_connection(int descriptor)
+{
+    struct sockaddr_storage peer = {0};
+    socklen_t size = sizeof peer;
+    return getpeername(descriptor, (struct sockaddr *)&peer, &size) == 0 &&
+           (peer.ss_family == AF_INET || peer.ss_family == AF_INET6);
+}
+
+/* With the real NCCL over sockets: rank 1 cuts the connections that its first call has opened. */
+static void cut(void)
+{
+    static bool older[DESCRIPTORS];
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    for (int descriptor = 0; descriptor < DESCRIPTORS; descriptor++)
+        older[descriptor] = is_tcp_connection(descriptor);
+    sum_by(MPI_COMM_WORLD, "nccl");
+    test_all(true);
+    for (int descriptor = 0; test_rank == 1 && descriptor < DESCRIPTORS; descriptor++)
+        if (!older[descriptor] && is_tcp_connection(descriptor))
+            shutdown(descriptor, SHUT_RDWR);
+    expect_failed_sum();
     sum_by(MPI_COMM_WORLD, "nccl");
 }
 
@@ -141,6 +175,6 @@ static void busy(void)
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {
-        {"eviction", eviction}, {"error", error}, {"busy", busy}, {"reset", reset}};
+        {"eviction", eviction}, {"error", error}, {"cut", cut}, {"busy", busy}, {"reset", reset}};
     return test_main(argc, argv, cases, COUNT_OF(cases), TEST_THREADS);
 }
