@@ -70,3 +70,26 @@ rm -f conftest conftest.f90
 AC_MSG_RESULT([${MPIFC:-no}])
 AM_CONDITIONAL([HAVE_FORTRAN], [test -n "$MPIFC"])
 ])
+
+# GPMPI_MPI_CONST(NAME, FUNCTION, PARAMETERS): defines GPMPI_CONST_NAME as `const` if mpi.h declares
+# FUNCTION with PARAMETERS, in which CONST stands for that word, and as nothing otherwise.
+AC_DEFUN([GPMPI_MPI_CONST], [
+AC_CACHE_CHECK([whether $2 takes a const argument], [gpmpi_cv_const_$1],
+    [AC_COMPILE_IFELSE([AC_LANG_SOURCE([[#include <mpi.h>
+#define CONST const
+int $2($3);]])], [gpmpi_cv_const_$1=yes], [gpmpi_cv_const_$1=no])])
+AS_IF([test "$gpmpi_cv_const_$1" = yes], [gpmpi_word=const], [gpmpi_word=])
+AC_DEFINE_UNQUOTED([GPMPI_CONST_$1], [$gpmpi_word], [The qualifier in mpi.h's $2.])
+])
+
+# GPMPI_CHECK_MPI_PROTOTYPES: gpmpi defines MPI's functions, so it must match each library's
+# declarations, also where they depart from the standard. MPICH 4.2.0 to 4.3.1 and Intel MPI 2021.17
+# leave `const` off these arrays.
+AC_DEFUN([GPMPI_CHECK_MPI_PROTOTYPES], [
+GPMPI_MPI_CONST([STATUS_ALL], [MPI_Request_get_status_all],
+    [int, CONST MPI_Request *, int *, MPI_Status *])
+GPMPI_MPI_CONST([STATUS_ANY], [MPI_Request_get_status_any],
+    [int, CONST MPI_Request *, int *, int *, MPI_Status *])
+GPMPI_MPI_CONST([STATUS_SOME], [MPI_Request_get_status_some],
+    [int, CONST MPI_Request *, int *, int *, MPI_Status *])
+])

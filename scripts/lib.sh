@@ -59,6 +59,13 @@ build_in() {
     quietly "$build/make.log" make -C "$build" -j"$(nproc)" "$@"
 }
 
+# share_kernels BUILD: the kernels are the same in every build, and slow to compile. Should the
+# commands differ after all, make notices and compiles them anew.
+share_kernels() {
+    mkdir -p "$1/src/cuda"
+    cp -p "$top"/build/src/cuda/kernels.{command,d,fatbin} "$1/src/cuda/"
+}
+
 # Whether MPICH's launcher starts one job of two ranks. Where the package was built for another
 # launcher's protocol, it starts two jobs of one.
 mpich_works() (

@@ -1,4 +1,6 @@
 /* Calls on requests. While gpmpi has none, each is one load and then the library's. */
+#include "config.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -126,7 +128,7 @@ GPMPI_ENTRY(Comm_disconnect, (MPI_Comm * comm), (comm))
 }
 
 #if GPMPI_HAVE_ARRAY_STATUS
-/* The request layer works in the array, and these calls take a constant one. */
+/* The request layer works in the array, and these calls must leave theirs as it is. */
 static MPI_Request *copy_of(int count, const MPI_Request requests[])
 {
     const size_t bytes = (size_t)count * sizeof(MPI_Request);
@@ -135,7 +137,8 @@ static MPI_Request *copy_of(int count, const MPI_Request requests[])
 }
 
 GPMPI_ENTRY(Request_get_status_all,
-            (int count, const MPI_Request requests[], int *flag, MPI_Status *statuses),
+            (int count, GPMPI_CONST_STATUS_ALL MPI_Request requests[], int *flag,
+             MPI_Status *statuses),
             (count, requests, flag, statuses))
 {
     if (!gpmpi_request_any() || count <= 0 || !requests)
@@ -149,7 +152,8 @@ GPMPI_ENTRY(Request_get_status_all,
 }
 
 GPMPI_ENTRY(Request_get_status_any,
-            (int count, const MPI_Request requests[], int *index, int *flag, MPI_Status *status),
+            (int count, GPMPI_CONST_STATUS_ANY MPI_Request requests[], int *index, int *flag,
+             MPI_Status *status),
             (count, requests, index, flag, status))
 {
     if (!gpmpi_request_any() || count <= 0 || !requests)
@@ -164,7 +168,7 @@ GPMPI_ENTRY(Request_get_status_any,
 }
 
 GPMPI_ENTRY(Request_get_status_some,
-            (int count, const MPI_Request requests[], int *done, int indices[],
+            (int count, GPMPI_CONST_STATUS_SOME MPI_Request requests[], int *done, int indices[],
              MPI_Status *statuses),
             (count, requests, done, indices, statuses))
 {
