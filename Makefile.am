@@ -54,20 +54,23 @@ libgpmpi_la_LDFLAGS = $(AM_LDFLAGS) -version-info $(ABI):0:0 -Wl,-z,noexecstack 
 	-Wl,--version-script=$(srcdir)/src/libgpmpi.map
 EXTRA_libgpmpi_la_DEPENDENCIES = src/libgpmpi.map
 
-include src/util/Makefile.inc
-include src/topo/Makefile.inc
+include src/pmpi/Makefile.inc
+include src/coll/Makefile.inc
+include src/p2p/Makefile.inc
 include src/select/Makefile.inc
-include src/cuda/Makefile.inc
-include src/cuda/kernels.inc
-include src/core/Makefile.inc
-include src/core/layout.inc
-include src/core/request.inc
+include src/backend/Makefile.inc
 include src/backend/direct/Makefile.inc
 include src/backend/nccl/Makefile.inc
 include src/backend/staged/Makefile.inc
-include src/backend/staged/p2p.inc
-include src/pmpi/Makefile.inc
-include src/pmpi/p2p.inc
+include src/shm/Makefile.inc
+include src/request/Makefile.inc
+include src/datatype/Makefile.inc
+include src/runtime/Makefile.inc
+include src/cuda/Makefile.inc
+include src/cuda/kernels.inc
+include src/topo/Makefile.inc
+include src/report/Makefile.inc
+include src/util/Makefile.inc
 include src/tools/Makefile.inc
 include src/tools/bench/Makefile.inc
 include test/emu/Makefile.inc

@@ -1,14 +1,11 @@
 libgpmpi_core_la_SOURCES += \
 	src/cuda/driver.c \
-	src/cuda/export.c \
-	src/cuda/fence.c \
+	src/cuda/event.c \
 	src/cuda/gpu.c \
-	src/cuda/import.c \
 	src/cuda/launch.c \
 	src/cuda/launch_host.c \
 	src/cuda/pin.c \
 	src/cuda/pointer.c \
 	src/cuda/pool.c \
 	src/cuda/scratch.c \
-	src/cuda/table.c \
-	src/util/extents.c
+	src/cuda/table.c

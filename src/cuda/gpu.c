@@ -202,7 +202,7 @@ static gpmpi_status prepare(gpmpi_gpu *gpu)
     if (status == GPMPI_OK)
         status = make_stream(&gpu->nccl_stream, CU_STREAM_NON_BLOCKING, greatest);
     if (status == GPMPI_OK)
-        status = make_stream(&gpu->gate, CU_STREAM_DEFAULT, greatest);
+        status = make_stream(&gpu->blocking_stream, CU_STREAM_DEFAULT, greatest);
     if (status == GPMPI_OK)
         status = make_flag(gpu);
     atomic_store_explicit(&gpu->ready, status == GPMPI_OK, memory_order_release);
@@ -243,7 +243,7 @@ void gpmpi_gpu_leave(gpmpi_guard *guard)
 static void destroy(gpmpi_gpu *gpu)
 {
     (void)GPMPI_CU(cuStreamSynchronize, gpu->stream); /* a kernel outlives its flag by a moment */
-    (void)GPMPI_CU(cuStreamSynchronize, gpu->gate);
+    (void)GPMPI_CU(cuStreamSynchronize, gpu->blocking_stream);
     while (gpu->event_count > 0)
         (void)GPMPI_CU(cuEventDestroy, gpu->events[--gpu->event_count]);
     if (gpu->module)
@@ -252,13 +252,13 @@ static void destroy(gpmpi_gpu *gpu)
         (void)GPMPI_CU(cuMemFree, gpu->counter);
     (void)GPMPI_CU(cuStreamDestroy, gpu->stream);
     (void)GPMPI_CU(cuStreamDestroy, gpu->nccl_stream);
-    (void)GPMPI_CU(cuStreamDestroy, gpu->gate);
+    (void)GPMPI_CU(cuStreamDestroy, gpu->blocking_stream);
     if (!gpu->flag_registered)
         (void)GPMPI_CU(cuMemFreeHost, (void *)gpu->flag);
     else if (GPMPI_CU(cuMemHostUnregister, (void *)gpu->flag) == GPMPI_OK)
         munmap((void *)gpu->flag, FLAG_BYTES);
     /* A session may still use the context, and then starts afresh. */
-    gpu->stream = gpu->nccl_stream = gpu->gate = NULL;
+    gpu->stream = gpu->nccl_stream = gpu->blocking_stream = NULL;
     gpu->module = NULL;
     gpu->counter = 0;
     for (int kernel = 0; kernel < GPMPI_KERNELS; kernel++)

@@ -24,10 +24,10 @@ typedef struct gpmpi_gpu {
     uint32_t processors;
     bool mps; /* processes share the device without switching contexts */
 
-    pthread_mutex_t lock; /* guards what follows, up to `kernels_ready` */
-    atomic_bool ready;    /* the streams and the flag exist */
-    CUstream stream;      /* copies and kernels; nothing on it ever waits for anything else */
-    CUstream gate;        /* a blocking stream: work on it waits for the legacy stream alone */
+    pthread_mutex_t lock;     /* guards what follows, up to `kernels_ready` */
+    atomic_bool ready;        /* the streams and the flag exist */
+    CUstream stream;          /* copies and kernels; nothing on it ever waits for anything else */
+    CUstream blocking_stream; /* a blocking stream: work on it waits for the legacy stream alone */
     CUstream nccl_stream;
     _Atomic uint64_t *flag; /* a registered page: the last tickets finished */
     uint64_t flag_id;       /* its buffer id, which ends with the context */

@@ -7,7 +7,7 @@
 #include "cuda/shape.h"
 
 /* X(name, lane type, rule): one kernel "gpmpi_NAME" for each way to fold. A rule is one of the
- * GPMPI_RULE_* macros of cuda/fold.h. Wrapping sums and products do not depend on the sign, nor
+ * GPMPI_RULE_* macros of cuda/reduce.h. Wrapping sums and products do not depend on the sign, nor
  * bitwise ops on the width. */
 /* clang-format off */
 #define GPMPI_FOLDS_UNSIGNED(X, t)                                                                 \
@@ -107,7 +107,7 @@ typedef struct gpmpi_batch {
     /* If `flag` is not 0, the last block to finish stores `ticket` at that address, in host memory,
      * after all the kernel's other writes. It counts blocks in the uint32_t at `counter`, in device
      * memory, which is 0 before and after. */
-    uint64_t flag, ticket, counter;
+    uint64_t flag, launch_id, counter;
     uint32_t tiles;
     uint16_t segments;
     uint8_t variant; /* a gpmpi_variant */

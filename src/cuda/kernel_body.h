@@ -5,7 +5,7 @@
 #ifndef GPMPI_CUDA_KERNEL_BODY_H
 #define GPMPI_CUDA_KERNEL_BODY_H
 
-#include "cuda/fold.h"
+#include "cuda/reduce.h"
 
 /* Inputs that a thread of a fold loads before it needs the first, to wait for memory only once. */
 #define GPMPI_FOLD_DEPTH 8

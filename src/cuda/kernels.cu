@@ -19,7 +19,7 @@ static __device__ __forceinline__ void announce(const gpmpi_batch &batch)
                      : "l"(batch.counter), "r"(last)
                      : "memory");
     if (before == last)
-        asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(batch.flag), "l"(batch.ticket)
+        asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(batch.flag), "l"(batch.launch_id)
                      : "memory");
 }
 

@@ -3,7 +3,7 @@
 #include <stddef.h>
 #include <string.h>
 
-#include "cuda/fold.h"
+#include "cuda/reduce.h"
 #include "util/arith.h"
 
 /* Below this, a copy is spread thinly over many blocks, since latency is all that counts. */
@@ -28,7 +28,7 @@ static const char *const cut_names[GPMPI_KERNELS][GPMPI_ENTRIES] = {
 #undef X
 };
 
-static _Atomic uint64_t tickets; /* one series, so that a flag can pass to another context */
+static _Atomic uint64_t launch_ids; /* one series, so that a flag can pass to another context */
 
 static gpmpi_status load(gpmpi_gpu *gpu)
 {
@@ -60,7 +60,7 @@ void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream)
     memset(launch, 0, offsetof(gpmpi_launch, segment));
     launch->gpu = gpu;
     launch->stream = stream;
-    launch->flag = gpu ? gpmpi_launch_flag(gpu->flag, stream == gpu->gate) : NULL;
+    launch->flag = gpu ? gpmpi_launch_flag(gpu->flag, stream == gpu->blocking_stream) : NULL;
 }
 
 /* How many times a segment's `bytes` are worked on, in different places. */
@@ -90,7 +90,7 @@ static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < launch->segments; i++)
         bytes += launch->segment[i].bytes * blocks_of(launch, &launch->segment[i]);
-    batch->flag = batch->ticket = batch->counter = 0;
+    batch->flag = batch->launch_id = batch->counter = 0;
     batch->tiles = 0;
     batch->segments = (uint16_t)launch->segments;
     batch->variant = (uint8_t)launch->variant;
@@ -131,7 +131,7 @@ static gpmpi_status find_function(const gpmpi_launch *launch, gpmpi_entry entry,
     return status;
 }
 
-static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint64_t *ticket)
+static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint64_t *launch_id)
 {
     gpmpi_gpu *gpu = launch->gpu;
     CUfunction function = NULL;
@@ -146,29 +146,31 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
                                 ? batch->tiles
                                 : (unsigned)gpmpi_max(gpmpi_min(batch->tiles, most), 1);
     void *parameters[] = {batch};
-    if (ticket) { /* tickets must reach the stream in their order */
+    if (launch_id) { /* tickets must reach the stream in their order */
         pthread_mutex_lock(&gpu->lock);
         batch->flag = gpmpi_address((const void *)launch->flag);
-        batch->counter = gpu->counter + (launch->stream == gpu->gate ? sizeof(uint32_t) : 0);
-        batch->ticket = *ticket = atomic_fetch_add_explicit(&tickets, 1, memory_order_relaxed) + 1;
+        batch->counter =
+            gpu->counter + (launch->stream == gpu->blocking_stream ? sizeof(uint32_t) : 0);
+        batch->launch_id = *launch_id =
+            atomic_fetch_add_explicit(&launch_ids, 1, memory_order_relaxed) + 1;
     }
     status = GPMPI_CU(cuLaunchKernel, function, blocks, 1, 1, GPMPI_THREADS, 1, 1, 0,
                       launch->stream, parameters, NULL);
-    if (ticket)
+    if (launch_id)
         pthread_mutex_unlock(&gpu->lock);
     return status;
 }
 
-static void run(gpmpi_launch *launch, uint64_t *ticket)
+static void run(gpmpi_launch *launch, uint64_t *launch_id)
 {
     gpmpi_batch batch;
     if (launch->status == GPMPI_OK) {
         assemble(launch, &batch);
         if (launch->gpu)
-            launch->status = submit(launch, &batch, ticket);
+            launch->status = submit(launch, &batch, launch_id);
         else
             gpmpi_launch_on_host(launch->kernel, &batch);
-        launch->needs_ticket = true;
+        launch->needs_launch_id = true;
     }
     launch->segments = launch->words = 0;
 }
@@ -179,13 +181,13 @@ void gpmpi_launch_flush(gpmpi_launch *launch)
         run(launch, NULL);
 }
 
-gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *ticket)
+gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *launch_id)
 {
-    if (ticket)
-        *ticket = 0;
+    if (launch_id)
+        *launch_id = 0;
     if (launch->segments > 0 ||
-        (ticket && launch->needs_ticket)) /* an empty batch carries the ticket */
-        run(launch, ticket);
+        (launch_id && launch->needs_launch_id)) /* an empty batch carries the ticket */
+        run(launch, launch_id);
     return launch->status;
 }
 
@@ -292,8 +294,8 @@ void gpmpi_launch_swap(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view vi
     set_width(launch, bits);
 }
 
-void gpmpi_launch_fold(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, uint64_t bytes,
-                       const gpmpi_view *views, uint32_t inputs, uint32_t outputs)
+void gpmpi_launch_reduce(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, uint64_t bytes,
+                         const gpmpi_view *views, uint32_t inputs, uint32_t outputs)
 {
     if (bytes == 0 || inputs == 0 || outputs == 0)
         return;

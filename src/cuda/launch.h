@@ -22,16 +22,16 @@ typedef struct gpmpi_launch {
     gpmpi_status status;
     gpmpi_kernel kernel;
     gpmpi_variant variant;
-    bool needs_ticket; /* there is something to wait for: set once a batch has been launched */
+    bool needs_launch_id; /* there is something to wait for: set once a batch has been launched */
     uint32_t segments, words;
     gpmpi_segment segment[GPMPI_BATCH_WORDS / (GPMPI_SEGMENT_WORDS + 2)];
     uint64_t end[GPMPI_BATCH_WORDS];
 } gpmpi_launch;
 
 /* Tickets finish in order only within a stream, so in a page of flags a GPU's gate has its own. */
-static inline _Atomic uint64_t *gpmpi_launch_flag(_Atomic uint64_t *page, bool gate)
+static inline _Atomic uint64_t *gpmpi_launch_flag(_Atomic uint64_t *page, bool blocking_stream)
 {
-    return gate ? page + 16 : page;
+    return blocking_stream ? page + 16 : page;
 }
 
 /* Loads the kernels on first need. The caller has entered `gpu`, here and below. */
@@ -54,21 +54,21 @@ void gpmpi_launch_swap(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view vi
 
 /* `views` holds the inputs, then the outputs, at most 128 of each. One with a shape holds pairs
  * with gaps, as C lays them out. */
-void gpmpi_launch_fold(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, uint64_t bytes,
-                       const gpmpi_view *views, uint32_t inputs, uint32_t outputs);
+void gpmpi_launch_reduce(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, uint64_t bytes,
+                         const gpmpi_view *views, uint32_t inputs, uint32_t outputs);
 
 /* Launches what has been added: later work starts after it has finished. */
 void gpmpi_launch_flush(gpmpi_launch *launch);
 
 /* Launches the rest. On the GPU's own `stream` or `gate`, pass `ticket` to learn of the end sooner
  * than an event would tell: it becomes a number for gpmpi_launch_test. */
-gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *ticket);
+gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *launch_id);
 
 /* Whether the work of `ticket` has finished, with its results visible to all. It makes no driver
  * call, and stays false if a kernel has faulted. */
-static inline bool gpmpi_launch_test(const _Atomic uint64_t *flag, uint64_t ticket)
+static inline bool gpmpi_launch_test(const _Atomic uint64_t *flag, uint64_t launch_id)
 {
-    return ticket == 0 || atomic_load_explicit(flag, memory_order_acquire) >= ticket;
+    return launch_id == 0 || atomic_load_explicit(flag, memory_order_acquire) >= launch_id;
 }
 
 /* Runs a batch on the calling thread. */

@@ -65,7 +65,7 @@ gpmpi_status gpmpi_pool_get(gpmpi_buffer *buffer, uint64_t bytes, gpmpi_gpu *gpu
     return get(buffer, bytes, gpu, false);
 }
 
-gpmpi_status gpmpi_pool_get_inbox(gpmpi_buffer *buffer, uint64_t bytes, gpmpi_gpu *gpu)
+gpmpi_status gpmpi_pool_get_for_receive(gpmpi_buffer *buffer, uint64_t bytes, gpmpi_gpu *gpu)
 {
     return get(buffer, bytes, gpu, true);
 }

@@ -23,7 +23,8 @@ gpmpi_status gpmpi_pool_get(gpmpi_buffer *buffer, uint64_t bytes, struct gpmpi_g
 
 /* The same from the pool's other end, for what the CPU writes and the GPU reads. Were a send to
  * reuse the memory of the last receive, a ping-pong of 1 MiB would take up to a tenth longer. */
-gpmpi_status gpmpi_pool_get_inbox(gpmpi_buffer *buffer, uint64_t bytes, struct gpmpi_gpu *gpu);
+gpmpi_status gpmpi_pool_get_for_receive(gpmpi_buffer *buffer, uint64_t bytes,
+                                        struct gpmpi_gpu *gpu);
 
 /* Pins a long-held buffer again, in case its context has been reset since. */
 void gpmpi_pool_refresh(gpmpi_buffer *buffer, struct gpmpi_gpu *gpu);

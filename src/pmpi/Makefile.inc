@@ -1,5 +1,11 @@
 libgpmpi_la_SOURCES += \
+	src/pmpi/attach.c \
 	src/pmpi/caller.c \
 	src/pmpi/collectives.c \
 	src/pmpi/constructors.c \
-	src/pmpi/init.c
+	src/pmpi/gpu_query.c \
+	src/pmpi/init.c \
+	src/pmpi/p2p.c \
+	src/pmpi/pack.c \
+	src/pmpi/refuse.c \
+	src/pmpi/requests.c

@@ -4,9 +4,9 @@
 #include <stddef.h>
 #include <stdlib.h>
 
-#include "backend/staged/p2p.h"
-#include "core/error.h"
+#include "p2p/message.h"
 #include "pmpi/entry.h"
+#include "runtime/error.h"
 
 typedef struct substitute {
     struct substitute *next;

@@ -1,49 +1,49 @@
 /* The collectives' entry points: each describes its call and hands it on. */
-#include "core/dispatch.h"
-#include "core/shortcut.h"
+#include "coll/dispatch.h"
+#include "coll/fast_path.h"
 #include "pmpi/entry.h"
 
 /* A group of arguments has three spellings: as parameters (_P), with counts of type N and
  * displacements of type D; as arguments (_A); and as the fields of a gpmpi_call (_F). */
 #define BOTH(...)                                                                                  \
-    .side[GPMPI_OUT] = {sendbuf, __VA_ARGS__}, .side[GPMPI_IN] = {recvbuf, __VA_ARGS__}
+    .side[GPMPI_DIR_SEND] = {sendbuf, __VA_ARGS__}, .side[GPMPI_DIR_RECV] = {recvbuf, __VA_ARGS__}
 
 #define BUFFER_P(N, D) void *buffer, N count, MPI_Datatype type
 #define BUFFER_A buffer, count, type
 #define BUFFER_F                                                                                   \
-    .side[GPMPI_OUT] = {buffer, .count = count, .type = type},                                     \
-    .side[GPMPI_IN] = {buffer, .count = count, .type = type}
+    .side[GPMPI_DIR_SEND] = {buffer, .count = count, .type = type},                                \
+    .side[GPMPI_DIR_RECV] = {buffer, .count = count, .type = type}
 
 #define SEND_P(N, D) const void *sendbuf, N sendcount, MPI_Datatype sendtype
 #define SEND_A sendbuf, sendcount, sendtype
-#define SEND_F .side[GPMPI_OUT] = {sendbuf, .count = sendcount, .type = sendtype}
+#define SEND_F .side[GPMPI_DIR_SEND] = {sendbuf, .count = sendcount, .type = sendtype}
 
 #define RECV_P(N, D) void *recvbuf, N recvcount, MPI_Datatype recvtype
 #define RECV_A recvbuf, recvcount, recvtype
-#define RECV_F .side[GPMPI_IN] = {recvbuf, .count = recvcount, .type = recvtype}
+#define RECV_F .side[GPMPI_DIR_RECV] = {recvbuf, .count = recvcount, .type = recvtype}
 
 #define SENDV_P(N, D)                                                                              \
     const void *sendbuf, const N sendcounts[], const D sdispls[], MPI_Datatype sendtype
 #define SENDV_A sendbuf, sendcounts, sdispls, sendtype
 #define SENDV_F                                                                                    \
-    .side[GPMPI_OUT] = {sendbuf, .type = sendtype, .counts = sendcounts, .displs = sdispls}
+    .side[GPMPI_DIR_SEND] = {sendbuf, .type = sendtype, .counts = sendcounts, .displs = sdispls}
 
 #define RECVV_P(N, D) void *recvbuf, const N recvcounts[], const D rdispls[], MPI_Datatype recvtype
 #define RECVV_A recvbuf, recvcounts, rdispls, recvtype
 #define RECVV_F                                                                                    \
-    .side[GPMPI_IN] = {recvbuf, .type = recvtype, .counts = recvcounts, .displs = rdispls}
+    .side[GPMPI_DIR_RECV] = {recvbuf, .type = recvtype, .counts = recvcounts, .displs = rdispls}
 
 #define SENDW_P(N, D)                                                                              \
     const void *sendbuf, const N sendcounts[], const D sdispls[], const MPI_Datatype sendtypes[]
 #define SENDW_A sendbuf, sendcounts, sdispls, sendtypes
 #define SENDW_F                                                                                    \
-    .side[GPMPI_OUT] = {sendbuf, .counts = sendcounts, .displs = sdispls, .types = sendtypes}
+    .side[GPMPI_DIR_SEND] = {sendbuf, .counts = sendcounts, .displs = sdispls, .types = sendtypes}
 
 #define RECVW_P(N, D)                                                                              \
     void *recvbuf, const N recvcounts[], const D rdispls[], const MPI_Datatype recvtypes[]
 #define RECVW_A recvbuf, recvcounts, rdispls, recvtypes
 #define RECVW_F                                                                                    \
-    .side[GPMPI_IN] = {recvbuf, .counts = recvcounts, .displs = rdispls, .types = recvtypes}
+    .side[GPMPI_DIR_RECV] = {recvbuf, .counts = recvcounts, .displs = rdispls, .types = recvtypes}
 
 #define FOLD_P(N, D) const void *sendbuf, void *recvbuf, N count, MPI_Datatype type
 #define FOLD_A sendbuf, recvbuf, count, type
@@ -82,9 +82,9 @@
     GPMPI_ENTRY(name, (LIST(__VA_ARGS__, _P(N, D)), shape##_P),                                    \
                 (LIST(__VA_ARGS__, _A), shape##_A))                                                \
     {                                                                                              \
-        gpmpi_comm *cold = gpmpi_shortcut_take(CALL(id, shape, is_wide, LIST, __VA_ARGS__));       \
+        gpmpi_comm *cold = gpmpi_fast_path_take(CALL(id, shape, is_wide, LIST, __VA_ARGS__));      \
         if (cold)                                                                                  \
-            return gpmpi_shortcut_end(cold, GPMPI_REAL(name)(LIST(__VA_ARGS__, _A), shape##_A));   \
+            return gpmpi_fast_path_end(cold, GPMPI_REAL(name)(LIST(__VA_ARGS__, _A), shape##_A));  \
         return gpmpi_dispatch(CALL(id, shape, is_wide, LIST, __VA_ARGS__));                        \
     }
 

@@ -1,9 +1,9 @@
 /* Blocking constructors of intracommunicators: where the ranks can set up shared memory for
  * free. */
-#include "core/comm.h"
-#include "core/error.h"
-#include "core/runtime.h"
 #include "pmpi/entry.h"
+#include "runtime/comm.h"
+#include "runtime/error.h"
+#include "runtime/runtime.h"
 
 /* With no parent, it comes from a session. */
 static int adopt(int code, const char *call, MPI_Comm parent, MPI_Info info, const MPI_Comm *made)

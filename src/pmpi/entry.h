@@ -6,7 +6,7 @@
 
 #include <mpi.h>
 
-#include "core/real.h"
+#include "runtime/real.h"
 
 /* Whether code at `address` belongs to the MPI library, its components or gpmpi. Its language
  * bindings do not count: they call on the application's behalf. */

@@ -1,6 +1,6 @@
-/* Starting MPI, and ending a session. MPI_Finalize needs no entry point: see core/runtime.c. */
-#include "core/runtime.h"
+/* Starting MPI, and ending a session. MPI_Finalize needs no entry point: see runtime/runtime.c. */
 #include "pmpi/entry.h"
+#include "runtime/runtime.h"
 
 static int started(int code)
 {

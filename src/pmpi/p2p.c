@@ -1,11 +1,11 @@
 /* Sends, receives, and other calls that bring news of them. Each macro defines one shape of call:
  * its entry point, and how the backend makes the same call on other buffers. `N` is the type of its
  * counts. */
-#include "backend/staged/p2p.h"
-#include "core/block.h"
-#include "core/request.h"
-#include "core/runtime.h"
+#include "datatype/block.h"
+#include "p2p/message.h"
 #include "pmpi/entry.h"
+#include "request/request.h"
+#include "runtime/runtime.h"
 
 static inline bool may_be_device(const void *buffer, int64_t count, MPI_Datatype type)
 {

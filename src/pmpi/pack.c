@@ -1,10 +1,10 @@
 /* MPI_Pack and MPI_Unpack. `N` is the type of the count, and `P` that of sizes and positions. */
 #include <stddef.h>
 
-#include "backend/staged/p2p.h"
-#include "core/block.h"
-#include "core/runtime.h"
+#include "datatype/block.h"
+#include "p2p/message.h"
 #include "pmpi/entry.h"
+#include "runtime/runtime.h"
 
 static bool may_be_device(const void *buffer, int64_t count, MPI_Datatype type, const void *packed,
                           int64_t size)

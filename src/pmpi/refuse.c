@@ -1,8 +1,8 @@
 /* Calls that gpmpi does not stage: one-sided, I/O and partitioned. Given memory that the library
  * would fault on, they fail with MPI_ERR_BUFFER. */
-#include "backend/staged/p2p.h"
-#include "core/runtime.h"
+#include "p2p/message.h"
 #include "pmpi/entry.h"
+#include "runtime/runtime.h"
 #include "util/log.h"
 
 static void explain(const char *call)

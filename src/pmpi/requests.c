@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/request.h"
 #include "pmpi/entry.h"
+#include "request/request.h"
+#include "runtime/error.h"
 
 GPMPI_ENTRY(Wait, (MPI_Request * request, MPI_Status *status), (request, status))
 {

@@ -4,9 +4,9 @@
 
 /* Below this size, memory that cannot be mapped is staged: every rank's copy to the GPU then costs
  * a context switch by any route, and `direct` would only add its launch. */
-#define WINDOW_BYTES (UINT64_C(32) << 10)
+#define BOUNCE_BYTES (UINT64_C(32) << 10)
 
-gpmpi_route gpmpi_select_wish(const gpmpi_policy *policy, gpmpi_kind coll, uint64_t bytes)
+gpmpi_route gpmpi_select_requested(const gpmpi_policy *policy, gpmpi_kind coll, uint64_t bytes)
 {
     if (policy->backend != GPMPI_BACKEND_HOST)
         return (gpmpi_route){policy->backend, GPMPI_WHY_SETTING};
@@ -61,7 +61,7 @@ static gpmpi_reason obstacle(const gpmpi_policy *policy, const gpmpi_facts *fact
 static gpmpi_route preferred_on_one_gpu(const gpmpi_facts *facts)
 {
     const bool may_stage = facts->form == GPMPI_BLOCKING && facts->ranks > 1 &&
-                           facts->bytes < WINDOW_BYTES &&
+                           facts->bytes < BOUNCE_BYTES &&
                            !(facts->traits & (GPMPI_HAS_MPS | GPMPI_HAS_GPU_OP));
     if (may_stage && (facts->traits & GPMPI_HAS_HOST))
         return (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_HOST_PEER};
@@ -86,7 +86,7 @@ gpmpi_route gpmpi_select(const gpmpi_policy *policy, const gpmpi_facts *facts)
 {
     if (!(facts->traits & GPMPI_HAS_DEVICE))
         return (gpmpi_route){GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY};
-    const gpmpi_route choices[] = {gpmpi_select_wish(policy, facts->coll, facts->bytes),
+    const gpmpi_route choices[] = {gpmpi_select_requested(policy, facts->coll, facts->bytes),
                                    preferred(facts)};
     gpmpi_reason first = GPMPI_WHY_NONE;
     for (size_t i = 0; i < 2; i++) {

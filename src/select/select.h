@@ -20,22 +20,22 @@
 
 /* What holds on at least one rank of a call. */
 enum {
-    GPMPI_HAS_DEVICE = 1 << 0,      /* some buffer is device or managed memory */
-    GPMPI_HAS_HOST = 1 << 1,        /* some buffer is host memory */
-    GPMPI_HAS_UNMAPPABLE = 1 << 2,  /* some device buffer has no IPC handle */
-    GPMPI_HAS_NEW = 1 << 3,         /* some allocation is in a collective for the first time */
-    GPMPI_HAS_HOST_OP = 1 << 4,     /* the GPU has no kernel for this op and type */
-    GPMPI_HAS_IRREGULAR = 1 << 5,   /* only the MPI library's own call will do */
-    GPMPI_HAS_NO_GPU = 1 << 6,      /* the rank has no CUDA context */
-    GPMPI_HAS_NCCL_BUSY = 1 << 7,   /* NCCL is in use on the rank's GPU */
-    GPMPI_HAS_GAPS = 1 << 8,        /* some buffer is not contiguous */
-    GPMPI_HAS_IN_PLACE = 1 << 9,    /* MPI_IN_PLACE */
-    GPMPI_HAS_MPS = 1 << 10,        /* the GPU is shared through MPS */
-    GPMPI_HAS_GPU_OP = 1 << 11,     /* MPI libraries are known to get this op and type wrong */
-    GPMPI_HAS_DERIVED_OP = 1 << 12, /* a reduction over a derived type */
-    GPMPI_HAS_UNFENCED = 1 << 13,   /* the last launcher has not waited for its default stream */
-    GPMPI_HAS_NCCL_STALE = 1 << 14, /* a leader has lost the communicator's NCCL communicator */
-    GPMPI_HAS_NCCL_COPIES = 1 << 15 /* NCCL cannot take some buffer where it lies */
+    GPMPI_HAS_DEVICE = 1 << 0,         /* some buffer is device or managed memory */
+    GPMPI_HAS_HOST = 1 << 1,           /* some buffer is host memory */
+    GPMPI_HAS_UNMAPPABLE = 1 << 2,     /* some device buffer has no IPC handle */
+    GPMPI_HAS_NEW = 1 << 3,            /* some allocation is in a collective for the first time */
+    GPMPI_HAS_HOST_OP = 1 << 4,        /* the GPU has no kernel for this op and type */
+    GPMPI_HAS_IRREGULAR = 1 << 5,      /* only the MPI library's own call will do */
+    GPMPI_HAS_NO_GPU = 1 << 6,         /* the rank has no CUDA context */
+    GPMPI_HAS_NCCL_BUSY = 1 << 7,      /* NCCL is in use on the rank's GPU */
+    GPMPI_HAS_GAPS = 1 << 8,           /* some buffer is not contiguous */
+    GPMPI_HAS_IN_PLACE = 1 << 9,       /* MPI_IN_PLACE */
+    GPMPI_HAS_MPS = 1 << 10,           /* the GPU is shared through MPS */
+    GPMPI_HAS_GPU_OP = 1 << 11,        /* MPI libraries are known to get this op and type wrong */
+    GPMPI_HAS_DERIVED_OP = 1 << 12,    /* a reduction over a derived type */
+    GPMPI_HAS_DEFERRED_SYNC = 1 << 13, /* the last launcher has not waited for its default stream */
+    GPMPI_HAS_NCCL_STALE = 1 << 14,    /* a leader has lost the communicator's NCCL communicator */
+    GPMPI_HAS_NCCL_COPIES = 1 << 15    /* NCCL cannot take some buffer where it lies */
 };
 
 typedef struct gpmpi_facts {
@@ -51,7 +51,7 @@ typedef struct gpmpi_facts {
 
 /* The backend that the user asked for, with GPMPI_WHY_SETTING or GPMPI_WHY_RULE; or
  * GPMPI_BACKEND_HOST if nothing was said about this call. */
-gpmpi_route gpmpi_select_wish(const gpmpi_policy *policy, gpmpi_kind coll, uint64_t bytes);
+gpmpi_route gpmpi_select_requested(const gpmpi_policy *policy, gpmpi_kind coll, uint64_t bytes);
 
 /* The route of a call. Where the first choice cannot serve, the reason is its obstacle. */
 gpmpi_route gpmpi_select(const gpmpi_policy *policy, const gpmpi_facts *facts);

@@ -1,1 +1,2 @@
-libgpmpi_core_la_SOURCES += src/topo/topo.c src/topo/topo.h
+libgpmpi_core_la_SOURCES += \
+	src/topo/topo.c

@@ -1,4 +1,4 @@
-/* The one status type. It becomes an MPI error class once, in core/error.c. */
+/* The one status type. It becomes an MPI error class once, in runtime/error.c. */
 #ifndef GPMPI_UTIL_STATUS_H
 #define GPMPI_UTIL_STATUS_H
 

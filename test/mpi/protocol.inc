@@ -8,8 +8,8 @@ test_mpi_stress_SOURCES = test/mpi/stress.c
 test_mpi_stress_LDADD = $(HARNESS_LIBS)
 test_mpi_stress_LDFLAGS = $(PLAIN_LINK)
 
-check_PROGRAMS += test/unit/test_lane
-test_unit_test_lane_SOURCES = test/unit/test_lane.c test/unit/util_support.c
-test_unit_test_lane_CFLAGS = $(UNIT_CFLAGS)
-test_unit_test_lane_LDFLAGS = $(PLAIN_LINK)
-test_unit_test_lane_LDADD = $(UNIT_LIBS)
+check_PROGRAMS += test/unit/test_team
+test_unit_test_team_SOURCES = test/unit/test_team.c test/unit/util_support.c
+test_unit_test_team_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_team_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_team_LDADD = $(UNIT_LIBS)

@@ -2,12 +2,12 @@
  * last rank also one call of every kind and form in each of three size ranges. */
 #include <stdio.h>
 
-#include "util/report.h"
+#include "report/report.h"
 #include "util/settings.h"
 
 static void call(gpmpi_kind kind, gpmpi_form form, gpmpi_route route, uint64_t bytes)
 {
-    const gpmpi_span span = gpmpi_report_begin(kind, form);
+    const gpmpi_report_call span = gpmpi_report_begin(kind, form);
     gpmpi_report_end(&span, route, bytes);
 }
 

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "cuda/fold.h"
 #include "cuda/launch.h"
+#include "cuda/reduce.h"
 #include "util/arith.h"
 #include "util_support.h"
 
@@ -18,7 +18,7 @@ static void fold(gpmpi_kernel kernel, bool prefix, uint64_t bytes, const gpmpi_v
                  uint32_t inputs, uint32_t outputs)
 {
     gpmpi_launch_begin(&launch, NULL, NULL);
-    gpmpi_launch_fold(&launch, kernel, prefix, bytes, views, inputs, outputs);
+    gpmpi_launch_reduce(&launch, kernel, prefix, bytes, views, inputs, outputs);
     ck_assert_int_eq(gpmpi_launch_end(&launch, NULL), GPMPI_OK);
 }
 

@@ -1,4 +1,4 @@
-/* Who launches, on a lane whose ballots are written by hand. */
+/* Who launches, on a team whose votes are written by hand. */
 #include "backend/direct/transfer.h"
 #include "util_support.h"
 
@@ -9,15 +9,15 @@ enum {
     LATE = 80
 };
 
-typedef struct turn {
+typedef struct seq {
     uint32_t steady; /* calls before it, with all ranks on time and rank 0 launching */
     uint32_t arrival[RANKS];
-    int tenant, without_gpu;
+    int launched_last, without_gpu;
     bool mps;
     uint32_t launcher;
-} turn;
+} seq;
 
-static const turn turns[] = {
+static const seq turns[] = {
     {1, {0, SOON, SOON, SOON}, 0, NOBODY, false, 0},
     {1, {0, 2 * LATE, 3 * LATE, LATE}, 0, NOBODY, false, 2},
     {1, {0, 2 * LATE, 3 * LATE, LATE}, 0, NOBODY, true, 0},
@@ -27,24 +27,25 @@ static const turn turns[] = {
     {1, {0, 0, 0, LATE}, 0, NOBODY, false, 3},
     {40, {0, 0, 0, LATE}, 0, NOBODY, false, 0},
     {40, {0, 0, 2 * LATE, LATE}, 0, NOBODY, false, 2},
-    /* Another rank has launched since, for another lane. */
+    /* Another rank has launched since, for another team. */
     {1, {0, 0, 0, 0}, 3, NOBODY, false, 3},
     {1, {0, 0, 0, 0}, 3, NOBODY, true, 0},
     {1, {LATE, 0, 0, 0}, 3, NOBODY, false, 0},
 };
 
-static uint32_t launcher_of(gpmpi_transfer *transfer, const turn *given)
+static uint32_t launcher_of(gpmpi_transfer *transfer, const seq *given)
 {
-    const gpmpi_operands operands = {.form = GPMPI_BLOCKING, .row = &gpmpi_rows[GPMPI_ALLREDUCE]};
+    const gpmpi_operands operands = {.form = GPMPI_BLOCKING,
+                                     .coll = &gpmpi_collectives[GPMPI_ALLREDUCE]};
     for (int rank = 0; rank < RANKS; rank++)
-        gpmpi_lane_post(transfer->lane, (uint32_t)rank)->ballot =
-            (gpmpi_ballot){.arrived_ns = UINT64_C(1000) * given->arrival[rank],
-                           .traits = (rank == given->without_gpu ? 0 : GPMPI_HAS_DEVICE) |
-                                     (given->mps ? GPMPI_HAS_MPS : 0),
-                           .tenant = rank == given->tenant};
+        gpmpi_team_slot(transfer->team, (uint32_t)rank)->vote =
+            (gpmpi_vote){.arrived_ns = UINT64_C(1000) * given->arrival[rank],
+                         .traits = (rank == given->without_gpu ? 0 : GPMPI_HAS_DEVICE) |
+                                   (given->mps ? GPMPI_HAS_MPS : 0),
+                         .launched_last = rank == given->launched_last};
     transfer->operands = &operands;
     transfer->launchers = 0;
-    gpmpi_transfer_begin(transfer, &(gpmpi_tally){0}, (gpmpi_mode){0});
+    gpmpi_transfer_begin(transfer, &(gpmpi_vote_result){0}, (gpmpi_mode){0});
     transfer->operands = NULL;
     ck_assert_uint_eq(transfer->launchers, 1);
     return transfer->launcher[0];
@@ -52,11 +53,11 @@ static uint32_t launcher_of(gpmpi_transfer *transfer, const turn *given)
 
 START_TEST(picks_the_rank_whose_context_ran_last)
 {
-    static gpmpi_post posts[2 * RANKS];
-    gpmpi_lane lane = {.posts = posts, .size = RANKS, .capacity = RANKS};
-    gpmpi_transfer *transfer = gpmpi_transfer_create(&lane);
+    static gpmpi_slot slots[2 * RANKS];
+    gpmpi_team team = {.slots = slots, .size = RANKS, .capacity = RANKS};
+    gpmpi_transfer *transfer = gpmpi_transfer_create(&team);
     for (uint32_t call = 0; call < turns[_i].steady; call++)
-        ck_assert_uint_eq(launcher_of(transfer, &(turn){.without_gpu = NOBODY}), 0);
+        ck_assert_uint_eq(launcher_of(transfer, &(seq){.without_gpu = NOBODY}), 0);
     ck_assert_uint_eq(launcher_of(transfer, &turns[_i]), turns[_i].launcher);
     gpmpi_transfer_destroy(transfer);
 }

@@ -4,7 +4,7 @@
 
 #include <check.h>
 
-#include "core/layout.h"
+#include "datatype/layout.h"
 
 /* Counted by wrappers that the linker puts around gpmpi's calls. */
 extern atomic_long live_allocations, freed_tables, freed_types;

@@ -58,7 +58,7 @@ START_TEST(a_held_layout_outlives_its_type)
     MPI_Datatype type = irregular();
     MPI_Datatype twin = MPI_DATATYPE_NULL;
     gpmpi_layout *layout = layout_of(&type);
-    ck_assert_int_eq(gpmpi_layout_twin(layout, type, &twin), GPMPI_OK);
+    ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &twin), GPMPI_OK);
     layout->tables = (struct gpmpi_table *)layout;
     long tables = freed_tables;
     gpmpi_layout_hold(layout);
@@ -103,7 +103,7 @@ START_TEST(finish_frees_everything)
     MPI_Type_commit(&type);
     bool worked = gpmpi_layout_start(self) == GPMPI_OK &&
                   gpmpi_layout_get(type, &layout) == GPMPI_OK &&
-                  gpmpi_layout_twin(layout, type, &twin) == GPMPI_OK;
+                  gpmpi_layout_packed_type(layout, type, &twin) == GPMPI_OK;
     gpmpi_layout_finish();
     long after = live_allocations;
     MPI_Type_free(&type);
@@ -129,7 +129,7 @@ static gpmpi_status flatten_with_failure(long nth, bool *reached)
     if (status == GPMPI_OK)
         status = gpmpi_layout_get(type, &layout);
     if (status == GPMPI_OK)
-        status = gpmpi_layout_twin(layout, type, &twin);
+        status = gpmpi_layout_packed_type(layout, type, &twin);
     *reached = failing_allocation == 0;
     failing_allocation = 0;
     MPI_Type_free(&type);
@@ -249,7 +249,7 @@ static void *race(void *context)
     racer *r = context;
     for (int i = 0; i < SHARED_TYPES; i++) {
         if (gpmpi_layout_get(r->types[i], &r->layouts[i]) != GPMPI_OK ||
-            gpmpi_layout_twin(r->layouts[i], r->types[i], &r->twins[i]) != GPMPI_OK)
+            gpmpi_layout_packed_type(r->layouts[i], r->types[i], &r->twins[i]) != GPMPI_OK)
             r->failures++;
 
         MPI_Datatype own = MPI_DATATYPE_NULL;
@@ -258,7 +258,7 @@ static void *race(void *context)
         MPI_Type_vector(i + 1, 1, 2, MPI_INT, &own);
         MPI_Type_commit(&own);
         if (gpmpi_layout_get(own, &layout) != GPMPI_OK || layout->size != 4 * (unsigned)(i + 1) ||
-            gpmpi_layout_twin(layout, own, &twin) != GPMPI_OK)
+            gpmpi_layout_packed_type(layout, own, &twin) != GPMPI_OK)
             r->failures++;
         MPI_Type_free(&own);
     }

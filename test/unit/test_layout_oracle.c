@@ -163,8 +163,8 @@ void check_twin(MPI_Datatype type)
     MPI_Datatype twin = MPI_DATATYPE_NULL;
     MPI_Datatype again = MPI_DATATYPE_NULL;
     ck_assert_int_eq(gpmpi_layout_get(type, &layout), GPMPI_OK);
-    ck_assert_int_eq(gpmpi_layout_twin(layout, type, &twin), GPMPI_OK);
-    ck_assert_int_eq(gpmpi_layout_twin(layout, type, &again), GPMPI_OK);
+    ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &twin), GPMPI_OK);
+    ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &again), GPMPI_OK);
     ck_assert(twin == again);
 
     MPI_Count lower_bound = -1;

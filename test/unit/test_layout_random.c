@@ -236,7 +236,7 @@ static void check_signature(MPI_Datatype type, gpmpi_layout *layout)
     static _Thread_local char original[MAX_SPAN + 1];
     static _Thread_local char packed[MAX_SPAN + 1];
     MPI_Datatype twin = MPI_DATATYPE_NULL;
-    ck_assert_int_eq(gpmpi_layout_twin(layout, type, &twin), GPMPI_OK);
+    ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &twin), GPMPI_OK);
     *sign(type, 1, original) = '\0';
     *sign(twin, 1, packed) = '\0';
     ck_assert(strcmp(original, packed) == 0);

@@ -51,7 +51,7 @@ START_TEST(predefined_types_are_classified)
                           layout->group == cases[i].group && layout->dense == cases[i].dense,
                       "case %zu", i);
         MPI_Datatype twin = MPI_DATATYPE_NULL;
-        ck_assert_int_eq(gpmpi_layout_twin(layout, cases[i].type, &twin), GPMPI_OK);
+        ck_assert_int_eq(gpmpi_layout_packed_type(layout, cases[i].type, &twin), GPMPI_OK);
         ck_assert((twin == cases[i].type) == cases[i].dense);
         check_twin(cases[i].type);
         /* MPICH copies long doubles by value, which drops their padding. */

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "util/report.h"
+#include "report/report.h"
+#include "report/summary.h"
 #include "util/settings.h"
-#include "util/summary.h"
 #include "util_support.h"
 
 enum {
@@ -18,7 +18,7 @@ enum {
 static const gpmpi_route direct = {GPMPI_BACKEND_DIRECT, GPMPI_WHY_SHARED_GPU};
 static const gpmpi_route cold = {GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD};
 
-static const gpmpi_ledger_row sample_rows[] = {
+static const gpmpi_stats_row sample_rows[] = {
     {GPMPI_ALLREDUCE,
      GPMPI_BLOCKING,
      0,
@@ -54,7 +54,7 @@ static void start_with(const char *name, const char *value)
 
 static void call(gpmpi_route route, uint64_t bytes)
 {
-    const gpmpi_span span = gpmpi_report_begin(GPMPI_ALLREDUCE, GPMPI_NONBLOCKING);
+    const gpmpi_report_call span = gpmpi_report_begin(GPMPI_ALLREDUCE, GPMPI_NONBLOCKING);
     gpmpi_report_end(&span, route, bytes);
 }
 
@@ -111,7 +111,7 @@ START_TEST(threads_lose_no_call_and_keep_their_own_route)
     ck_assert(!gpmpi_last_route(NULL, NULL));
     ck_assert_uint_eq(gpmpi_call_count(GPMPI_BACKEND_DIRECT), THREADS * THREAD_CALLS);
 
-    gpmpi_ledger_row *rows = gpmpi_ledger_merge(MPI_COMM_NULL, 0, &count);
+    gpmpi_stats_row *rows = gpmpi_stats_merge(MPI_COMM_NULL, 0, &count);
     ck_assert_uint_eq(count, 1);
     ck_assert_uint_eq(rows->calls, THREADS * THREAD_CALLS);
     ck_assert_uint_eq(rows->bytes, 3 * THREADS * THREAD_CALLS);
@@ -130,9 +130,9 @@ START_TEST(a_size_falls_in_its_range)
 {
     const gpmpi_route last = {GPMPI_BACKEND_STAGED, GPMPI_REASONS - 1};
     size_t count = 0;
-    ck_assert(gpmpi_ledger_start());
-    gpmpi_ledger_add(GPMPI_KINDS - 1, GPMPI_PERSISTENT, last, ranges[_i][0], 7);
-    gpmpi_ledger_row *row = gpmpi_ledger_merge(MPI_COMM_NULL, 0, &count);
+    ck_assert(gpmpi_stats_start());
+    gpmpi_stats_add(GPMPI_KINDS - 1, GPMPI_PERSISTENT, last, ranges[_i][0], 7);
+    gpmpi_stats_row *row = gpmpi_stats_merge(MPI_COMM_NULL, 0, &count);
     ck_assert_uint_eq(count, 1);
     ck_assert_uint_eq(row->from, ranges[_i][1]);
     ck_assert_uint_eq(row->to, ranges[_i][2]);

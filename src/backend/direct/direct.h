@@ -2,30 +2,30 @@
 #ifndef GPMPI_BACKEND_DIRECT_DIRECT_H
 #define GPMPI_BACKEND_DIRECT_DIRECT_H
 
-#include "core/ballot.h"
-#include "core/operands.h"
-#include "util/report.h"
+#include "backend/operands.h"
+#include "report/report.h"
+#include "shm/vote.h"
 
 /* A hint that a vote is coming, for any communicator. */
 void gpmpi_direct_prefetch(const gpmpi_comm *comm);
 
-/* Whether this rank should vote on a blocking call with GPMPI_HAS_UNFENCED, instead of first
+/* Whether this rank should vote on a blocking call with GPMPI_HAS_DEFERRED_SYNC, instead of first
  * waiting for the application's work. It expects to launch, and can then leave the waiting to the
  * GPU. */
-bool gpmpi_direct_puts_off_fence(const gpmpi_operands *operands);
+bool gpmpi_direct_puts_off_event(const gpmpi_operands *operands);
 
 /* After a vote, on all ranks, before another backend touches a buffer: makes up for that. */
-gpmpi_status gpmpi_direct_fence(const gpmpi_operands *operands);
+gpmpi_status gpmpi_direct_event(const gpmpi_operands *operands);
 
-/* A blocking call's vote on the communicator's lane. It carries the rank's buffers too, so that
+/* A blocking call's vote on the communicator's team. It carries the rank's buffers too, so that
  * `direct` needs no second exchange. It first finishes the nonblocking calls before it. The outcome
- * includes gpmpi_tally_check's; whatever it is, gpmpi_direct_end must follow. */
-gpmpi_status gpmpi_direct_vote(const gpmpi_operands *operands, gpmpi_ballot *ballot,
-                               gpmpi_tally *tally);
+ * includes gpmpi_vote_check's; whatever it is, gpmpi_direct_end must follow. */
+gpmpi_status gpmpi_direct_vote(const gpmpi_operands *operands, gpmpi_vote *vote,
+                               gpmpi_vote_result *result);
 
 /* Carries out the call just voted on. With GPMPI_OK and a `refusal`, which all ranks then have, no
  * buffer has been written. */
-gpmpi_status gpmpi_direct_run(const gpmpi_operands *operands, const gpmpi_tally *tally,
+gpmpi_status gpmpi_direct_run(const gpmpi_operands *operands, const gpmpi_vote_result *result,
                               gpmpi_reason *refusal);
 
 void gpmpi_direct_end(gpmpi_comm *comm);

@@ -2,15 +2,15 @@
 #include <string.h>
 
 #include "backend/direct/roles.h"
-#include "core/arena.h"
-#include "core/helper.h"
 #include "cuda/table.h"
+#include "request/progress_thread.h"
+#include "shm/arena.h"
 #include "util/clock.h"
 
 typedef struct exposure {
     gpmpi_transfer *transfer;
     gpmpi_eagerness eagerness;
-    gpmpi_ballot *ballot;
+    gpmpi_vote *vote;
     uint64_t last_id; /* consecutive blocks are mostly in one allocation */
     uint16_t last_index;
 } exposure;
@@ -30,12 +30,12 @@ gpmpi_export_result gpmpi_transfer_export(gpmpi_transfer *transfer, const gpmpi_
                                           bool eager, uint64_t address, gpmpi_ipc_ref *ref)
 {
     uint16_t index = 0;
-    const uint64_t call = gpmpi_address(transfer) ^ (uint64_t)transfer->lane->turn << 40;
+    const uint64_t call = gpmpi_address(transfer) ^ (uint64_t)transfer->team->seq << 40;
     const gpmpi_export_result result = gpmpi_export_hold(memory, eager, call, &index);
     if (result == GPMPI_EXPORT_HELD) {
         transfer->exports[transfer->export_count++] = index;
         *ref = ref_of(memory, index, address);
-        gpmpi_helper_watch_mappings();
+        gpmpi_progress_thread_watch_mappings();
     }
     return result;
 }
@@ -48,7 +48,7 @@ bool gpmpi_transfer_export_own(gpmpi_transfer *transfer, uint64_t address, gpmpi
            gpmpi_transfer_export(transfer, &memory, true, address, ref) == GPMPI_EXPORT_HELD;
 }
 
-static bool share(exposure *work, const gpmpi_block *block, gpmpi_posted_block *posted)
+static bool share(exposure *work, const gpmpi_block *block, gpmpi_block_desc *posted)
 {
     const gpmpi_memory *memory = &block->memory;
     if (memory->kind != GPMPI_MEMORY_IPC || work->eagerness == GPMPI_EXPORT_NEVER)
@@ -61,7 +61,7 @@ static bool share(exposure *work, const gpmpi_block *block, gpmpi_posted_block *
         gpmpi_transfer_export(work->transfer, memory, work->eagerness == GPMPI_EXPORT_ALWAYS,
                               posted->address, &posted->ref);
     if (result != GPMPI_EXPORT_HELD) {
-        work->ballot->traits |= result == GPMPI_EXPORT_NEW ? GPMPI_HAS_NEW : GPMPI_HAS_UNMAPPABLE;
+        work->vote->traits |= result == GPMPI_EXPORT_NEW ? GPMPI_HAS_NEW : GPMPI_HAS_UNMAPPABLE;
         return false;
     }
     work->last_id = memory->id;
@@ -69,11 +69,11 @@ static bool share(exposure *work, const gpmpi_block *block, gpmpi_posted_block *
     return true;
 }
 
-static gpmpi_reach expose_block(exposure *work, const gpmpi_block *block,
-                                gpmpi_posted_block *posted, gpmpi_posted_shape *slot)
+static gpmpi_reach expose_block(exposure *work, const gpmpi_block *block, gpmpi_block_desc *posted,
+                                gpmpi_shape_desc *slot)
 {
     gpmpi_gpu *gpu = work->transfer->operands->gpu;
-    gpmpi_posted_shape shaped = {0};
+    gpmpi_shape_desc shaped = {0};
     posted->bytes = block->bytes & INT64_MAX;
     if (block->bytes == 0)
         return GPMPI_REACH_ALL;
@@ -95,56 +95,56 @@ static gpmpi_reach expose_block(exposure *work, const gpmpi_block *block,
 }
 
 /* Returns the number of blocks posted. */
-static uint32_t expose_side(exposure *work, gpmpi_way way, uint32_t first)
+static uint32_t expose_side(exposure *work, gpmpi_direction dir, uint32_t first)
 {
-    const gpmpi_lane *lane = work->transfer->lane;
-    const gpmpi_side *side = &work->transfer->operands->side[way];
-    gpmpi_body *body = gpmpi_lane_body(lane, lane->rank);
+    const gpmpi_team *team = work->transfer->team;
+    const gpmpi_side *side = &work->transfer->operands->side[dir];
+    gpmpi_buffer_desc *buffers = gpmpi_team_buffers(team, team->rank);
     const bool regular = !side->list && !side->links;
     const uint32_t count = regular && side->blocks > 0 ? 1 : side->blocks;
     gpmpi_reach reach = GPMPI_REACH_ALL;
-    put(&body->side[way],
-        &(gpmpi_posted_side){side->stride, side->skip, side->blocks & INT32_MAX, regular},
-        sizeof body->side[way]);
+    put(&buffers->side[dir],
+        &(gpmpi_side_desc){side->stride, side->skip, side->blocks & INT32_MAX, regular},
+        sizeof buffers->side[dir]);
     for (uint32_t i = 0; i < count; i++) {
         const gpmpi_block block = regular ? side->first : gpmpi_side_block(side, i);
-        gpmpi_posted_block posted = {.peer = side->links ? side->links[i].peer : 0,
-                                     .tag = side->links ? side->links[i].tag : 0};
+        gpmpi_block_desc posted = {.peer = side->links ? side->links[i].peer : 0,
+                                   .tag = side->links ? side->links[i].tag : 0};
         const gpmpi_reach own =
-            expose_block(work, &block, &posted, &gpmpi_lane_shapes(lane, lane->rank)[first + i]);
+            expose_block(work, &block, &posted, &gpmpi_team_shapes(team, team->rank)[first + i]);
         reach = own > reach ? own : reach;
-        put(&body->block[first + i], &posted, sizeof posted);
+        put(&buffers->block[first + i], &posted, sizeof posted);
     }
-    work->ballot->reach[way] = (uint8_t)reach;
+    work->vote->reach[dir] = (uint8_t)reach;
     return count;
 }
 
 /* In an in-place reduce-scatter, a rank's result may overlap its own input at an offset. */
 static bool overlaps_itself(const gpmpi_operands *operands)
 {
-    const gpmpi_side *out = &operands->side[GPMPI_OUT];
+    const gpmpi_side *out = &operands->side[GPMPI_DIR_SEND];
     uint64_t before = 0;
     if (!operands->in_place || operands->kind != GPMPI_REDUCE_SCATTER || !out->list)
         return false;
     for (uint32_t i = 0; i < operands->comm->rank; i++)
         before += out->list[i].bytes;
-    return before > 0 && before < operands->side[GPMPI_IN].bytes;
+    return before > 0 && before < operands->side[GPMPI_DIR_RECV].bytes;
 }
 
 void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operands *operands,
-                           gpmpi_eagerness eagerness, gpmpi_ballot *ballot)
+                           gpmpi_eagerness eagerness, gpmpi_vote *vote)
 {
-    exposure work = {transfer, transfer->lane->size > 1 ? eagerness : GPMPI_EXPORT_NEVER, ballot, 0,
+    exposure work = {transfer, transfer->team->size > 1 ? eagerness : GPMPI_EXPORT_NEVER, vote, 0,
                      0};
     memset(&transfer->operands, 0, sizeof *transfer - offsetof(gpmpi_transfer, operands));
     transfer->operands = operands;
     /* Before the exports, which take time of their own the first time. */
-    if (operands->gpu && transfer->lane->size > 1) {
-        ballot->arrived_ns = gpmpi_now_ns();
-        ballot->tenant = atomic_load_explicit(gpmpi_arena_tenant(operands->gpu),
-                                              memory_order_relaxed) == gpmpi_host.rank + 1;
+    if (operands->gpu && transfer->team->size > 1) {
+        vote->arrived_ns = gpmpi_now_ns();
+        vote->launched_last = atomic_load_explicit(gpmpi_arena_last_launcher(operands->gpu),
+                                                   memory_order_relaxed) == gpmpi_host.rank + 1;
     }
-    (void)expose_side(&work, GPMPI_IN, expose_side(&work, GPMPI_OUT, 0));
+    (void)expose_side(&work, GPMPI_DIR_RECV, expose_side(&work, GPMPI_DIR_SEND, 0));
     if (overlaps_itself(operands))
-        ballot->reach[GPMPI_IN] = GPMPI_REACH_NONE;
+        vote->reach[GPMPI_DIR_RECV] = GPMPI_REACH_NONE;
 }

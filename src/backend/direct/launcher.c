@@ -1,13 +1,13 @@
-/* The launcher: it runs each round once the windows are full, and tells the lane. */
+/* The launcher: it runs each round once the bounce buffers are full, and tells the team. */
 #include "backend/direct/roles.h"
-#include "core/arena.h"
+#include "shm/arena.h"
 
 /* A faulted kernel never sets its flag, so now and then the stream is asked. */
 #define POLLS_FOR_EACH_QUERY 1024
 
-static gpmpi_progress *own_progress(const gpmpi_transfer *transfer)
+static gpmpi_stage_flag *own_progress(const gpmpi_transfer *transfer)
 {
-    return &gpmpi_lane_post(transfer->lane, transfer->lane->rank)->launcher;
+    return &gpmpi_team_slot(transfer->team, transfer->team->rank)->launcher;
 }
 
 /* Mappings go first: an owner may free its buffer the moment that it hears. */
@@ -15,15 +15,15 @@ static void stop(gpmpi_transfer *transfer)
 {
     gpmpi_launcher_unmap(transfer);
     transfer->launch.role = GPMPI_ROLE_DONE;
-    gpmpi_progress_finish(transfer->lane, own_progress(transfer), transfer->status,
-                          transfer->refusal);
+    gpmpi_stage_flag_finish(transfer->team, own_progress(transfer), transfer->status,
+                            transfer->refusal);
 }
 
 /* On the gate, the GPU itself holds a kernel back until the default stream's work is done. */
 static CUstream stream_of(const gpmpi_transfer *transfer)
 {
     const gpmpi_gpu *gpu = transfer->launch.gpu;
-    return transfer->unfenced ? gpu->gate : gpu->stream;
+    return transfer->sync_deferred ? gpu->blocking_stream : gpu->stream;
 }
 
 static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
@@ -31,30 +31,32 @@ static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
     gpmpi_gpu *gpu = transfer->launch.gpu;
     gpmpi_launch launch;
     gpmpi_launch_begin(&launch, gpu, gpu ? stream_of(transfer) : NULL);
-    const bool rings = gpu && gpmpi_transfer_may_ring(transfer) && !transfer->transient &&
-                       gpmpi_arena_claim_bell(gpu);
-    if (rings)
-        launch.flag = gpmpi_launch_flag(gpmpi_arena_bell(gpmpi_host.rank), transfer->unfenced);
+    const bool shares_flag = gpu && gpmpi_transfer_shares_flag(transfer) && !transfer->transient &&
+                             gpmpi_arena_claim_completion_flag(gpu);
+    if (shares_flag)
+        launch.flag = gpmpi_launch_flag(gpmpi_arena_completion_flag(gpmpi_host.rank),
+                                        transfer->sync_deferred);
     transfer->launch.flag = launch.flag;
-    launch.needs_ticket = transfer->unfenced; /* even with no work, the call must wait */
+    launch.needs_launch_id = transfer->sync_deferred; /* even with no work, the call must wait */
     gpmpi_plan_round(transfer, from, &launch);
-    const gpmpi_status status = gpmpi_launch_end(&launch, gpu ? &transfer->launch.ticket : NULL);
-    if (status == GPMPI_OK && rings) {
-        gpmpi_lane_post(transfer->lane, transfer->lane->rank)->ticket = transfer->launch.ticket;
-        gpmpi_progress_mark(transfer->lane, own_progress(transfer), GPMPI_STEP_READY);
+    const gpmpi_status status = gpmpi_launch_end(&launch, gpu ? &transfer->launch.launch_id : NULL);
+    if (status == GPMPI_OK && shares_flag) {
+        gpmpi_team_slot(transfer->team, transfer->team->rank)->launch_id =
+            transfer->launch.launch_id;
+        gpmpi_stage_flag_set(transfer->team, own_progress(transfer), GPMPI_STEP_READY);
     }
     if (status != GPMPI_OK && gpu) { /* earlier batches must not outlive the call */
-        transfer->launch.ticket = 0;
+        transfer->launch.launch_id = 0;
         (void)gpmpi_cu.cuStreamSynchronize(launch.stream);
     }
     return status;
 }
 
-static void become_tenant(const gpmpi_gpu *gpu)
+static void note_last_launcher(const gpmpi_gpu *gpu)
 {
-    _Atomic uint32_t *tenant = gpmpi_arena_tenant(gpu);
-    if (atomic_load_explicit(tenant, memory_order_relaxed) != gpmpi_host.rank + 1)
-        atomic_store_explicit(tenant, gpmpi_host.rank + 1, memory_order_relaxed);
+    _Atomic uint32_t *launched_last = gpmpi_arena_last_launcher(gpu);
+    if (atomic_load_explicit(launched_last, memory_order_relaxed) != gpmpi_host.rank + 1)
+        atomic_store_explicit(launched_last, gpmpi_host.rank + 1, memory_order_relaxed);
 }
 
 static gpmpi_status start_round(gpmpi_transfer *transfer)
@@ -69,7 +71,7 @@ static gpmpi_status start_round(gpmpi_transfer *transfer)
         return status;
     status = executor ? executor->start(executor, transfer, from) : launch_kernels(transfer, from);
     gpmpi_gpu_leave(&guard);
-    become_tenant(transfer->launch.gpu);
+    note_last_launcher(transfer->launch.gpu);
     return status;
 }
 
@@ -80,7 +82,7 @@ static gpmpi_status test_round(gpmpi_transfer *transfer)
     gpmpi_guard guard;
     if (executor)
         return executor->test(executor);
-    if (gpmpi_launch_test(transfer->launch.flag, transfer->launch.ticket))
+    if (gpmpi_launch_test(transfer->launch.flag, transfer->launch.launch_id))
         return GPMPI_OK;
     if (++transfer->launch.polls % POLLS_FOR_EACH_QUERY != 0)
         return GPMPI_PENDING;
@@ -100,8 +102,8 @@ static gpmpi_status test_round(gpmpi_transfer *transfer)
 static gpmpi_status await_round(gpmpi_transfer *transfer)
 {
     if (transfer->launchers > 1 && transfer->launch.round == 0) {
-        if (gpmpi_progress_step(transfer->lane, own_progress(transfer)) == 0)
-            gpmpi_progress_mark(transfer->lane, own_progress(transfer), GPMPI_STEP_READY);
+        if (gpmpi_stage_flag_step(transfer->team, own_progress(transfer)) == 0)
+            gpmpi_stage_flag_set(transfer->team, own_progress(transfer), GPMPI_STEP_READY);
         const gpmpi_status status = gpmpi_transfer_await(transfer, true, GPMPI_STEP_READY);
         if (status != GPMPI_OK)
             return status;
@@ -121,8 +123,8 @@ static void finish_round(gpmpi_transfer *transfer)
         stop(transfer);
         return;
     }
-    gpmpi_progress_mark(transfer->lane, own_progress(transfer),
-                        gpmpi_round_step(transfer->launch.round++));
+    gpmpi_stage_flag_set(transfer->team, own_progress(transfer),
+                         gpmpi_round_step(transfer->launch.round++));
     transfer->launch.role = GPMPI_ROLE_AWAIT;
 }
 

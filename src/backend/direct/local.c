@@ -23,29 +23,30 @@ static gpmpi_status fold_chunk(operand parts[2], gpmpi_gpu *gpu, gpmpi_kernel ke
 {
     const gpmpi_view views[] = {view_of(&parts[0], from), view_of(&parts[1], from),
                                 view_of(&parts[1], from)};
-    gpmpi_mover mover = {0};
-    gpmpi_fence fence = {0};
+    gpmpi_copier copier = {0};
+    gpmpi_event event = {0};
     gpmpi_launch launch;
     gpmpi_guard guard;
     for (int i = 0; i < 2; i++)
         if (parts[i].buffer.data)
-            gpmpi_mover_pack(&mover, parts[i].block, from, bytes,
-                             gpmpi_place_in(&parts[i].buffer, 0));
-    gpmpi_status status = gpmpi_mover_wait(&mover);
+            gpmpi_copier_pack(&copier, parts[i].block, from, bytes,
+                              gpmpi_packed_address_in(&parts[i].buffer, 0));
+    gpmpi_status status = gpmpi_copier_wait(&copier);
     if (status != GPMPI_OK || (status = gpmpi_gpu_enter(gpu, &guard)) != GPMPI_OK)
         return status;
     gpmpi_launch_begin(&launch, gpu, gpu->stream);
-    gpmpi_launch_fold(&launch, kernel, false, bytes, views, 2, 1);
+    gpmpi_launch_reduce(&launch, kernel, false, bytes, views, 2, 1);
     status = gpmpi_launch_end(&launch, NULL);
-    if (status == GPMPI_OK && gpmpi_fence_record(&fence, gpu, gpu->stream) != GPMPI_OK)
+    if (status == GPMPI_OK && gpmpi_event_record(&event, gpu, gpu->stream) != GPMPI_OK)
         status = GPMPI_CU(cuStreamSynchronize, gpu->stream);
     gpmpi_gpu_leave(&guard);
     if (status == GPMPI_OK)
-        status = gpmpi_wait_fence(&fence);
+        status = gpmpi_wait_event(&event);
     if (status != GPMPI_OK || !parts[1].buffer.data)
         return status;
-    gpmpi_mover_unpack(&mover, parts[1].block, from, bytes, gpmpi_place_in(&parts[1].buffer, 0));
-    return gpmpi_mover_wait(&mover);
+    gpmpi_copier_unpack(&copier, parts[1].block, from, bytes,
+                        gpmpi_packed_address_in(&parts[1].buffer, 0));
+    return gpmpi_copier_wait(&copier);
 }
 
 static bool load_kernels(gpmpi_gpu *gpu)

@@ -1,9 +1,9 @@
-/* Bringing every rank's blocks and windows within reach of the launcher's kernels. */
+/* Bringing every rank's blocks and bounce buffers within reach of the launcher's kernels. */
 #include <stdlib.h>
 
 #include "backend/direct/roles.h"
-#include "core/arena.h"
-#include "core/helper.h"
+#include "request/progress_thread.h"
+#include "shm/arena.h"
 
 typedef struct mapper {
     gpmpi_transfer *transfer;
@@ -15,27 +15,27 @@ typedef struct mapper {
 
 static bool make_tables(gpmpi_transfer *transfer)
 {
-    const size_t ranks = transfer->lane->size, ends = 4 * (size_t)transfer->lane->capacity;
-    if (!transfer->parties)
-        transfer->parties = malloc(ranks * sizeof *transfer->parties);
+    const size_t ranks = transfer->team->size, ends = 4 * (size_t)transfer->team->capacity;
+    if (!transfer->peers)
+        transfer->peers = malloc(ranks * sizeof *transfer->peers);
     if (!transfer->addresses)
         transfer->addresses = malloc(ranks * ends * sizeof *transfer->addresses);
     if (!transfer->imports)
         transfer->imports = malloc(ranks * (ends + 1) * sizeof(gpmpi_import *));
     if (!transfer->pinned)
         transfer->pinned = calloc(ranks, sizeof *transfer->pinned);
-    return transfer->parties && transfer->addresses && transfer->imports && transfer->pinned;
+    return transfer->peers && transfer->addresses && transfer->imports && transfer->pinned;
 }
 
 /* The launcher's address for what the rank knows as `address`. */
 static uint64_t reach(mapper *map, uint64_t address, gpmpi_ipc_ref ref)
 {
     gpmpi_transfer *transfer = map->transfer;
-    if (map->rank == transfer->lane->rank || map->failed)
+    if (map->rank == transfer->team->rank || map->failed)
         return address;
     if (map->last_index != (int32_t)ref.index) {
         map->failed =
-            gpmpi_import_hold(transfer->launch.gpu, transfer->lane->host_rank[map->rank],
+            gpmpi_import_hold(transfer->launch.gpu, transfer->team->host_rank[map->rank],
                               (uint16_t)ref.index, &transfer->imports[transfer->import_count],
                               &map->last_base) != GPMPI_OK;
         if (!map->failed)
@@ -46,37 +46,38 @@ static uint64_t reach(mapper *map, uint64_t address, gpmpi_ipc_ref ref)
     return map->last_base + ref.offset;
 }
 
-static uint64_t reach_window(mapper *map)
+static uint64_t reach_bounce(mapper *map)
 {
     gpmpi_transfer *transfer = map->transfer;
-    const gpmpi_offer *offer = &gpmpi_lane_post(transfer->lane, map->rank)->offer;
-    if (offer->address != 0)
-        return reach(map, offer->address, offer->ref);
+    const gpmpi_bounce_desc *bounce = &gpmpi_team_slot(transfer->team, map->rank)->bounce;
+    if (bounce->address != 0)
+        return reach(map, bounce->address, bounce->ref);
     if (transfer->launch.gpu && !transfer->pinned[map->rank]) {
         transfer->pinned[map->rank] =
-            gpmpi_arena_pin_window(transfer->lane->host_rank[map->rank], transfer->launch.gpu);
+            gpmpi_arena_pin_bounce(transfer->team->host_rank[map->rank], transfer->launch.gpu);
         transfer->any_pinned = true;
         map->failed |= !transfer->pinned[map->rank];
     }
-    return gpmpi_address(gpmpi_host.base + offer->offset);
+    return gpmpi_address(gpmpi_host.base + bounce->offset);
 }
 
 /* Returns the number of addresses that it used. */
-static size_t map_side(mapper *map, gpmpi_way way, uint64_t *addresses)
+static size_t map_side(mapper *map, gpmpi_direction dir, uint64_t *addresses)
 {
     gpmpi_transfer *transfer = map->transfer;
-    gpmpi_party *party = &transfer->parties[map->rank][way];
-    *party = gpmpi_party_posted(transfer->lane, map->rank, way);
-    if (transfer->any_window && gpmpi_transfer_windowed(transfer, map->rank, way)) {
-        party->window = reach_window(map);
-        party->first_slot = way == GPMPI_IN ? gpmpi_transfer_inbox(transfer, map->rank) : 0;
+    gpmpi_peer_buffer *peer = &transfer->peers[map->rank][dir];
+    *peer = gpmpi_peer_buffer_of(transfer->team, map->rank, dir);
+    if (transfer->any_bounce && gpmpi_transfer_bounced(transfer, map->rank, dir)) {
+        peer->bounce = reach_bounce(map);
+        peer->first_slot =
+            dir == GPMPI_DIR_RECV ? gpmpi_transfer_receive_offset(transfer, map->rank) : 0;
         return 0;
     }
-    const size_t count = party->side.regular && party->side.blocks > 0 ? 1 : party->side.blocks;
-    party->addresses = addresses;
+    const size_t count = peer->side.regular && peer->side.blocks > 0 ? 1 : peer->side.blocks;
+    peer->addresses = addresses;
     for (size_t i = 0; i < count; i++) {
-        const gpmpi_posted_block *block = &party->blocks[i];
-        const gpmpi_posted_shape *shape = &party->shapes[i];
+        const gpmpi_block_desc *block = &peer->blocks[i];
+        const gpmpi_shape_desc *shape = &peer->shapes[i];
         addresses[2 * i] = block->bytes > 0 ? reach(map, block->address, block->ref) : 0;
         addresses[2 * i + 1] = block->shaped && shape->shape.runs > 0
                                    ? reach(map, shape->shape.table, shape->table)
@@ -88,14 +89,14 @@ static size_t map_side(mapper *map, gpmpi_way way, uint64_t *addresses)
 static gpmpi_reason map_all(gpmpi_transfer *transfer)
 {
     uint64_t *addresses = transfer->addresses;
-    for (uint32_t rank = 0; rank < transfer->lane->size; rank++) { /* overlaps the cache misses */
-        __builtin_prefetch(gpmpi_lane_body(transfer->lane, rank));
-        __builtin_prefetch(&gpmpi_lane_body(transfer->lane, rank)->block[1]);
+    for (uint32_t rank = 0; rank < transfer->team->size; rank++) { /* overlaps the cache misses */
+        __builtin_prefetch(gpmpi_team_buffers(transfer->team, rank));
+        __builtin_prefetch(&gpmpi_team_buffers(transfer->team, rank)->block[1]);
     }
-    for (uint32_t rank = 0; rank < transfer->lane->size; rank++) {
+    for (uint32_t rank = 0; rank < transfer->team->size; rank++) {
         mapper map = {transfer, rank, -1, 0, false};
-        addresses += map_side(&map, GPMPI_OUT, addresses);
-        addresses += map_side(&map, GPMPI_IN, addresses);
+        addresses += map_side(&map, GPMPI_DIR_SEND, addresses);
+        addresses += map_side(&map, GPMPI_DIR_RECV, addresses);
         if (map.failed)
             return GPMPI_WHY_MAP_FAILED;
     }
@@ -106,7 +107,7 @@ static bool reaches_all_gpus(const gpmpi_transfer *transfer)
 {
     for (uint32_t i = 0; transfer->launchers > 1 && i < transfer->launchers; i++)
         if (!gpmpi_gpu_reaches(transfer->launch.gpu,
-                               gpmpi_lane_post(transfer->lane, transfer->launcher[i])->ballot.gpu ^
+                               gpmpi_team_slot(transfer->team, transfer->launcher[i])->vote.gpu ^
                                    gpmpi_host.id))
             return false;
     return true;
@@ -133,7 +134,7 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer)
     }
     gpmpi_gpu_leave(&guard);
     if (transfer->import_count > 0)
-        gpmpi_helper_watch_mappings();
+        gpmpi_progress_thread_watch_mappings();
     return refusal;
 }
 
@@ -141,9 +142,9 @@ void gpmpi_launcher_unmap(gpmpi_transfer *transfer)
 {
     if (transfer->import_count > 0)
         gpmpi_import_release(transfer->imports, transfer->import_count);
-    for (uint32_t rank = 0; transfer->any_pinned && rank < transfer->lane->size; rank++) {
+    for (uint32_t rank = 0; transfer->any_pinned && rank < transfer->team->size; rank++) {
         if (transfer->pinned[rank])
-            gpmpi_arena_release_window(transfer->lane->host_rank[rank]);
+            gpmpi_arena_release_bounce(transfer->team->host_rank[rank]);
         transfer->pinned[rank] = false;
     }
     transfer->import_count = 0;

@@ -12,11 +12,11 @@ typedef struct plan {
 } plan;
 
 /* Adds this launcher's slice of a block's piece to the views, unless it is empty. */
-static bool take(plan *work, uint32_t rank, gpmpi_way way, uint32_t block)
+static bool take(plan *work, uint32_t rank, gpmpi_direction dir, uint32_t block)
 {
     const gpmpi_transfer *transfer = work->transfer;
     gpmpi_view *view = &work->views[work->count];
-    uint64_t bytes = gpmpi_transfer_piece(transfer, rank, way, block, work->from, view);
+    uint64_t bytes = gpmpi_transfer_piece(transfer, rank, dir, block, work->from, view);
     if (transfer->launchers > 1) {
         const uint64_t slice =
             gpmpi_round_up(gpmpi_divide_up(bytes, transfer->launchers), GPMPI_COARSE_GRAIN);
@@ -30,19 +30,20 @@ static bool take(plan *work, uint32_t rank, gpmpi_way way, uint32_t block)
     return true;
 }
 
-static void take_from_each(plan *work, uint32_t first, uint32_t end, gpmpi_way way, uint32_t block)
+static void take_from_each(plan *work, uint32_t first, uint32_t end, gpmpi_direction dir,
+                           uint32_t block)
 {
     for (uint32_t rank = first; rank < end; rank++)
-        (void)take(work, rank, way, block);
+        (void)take(work, rank, dir, block);
 }
 
 /* One block of `sender` to block `block` of every rank that expects it: it is read once. */
 static void spread(plan *work, uint32_t sender, uint32_t block)
 {
     work->count = 0;
-    if (!take(work, sender, GPMPI_OUT, 0))
+    if (!take(work, sender, GPMPI_DIR_SEND, 0))
         return;
-    take_from_each(work, 0, work->ranks, GPMPI_IN, block);
+    take_from_each(work, 0, work->ranks, GPMPI_DIR_RECV, block);
     gpmpi_launch_copy(work->launch, work->bytes, work->views, work->views + 1, work->count - 1);
 }
 
@@ -50,14 +51,14 @@ static void spread(plan *work, uint32_t sender, uint32_t block)
 static uint32_t find_source(const gpmpi_transfer *transfer, uint32_t receiver, uint32_t block,
                             uint32_t *sender)
 {
-    const gpmpi_flow flow = transfer->operands->row->flow;
-    *sender = flow == GPMPI_FLOW_SCATTER ? (uint32_t)transfer->operands->root : block;
-    if (flow != GPMPI_FLOW_NEIGHBORS)
-        return flow == GPMPI_FLOW_GATHER || flow == GPMPI_FLOW_ALLGATHER ? 0 : receiver;
-    const gpmpi_posted_block *in =
-        &gpmpi_party_posted(transfer->lane, receiver, GPMPI_IN).blocks[block];
+    const gpmpi_pattern pattern = transfer->operands->coll->pattern;
+    *sender = pattern == GPMPI_PATTERN_SCATTER ? (uint32_t)transfer->operands->root : block;
+    if (pattern != GPMPI_PATTERN_NEIGHBORS)
+        return pattern == GPMPI_PATTERN_GATHER || pattern == GPMPI_PATTERN_ALLGATHER ? 0 : receiver;
+    const gpmpi_block_desc *in =
+        &gpmpi_peer_buffer_of(transfer->team, receiver, GPMPI_DIR_RECV).blocks[block];
     *sender = in->peer < 0 ? receiver : (uint32_t)in->peer;
-    const gpmpi_party out = gpmpi_party_posted(transfer->lane, *sender, GPMPI_OUT);
+    const gpmpi_peer_buffer out = gpmpi_peer_buffer_of(transfer->team, *sender, GPMPI_DIR_SEND);
     for (uint32_t i = 0; in->peer >= 0 && i < out.side.blocks; i++)
         if (out.blocks[i].peer == (int32_t)receiver && out.blocks[i].tag == in->tag)
             return i;
@@ -69,14 +70,14 @@ static void deliver(plan *work, uint32_t receiver, uint32_t block)
     uint32_t sender = 0;
     const uint32_t source = find_source(work->transfer, receiver, block, &sender);
     work->count = 0;
-    if (take(work, sender, GPMPI_OUT, source) && take(work, receiver, GPMPI_IN, block))
+    if (take(work, sender, GPMPI_DIR_SEND, source) && take(work, receiver, GPMPI_DIR_RECV, block))
         gpmpi_launch_copy(work->launch, work->bytes, work->views, work->views + 1, 1);
 }
 
 static bool is_in_place(const plan *work, uint32_t rank)
 {
     return work->transfer->in_place &&
-           (gpmpi_lane_post(work->transfer->lane, rank)->ballot.traits & GPMPI_HAS_IN_PLACE);
+           (gpmpi_team_slot(work->transfer->team, rank)->vote.traits & GPMPI_HAS_IN_PLACE);
 }
 
 /* The common case: every side is a plain row of equal blocks, and all go in this round. */
@@ -84,16 +85,17 @@ static bool by_rows(const plan *work, gpmpi_kernel kernel, gpmpi_variant variant
 {
     const gpmpi_transfer *transfer = work->transfer;
     uint64_t rows[2 * GPMPI_DIRECT_RANKS];
-    if (transfer->in_place || transfer->any_window || transfer->launchers > 1)
+    if (transfer->in_place || transfer->any_bounce || transfer->launchers > 1)
         return false;
     for (uint32_t i = 0; i < 2 * work->ranks; i++) {
-        const gpmpi_party *party = i < work->ranks ? &transfer->parties[i][GPMPI_OUT]
-                                                   : &transfer->parties[i - work->ranks][GPMPI_IN];
-        if (!party->side.regular || party->side.blocks == 0 || party->blocks[0].shaped ||
-            party->blocks[0].bytes != transfer->block ||
-            (party->side.blocks > 1 && party->side.stride != (int64_t)transfer->block))
+        const gpmpi_peer_buffer *peer = i < work->ranks
+                                            ? &transfer->peers[i][GPMPI_DIR_SEND]
+                                            : &transfer->peers[i - work->ranks][GPMPI_DIR_RECV];
+        if (!peer->side.regular || peer->side.blocks == 0 || peer->blocks[0].shaped ||
+            peer->blocks[0].bytes != transfer->block ||
+            (peer->side.blocks > 1 && peer->side.stride != (int64_t)transfer->block))
             return false;
-        rows[i] = party->addresses[0];
+        rows[i] = peer->addresses[0];
     }
     return gpmpi_launch_rows(work->launch, kernel, variant, transfer->block, rows, work->ranks);
 }
@@ -106,8 +108,9 @@ static void all_to_all(plan *work)
             work->count = 0;
             if (a == b || !(is_in_place(work, a) || is_in_place(work, b)))
                 deliver(work, b, a);
-            else if (a < b && take(work, a, GPMPI_OUT, b) && take(work, b, GPMPI_OUT, a) &&
-                     take(work, b, GPMPI_IN, a) && take(work, a, GPMPI_IN, b))
+            else if (a < b && take(work, a, GPMPI_DIR_SEND, b) &&
+                     take(work, b, GPMPI_DIR_SEND, a) && take(work, b, GPMPI_DIR_RECV, a) &&
+                     take(work, a, GPMPI_DIR_RECV, b))
                 gpmpi_launch_swap(work->launch, work->bytes, work->views);
         }
     }
@@ -118,22 +121,22 @@ static void fold(plan *work, uint32_t inputs, uint32_t block, uint32_t first, ui
                  bool prefix)
 {
     work->count = 0;
-    take_from_each(work, 0, inputs, GPMPI_OUT, block);
+    take_from_each(work, 0, inputs, GPMPI_DIR_SEND, block);
     if (work->count != inputs)
         return;
-    take_from_each(work, first, end, GPMPI_IN, 0);
-    gpmpi_launch_fold(work->launch, work->transfer->operands->kernel, prefix, work->bytes,
-                      work->views, inputs, work->count - inputs);
+    take_from_each(work, first, end, GPMPI_DIR_RECV, 0);
+    gpmpi_launch_reduce(work->launch, work->transfer->operands->kernel, prefix, work->bytes,
+                        work->views, inputs, work->count - inputs);
 }
 
 /* In place, a rank's result overwrites the inputs of lower ranks' results, which must be done
  * first. */
 static void reduce_scatter(plan *work)
 {
-    const gpmpi_party *blocks = &work->transfer->parties[0][GPMPI_OUT];
+    const gpmpi_peer_buffer *blocks = &work->transfer->peers[0][GPMPI_DIR_SEND];
     uint64_t offset = 0, unread = 0;
     for (uint32_t rank = 0; rank < work->ranks; rank++) {
-        const uint64_t bytes = gpmpi_party_bytes(blocks, rank);
+        const uint64_t bytes = gpmpi_peer_buffer_bytes(blocks, rank);
         if (work->transfer->in_place && bytes > unread) {
             gpmpi_launch_flush(work->launch);
             unread = offset;
@@ -145,67 +148,68 @@ static void reduce_scatter(plan *work)
 
 void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launch *launch)
 {
-    const uint32_t ranks = transfer->lane->size, root = (uint32_t)transfer->operands->root;
+    const uint32_t ranks = transfer->team->size, root = (uint32_t)transfer->operands->root;
     plan work; /* the views are written before they are read, and are too many to clear */
     work.transfer = transfer;
     work.launch = launch;
     work.from = from;
     work.ranks = ranks;
     work.bytes = 0;
-    switch (transfer->operands->row->flow) {
-    case GPMPI_FLOW_BCAST:
+    switch (transfer->operands->coll->pattern) {
+    case GPMPI_PATTERN_BCAST:
         spread(&work, root, 0);
         break;
-    case GPMPI_FLOW_ALLGATHER:
+    case GPMPI_PATTERN_ALLGATHER:
         if (!by_rows(&work, GPMPI_KERNEL_copy, GPMPI_VARIANT_GATHER))
             for (uint32_t rank = 0; rank < ranks; rank++)
                 spread(&work, rank, rank);
         break;
-    case GPMPI_FLOW_GATHER:
-    case GPMPI_FLOW_SCATTER:
-    case GPMPI_FLOW_NEIGHBORS:
+    case GPMPI_PATTERN_GATHER:
+    case GPMPI_PATTERN_SCATTER:
+    case GPMPI_PATTERN_NEIGHBORS:
         for (uint32_t rank = 0; rank < ranks; rank++)
-            for (uint32_t block = 0; block < transfer->parties[rank][GPMPI_IN].side.blocks; block++)
+            for (uint32_t block = 0; block < transfer->peers[rank][GPMPI_DIR_RECV].side.blocks;
+                 block++)
                 deliver(&work, rank, block);
         break;
-    case GPMPI_FLOW_ALLTOALL:
+    case GPMPI_PATTERN_ALLTOALL:
         if (!by_rows(&work, GPMPI_KERNEL_copy, GPMPI_VARIANT_TRANSPOSE))
             all_to_all(&work);
         break;
-    case GPMPI_FLOW_REDUCE:
+    case GPMPI_PATTERN_REDUCE:
         fold(&work, ranks, 0, root, root + 1, false);
         break;
-    case GPMPI_FLOW_ALLREDUCE:
+    case GPMPI_PATTERN_ALLREDUCE:
         fold(&work, ranks, 0, 0, ranks, false);
         break;
-    case GPMPI_FLOW_REDUCE_SCATTER:
+    case GPMPI_PATTERN_REDUCE_SCATTER:
         if (!by_rows(&work, transfer->operands->kernel, GPMPI_VARIANT_SCATTER))
             reduce_scatter(&work);
         break;
-    case GPMPI_FLOW_SCAN:
+    case GPMPI_PATTERN_SCAN:
         fold(&work, ranks, 0, 0, ranks, true);
         break;
-    case GPMPI_FLOW_EXSCAN:
+    case GPMPI_PATTERN_EXSCAN:
         fold(&work, ranks - 1, 0, 1, ranks, true);
         break;
     }
 }
 
-void gpmpi_transfer_explain(const gpmpi_transfer *transfer, const gpmpi_ballot *own)
+void gpmpi_transfer_explain(const gpmpi_transfer *transfer, const gpmpi_vote *own)
 {
-    const gpmpi_lane *lane = transfer->lane;
-    const gpmpi_flow flow = transfer->operands->row->flow;
-    for (uint32_t receiver = 0; receiver < lane->size; receiver++) {
-        const gpmpi_party in = gpmpi_party_posted(lane, receiver, GPMPI_IN);
-        const bool folds = flow == GPMPI_FLOW_REDUCE_SCATTER;
-        for (uint32_t block = 0; block < (folds ? lane->size : in.side.blocks); block++) {
+    const gpmpi_team *team = transfer->team;
+    const gpmpi_pattern pattern = transfer->operands->coll->pattern;
+    for (uint32_t receiver = 0; receiver < team->size; receiver++) {
+        const gpmpi_peer_buffer in = gpmpi_peer_buffer_of(team, receiver, GPMPI_DIR_RECV);
+        const bool folds = pattern == GPMPI_PATTERN_REDUCE_SCATTER;
+        for (uint32_t block = 0; block < (folds ? team->size : in.side.blocks); block++) {
             uint32_t sender = 0;
             const uint32_t source = find_source(transfer, receiver, block, &sender);
-            const gpmpi_party out = gpmpi_party_posted(lane, sender, GPMPI_OUT);
-            const uint64_t sent = gpmpi_party_bytes(&out, source),
-                           expected = gpmpi_party_bytes(&in, folds ? 0 : block);
+            const gpmpi_peer_buffer out = gpmpi_peer_buffer_of(team, sender, GPMPI_DIR_SEND);
+            const uint64_t sent = gpmpi_peer_buffer_bytes(&out, source),
+                           expected = gpmpi_peer_buffer_bytes(&in, folds ? 0 : block);
             if (sent != expected && (int32_t)block != in.side.skip) {
-                gpmpi_tally_tell_sizes(own, sender, sent, receiver, expected);
+                gpmpi_vote_log_sizes(own, sender, sent, receiver, expected);
                 return;
             }
         }

@@ -2,19 +2,19 @@
 
 #include <stdlib.h>
 
-#include "core/vote.h"
+#include "backend/vote.h"
 #include "util/arith.h"
 #include "util/log.h"
 
 gpmpi_eagerness gpmpi_queue_eagerness(const gpmpi_operands *operands)
 {
     const uint64_t bytes =
-        gpmpi_max(operands->side[GPMPI_OUT].bytes, operands->side[GPMPI_IN].bytes);
-    const gpmpi_backend wish =
-        gpmpi_select_wish(&operands->comm->policy, operands->kind, bytes).backend;
-    if (wish == GPMPI_BACKEND_DIRECT)
+        gpmpi_max(operands->side[GPMPI_DIR_SEND].bytes, operands->side[GPMPI_DIR_RECV].bytes);
+    const gpmpi_backend requested =
+        gpmpi_select_requested(&operands->comm->policy, operands->kind, bytes).backend;
+    if (requested == GPMPI_BACKEND_DIRECT)
         return GPMPI_EXPORT_ALWAYS;
-    if (wish == GPMPI_BACKEND_STAGED ||
+    if (requested == GPMPI_BACKEND_STAGED ||
         (operands->traits & (GPMPI_HAS_HOST_OP | GPMPI_HAS_IRREGULAR)) ||
         atomic_load_explicit(&operands->comm->many_gpus, memory_order_relaxed))
         return GPMPI_EXPORT_NEVER;
@@ -22,46 +22,46 @@ gpmpi_eagerness gpmpi_queue_eagerness(const gpmpi_operands *operands)
                                                                             : GPMPI_EXPORT_REUSED;
 }
 
-gpmpi_status gpmpi_queue_check(const gpmpi_queue *queue, const gpmpi_tally *tally,
-                               const gpmpi_ballot *own)
+gpmpi_status gpmpi_queue_check(const gpmpi_queue *queue, const gpmpi_vote_result *result,
+                               const gpmpi_vote *own)
 {
-    const gpmpi_status status = gpmpi_tally_check(tally, own);
-    if (status == GPMPI_ERR_SIZES_DIFFER && gpmpi_tally_unbalanced(tally))
+    const gpmpi_status status = gpmpi_vote_check(result, own);
+    if (status == GPMPI_ERR_SIZES_DIFFER && gpmpi_vote_unbalanced(result))
         gpmpi_transfer_explain(queue->transfer, own);
     return status;
 }
 
 static gpmpi_status cast(gpmpi_queue *queue, gpmpi_job *job)
 {
-    gpmpi_status status = gpmpi_fence_test(&job->fence);
+    gpmpi_status status = gpmpi_event_test(&job->event);
     if (status == GPMPI_PENDING)
         return status;
     if (status != GPMPI_OK)
-        job->ballot.status = (uint8_t)status;
-    status = gpmpi_lane_open(queue->transfer->lane);
+        job->vote.status = (uint8_t)status;
+    status = gpmpi_team_begin(queue->transfer->team);
     if (status != GPMPI_OK)
         return status;
     gpmpi_transfer_expose(queue->transfer, &job->operands,
-                          job->on_host ? GPMPI_EXPORT_NEVER : job->eagerness, &job->ballot);
-    gpmpi_lane_cast(queue->transfer->lane, &job->ballot);
-    gpmpi_transfer_give_way(queue->transfer, &job->ballot);
+                          job->on_host ? GPMPI_EXPORT_NEVER : job->eagerness, &job->vote);
+    gpmpi_team_publish(queue->transfer->team, &job->vote);
+    gpmpi_transfer_delay_polling(queue->transfer, &job->vote);
     job->stage = GPMPI_STAGE_VOTE;
     return GPMPI_OK;
 }
 
 static gpmpi_status count_votes(gpmpi_queue *queue, gpmpi_job *job)
 {
-    gpmpi_tally tally;
-    gpmpi_status status = gpmpi_lane_gather(queue->transfer->lane, &tally);
+    gpmpi_vote_result result;
+    gpmpi_status status = gpmpi_team_collect(queue->transfer->team, &result);
     if (status == GPMPI_OK)
-        status = gpmpi_queue_check(queue, &tally, &job->ballot);
+        status = gpmpi_queue_check(queue, &result, &job->vote);
     if (status != GPMPI_OK)
         return status;
-    if (tally.traits & GPMPI_HAS_IRREGULAR) /* too late to hand it to the MPI library */
+    if (result.traits & GPMPI_HAS_IRREGULAR) /* too late to hand it to the MPI library */
         return job->operands.opaque ? GPMPI_ERR_LIMIT
                                     : (job->operands.aliased ? GPMPI_ERR_BUFFER : GPMPI_ERR_PEER);
-    job->on_host |= !(tally.traits & GPMPI_HAS_DEVICE);
-    gpmpi_transfer_begin(queue->transfer, &tally, (gpmpi_mode){.on_host = job->on_host});
+    job->on_host |= !(result.traits & GPMPI_HAS_DEVICE);
+    gpmpi_transfer_begin(queue->transfer, &result, (gpmpi_mode){.on_host = job->on_host});
     job->stage = GPMPI_STAGE_TRANSFER;
     return GPMPI_OK;
 }
@@ -70,12 +70,12 @@ static gpmpi_status count_votes(gpmpi_queue *queue, gpmpi_job *job)
  * which nothing is mapped or launched. */
 static gpmpi_status advance_job(gpmpi_queue *queue, gpmpi_job *job)
 {
-    gpmpi_status status = job->stage == GPMPI_STAGE_FENCE ? cast(queue, job) : GPMPI_OK;
+    gpmpi_status status = job->stage == GPMPI_STAGE_EVENT ? cast(queue, job) : GPMPI_OK;
     if (status == GPMPI_OK && job->stage == GPMPI_STAGE_VOTE)
         status = count_votes(queue, job);
     if (status == GPMPI_OK)
         status = gpmpi_transfer_step(queue->transfer);
-    if (status == GPMPI_PENDING || job->stage == GPMPI_STAGE_FENCE)
+    if (status == GPMPI_PENDING || job->stage == GPMPI_STAGE_EVENT)
         return status;
     const gpmpi_reason refusal = queue->transfer->refusal;
     gpmpi_transfer_end(queue->transfer);
@@ -87,7 +87,7 @@ static gpmpi_status advance_job(gpmpi_queue *queue, gpmpi_job *job)
                     gpmpi_kind_mpi_name(job->operands.kind, job->operands.form),
                     gpmpi_reason_meaning(refusal));
     job->on_host = true;
-    job->stage = GPMPI_STAGE_FENCE;
+    job->stage = GPMPI_STAGE_EVENT;
     return GPMPI_PENDING;
 }
 
@@ -119,37 +119,37 @@ static bool help(gpmpi_chore *chore)
     return true;
 }
 
-void gpmpi_queue_poll(gpmpi_queue *queue, gpmpi_watch *watch)
+void gpmpi_queue_poll(gpmpi_queue *queue, gpmpi_watchdog *watchdog)
 {
     atomic_store_explicit(&queue->tended, true, memory_order_relaxed);
     if (pthread_mutex_trylock(&queue->lock) != 0)
         return;
     advance(queue);
     const gpmpi_job *job = queue->head;
-    if (job && job->stage != GPMPI_STAGE_FENCE)
-        gpmpi_lane_watch(queue->transfer->lane, watch,
-                         gpmpi_kind_mpi_name(job->operands.kind, job->operands.form),
-                         job->operands.comm->handle);
+    if (job && job->stage != GPMPI_STAGE_EVENT)
+        gpmpi_team_watchdog(queue->transfer->team, watchdog,
+                            gpmpi_kind_mpi_name(job->operands.kind, job->operands.form),
+                            job->operands.comm->handle);
     pthread_mutex_unlock(&queue->lock);
 }
 
 void gpmpi_queue_add(gpmpi_queue *queue, gpmpi_job *job, gpmpi_status status)
 {
-    job->fence = (gpmpi_fence){0};
+    job->event = (gpmpi_event){0};
     if (atomic_load(&queue->open) == 0)
-        gpmpi_lane_prefetch(queue->transfer->lane);
+        gpmpi_team_prefetch(queue->transfer->team);
     if (status == GPMPI_OK)
         status = gpmpi_operands_await(&job->operands, true);
     if (status == GPMPI_OK)
-        status = gpmpi_fence_application(&job->fence, job->operands.gpu);
-    job->ballot = gpmpi_vote_ballot(&job->operands, status);
+        status = gpmpi_event_after_application(&job->event, job->operands.gpu);
+    job->vote = gpmpi_vote_make(&job->operands, status);
     job->eagerness = gpmpi_queue_eagerness(&job->operands);
     job->next = NULL;
-    job->stage = GPMPI_STAGE_FENCE;
+    job->stage = GPMPI_STAGE_EVENT;
     job->on_host = false;
     atomic_store_explicit(&job->outcome, GPMPI_PENDING, memory_order_relaxed);
     if (!queue->enlisted)
-        gpmpi_helper_add(&queue->chore);
+        gpmpi_progress_thread_add(&queue->chore);
     queue->enlisted = true;
     atomic_store_explicit(&queue->tended, true, memory_order_relaxed);
     pthread_mutex_lock(&queue->lock);
@@ -158,18 +158,18 @@ void gpmpi_queue_add(gpmpi_queue *queue, gpmpi_job *job, gpmpi_status status)
     atomic_fetch_add(&queue->open, 1);
     advance(queue);
     pthread_mutex_unlock(&queue->lock);
-    gpmpi_helper_alert();
+    gpmpi_progress_thread_alert();
 }
 
-static void destroy_part(gpmpi_part *part)
+static void destroy_part(gpmpi_comm_part *part)
 {
     gpmpi_queue_destroy((gpmpi_queue *)part);
 }
 
-gpmpi_queue *gpmpi_queue_create(gpmpi_lane *lane)
+gpmpi_queue *gpmpi_queue_create(gpmpi_team *team)
 {
     gpmpi_queue *queue = calloc(1, sizeof *queue);
-    gpmpi_transfer *transfer = gpmpi_transfer_create(lane);
+    gpmpi_transfer *transfer = gpmpi_transfer_create(team);
     if (!queue || !transfer) {
         free(queue);
         gpmpi_transfer_destroy(transfer);
@@ -188,7 +188,7 @@ void gpmpi_queue_destroy(gpmpi_queue *queue)
     if (!queue)
         return;
     if (queue->enlisted)
-        gpmpi_helper_remove(&queue->chore);
+        gpmpi_progress_thread_remove(&queue->chore);
     pthread_mutex_lock(&queue->lock); /* another thread may be about to unlock it */
     pthread_mutex_unlock(&queue->lock);
     pthread_mutex_destroy(&queue->lock);
@@ -199,6 +199,6 @@ void gpmpi_queue_destroy(gpmpi_queue *queue)
 gpmpi_queue *gpmpi_queue_of(gpmpi_comm *comm)
 {
     if (!comm->direct)
-        comm->direct = (gpmpi_part *)gpmpi_queue_create(comm->lane);
+        comm->direct = (gpmpi_comm_part *)gpmpi_queue_create(comm->team);
     return (gpmpi_queue *)comm->direct;
 }

@@ -3,16 +3,16 @@
 
 #include "backend/direct/direct.h"
 #include "backend/direct/queue.h"
-#include "core/real.h"
-#include "core/request.h"
+#include "request/request.h"
+#include "runtime/real.h"
 
 typedef struct pending {
     gpmpi_request request;
     gpmpi_queue *queue;
-    gpmpi_watch watch;
+    gpmpi_watchdog watchdog;
     gpmpi_job job;
-    /* Persistent requests may start in any order, so each has a lane and a queue of its own. */
-    gpmpi_lane *lane;
+    /* Persistent requests may start in any order, so each has a team and a queue of its own. */
+    gpmpi_team *team;
     gpmpi_route route;
     uint64_t bytes;
 } pending;
@@ -21,15 +21,15 @@ static gpmpi_status test(gpmpi_request *request)
 {
     pending *call = (pending *)request;
     if (atomic_load_explicit(&call->job.outcome, memory_order_acquire) == GPMPI_PENDING)
-        gpmpi_queue_poll(call->queue, &call->watch);
+        gpmpi_queue_poll(call->queue, &call->watchdog);
     return atomic_load_explicit(&call->job.outcome, memory_order_acquire);
 }
 
 static gpmpi_status start(gpmpi_request *request)
 {
     pending *call = (pending *)request;
-    const gpmpi_span span = gpmpi_report_begin(call->job.operands.kind, GPMPI_PERSISTENT);
-    call->watch = (gpmpi_watch){0};
+    const gpmpi_report_call span = gpmpi_report_begin(call->job.operands.kind, GPMPI_PERSISTENT);
+    call->watchdog = (gpmpi_watchdog){0};
     gpmpi_queue_add(call->queue, &call->job, gpmpi_operands_classify(&call->job.operands));
     gpmpi_report_end(&span, call->route, call->bytes);
     return GPMPI_OK;
@@ -38,9 +38,9 @@ static gpmpi_status start(gpmpi_request *request)
 static void release(gpmpi_request *request)
 {
     pending *call = (pending *)request;
-    if (call->lane) {
+    if (call->team) {
         gpmpi_queue_destroy(call->queue);
-        gpmpi_lane_destroy(call->lane);
+        gpmpi_team_destroy(call->team);
     }
     gpmpi_operands_release(&call->job.operands);
     free(call);
@@ -61,11 +61,11 @@ bool gpmpi_direct_has_room(const gpmpi_comm *comm)
     return !comm->direct || atomic_load(&((gpmpi_queue *)comm->direct)->open) < GPMPI_DECISIONS - 1;
 }
 
-/* A rank that cannot take part gives the lane up, so that the others fail too instead of
+/* A rank that cannot take part gives the team up, so that the others fail too instead of
  * waiting. */
 gpmpi_status gpmpi_direct_start(gpmpi_operands *operands, gpmpi_status status, MPI_Request *request)
 {
-    gpmpi_lane *lane = operands->comm->lane;
+    gpmpi_team *team = operands->comm->team;
     gpmpi_queue *queue = gpmpi_queue_of(operands->comm);
     pending *call = queue ? calloc(1, sizeof *call) : NULL;
     gpmpi_status made = GPMPI_ERR_MEMORY;
@@ -78,7 +78,7 @@ gpmpi_status gpmpi_direct_start(gpmpi_operands *operands, gpmpi_status status, M
         gpmpi_queue_add(queue, &call->job, status);
         return GPMPI_OK;
     }
-    gpmpi_lane_abandon(lane);
+    gpmpi_team_abandon(team);
     if (call)
         release(&call->request);
     return made;
@@ -88,30 +88,30 @@ gpmpi_status gpmpi_direct_init(gpmpi_operands *operands, gpmpi_route route, uint
                                MPI_Request *request, gpmpi_reason *refusal)
 {
     MPI_Comm comm = operands->comm->handle;
-    gpmpi_lane *lane = gpmpi_lane_create(comm, gpmpi_comm_degree(operands->comm));
-    if (!lane) {
+    gpmpi_team *team = gpmpi_team_create(comm, gpmpi_comm_degree(operands->comm));
+    if (!team) {
         *refusal = GPMPI_WHY_NO_SHARED_MEMORY;
         return GPMPI_OK;
     }
     pending *call = calloc(1, sizeof *call);
-    gpmpi_queue *queue = gpmpi_queue_create(lane);
+    gpmpi_queue *queue = gpmpi_queue_create(team);
     int ready = call && queue;
     GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &ready, 1, MPI_INT, MPI_MIN, comm);
     if (!ready || !call) {
         free(call);
         gpmpi_queue_destroy(queue);
-        gpmpi_lane_destroy(lane);
+        gpmpi_team_destroy(team);
         *refusal = GPMPI_WHY_NO_RESOURCES;
         return GPMPI_OK;
     }
     take_over(call, operands);
     call->queue = queue;
-    call->lane = lane;
+    call->team = team;
     call->route = route;
     call->bytes = bytes;
     const gpmpi_status status = gpmpi_request_own(&call->request, request);
     if (status != GPMPI_OK) {
-        gpmpi_lane_abandon(lane);
+        gpmpi_team_abandon(team);
         release(&call->request);
     }
     return status;

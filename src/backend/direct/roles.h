@@ -1,4 +1,5 @@
-/* What the files of a transfer share. A rank may be both an owner of a window and a launcher. */
+/* What the files of a transfer share. A rank may be both an owner of a bounce buffer and a
+ * launcher. */
 #ifndef GPMPI_BACKEND_DIRECT_ROLES_H
 #define GPMPI_BACKEND_DIRECT_ROLES_H
 
@@ -8,25 +9,26 @@
 /* Where there is room, chunks and slices are multiples of this, to keep pieces aligned. */
 #define GPMPI_COARSE_GRAIN (16 * GPMPI_GRAIN)
 
-static inline void gpmpi_progress_mark(const gpmpi_lane *lane, gpmpi_progress *progress,
-                                       uint64_t step)
+static inline void gpmpi_stage_flag_set(const gpmpi_team *team, gpmpi_stage_flag *progress,
+                                        uint64_t step)
 {
-    atomic_store_explicit(&progress->mark, (uint64_t)lane->turn << 32 | step, memory_order_release);
+    atomic_store_explicit(&progress->mark, (uint64_t)team->seq << 32 | step, memory_order_release);
 }
 
-static inline void gpmpi_progress_finish(const gpmpi_lane *lane, gpmpi_progress *progress,
-                                         gpmpi_status status, gpmpi_reason refusal)
+static inline void gpmpi_stage_flag_finish(const gpmpi_team *team, gpmpi_stage_flag *progress,
+                                           gpmpi_status status, gpmpi_reason refusal)
 {
     progress->status = (uint8_t)status;
     progress->refusal = (uint8_t)refusal;
-    gpmpi_progress_mark(lane, progress, GPMPI_STEP_LAST);
+    gpmpi_stage_flag_set(team, progress, GPMPI_STEP_LAST);
 }
 
 /* 0 until the rank has said anything in this turn. */
-static inline uint32_t gpmpi_progress_step(const gpmpi_lane *lane, const gpmpi_progress *progress)
+static inline uint32_t gpmpi_stage_flag_step(const gpmpi_team *team,
+                                             const gpmpi_stage_flag *progress)
 {
     const uint64_t mark = atomic_load_explicit(&progress->mark, memory_order_acquire);
-    return mark >> 32 == lane->turn ? (uint32_t)mark : 0;
+    return mark >> 32 == team->seq ? (uint32_t)mark : 0;
 }
 
 static inline uint64_t gpmpi_round_step(uint64_t round)
@@ -41,20 +43,21 @@ static inline bool gpmpi_transfer_last_round(const gpmpi_transfer *transfer, uin
 
 /* In the simplest transfer the kernel itself may tell all ranks, which saves them two cache
  * misses. */
-static inline bool gpmpi_transfer_may_ring(const gpmpi_transfer *transfer)
+static inline bool gpmpi_transfer_shares_flag(const gpmpi_transfer *transfer)
 {
-    return transfer->launchers == 1 && !transfer->any_window && !transfer->mode.executor &&
-           transfer->lane->size > 1;
+    return transfer->launchers == 1 && !transfer->any_bounce && !transfer->mode.executor &&
+           transfer->team->size > 1;
 }
 
-/* Whether a side goes through a window. All ranks work it out alike, from the ballots. */
-bool gpmpi_transfer_windowed(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_way way);
+/* Whether a side goes through a bounce buffer. All ranks work it out alike, from the votes. */
+bool gpmpi_transfer_bounced(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_direction dir);
 
-/* Where a rank's receive side begins in its window, in chunks. */
-uint64_t gpmpi_transfer_inbox(const gpmpi_transfer *transfer, uint32_t rank);
+/* Where a rank's receive side begins in its bounce buffer, in chunks. */
+uint64_t gpmpi_transfer_receive_offset(const gpmpi_transfer *transfer, uint32_t rank);
 
-/* GPMPI_PENDING until each launcher, or each owner of a window, has reached `step`. Then GPMPI_OK;
- * or, as soon as one has refused or failed, GPMPI_ERR_PEER, with `refusal` or `status` set. */
+/* GPMPI_PENDING until each launcher, or each owner of a bounce buffer, has reached `step`. Then
+ * GPMPI_OK; or, as soon as one has refused or failed, GPMPI_ERR_PEER, with `refusal` or `status`
+ * set. */
 gpmpi_status gpmpi_transfer_await(gpmpi_transfer *transfer, bool launchers, uint64_t step);
 
 /* Holds the entry of an allocation until the end of the turn, and gives the place of `address`. */
@@ -65,11 +68,11 @@ gpmpi_export_result gpmpi_transfer_export(gpmpi_transfer *transfer, const gpmpi_
 bool gpmpi_transfer_export_own(gpmpi_transfer *transfer, uint64_t address, gpmpi_ipc_ref *ref);
 
 /* The posted description of a rank's side, with no addresses. */
-gpmpi_party gpmpi_party_posted(const gpmpi_lane *lane, uint32_t rank, gpmpi_way way);
+gpmpi_peer_buffer gpmpi_peer_buffer_of(const gpmpi_team *team, uint32_t rank, gpmpi_direction dir);
 
-void gpmpi_owner_offer(gpmpi_transfer *transfer);
-void gpmpi_owner_step(gpmpi_transfer *transfer);
-void gpmpi_owner_release(gpmpi_transfer *transfer);
+void gpmpi_bounce_begin(gpmpi_transfer *transfer);
+void gpmpi_bounce_step(gpmpi_transfer *transfer);
+void gpmpi_bounce_release(gpmpi_transfer *transfer);
 
 /* Maps everything; returns why that could not be done, or GPMPI_WHY_NONE. */
 gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer);

@@ -1,8 +1,8 @@
-/* A transfer's life: who launches, which sides need windows, and when it is over. */
+/* A transfer's life: who launches, which sides need bounce buffers, and when it is over. */
 #include <stdlib.h>
 
 #include "backend/direct/roles.h"
-#include "core/arena.h"
+#include "shm/arena.h"
 #include "util/clock.h"
 
 /* Handing the GPU from one process to the next takes twice this. So a rank that arrives this much
@@ -14,19 +14,19 @@
  * moment. */
 #define STEADY_CALLS 32
 
-#define GIVE_WAY_NS (2 * GPMPI_US)
+#define POLL_DELAY_NS (2 * GPMPI_US)
 
-gpmpi_transfer *gpmpi_transfer_create(gpmpi_lane *lane)
+gpmpi_transfer *gpmpi_transfer_create(gpmpi_team *team)
 {
     gpmpi_transfer *transfer = calloc(1, sizeof *transfer);
     uint16_t *exports =
-        calloc(4 * (size_t)lane->capacity + 1, sizeof *exports); /* blocks, tables, window */
+        calloc(4 * (size_t)team->capacity + 1, sizeof *exports); /* blocks, tables, bounce buffer */
     if (!transfer || !exports) {
         free(transfer);
         free(exports);
         return NULL;
     }
-    transfer->lane = lane;
+    transfer->team = team;
     transfer->exports = exports;
     return transfer;
 }
@@ -36,36 +36,35 @@ void gpmpi_transfer_destroy(gpmpi_transfer *transfer)
     if (!transfer)
         return;
     free(transfer->exports);
-    free(transfer->parties);
+    free(transfer->peers);
     free(transfer->addresses);
     free(transfer->imports);
     free(transfer->pinned);
     free(transfer);
 }
 
-static const gpmpi_ballot *ballot_of(const gpmpi_transfer *transfer, uint32_t rank)
+static const gpmpi_vote *vote_of(const gpmpi_transfer *transfer, uint32_t rank)
 {
-    return &gpmpi_lane_post(transfer->lane, rank)->ballot;
+    return &gpmpi_team_slot(transfer->team, rank)->vote;
 }
 
 static bool can_launch(const gpmpi_transfer *transfer, uint32_t rank)
 {
-    return (ballot_of(transfer, rank)->traits & GPMPI_HAS_DEVICE) != 0;
+    return (vote_of(transfer, rank)->traits & GPMPI_HAS_DEVICE) != 0;
 }
 
 static bool is_late(const gpmpi_transfer *transfer, uint32_t rank, uint32_t after)
 {
-    return ballot_of(transfer, rank)->arrived_ns >=
-           ballot_of(transfer, after)->arrived_ns + LATE_NS;
+    return vote_of(transfer, rank)->arrived_ns >= vote_of(transfer, after)->arrived_ns + LATE_NS;
 }
 
-/* Under MPS any rank will do, and the lane's own has the mappings. */
+/* Under MPS any rank will do, and the team's own has the mappings. */
 static uint32_t find_previous(const gpmpi_transfer *transfer)
 {
-    const gpmpi_ballot *last = ballot_of(transfer, transfer->last_launcher);
-    if (!last->tenant && !(last->traits & GPMPI_HAS_MPS))
-        for (uint32_t rank = 0; rank < transfer->lane->size; rank++)
-            if (ballot_of(transfer, rank)->tenant)
+    const gpmpi_vote *last = vote_of(transfer, transfer->last_launcher);
+    if (!last->launched_last && !(last->traits & GPMPI_HAS_MPS))
+        for (uint32_t rank = 0; rank < transfer->team->size; rank++)
+            if (vote_of(transfer, rank)->launched_last)
                 return rank;
     return transfer->last_launcher;
 }
@@ -76,16 +75,16 @@ static uint32_t pick_launcher(gpmpi_transfer *transfer)
     const uint32_t previous = find_previous(transfer);
     const bool able = can_launch(transfer, previous);
     uint32_t latest = previous, late = 0, early = 0;
-    for (uint32_t rank = 0; rank < transfer->lane->size; rank++) {
+    for (uint32_t rank = 0; rank < transfer->team->size; rank++) {
         if (!can_launch(transfer, rank))
             continue;
         if (!can_launch(transfer, latest) ||
-            ballot_of(transfer, rank)->arrived_ns > ballot_of(transfer, latest)->arrived_ns)
+            vote_of(transfer, rank)->arrived_ns > vote_of(transfer, latest)->arrived_ns)
             latest = rank;
         late += is_late(transfer, rank, previous);
         early += is_late(transfer, previous, rank);
     }
-    if ((ballot_of(transfer, previous)->traits & GPMPI_HAS_MPS) &&
+    if ((vote_of(transfer, previous)->traits & GPMPI_HAS_MPS) &&
         transfer->operands->form == GPMPI_BLOCKING)
         late = early = 0;
     const bool stays = able && late <= (transfer->streak >= STEADY_CALLS ? 1U : 0U);
@@ -97,105 +96,107 @@ static uint32_t pick_launcher(gpmpi_transfer *transfer)
 
 /* Polling a post takes its cache line from the rank that is about to write it. A bystander has the
  * whole launch to catch up. */
-void gpmpi_transfer_give_way(const gpmpi_transfer *transfer, const gpmpi_ballot *ballot)
+void gpmpi_transfer_delay_polling(const gpmpi_transfer *transfer, const gpmpi_vote *vote)
 {
-    if (transfer->lane->size > 2 && transfer->lane->rank != transfer->last_launcher &&
-        ballot->reach[GPMPI_OUT] == GPMPI_REACH_ALL && ballot->reach[GPMPI_IN] == GPMPI_REACH_ALL)
-        gpmpi_wait_spin_until(ballot->arrived_ns + GIVE_WAY_NS);
+    if (transfer->team->size > 2 && transfer->team->rank != transfer->last_launcher &&
+        vote->reach[GPMPI_DIR_SEND] == GPMPI_REACH_ALL &&
+        vote->reach[GPMPI_DIR_RECV] == GPMPI_REACH_ALL)
+        gpmpi_wait_spin_until(vote->arrived_ns + POLL_DELAY_NS);
 }
 
 /* The lowest rank on each GPU. */
 static void pick_launchers(gpmpi_transfer *transfer)
 {
-    for (uint32_t rank = 0; rank < transfer->lane->size; rank++) {
+    for (uint32_t rank = 0; rank < transfer->team->size; rank++) {
         bool known = !can_launch(transfer, rank);
         for (uint32_t i = 0; i < transfer->launchers; i++)
-            known |=
-                ballot_of(transfer, transfer->launcher[i])->gpu == ballot_of(transfer, rank)->gpu;
+            known |= vote_of(transfer, transfer->launcher[i])->gpu == vote_of(transfer, rank)->gpu;
         if (!known)
             transfer->launcher[transfer->launchers++] = rank;
     }
 }
 
-bool gpmpi_transfer_windowed(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_way way)
+bool gpmpi_transfer_bounced(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_direction dir)
 {
-    const gpmpi_ballot *ballot = ballot_of(transfer, rank);
+    const gpmpi_vote *vote = vote_of(transfer, rank);
     const bool alone = transfer->launchers == 1;
-    if (transfer->mode.on_host || ballot->reach[way] == GPMPI_REACH_NONE)
+    if (transfer->mode.on_host || vote->reach[dir] == GPMPI_REACH_NONE)
         return true;
     /* Only one launcher's own kernels can be ordered around the overlap. */
-    if (way == GPMPI_IN && transfer->operands->row->flow == GPMPI_FLOW_REDUCE_SCATTER &&
-        (ballot->traits & GPMPI_HAS_IN_PLACE) && (!alone || transfer->mode.executor))
+    if (dir == GPMPI_DIR_RECV &&
+        transfer->operands->coll->pattern == GPMPI_PATTERN_REDUCE_SCATTER &&
+        (vote->traits & GPMPI_HAS_IN_PLACE) && (!alone || transfer->mode.executor))
         return true;
     if (alone && rank == transfer->launcher[0])
         return false;
-    return ballot->reach[way] == GPMPI_REACH_OWNER ||
+    return vote->reach[dir] == GPMPI_REACH_OWNER ||
            (alone && can_launch(transfer, rank) &&
-            ballot->gpu != ballot_of(transfer, transfer->launcher[0])->gpu);
+            vote->gpu != vote_of(transfer, transfer->launcher[0])->gpu);
 }
 
-static bool has_window(const gpmpi_transfer *transfer, uint32_t rank)
+static bool has_bounce(const gpmpi_transfer *transfer, uint32_t rank)
 {
-    return gpmpi_transfer_windowed(transfer, rank, GPMPI_OUT) ||
-           gpmpi_transfer_windowed(transfer, rank, GPMPI_IN);
+    return gpmpi_transfer_bounced(transfer, rank, GPMPI_DIR_SEND) ||
+           gpmpi_transfer_bounced(transfer, rank, GPMPI_DIR_RECV);
 }
 
-bool gpmpi_transfer_rests_on(const gpmpi_transfer *transfer, uint32_t rank)
+bool gpmpi_transfer_launches_alone(const gpmpi_transfer *transfer, uint32_t rank)
 {
-    return transfer->launchers == 1 && transfer->launcher[0] == rank && !has_window(transfer, rank);
+    return transfer->launchers == 1 && transfer->launcher[0] == rank && !has_bounce(transfer, rank);
 }
 
 /* A fold of single blocks works in place, so both sides use one chunk. */
-uint64_t gpmpi_transfer_inbox(const gpmpi_transfer *transfer, uint32_t rank)
+uint64_t gpmpi_transfer_receive_offset(const gpmpi_transfer *transfer, uint32_t rank)
 {
-    const gpmpi_row *row = transfer->operands->row;
-    if (!gpmpi_transfer_windowed(transfer, rank, GPMPI_OUT) ||
-        (gpmpi_row_folds(row) && row->flow != GPMPI_FLOW_REDUCE_SCATTER))
+    const gpmpi_collective *coll = transfer->operands->coll;
+    if (!gpmpi_transfer_bounced(transfer, rank, GPMPI_DIR_SEND) ||
+        (gpmpi_coll_reduces(coll) && coll->pattern != GPMPI_PATTERN_REDUCE_SCATTER))
         return 0;
-    return gpmpi_lane_body(transfer->lane, rank)->side[GPMPI_OUT].blocks;
+    return gpmpi_team_buffers(transfer->team, rank)->side[GPMPI_DIR_SEND].blocks;
 }
 
-void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_tally *tally, gpmpi_mode mode)
+void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_vote_result *result,
+                          gpmpi_mode mode)
 {
-    const gpmpi_lane *lane = transfer->lane;
+    const gpmpi_team *team = transfer->team;
     transfer->mode = mode;
-    transfer->in_place = (tally->traits & GPMPI_HAS_IN_PLACE) != 0;
-    transfer->bytes = tally->bytes;
-    transfer->chunk = transfer->block = gpmpi_max(tally->block, 1);
+    transfer->in_place = (result->traits & GPMPI_HAS_IN_PLACE) != 0;
+    transfer->bytes = result->bytes;
+    transfer->chunk = transfer->block = gpmpi_max(result->block, 1);
     /* A nonblocking call must finish even without peer access, so one GPU serves it. */
-    if (!mode.executor && !mode.on_host && tally->least_gpu < tally->greatest_gpu &&
+    if (!mode.executor && !mode.on_host && result->least_gpu < result->greatest_gpu &&
         transfer->operands->form == GPMPI_BLOCKING)
         pick_launchers(transfer);
     else
         transfer->launcher[transfer->launchers++] =
             mode.executor ? mode.leader : pick_launcher(transfer);
     for (uint32_t i = 0; i < transfer->launchers; i++) {
-        if (transfer->launcher[i] == lane->rank) {
+        if (transfer->launcher[i] == team->rank) {
             transfer->slice = i;
             transfer->launch.role = GPMPI_ROLE_AWAIT;
         }
     }
-    for (uint32_t rank = 0; rank < lane->size && !transfer->any_window; rank++)
-        transfer->any_window = has_window(transfer, rank);
-    if (transfer->any_window && has_window(transfer, lane->rank))
-        gpmpi_owner_offer(transfer);
+    for (uint32_t rank = 0; rank < team->size && !transfer->any_bounce; rank++)
+        transfer->any_bounce = has_bounce(transfer, rank);
+    if (transfer->any_bounce && has_bounce(transfer, team->rank))
+        gpmpi_bounce_begin(transfer);
 }
 
 gpmpi_status gpmpi_transfer_await(gpmpi_transfer *transfer, bool launchers, uint64_t step)
 {
-    gpmpi_lane *lane = transfer->lane;
+    gpmpi_team *team = transfer->team;
     const uint32_t count =
-        launchers ? transfer->launchers : (transfer->any_window ? lane->size : 0);
+        launchers ? transfer->launchers : (transfer->any_bounce ? team->size : 0);
     gpmpi_status outcome = GPMPI_OK;
     for (uint32_t i = 0; i < count; i++) {
         const uint32_t rank = launchers ? transfer->launcher[i] : i;
-        if (!launchers && !has_window(transfer, rank))
+        if (!launchers && !has_bounce(transfer, rank))
             continue;
-        const gpmpi_post *post = gpmpi_lane_post(lane, rank);
-        const gpmpi_progress *progress = launchers ? &post->launcher : &post->owner;
-        const uint32_t reached = gpmpi_progress_step(lane, progress);
+        const gpmpi_slot *slot = gpmpi_team_slot(team, rank);
+        const gpmpi_stage_flag *progress = launchers ? &slot->launcher : &slot->owner;
+        const uint32_t reached = gpmpi_stage_flag_step(team, progress);
         if (reached < step) {
-            lane->awaited = rank == lane->rank ? lane->awaited : (int32_t)rank;
+            team->awaited = rank == team->rank ? team->awaited : (int32_t)rank;
             return GPMPI_PENDING;
         }
         if (reached != GPMPI_STEP_LAST ||
@@ -213,21 +214,21 @@ gpmpi_status gpmpi_transfer_await(gpmpi_transfer *transfer, bool launchers, uint
 }
 
 /* An owner that has already stopped has still made its offer. */
-static bool read_offers(gpmpi_transfer *transfer)
+static bool read_bounce_descs(gpmpi_transfer *transfer)
 {
-    gpmpi_lane *lane = transfer->lane;
-    for (uint32_t rank = 0; transfer->any_window && rank < lane->size; rank++) {
-        const gpmpi_post *post = gpmpi_lane_post(lane, rank);
-        if (!has_window(transfer, rank))
+    gpmpi_team *team = transfer->team;
+    for (uint32_t rank = 0; transfer->any_bounce && rank < team->size; rank++) {
+        const gpmpi_slot *slot = gpmpi_team_slot(team, rank);
+        if (!has_bounce(transfer, rank))
             continue;
-        if (gpmpi_progress_step(lane, &post->owner) < GPMPI_STEP_READY) {
-            lane->awaited = (int32_t)rank;
+        if (gpmpi_stage_flag_step(team, &slot->owner) < GPMPI_STEP_READY) {
+            team->awaited = (int32_t)rank;
             return false;
         }
-        if (post->offer.chunk == 0)
+        if (slot->bounce.chunk == 0)
             transfer->refusal = GPMPI_WHY_NO_RESOURCES;
         else
-            transfer->chunk = gpmpi_min(transfer->chunk, post->offer.chunk);
+            transfer->chunk = gpmpi_min(transfer->chunk, slot->bounce.chunk);
     }
     return true;
 }
@@ -237,7 +238,7 @@ bool gpmpi_transfer_set_up(gpmpi_transfer *transfer)
     const bool launches = transfer->launch.role != GPMPI_ROLE_DONE;
     if (transfer->set_up)
         return true;
-    if ((launches || transfer->owner.role != GPMPI_ROLE_DONE) && !read_offers(transfer))
+    if ((launches || transfer->owner.role != GPMPI_ROLE_DONE) && !read_bounce_descs(transfer))
         return false;
     if (launches && transfer->refusal == GPMPI_WHY_NONE)
         transfer->refusal = gpmpi_launcher_map(transfer);
@@ -245,30 +246,31 @@ bool gpmpi_transfer_set_up(gpmpi_transfer *transfer)
     return true;
 }
 
-static bool bell_has_rung(const gpmpi_transfer *transfer)
+static bool kernel_has_finished(const gpmpi_transfer *transfer)
 {
-    const gpmpi_lane *lane = transfer->lane;
+    const gpmpi_team *team = transfer->team;
     const uint32_t launcher = transfer->launcher[0];
-    const gpmpi_post *post = gpmpi_lane_post(lane, launcher);
-    return gpmpi_transfer_may_ring(transfer) && launcher != lane->rank &&
-           gpmpi_progress_step(lane, &post->launcher) == GPMPI_STEP_READY &&
+    const gpmpi_slot *slot = gpmpi_team_slot(team, launcher);
+    return gpmpi_transfer_shares_flag(transfer) && launcher != team->rank &&
+           gpmpi_stage_flag_step(team, &slot->launcher) == GPMPI_STEP_READY &&
            gpmpi_launch_test(
-               gpmpi_launch_flag(gpmpi_arena_bell(lane->host_rank[launcher]), transfer->unfenced),
-               post->ticket);
+               gpmpi_launch_flag(gpmpi_arena_completion_flag(team->host_rank[launcher]),
+                                 transfer->sync_deferred),
+               slot->launch_id);
 }
 
 gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer)
 {
-    if (bell_has_rung(transfer))
+    if (kernel_has_finished(transfer))
         return GPMPI_OK;
-    const gpmpi_status health = gpmpi_lane_health(transfer->lane);
-    transfer->lane->awaited = -1;
+    const gpmpi_status health = gpmpi_team_status(transfer->team);
+    transfer->team->awaited = -1;
     if (health != GPMPI_OK)
         transfer->status = health;
     else if (!gpmpi_transfer_set_up(transfer))
         return GPMPI_PENDING;
     if (transfer->owner.role != GPMPI_ROLE_DONE)
-        gpmpi_owner_step(transfer);
+        gpmpi_bounce_step(transfer);
     if (transfer->launch.role != GPMPI_ROLE_DONE)
         gpmpi_launcher_step(transfer);
     if (transfer->owner.role != GPMPI_ROLE_DONE || transfer->launch.role != GPMPI_ROLE_DONE ||
@@ -281,47 +283,47 @@ gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer)
 
 void gpmpi_transfer_end(gpmpi_transfer *transfer)
 {
-    if (transfer->any_window)
-        gpmpi_owner_release(transfer);
+    if (transfer->any_bounce)
+        gpmpi_bounce_release(transfer);
     while (transfer->export_count > 0)
         gpmpi_export_release(transfer->exports[--transfer->export_count]);
 }
 
-gpmpi_party gpmpi_party_posted(const gpmpi_lane *lane, uint32_t rank, gpmpi_way way)
+gpmpi_peer_buffer gpmpi_peer_buffer_of(const gpmpi_team *team, uint32_t rank, gpmpi_direction dir)
 {
-    const gpmpi_body *body = gpmpi_lane_body(lane, rank);
-    const gpmpi_posted_side *out = &body->side[GPMPI_OUT];
+    const gpmpi_buffer_desc *buffers = gpmpi_team_buffers(team, rank);
+    const gpmpi_side_desc *out = &buffers->side[GPMPI_DIR_SEND];
     const uint32_t before = out->regular && out->blocks > 0 ? 1 : out->blocks;
-    const uint32_t first = way == GPMPI_IN ? before : 0;
-    return (gpmpi_party){.side = body->side[way],
-                         .blocks = &body->block[first],
-                         .shapes = &gpmpi_lane_shapes(lane, rank)[first]};
+    const uint32_t first = dir == GPMPI_DIR_RECV ? before : 0;
+    return (gpmpi_peer_buffer){.side = buffers->side[dir],
+                               .blocks = &buffers->block[first],
+                               .shapes = &gpmpi_team_shapes(team, rank)[first]};
 }
 
-uint64_t gpmpi_party_bytes(const gpmpi_party *party, uint32_t block)
+uint64_t gpmpi_peer_buffer_bytes(const gpmpi_peer_buffer *peer, uint32_t block)
 {
-    if (block >= party->side.blocks || (int32_t)block == party->side.skip)
+    if (block >= peer->side.blocks || (int32_t)block == peer->side.skip)
         return 0;
-    return party->blocks[party->side.regular ? 0 : block].bytes;
+    return peer->blocks[peer->side.regular ? 0 : block].bytes;
 }
 
-uint64_t gpmpi_transfer_piece(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_way way,
+uint64_t gpmpi_transfer_piece(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_direction dir,
                               uint32_t block, uint64_t from, gpmpi_view *view)
 {
-    const gpmpi_party *party = &transfer->parties[rank][way];
-    const uint64_t bytes = gpmpi_clip(gpmpi_party_bytes(party, block), from, transfer->chunk);
-    const size_t posted = party->side.regular ? 0 : block;
-    if (bytes == 0 || party->window) {
+    const gpmpi_peer_buffer *peer = &transfer->peers[rank][dir];
+    const uint64_t bytes = gpmpi_clip(gpmpi_peer_buffer_bytes(peer, block), from, transfer->chunk);
+    const size_t posted = peer->side.regular ? 0 : block;
+    if (bytes == 0 || peer->bounce) {
         *view =
-            (gpmpi_view){.address = party->window + (party->first_slot + block) * transfer->chunk};
+            (gpmpi_view){.address = peer->bounce + (peer->first_slot + block) * transfer->chunk};
         return bytes;
     }
-    *view = (gpmpi_view){party->addresses[2 * posted] +
-                             (party->side.regular ? (uint64_t)party->side.stride * block : 0),
+    *view = (gpmpi_view){peer->addresses[2 * posted] +
+                             (peer->side.regular ? (uint64_t)peer->side.stride * block : 0),
                          from, NULL, 0};
-    if (party->blocks[posted].shaped) {
-        view->shape = &party->shapes[posted].shape;
-        view->table = party->addresses[2 * posted + 1];
+    if (peer->blocks[posted].shaped) {
+        view->shape = &peer->shapes[posted].shape;
+        view->table = peer->addresses[2 * posted + 1];
     }
     return bytes;
 }

@@ -1,10 +1,10 @@
-/* Bringing a team's leaders to one clique, and parting them from it. */
+/* Bringing a GPU map's leaders to one clique, and parting them from it. */
 #include <stdio.h>
 
-#include "backend/nccl/notice.h"
-#include "backend/nccl/team.h"
-#include "core/real.h"
-#include "core/vote.h"
+#include "backend/nccl/abort_message.h"
+#include "backend/nccl/gpu_map.h"
+#include "backend/vote.h"
+#include "runtime/real.h"
 #include "util/hash.h"
 #include "util/log.h"
 
@@ -60,9 +60,9 @@ static gpmpi_status settle(const gpmpi_operands *operands, int64_t values[VALUES
 {
     const gpmpi_comm *comm = operands->comm;
     const int64_t own = comm->size - comm->rank;
-    values[CULPRIT] = gpmpi_team_of(comm)->leads && cause[0] != '\0' ? own : 0;
+    values[CULPRIT] = gpmpi_gpu_map_of(comm)->leads && cause[0] != '\0' ? own : 0;
     values[WARNED] = warned;
-    const gpmpi_status status = gpmpi_team_agree(operands, values, VALUES);
+    const gpmpi_status status = gpmpi_nccl_agree(operands, values, VALUES);
     if (status != GPMPI_OK)
         return status;
     if (values[CULPRIT] == own && !values[WARNED])
@@ -74,7 +74,7 @@ static gpmpi_status settle(const gpmpi_operands *operands, int64_t values[VALUES
 }
 
 /* A leader says what it has in its cache, and what it lacks. */
-static void offer(const gpmpi_team *team, const gpmpi_clique *slot, gpmpi_gpu *gpu,
+static void offer(const gpmpi_gpu_map *map, const gpmpi_cached_comm *slot, gpmpi_gpu *gpu,
                   int64_t values[VALUES])
 {
     const char *absent = gpmpi_nccl_load();
@@ -87,55 +87,55 @@ static void offer(const gpmpi_team *team, const gpmpi_clique *slot, gpmpi_gpu *g
     else if (!slot || !load_kernels(gpu))
         values[REFUSAL] = GPMPI_WHY_NO_RESOURCES;
     const bool cached =
-        slot && slot->key == team->key && gpmpi_clique_serves(slot, slot->serial, gpu);
+        slot && slot->key == map->key && gpmpi_comm_cache_serves(slot, slot->serial, gpu);
     values[GREATEST_SERIAL] = cached ? slot->serial : 0;
     values[LEAST_SERIAL] = -values[GREATEST_SERIAL];
 }
 
 /* Collective. The serial stays 0 if the first leader has no id to give. */
-static gpmpi_status share_id(gpmpi_team *team, const gpmpi_comm *comm, ncclUniqueId *id)
+static gpmpi_status share_id(gpmpi_gpu_map *map, const gpmpi_comm *comm, ncclUniqueId *id)
 {
     struct {
         ncclUniqueId id;
         int64_t serial;
     } message = {0};
-    if (comm->rank == team->first_leader) {
+    if (comm->rank == map->first_leader) {
         const ncclResult_t result = gpmpi_nccl.ncclGetUniqueId(&message.id);
         if (result == ncclSuccess)
             message.serial = (int64_t)(gpmpi_hash_bytes(0, &message.id, sizeof *id) >> 1 | 1);
         else
             note_failure("ncclGetUniqueId", gpmpi_nccl.ncclGetErrorString(result));
     }
-    if (GPMPI_REAL(Bcast)(&message, sizeof message, MPI_BYTE, (int)team->first_leader,
+    if (GPMPI_REAL(Bcast)(&message, sizeof message, MPI_BYTE, (int)map->first_leader,
                           comm->handle) != MPI_SUCCESS)
         return GPMPI_ERR_MPI;
     *id = message.id;
-    team->serial = message.serial;
+    map->serial = message.serial;
     return GPMPI_OK;
 }
 
-static bool join(const gpmpi_team *team, const gpmpi_operands *operands, const ncclUniqueId *id)
+static bool join(const gpmpi_gpu_map *map, const gpmpi_operands *operands, const ncclUniqueId *id)
 {
-    gpmpi_clique *clique = team->clique;
-    gpmpi_watch watch = {0};
+    gpmpi_cached_comm *cached = map->cached;
+    gpmpi_watchdog watchdog = {0};
     ncclResult_t state;
-    clique->line = gpmpi_line_open(clique->gpu, id, team->crews, team->crew);
-    if (!clique->line) {
+    cached->line = gpmpi_nccl_comm_open(cached->gpu, id, map->gpu_count, map->gpu_group);
+    if (!cached->line) {
         note_failure("connecting", "out of host memory or of threads");
         return false;
     }
-    for (gpmpi_wait wait = {0}; (state = gpmpi_line_state(clique->line)) == ncclInProgress;
+    for (gpmpi_wait wait = {0}; (state = gpmpi_nccl_comm_state(cached->line)) == ncclInProgress;
          gpmpi_wait_pause(&wait)) {
-        const gpmpi_alarm alarm = gpmpi_watch_poll(&watch);
-        gpmpi_watch_tell(&watch, alarm, gpmpi_kind_mpi_name(operands->kind, operands->form),
-                         operands->comm->handle, "NCCL to connect");
-        gpmpi_notice_poll();
-        if (clique->broken || alarm == GPMPI_ALARM_TIMEOUT)
+        const gpmpi_alarm alarm = gpmpi_watchdog_poll(&watchdog);
+        gpmpi_watchdog_log(&watchdog, alarm, gpmpi_kind_mpi_name(operands->kind, operands->form),
+                           operands->comm->handle, "NCCL to connect");
+        gpmpi_abort_message_poll();
+        if (cached->broken || alarm == GPMPI_ALARM_TIMEOUT)
             break;
     }
     if (state != ncclSuccess) /* what failed here may only be the echo of another leader's abort */
-        gpmpi_notice_poll();
-    if (clique->broken)
+        gpmpi_abort_message_poll();
+    if (cached->broken)
         return false;
     if (state == ncclSuccess)
         failures = 0;
@@ -145,68 +145,68 @@ static bool join(const gpmpi_team *team, const gpmpi_operands *operands, const n
 }
 
 /* Collective. `slot` is NULL on all but leaders. */
-static gpmpi_status make_clique(const gpmpi_operands *operands, gpmpi_clique *slot,
-                                gpmpi_reason *refusal)
+static gpmpi_status make_communicator(const gpmpi_operands *operands, gpmpi_cached_comm *slot,
+                                      gpmpi_reason *refusal)
 {
-    gpmpi_team *team = gpmpi_team_of(operands->comm);
+    gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
     int64_t values[VALUES] = {0};
     ncclUniqueId id;
     if (slot)
-        gpmpi_clique_drop(slot);
-    gpmpi_status status = share_id(team, operands->comm, &id);
+        gpmpi_comm_cache_drop(slot);
+    gpmpi_status status = share_id(map, operands->comm, &id);
     if (status != GPMPI_OK)
         return status;
-    if (slot && team->serial != 0) {
-        slot->key = team->key;
-        slot->serial = team->serial;
+    if (slot && map->serial != 0) {
+        slot->key = map->key;
+        slot->serial = map->serial;
         slot->gpu = gpmpi_vote_gpu(operands);
-        gpmpi_clique_touch(slot);
-        if (!join(team, operands, &id))
-            gpmpi_team_break(team);
+        gpmpi_comm_cache_touch(slot);
+        if (!join(map, operands, &id))
+            gpmpi_nccl_abort(map);
     }
     status = settle(operands, values, refusal);
     if (status == GPMPI_OK && *refusal == GPMPI_WHY_NONE) {
-        GPMPI_INFO("connected %u ranks on %u GPUs through NCCL", team->ranks, team->crews);
+        GPMPI_INFO("connected %u ranks on %u GPUs through NCCL", map->ranks, map->gpu_count);
         return GPMPI_OK;
     }
-    team->serial = 0;
+    map->serial = 0;
     if (slot) {
         slot->broken = true;
-        gpmpi_clique_drop(slot);
+        gpmpi_comm_cache_drop(slot);
     }
     return status;
 }
 
-gpmpi_status gpmpi_team_connect(const gpmpi_operands *operands, const gpmpi_tally *tally,
+gpmpi_status gpmpi_nccl_connect(const gpmpi_operands *operands, const gpmpi_vote_result *result,
                                 gpmpi_reason *refusal)
 {
-    gpmpi_team *team = gpmpi_team_of(operands->comm);
-    if (team->serial != 0 && !(tally->traits & GPMPI_HAS_NCCL_STALE))
+    gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
+    if (map->serial != 0 && !(result->traits & GPMPI_HAS_NCCL_STALE))
         return GPMPI_OK;
-    gpmpi_notice_poll();
-    gpmpi_clique *slot = team->leads ? gpmpi_clique_slot(team->key) : NULL;
+    gpmpi_abort_message_poll();
+    gpmpi_cached_comm *slot = map->leads ? gpmpi_comm_cache_slot(map->key) : NULL;
     int64_t values[VALUES] = {[LEAST_SERIAL] = -INT64_MAX};
-    team->serial = 0;
-    if (team->leads)
-        offer(team, slot, gpmpi_vote_gpu(operands), values);
+    map->serial = 0;
+    if (map->leads)
+        offer(map, slot, gpmpi_vote_gpu(operands), values);
     const gpmpi_status status = settle(operands, values, refusal);
     if (status != GPMPI_OK || *refusal != GPMPI_WHY_NONE)
         return status;
-    gpmpi_team_hold(team, slot, team->pins);
+    gpmpi_gpu_map_hold(map, slot, map->pins);
     if (values[GREATEST_SERIAL] == 0 || values[GREATEST_SERIAL] != -values[LEAST_SERIAL])
-        return make_clique(operands, slot, refusal);
-    team->serial = values[GREATEST_SERIAL];
+        return make_communicator(operands, slot, refusal);
+    map->serial = values[GREATEST_SERIAL];
     return GPMPI_OK;
 }
 
-void gpmpi_team_break(gpmpi_team *team)
+void gpmpi_nccl_abort(gpmpi_gpu_map *map)
 {
-    gpmpi_clique *clique = team->clique;
-    if (!clique || team->serial == 0 || clique->serial != team->serial)
+    gpmpi_cached_comm *cached = map->cached;
+    if (!cached || map->serial == 0 || cached->serial != map->serial)
         return;
-    gpmpi_notice_poll();
-    if (!clique->broken)
-        gpmpi_notice_send(team->serial, team->leaders, team->crews);
-    clique->broken = true;
-    gpmpi_clique_drop(clique);
+    gpmpi_abort_message_poll();
+    if (!cached->broken)
+        gpmpi_abort_message_send(map->serial, map->leaders, map->gpu_count);
+    cached->broken = true;
+    gpmpi_comm_cache_drop(cached);
 }

@@ -1,6 +1,6 @@
 #include "backend/nccl/convoy.h"
 
-#include "core/helper.h"
+#include "request/progress_thread.h"
 #include "util/clock.h"
 
 /* Other calls give their scratch back within this time, unless there is none to be had. */
@@ -18,11 +18,11 @@ static gpmpi_chore helping = {.advance = help};
 
 static gpmpi_status take_scratch(gpmpi_trip *trip)
 {
-    gpmpi_relay *relay = &trip->relay;
-    const uint64_t need = gpmpi_relay_measure(relay);
-    if (relay->status != GPMPI_OK || need == 0 ||
-        gpmpi_scratch_get(&relay->scratch, relay->gpu, need, need))
-        return relay->status;
+    gpmpi_nccl_task *task = &trip->task;
+    const uint64_t need = gpmpi_nccl_task_measure(task);
+    if (task->status != GPMPI_OK || need == 0 ||
+        gpmpi_scratch_get(&task->scratch, task->gpu, need, need))
+        return task->status;
     if (trip->short_since_ns == 0)
         trip->short_since_ns = gpmpi_now_ns();
     return gpmpi_now_ns() - trip->short_since_ns < PATIENCE_NS ? GPMPI_PENDING : GPMPI_ERR_CUDA;
@@ -30,17 +30,17 @@ static gpmpi_status take_scratch(gpmpi_trip *trip)
 
 static gpmpi_status step(gpmpi_trip *trip, bool may_call_mpi)
 {
-    gpmpi_relay *relay = &trip->relay;
-    if (relay->status == GPMPI_OK && relay->phase == GPMPI_PHASE_MEASURE) {
-        gpmpi_status status = gpmpi_fence_test(&trip->fence);
+    gpmpi_nccl_task *task = &trip->task;
+    if (task->status == GPMPI_OK && task->phase == GPMPI_PHASE_MEASURE) {
+        gpmpi_status status = gpmpi_event_test(&trip->event);
         if (status == GPMPI_OK)
             status = take_scratch(trip);
         if (status == GPMPI_PENDING)
             return status;
-        relay->status = status;
-        gpmpi_relay_begin(relay, 0, trip->bytes);
+        task->status = status;
+        gpmpi_nccl_task_begin(task, 0, trip->bytes);
     }
-    return may_call_mpi ? gpmpi_relay_poll(relay) : gpmpi_relay_step(relay);
+    return may_call_mpi ? gpmpi_nccl_task_poll(task) : gpmpi_nccl_task_step(task);
 }
 
 /* A failed trip stays first until a thread comes that can tell the other ranks. */
@@ -51,8 +51,8 @@ static void advance(bool may_call_mpi)
         if (status == GPMPI_PENDING || (status != GPMPI_OK && !may_call_mpi))
             return;
         if (status != GPMPI_OK)
-            gpmpi_relay_abandon(&trip->relay);
-        gpmpi_scratch_put(&trip->relay.scratch);
+            gpmpi_nccl_task_abandon(&trip->task);
+        gpmpi_scratch_put(&trip->task.scratch);
         head = trip->next;
         if (!head)
             tail = &head;
@@ -80,14 +80,14 @@ void gpmpi_convoy_add(gpmpi_trip *trip)
     trip->short_since_ns = 0;
     atomic_store_explicit(&trip->outcome, GPMPI_PENDING, memory_order_relaxed);
     if (!atomic_exchange(&enlisted, true))
-        gpmpi_helper_add(&helping);
+        gpmpi_progress_thread_add(&helping);
     pthread_mutex_lock(&lock);
     *tail = trip;
     tail = &trip->next;
     atomic_fetch_add(&open_trips, 1);
     advance(true);
     pthread_mutex_unlock(&lock);
-    gpmpi_helper_alert();
+    gpmpi_progress_thread_alert();
 }
 
 void gpmpi_convoy_poll(void)
@@ -105,10 +105,10 @@ void gpmpi_convoy_drain(void)
         gpmpi_convoy_poll();
 }
 
-bool gpmpi_convoy_serves(const gpmpi_team *team, const gpmpi_gpu *gpu)
+bool gpmpi_convoy_serves(const gpmpi_gpu_map *map, const gpmpi_gpu *gpu)
 {
     pthread_mutex_lock(&lock);
-    const bool serves = gpmpi_clique_serves(team->clique, team->serial, gpu);
+    const bool serves = gpmpi_comm_cache_serves(map->cached, map->serial, gpu);
     pthread_mutex_unlock(&lock);
     return serves;
 }
@@ -116,5 +116,5 @@ bool gpmpi_convoy_serves(const gpmpi_team *team, const gpmpi_gpu *gpu)
 void gpmpi_convoy_finish(void)
 {
     if (atomic_exchange(&enlisted, false))
-        gpmpi_helper_remove(&helping);
+        gpmpi_progress_thread_remove(&helping);
 }

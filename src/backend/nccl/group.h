@@ -5,37 +5,37 @@
 
 #include "backend/nccl/library.h"
 
-typedef enum gpmpi_verb {
-    GPMPI_VERB_SEND,
-    GPMPI_VERB_RECEIVE,
-    GPMPI_VERB_ALLTOALL, /* NCCL makes these three of sends and receives */
-    GPMPI_VERB_GATHER,
-    GPMPI_VERB_SCATTER,
-    GPMPI_VERB_BROADCAST, /* for the rest it picks an algorithm, by their size too */
-    GPMPI_VERB_ALLGATHER,
-    GPMPI_VERB_REDUCE,
-    GPMPI_VERB_ALLREDUCE,
-    GPMPI_VERB_REDUCE_SCATTER
-} gpmpi_verb;
+typedef enum gpmpi_nccl_function {
+    GPMPI_NCCL_SEND,
+    GPMPI_NCCL_RECEIVE,
+    GPMPI_NCCL_ALLTOALL, /* NCCL makes these three of sends and receives */
+    GPMPI_NCCL_GATHER,
+    GPMPI_NCCL_SCATTER,
+    GPMPI_NCCL_BROADCAST, /* for the rest it picks an algorithm, by their size too */
+    GPMPI_NCCL_ALLGATHER,
+    GPMPI_NCCL_REDUCE,
+    GPMPI_NCCL_ALLREDUCE,
+    GPMPI_NCCL_REDUCE_SCATTER
+} gpmpi_nccl_function;
 
 /* One NCCL call. */
-typedef struct gpmpi_order {
-    gpmpi_verb verb;
+typedef struct gpmpi_nccl_call {
+    gpmpi_nccl_function function;
     uint32_t peer; /* or the root */
     const void *out;
     void *in;
     uint64_t bytes;      /* of one block */
     gpmpi_reduction how; /* for a verb that folds */
-} gpmpi_order;
+} gpmpi_nccl_call;
 
 /* Zero it first, and free `orders` last. */
 typedef struct gpmpi_nccl_group {
-    gpmpi_order *orders;
+    gpmpi_nccl_call *calls;
     size_t count, room;
 } gpmpi_nccl_group;
 
 /* False if there is no memory for it. */
-bool gpmpi_nccl_group_add(gpmpi_nccl_group *group, const gpmpi_order *order);
+bool gpmpi_nccl_group_add(gpmpi_nccl_group *group, const gpmpi_nccl_call *order);
 
 /* A hash, never 0, of all that decides which connections NCCL needs for the group. */
 uint64_t gpmpi_nccl_group_pattern(const gpmpi_nccl_group *group);

@@ -60,12 +60,12 @@ const char *gpmpi_nccl_load(void)
     return failure[0] != '\0' ? failure : NULL;
 }
 
-#define ARITHMETIC(lane, type, width)                                                              \
-    [GPMPI_KERNEL_sum_##lane] = {type, ncclSum, width},                                            \
-    [GPMPI_KERNEL_prod_##lane] = {type, ncclProd, width}
-#define ORDER(lane, type, width)                                                                   \
-    [GPMPI_KERNEL_min_##lane] = {type, ncclMin, width},                                            \
-    [GPMPI_KERNEL_max_##lane] = {type, ncclMax, width}
+#define ARITHMETIC(team, type, width)                                                              \
+    [GPMPI_KERNEL_sum_##team] = {type, ncclSum, width},                                            \
+    [GPMPI_KERNEL_prod_##team] = {type, ncclProd, width}
+#define ORDER(team, type, width)                                                                   \
+    [GPMPI_KERNEL_min_##team] = {type, ncclMin, width},                                            \
+    [GPMPI_KERNEL_max_##team] = {type, ncclMax, width}
 
 /* NCCL's floating-point minimum and maximum drop a NaN that gpmpi's keep, so they are not here. */
 gpmpi_reduction gpmpi_nccl_reduction(gpmpi_kernel kernel)

@@ -3,7 +3,7 @@
 #ifndef GPMPI_BACKEND_NCCL_PLAN_H
 #define GPMPI_BACKEND_NCCL_PLAN_H
 
-#include "backend/nccl/relay.h"
+#include "backend/nccl/task.h"
 
 /* A block's share of a round. */
 typedef struct gpmpi_piece {
@@ -26,46 +26,49 @@ static inline gpmpi_piece gpmpi_piece_part(gpmpi_piece piece, uint64_t offset, u
 }
 
 /* Its shape lasts until the next piece of that way is asked of the same member. */
-gpmpi_piece gpmpi_plan_piece(gpmpi_relay *relay, uint32_t member, gpmpi_way way, uint32_t block);
+gpmpi_piece gpmpi_plan_piece(gpmpi_nccl_task *task, uint32_t member, gpmpi_direction dir,
+                             uint32_t block);
 
 /* In a neighbourhood: a member's blocks, and the neighbour of each. */
-uint32_t gpmpi_plan_degree(const gpmpi_relay *relay, uint32_t member, gpmpi_way way);
-gpmpi_link gpmpi_plan_link(const gpmpi_relay *relay, uint32_t member, gpmpi_way way,
-                           uint32_t block);
+uint32_t gpmpi_plan_degree(const gpmpi_nccl_task *task, uint32_t member, gpmpi_direction dir);
+gpmpi_neighbor gpmpi_plan_link(const gpmpi_nccl_task *task, uint32_t member, gpmpi_direction dir,
+                               uint32_t block);
 
-gpmpi_piece gpmpi_plan_spare(gpmpi_relay *relay, uint64_t bytes);
+gpmpi_piece gpmpi_plan_spare(gpmpi_nccl_task *task, uint64_t bytes);
 
 /* Whether a kernel of `phase` is to be added now. */
-static inline bool gpmpi_plan_now(const gpmpi_relay *relay, gpmpi_phase phase)
+static inline bool gpmpi_plan_now(const gpmpi_nccl_task *task, gpmpi_phase phase)
 {
-    return relay->phase == phase && relay->status == GPMPI_OK;
+    return task->phase == phase && task->status == GPMPI_OK;
 }
 
-void gpmpi_plan_copy(gpmpi_relay *relay, gpmpi_phase phase, gpmpi_piece from, gpmpi_piece to);
+void gpmpi_plan_copy(gpmpi_nccl_task *task, gpmpi_phase phase, gpmpi_piece from, gpmpi_piece to);
 
 /* Delivers a piece to `block` of every member that expects it and does not have it there. */
-void gpmpi_plan_spread(gpmpi_relay *relay, gpmpi_piece piece, uint32_t block);
+void gpmpi_plan_spread(gpmpi_nccl_task *task, gpmpi_piece piece, uint32_t block);
 
 /* Where NCCL can put what the members expect in `block`: in a member's own buffer, if one will
  * do. */
-gpmpi_piece gpmpi_plan_landing(gpmpi_relay *relay, uint32_t block);
+gpmpi_piece gpmpi_plan_landing(gpmpi_nccl_task *task, uint32_t block);
 
 /* A plain piece that stands for `piece`: packed from it first, or unpacked to it last. That is the
  * piece itself if it is plain, unless it must be kept `apart`. */
-gpmpi_piece gpmpi_plan_outgoing(gpmpi_relay *relay, gpmpi_piece piece, bool apart);
-gpmpi_piece gpmpi_plan_incoming(gpmpi_relay *relay, gpmpi_piece piece, bool apart);
+gpmpi_piece gpmpi_plan_outgoing(gpmpi_nccl_task *task, gpmpi_piece piece, bool separate);
+gpmpi_piece gpmpi_plan_incoming(gpmpi_nccl_task *task, gpmpi_piece piece, bool separate);
 
 /* Adds an NCCL call to the group of `phase`. */
-void gpmpi_plan_order(gpmpi_relay *relay, gpmpi_phase phase, gpmpi_order order);
+void gpmpi_plan_call(gpmpi_nccl_task *task, gpmpi_phase phase, gpmpi_nccl_call order);
 
 /* Between two crews, sends and receives of a phase match in their order. */
-void gpmpi_plan_send(gpmpi_relay *relay, gpmpi_phase phase, gpmpi_piece piece, uint32_t crew);
-void gpmpi_plan_receive(gpmpi_relay *relay, gpmpi_phase phase, gpmpi_piece piece, uint32_t crew);
+void gpmpi_plan_send(gpmpi_nccl_task *task, gpmpi_phase phase, gpmpi_piece piece,
+                     uint32_t gpu_group);
+void gpmpi_plan_receive(gpmpi_nccl_task *task, gpmpi_phase phase, gpmpi_piece piece,
+                        uint32_t gpu_group);
 
 /* The plans. The first is false if NCCL has no one call for the whole collective. */
-bool gpmpi_plan_whole(gpmpi_relay *relay);
-void gpmpi_plan_moves(gpmpi_relay *relay);
-void gpmpi_plan_neighbors(gpmpi_relay *relay);
-void gpmpi_plan_folds(gpmpi_relay *relay);
+bool gpmpi_plan_whole(gpmpi_nccl_task *task);
+void gpmpi_plan_moves(gpmpi_nccl_task *task);
+void gpmpi_plan_neighbors(gpmpi_nccl_task *task);
+void gpmpi_plan_reductions(gpmpi_nccl_task *task);
 
 #endif

@@ -7,9 +7,9 @@
 static int compare(const void *left, const void *right)
 {
     const gpmpi_edge *a = left, *b = right;
-    const int64_t keys[][2] = {{a->way, b->way},
+    const int64_t keys[][2] = {{a->dir, b->dir},
                                {a->sender, b->sender},
-                               {a->crew, b->crew},
+                               {a->gpu_group, b->gpu_group},
                                {a->receiver, b->receiver},
                                {a->tag, b->tag}};
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
@@ -18,19 +18,19 @@ static int compare(const void *left, const void *right)
     return 0;
 }
 
-static size_t list_edges(const gpmpi_relay *relay, gpmpi_way way, gpmpi_edge *edges)
+static size_t list_edges(const gpmpi_nccl_task *task, gpmpi_direction dir, gpmpi_edge *edges)
 {
-    const gpmpi_team *team = relay->team;
+    const gpmpi_gpu_map *map = task->map;
     size_t count = 0;
-    for (uint32_t member = 0; member < team->size; member++) {
-        for (uint32_t block = 0; block < gpmpi_plan_degree(relay, member, way); block++) {
-            const gpmpi_link link = gpmpi_plan_link(relay, member, way, block);
-            const uint32_t own = team->members[member], peer = (uint32_t)link.peer;
+    for (uint32_t member = 0; member < map->size; member++) {
+        for (uint32_t block = 0; block < gpmpi_plan_degree(task, member, dir); block++) {
+            const gpmpi_neighbor link = gpmpi_plan_link(task, member, dir, block);
+            const uint32_t own = map->members[member], peer = (uint32_t)link.peer;
             if (link.peer >= 0)
-                edges[count++] = (gpmpi_edge){.way = way,
-                                              .sender = way == GPMPI_OUT ? own : peer,
-                                              .receiver = way == GPMPI_OUT ? peer : own,
-                                              .crew = team->crew_of[peer],
+                edges[count++] = (gpmpi_edge){.dir = dir,
+                                              .sender = dir == GPMPI_DIR_SEND ? own : peer,
+                                              .receiver = dir == GPMPI_DIR_SEND ? peer : own,
+                                              .gpu_group = map->gpu_group_of[peer],
                                               .tag = link.tag,
                                               .member = member,
                                               .block = block};
@@ -40,48 +40,48 @@ static size_t list_edges(const gpmpi_relay *relay, gpmpi_way way, gpmpi_edge *ed
 }
 
 /* `in` is the receiving end of an edge within the crew. */
-static void copy_along(gpmpi_relay *relay, const gpmpi_edge *in, size_t count)
+static void copy_along(gpmpi_nccl_task *task, const gpmpi_edge *in, size_t count)
 {
     gpmpi_edge key = *in;
-    key.way = GPMPI_OUT;
-    const gpmpi_edge *out = bsearch(&key, relay->team->edges, count, sizeof key, compare);
+    key.dir = GPMPI_DIR_SEND;
+    const gpmpi_edge *out = bsearch(&key, task->map->edges, count, sizeof key, compare);
     if (out)
-        gpmpi_plan_copy(relay, GPMPI_PHASE_PREPARE,
-                        gpmpi_plan_piece(relay, out->member, GPMPI_OUT, out->block),
-                        gpmpi_plan_piece(relay, in->member, GPMPI_IN, in->block));
+        gpmpi_plan_copy(task, GPMPI_PHASE_PREPARE,
+                        gpmpi_plan_piece(task, out->member, GPMPI_DIR_SEND, out->block),
+                        gpmpi_plan_piece(task, in->member, GPMPI_DIR_RECV, in->block));
 }
 
 /* In an allgather a sender's edges to one GPU all carry the same block, which goes there once. */
-static bool repeats(const gpmpi_relay *relay, const gpmpi_edge *edge)
+static bool repeats(const gpmpi_nccl_task *task, const gpmpi_edge *edge)
 {
-    return relay->operands->row->split[GPMPI_OUT] == GPMPI_SPLIT_ONE && edge > relay->team->edges &&
-           edge[-1].way == edge->way && edge[-1].sender == edge->sender &&
-           edge[-1].crew == edge->crew;
+    return task->operands->coll->split[GPMPI_DIR_SEND] == GPMPI_SPLIT_ONE &&
+           edge > task->map->edges && edge[-1].dir == edge->dir &&
+           edge[-1].sender == edge->sender && edge[-1].gpu_group == edge->gpu_group;
 }
 
-void gpmpi_plan_neighbors(gpmpi_relay *relay)
+void gpmpi_plan_neighbors(gpmpi_nccl_task *task)
 {
-    gpmpi_edge *edges = relay->team->edges;
+    gpmpi_edge *edges = task->map->edges;
     gpmpi_piece landed = {0};
-    size_t count = list_edges(relay, GPMPI_OUT, edges);
-    count += list_edges(relay, GPMPI_IN, edges + count);
+    size_t count = list_edges(task, GPMPI_DIR_SEND, edges);
+    count += list_edges(task, GPMPI_DIR_RECV, edges + count);
     qsort(edges, count, sizeof *edges, compare);
     for (const gpmpi_edge *edge = edges; edge < edges + count; edge++) {
-        if (edge->crew == relay->team->crew) {
-            if (edge->way == GPMPI_IN)
-                copy_along(relay, edge, count);
+        if (edge->gpu_group == task->map->gpu_group) {
+            if (edge->dir == GPMPI_DIR_RECV)
+                copy_along(task, edge, count);
             continue;
         }
-        const gpmpi_piece piece = gpmpi_plan_piece(relay, edge->member, edge->way, edge->block);
-        if (repeats(relay, edge)) {
-            if (edge->way == GPMPI_IN)
-                gpmpi_plan_copy(relay, GPMPI_PHASE_DELIVER, landed, piece);
-        } else if (edge->way == GPMPI_OUT) {
-            gpmpi_plan_send(relay, GPMPI_PHASE_EXCHANGE, gpmpi_plan_outgoing(relay, piece, false),
-                            edge->crew);
+        const gpmpi_piece piece = gpmpi_plan_piece(task, edge->member, edge->dir, edge->block);
+        if (repeats(task, edge)) {
+            if (edge->dir == GPMPI_DIR_RECV)
+                gpmpi_plan_copy(task, GPMPI_PHASE_DELIVER, landed, piece);
+        } else if (edge->dir == GPMPI_DIR_SEND) {
+            gpmpi_plan_send(task, GPMPI_PHASE_EXCHANGE, gpmpi_plan_outgoing(task, piece, false),
+                            edge->gpu_group);
         } else {
-            landed = gpmpi_plan_incoming(relay, piece, false);
-            gpmpi_plan_receive(relay, GPMPI_PHASE_EXCHANGE, landed, edge->crew);
+            landed = gpmpi_plan_incoming(task, piece, false);
+            gpmpi_plan_receive(task, GPMPI_PHASE_EXCHANGE, landed, edge->gpu_group);
         }
     }
 }

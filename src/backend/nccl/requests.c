@@ -1,13 +1,13 @@
 /* Nonblocking and persistent calls, under GPMPI_NCCL_NONBLOCKING. A start agrees on nothing: the
- * team keeps its clique from eviction, and the chunk follows from what all ranks know. */
+ * GPU map keeps its clique from eviction, and the chunk follows from what all ranks know. */
 #include <stdlib.h>
 
 #include "backend/nccl/convoy.h"
 #include "backend/nccl/nccl.h"
-#include "core/request.h"
-#include "core/vote.h"
+#include "backend/vote.h"
+#include "report/report.h"
+#include "request/request.h"
 #include "util/log.h"
-#include "util/report.h"
 
 /* About the most that a round takes, whatever the datatypes. */
 #define SCRATCH_BYTES (24 * GPMPI_MIB)
@@ -21,67 +21,68 @@ typedef struct pending {
     uint64_t bytes;
 } pending;
 
-static uint64_t fixed_chunk(const gpmpi_operands *operands, const gpmpi_team *team)
+static uint64_t fixed_chunk(const gpmpi_operands *operands, const gpmpi_gpu_map *map)
 {
-    const gpmpi_row *row = operands->row;
-    const bool single =
-        row->split[GPMPI_OUT] == GPMPI_SPLIT_ONE && row->split[GPMPI_IN] == GPMPI_SPLIT_ONE;
-    const uint64_t pieces = single ? 3 : 2 * (uint64_t)team->widest + 1;
+    const gpmpi_collective *coll = operands->coll;
+    const bool single = coll->split[GPMPI_DIR_SEND] == GPMPI_SPLIT_ONE &&
+                        coll->split[GPMPI_DIR_RECV] == GPMPI_SPLIT_ONE;
+    const uint64_t pieces = single ? 3 : 2 * (uint64_t)map->widest + 1;
     return gpmpi_max(SCRATCH_BYTES / pieces / GPMPI_GRAIN, 1) * GPMPI_GRAIN;
 }
 
-/* Why the team serves no call that does not vote, alike on all ranks. */
-static gpmpi_reason answer_of(const gpmpi_team *team)
+/* Why the GPU map serves no call that does not vote, alike on all ranks. */
+static gpmpi_reason answer_of(const gpmpi_gpu_map *map)
 {
-    return team->answer == GPMPI_WHY_NONE && team->serial == 0 ? GPMPI_WHY_NO_NCCL : team->answer;
+    return map->answer == GPMPI_WHY_NONE && map->serial == 0 ? GPMPI_WHY_NO_NCCL : map->answer;
 }
 
 /* Collective, with the lock held. */
-static gpmpi_status sign_up(const gpmpi_operands *operands, const gpmpi_tally *tally,
+static gpmpi_status sign_up(const gpmpi_operands *operands, const gpmpi_vote_result *result,
                             gpmpi_reason *refusal)
 {
     gpmpi_convoy_drain();
-    gpmpi_status status = gpmpi_team_form(operands, tally->placement, refusal);
-    gpmpi_team *team = gpmpi_team_of(operands->comm);
-    if (status != GPMPI_OK || !team)
+    gpmpi_status status = gpmpi_gpu_map_make(operands, result->placement, refusal);
+    gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
+    if (status != GPMPI_OK || !map)
         return status;
-    if (*refusal == GPMPI_WHY_NONE && team->crews < team->ranks) /* windows need an agreement */
+    if (*refusal == GPMPI_WHY_NONE &&
+        map->gpu_count < map->ranks) /* bounce buffers need an agreement */
         *refusal = GPMPI_WHY_NOT_BLOCKING;
     if (*refusal == GPMPI_WHY_NONE)
-        status = gpmpi_team_connect(operands, tally, refusal);
-    team->enrolled = status == GPMPI_OK;
-    team->answer = *refusal;
-    gpmpi_team_hold(team, team->clique, team->enrolled && *refusal == GPMPI_WHY_NONE);
+        status = gpmpi_nccl_connect(operands, result, refusal);
+    map->enrolled = status == GPMPI_OK;
+    map->answer = *refusal;
+    gpmpi_gpu_map_hold(map, map->cached, map->enrolled && *refusal == GPMPI_WHY_NONE);
     return status;
 }
 
 gpmpi_status gpmpi_nccl_enrol(const gpmpi_operands *operands, gpmpi_status status,
                               gpmpi_reason *refusal)
 {
-    const gpmpi_team *team = gpmpi_team_of(operands->comm);
-    gpmpi_tally tally;
-    if (team && team->enrolled) {
-        *refusal = answer_of(team);
+    const gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
+    gpmpi_vote_result result;
+    if (map && map->enrolled) {
+        *refusal = answer_of(map);
         return GPMPI_OK;
     }
     for (gpmpi_wait wait = {0}; !gpmpi_nccl_try_lock();)
         gpmpi_wait_pause(&wait);
-    gpmpi_ballot ballot = gpmpi_vote_ballot(operands, status);
-    ballot.traits |= gpmpi_nccl_traits(operands);
-    status = gpmpi_vote_over_mpi(operands, &ballot, &tally);
+    gpmpi_vote vote = gpmpi_vote_make(operands, status);
+    vote.traits |= gpmpi_nccl_traits(operands);
+    status = gpmpi_vote_over_mpi(operands, &vote, &result);
     if (status == GPMPI_OK)
-        status = gpmpi_tally_check(&tally, &ballot);
+        status = gpmpi_vote_check(&result, &vote);
     if (status == GPMPI_OK)
-        status = sign_up(operands, &tally, refusal);
+        status = sign_up(operands, &result, refusal);
     gpmpi_nccl_unlock();
     return status;
 }
 
-static gpmpi_status check_promise(const gpmpi_relay *relay)
+static gpmpi_status check_promise(const gpmpi_nccl_task *task)
 {
-    const gpmpi_operands *operands = relay->operands;
-    if (!(operands->traits & GPMPI_HAS_IRREGULAR) && gpmpi_relay_reaches(operands, relay->gpu) &&
-        relay->gpu == relay->team->clique->gpu)
+    const gpmpi_operands *operands = task->operands;
+    if (!(operands->traits & GPMPI_HAS_IRREGULAR) && gpmpi_nccl_task_reaches(operands, task->gpu) &&
+        task->gpu == task->map->cached->gpu)
         return GPMPI_OK;
     GPMPI_ERROR("%s: GPMPI_NCCL_NONBLOCKING=1 needs distinct buffers, all on the GPU that this "
                 "rank has used on the communicator so far",
@@ -93,33 +94,34 @@ static gpmpi_status check_promise(const gpmpi_relay *relay)
 static void set_out(pending *call, gpmpi_status status)
 {
     const gpmpi_operands *operands = &call->operands;
-    gpmpi_team *team = gpmpi_team_of(operands->comm);
+    gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
     gpmpi_trip *trip = &call->trip;
-    trip->relay = (gpmpi_relay){.operands = operands,
-                                .team = team,
-                                .gpu = operands->gpu ? operands->gpu : team->clique->gpu,
-                                .in_place = operands->in_place,
-                                .chunk = fixed_chunk(operands, team)};
-    trip->bytes = gpmpi_max(operands->side[GPMPI_OUT].largest, operands->side[GPMPI_IN].largest);
+    trip->task = (gpmpi_nccl_task){.operands = operands,
+                                   .map = map,
+                                   .gpu = operands->gpu ? operands->gpu : map->cached->gpu,
+                                   .in_place = operands->in_place,
+                                   .chunk = fixed_chunk(operands, map)};
+    trip->bytes =
+        gpmpi_max(operands->side[GPMPI_DIR_SEND].largest, operands->side[GPMPI_DIR_RECV].largest);
     if (status == GPMPI_OK)
-        status = check_promise(&trip->relay);
+        status = check_promise(&trip->task);
     if (status == GPMPI_OK)
-        status = gpmpi_fence_application(&trip->fence, operands->gpu);
-    trip->relay.status = status;
+        status = gpmpi_event_after_application(&trip->event, operands->gpu);
+    trip->task.status = status;
     gpmpi_convoy_add(trip);
 }
 
 static gpmpi_status start(gpmpi_request *request)
 {
     pending *call = (pending *)request;
-    const gpmpi_team *team = gpmpi_team_of(call->operands.comm);
-    if (!team || !team->enrolled || team->placement != call->placement ||
-        answer_of(team) != GPMPI_WHY_NONE) {
+    const gpmpi_gpu_map *map = gpmpi_gpu_map_of(call->operands.comm);
+    if (!map || !map->enrolled || map->placement != call->placement ||
+        answer_of(map) != GPMPI_WHY_NONE) {
         GPMPI_ERROR("%s: its ranks have changed GPUs or lost NCCL since; make the request again",
                     gpmpi_kind_mpi_name(call->operands.kind, GPMPI_PERSISTENT));
         return GPMPI_ERR_NCCL;
     }
-    const gpmpi_span span = gpmpi_report_begin(call->operands.kind, GPMPI_PERSISTENT);
+    const gpmpi_report_call span = gpmpi_report_begin(call->operands.kind, GPMPI_PERSISTENT);
     set_out(call, gpmpi_operands_classify(&call->operands));
     gpmpi_report_end(&span, call->route, call->bytes);
     return GPMPI_OK;
@@ -145,14 +147,14 @@ static const gpmpi_request_ops ops = {.start = start, .test = test, .release = r
  * waiting. */
 static gpmpi_status take_over(gpmpi_operands *operands, MPI_Request *request, pending **made)
 {
-    gpmpi_team *team = gpmpi_team_of(operands->comm);
+    gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
     pending *call = calloc(1, sizeof *call);
     gpmpi_status status = GPMPI_ERR_MEMORY;
     if (call) {
         call->request = (gpmpi_request){.ops = &ops,
                                         .comm = operands->comm->handle,
                                         .persistent = operands->form == GPMPI_PERSISTENT};
-        call->placement = team->placement;
+        call->placement = map->placement;
         gpmpi_operands_keep(&call->operands, operands);
         status = gpmpi_request_own(&call->request, request);
     }
@@ -160,7 +162,7 @@ static gpmpi_status take_over(gpmpi_operands *operands, MPI_Request *request, pe
     if (status == GPMPI_OK)
         return status;
     gpmpi_convoy_drain();
-    gpmpi_team_break(team);
+    gpmpi_nccl_abort(map);
     if (call)
         release(&call->request);
     return status;
@@ -175,20 +177,20 @@ gpmpi_status gpmpi_nccl_start(gpmpi_operands *operands, gpmpi_status status, MPI
     return made;
 }
 
-gpmpi_status gpmpi_nccl_init(gpmpi_operands *operands, const gpmpi_tally *tally, gpmpi_route route,
-                             MPI_Request *request, gpmpi_reason *refusal)
+gpmpi_status gpmpi_nccl_init(gpmpi_operands *operands, const gpmpi_vote_result *result,
+                             gpmpi_route route, MPI_Request *request, gpmpi_reason *refusal)
 {
     pending *call = NULL;
-    if (tally->traits & GPMPI_HAS_HOST) {
+    if (result->traits & GPMPI_HAS_HOST) {
         *refusal = GPMPI_WHY_NOT_BLOCKING;
         return GPMPI_OK;
     }
-    gpmpi_status status = sign_up(operands, tally, refusal);
+    gpmpi_status status = sign_up(operands, result, refusal);
     if (status == GPMPI_OK && *refusal == GPMPI_WHY_NONE)
         status = take_over(operands, request, &call);
     if (call) {
         call->route = route;
-        call->bytes = tally->bytes;
+        call->bytes = result->bytes;
     }
     return status;
 }

@@ -1,18 +1,18 @@
 /* Blocking calls. */
+#include "backend/nccl/abort_message.h"
 #include "backend/nccl/convoy.h"
 #include "backend/nccl/nccl.h"
-#include "backend/nccl/notice.h"
-#include "core/vote.h"
+#include "backend/vote.h"
 
 /* With less scratch than this, there would be so many rounds that staging is better. */
 #define LEAST_SCRATCH GPMPI_MIB
 
 typedef struct call {
     gpmpi_executor executor;
-    gpmpi_relay relay; /* used in full only by the leader */
-    const gpmpi_tally *tally;
+    gpmpi_nccl_task task; /* used in full only by the leader */
+    const gpmpi_vote_result *result;
     gpmpi_wait wait;
-    gpmpi_watch watch;
+    gpmpi_watchdog watchdog;
 } call;
 
 /* Whether NCCL can work on this rank's buffers with no copy before or after. */
@@ -20,7 +20,7 @@ static bool takes_as_is(const gpmpi_operands *operands, const gpmpi_gpu *gpu)
 {
     const uint32_t width = gpmpi_nccl_reduction(operands->kernel).width;
     if ((operands->traits & (GPMPI_HAS_GAPS | GPMPI_HAS_IRREGULAR)) ||
-        !gpmpi_relay_reaches(operands, gpu))
+        !gpmpi_nccl_task_reaches(operands, gpu))
         return false;
     for (const gpmpi_side *side = operands->side; side < operands->side + 2; side++) {
         const gpmpi_block *first = side->list ? side->list : &side->first;
@@ -32,135 +32,136 @@ static bool takes_as_is(const gpmpi_operands *operands, const gpmpi_gpu *gpu)
 
 uint16_t gpmpi_nccl_traits(const gpmpi_operands *operands)
 {
-    const gpmpi_team *team = gpmpi_team_of(operands->comm);
+    const gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
     const gpmpi_gpu *gpu = gpmpi_vote_gpu(operands);
-    const bool stale = team && team->leads && !gpmpi_convoy_serves(team, gpu);
+    const bool stale = map && map->leads && !gpmpi_convoy_serves(map, gpu);
     return (uint16_t)((stale ? GPMPI_HAS_NCCL_STALE : 0) |
                       (takes_as_is(operands, gpu) ? 0 : GPMPI_HAS_NCCL_COPIES));
 }
 
-/* Whether the tally shows that no rank needs a window or scratch, and so that none can refuse. */
+/* Whether the vote result shows that no rank needs a bounce buffer or scratch, and so that none can
+ * refuse. */
 static bool needs_nothing(const call *work)
 {
-    const gpmpi_relay *relay = &work->relay;
-    const gpmpi_row *row = relay->operands->row;
-    if (relay->team->crews < relay->team->ranks || (work->tally->traits & GPMPI_HAS_NCCL_COPIES))
+    const gpmpi_nccl_task *task = &work->task;
+    const gpmpi_collective *coll = task->operands->coll;
+    if (task->map->gpu_count < task->map->ranks || (work->result->traits & GPMPI_HAS_NCCL_COPIES))
         return false;
-    if (relay->in_place &&
-        (row->flow == GPMPI_FLOW_ALLTOALL || row->flow == GPMPI_FLOW_REDUCE_SCATTER))
+    if (task->in_place &&
+        (coll->pattern == GPMPI_PATTERN_ALLTOALL || coll->pattern == GPMPI_PATTERN_REDUCE_SCATTER))
         return false;
-    return !gpmpi_row_folds(row) ||
-           (row->flow < GPMPI_FLOW_SCAN && gpmpi_nccl_reduction(relay->operands->kernel).width > 0);
+    return !gpmpi_coll_reduces(coll) || (coll->pattern < GPMPI_PATTERN_SCAN &&
+                                         gpmpi_nccl_reduction(task->operands->kernel).width > 0);
 }
 
 static gpmpi_status start_round(gpmpi_executor *executor, gpmpi_transfer *transfer, uint64_t from)
 {
     (void)transfer;
-    gpmpi_relay_begin(&((call *)executor)->relay, from, from + 1);
+    gpmpi_nccl_task_begin(&((call *)executor)->task, from, from + 1);
     return GPMPI_OK;
 }
 
 static gpmpi_status test_rounds(gpmpi_executor *executor)
 {
-    gpmpi_relay *relay = &((call *)executor)->relay;
-    if (relay->phase == GPMPI_PHASE_MEASURE) /* the round never started */
+    gpmpi_nccl_task *task = &((call *)executor)->task;
+    if (task->phase == GPMPI_PHASE_MEASURE) /* the round never started */
         return GPMPI_OK;
-    const gpmpi_status status = gpmpi_relay_poll(relay);
+    const gpmpi_status status = gpmpi_nccl_task_poll(task);
     if (status != GPMPI_OK && status != GPMPI_PENDING)
-        gpmpi_relay_abandon(relay);
+        gpmpi_nccl_task_abandon(task);
     return status;
 }
 
 static gpmpi_status run_alone(call *work)
 {
     gpmpi_status status;
-    gpmpi_relay_begin(&work->relay, 0, work->tally->block);
+    gpmpi_nccl_task_begin(&work->task, 0, work->result->block);
     while ((status = test_rounds(&work->executor)) == GPMPI_PENDING)
         gpmpi_wait_pause(&work->wait);
     return status;
 }
 
-static void pause_on_lane(call *work)
+static void pause_on_team(call *work)
 {
-    const gpmpi_operands *operands = work->relay.operands;
+    const gpmpi_operands *operands = work->task.operands;
     gpmpi_wait_pause(&work->wait);
     if (work->wait.waited_ns > GPMPI_WATCH_AFTER_NS)
-        gpmpi_lane_watch(work->relay.team->lane, &work->watch,
-                         gpmpi_kind_mpi_name(operands->kind, operands->form),
-                         operands->comm->handle);
+        gpmpi_team_watchdog(work->task.map->team, &work->watchdog,
+                            gpmpi_kind_mpi_name(operands->kind, operands->form),
+                            operands->comm->handle);
 }
 
 /* Brings the crew's buffers within the leader's reach. It sets the relay's transfer once that needs
  * to be ended. */
-static gpmpi_status meet_crew(call *work)
+static gpmpi_status exchange_in_gpu_group(call *work)
 {
-    gpmpi_relay *relay = &work->relay;
-    const gpmpi_team *team = relay->team;
-    gpmpi_ballot ballot = gpmpi_vote_ballot(relay->operands, GPMPI_OK);
+    gpmpi_nccl_task *task = &work->task;
+    const gpmpi_gpu_map *map = task->map;
+    gpmpi_vote vote = gpmpi_vote_make(task->operands, GPMPI_OK);
     const gpmpi_eagerness eagerness =
-        ballot.bytes >= GPMPI_EAGER_BYTES ? GPMPI_EXPORT_ALWAYS : GPMPI_EXPORT_REUSED;
-    gpmpi_tally crew;
-    gpmpi_status status = gpmpi_lane_open(team->lane);
+        vote.bytes >= GPMPI_EAGER_BYTES ? GPMPI_EXPORT_ALWAYS : GPMPI_EXPORT_REUSED;
+    gpmpi_vote_result gpu_group;
+    gpmpi_status status = gpmpi_team_begin(map->team);
     if (status != GPMPI_OK)
         return status;
-    relay->transfer = team->transfer;
-    gpmpi_transfer_expose(relay->transfer, relay->operands,
-                          team->leads ? GPMPI_EXPORT_NEVER : eagerness, &ballot);
-    gpmpi_lane_cast(team->lane, &ballot);
-    while ((status = gpmpi_lane_gather(team->lane, &crew)) == GPMPI_PENDING)
-        pause_on_lane(work);
+    task->transfer = map->transfer;
+    gpmpi_transfer_expose(task->transfer, task->operands,
+                          map->leads ? GPMPI_EXPORT_NEVER : eagerness, &vote);
+    gpmpi_team_publish(map->team, &vote);
+    while ((status = gpmpi_team_collect(map->team, &gpu_group)) == GPMPI_PENDING)
+        pause_on_team(work);
     if (status != GPMPI_OK)
         return status;
     gpmpi_transfer_begin(
-        relay->transfer, work->tally,
-        (gpmpi_mode){.executor = &work->executor, .leader = team->leader, .gpu = relay->gpu});
-    while ((status = gpmpi_lane_health(team->lane)) == GPMPI_OK &&
-           !gpmpi_transfer_set_up(relay->transfer))
-        pause_on_lane(work);
-    relay->chunk = relay->transfer->chunk;
+        task->transfer, work->result,
+        (gpmpi_mode){.executor = &work->executor, .leader = map->leader, .gpu = task->gpu});
+    while ((status = gpmpi_team_status(map->team)) == GPMPI_OK &&
+           !gpmpi_transfer_set_up(task->transfer))
+        pause_on_team(work);
+    task->chunk = task->transfer->chunk;
     return status;
 }
 
 /* Takes scratch, and lowers the chunk until a round fits in it. */
-static bool fit_scratch(gpmpi_relay *relay)
+static bool fit_scratch(gpmpi_nccl_task *task)
 {
-    uint64_t need = gpmpi_relay_measure(relay);
+    uint64_t need = gpmpi_nccl_task_measure(task);
     if (need > 0 &&
-        !gpmpi_scratch_get(&relay->scratch, relay->gpu, gpmpi_min(need, LEAST_SCRATCH), need))
+        !gpmpi_scratch_get(&task->scratch, task->gpu, gpmpi_min(need, LEAST_SCRATCH), need))
         return false;
-    while (need > relay->scratch.extent.bytes) {
-        relay->chunk /= gpmpi_divide_up(need, relay->scratch.extent.bytes);
-        relay->chunk -= relay->chunk % GPMPI_GRAIN;
-        if (relay->chunk == 0)
+    while (need > task->scratch.extent.bytes) {
+        task->chunk /= gpmpi_divide_up(need, task->scratch.extent.bytes);
+        task->chunk -= task->chunk % GPMPI_GRAIN;
+        if (task->chunk == 0)
             return false;
-        need = gpmpi_relay_measure(relay);
+        need = gpmpi_nccl_task_measure(task);
     }
-    return relay->status == GPMPI_OK;
+    return task->status == GPMPI_OK;
 }
 
 static gpmpi_status get_ready(call *work, gpmpi_reason *refusal)
 {
-    gpmpi_relay *relay = &work->relay;
-    gpmpi_team *team = relay->team;
+    gpmpi_nccl_task *task = &work->task;
+    gpmpi_gpu_map *map = task->map;
     gpmpi_status status = GPMPI_OK;
-    if (team->size > 1 || !gpmpi_relay_reaches(relay->operands, relay->gpu)) {
-        if (team->size == 1 && !gpmpi_team_add_lane(team))
+    if (map->size > 1 || !gpmpi_nccl_task_reaches(task->operands, task->gpu)) {
+        if (map->size == 1 && !gpmpi_gpu_map_add_team(map))
             *refusal = GPMPI_WHY_NO_SHARED_MEMORY;
-        else if ((status = meet_crew(work)) == GPMPI_OK)
-            *refusal = relay->transfer->refusal;
+        else if ((status = exchange_in_gpu_group(work)) == GPMPI_OK)
+            *refusal = task->transfer->refusal;
     }
-    if (status == GPMPI_OK && *refusal == GPMPI_WHY_NONE && team->leads && !fit_scratch(relay))
+    if (status == GPMPI_OK && *refusal == GPMPI_WHY_NONE && map->leads && !fit_scratch(task))
         *refusal = GPMPI_WHY_NO_RESOURCES;
     return status;
 }
 
 /* Collective: one rank's failure or refusal becomes everyone's, and so does the smallest chunk. */
-static gpmpi_status agree(gpmpi_relay *relay, gpmpi_status own, gpmpi_reason *refusal)
+static gpmpi_status agree(gpmpi_nccl_task *task, gpmpi_status own, gpmpi_reason *refusal)
 {
-    int64_t values[3] = {own != GPMPI_OK, *refusal, -(int64_t)relay->chunk};
-    const gpmpi_status status = gpmpi_team_agree(relay->operands, values, 3);
+    int64_t values[3] = {own != GPMPI_OK, *refusal, -(int64_t)task->chunk};
+    const gpmpi_status status = gpmpi_nccl_agree(task->operands, values, 3);
     *refusal = (gpmpi_reason)values[1];
-    relay->chunk = (uint64_t)-values[2];
+    task->chunk = (uint64_t)-values[2];
     if (own != GPMPI_OK || status != GPMPI_OK)
         return own != GPMPI_OK ? own : status;
     return values[0] ? GPMPI_ERR_PEER : GPMPI_OK;
@@ -169,57 +170,57 @@ static gpmpi_status agree(gpmpi_relay *relay, gpmpi_status own, gpmpi_reason *re
 /* A transfer that is called off still has to be stepped, so that its launcher lets go. */
 static gpmpi_status run_transfer(call *work, gpmpi_status status, gpmpi_reason refusal)
 {
-    gpmpi_transfer *transfer = work->relay.transfer;
-    transfer->chunk = work->relay.chunk;
+    gpmpi_transfer *transfer = work->task.transfer;
+    transfer->chunk = work->task.chunk;
     transfer->status = status;
     /* A refusal would hide the failure here, but not from ranks that have no transfer. */
     transfer->refusal = status == GPMPI_OK ? refusal : GPMPI_WHY_NONE;
     while (transfer->launchers > 0 && (status = gpmpi_transfer_step(transfer)) == GPMPI_PENDING)
-        pause_on_lane(work);
+        pause_on_team(work);
     gpmpi_transfer_end(transfer);
     return status;
 }
 
 static gpmpi_status run_with_agreement(call *work, gpmpi_reason *refusal)
 {
-    gpmpi_relay *relay = &work->relay;
-    gpmpi_status status = agree(relay, get_ready(work, refusal), refusal);
+    gpmpi_nccl_task *task = &work->task;
+    gpmpi_status status = agree(task, get_ready(work, refusal), refusal);
     const bool goes_ahead = status == GPMPI_OK && *refusal == GPMPI_WHY_NONE;
-    if (relay->transfer)
+    if (task->transfer)
         status = run_transfer(work, status, *refusal);
     else if (goes_ahead)
         status = run_alone(work);
     if (goes_ahead && status != GPMPI_OK) /* other leaders may be waiting for the next round */
-        gpmpi_team_break(relay->team);
-    gpmpi_scratch_put(&relay->scratch);
+        gpmpi_nccl_abort(task->map);
+    gpmpi_scratch_put(&task->scratch);
     return status;
 }
 
-gpmpi_status gpmpi_nccl_run(const gpmpi_operands *operands, const gpmpi_tally *tally,
+gpmpi_status gpmpi_nccl_run(const gpmpi_operands *operands, const gpmpi_vote_result *result,
                             gpmpi_reason *refusal)
 {
     gpmpi_convoy_drain();
-    gpmpi_status status = gpmpi_team_form(operands, tally->placement, refusal);
+    gpmpi_status status = gpmpi_gpu_map_make(operands, result->placement, refusal);
     if (status == GPMPI_OK && *refusal == GPMPI_WHY_NONE)
-        status = gpmpi_team_connect(operands, tally, refusal);
+        status = gpmpi_nccl_connect(operands, result, refusal);
     if (status != GPMPI_OK || *refusal != GPMPI_WHY_NONE)
         return status;
     call work = {.executor = {start_round, test_rounds},
-                 .relay = {.operands = operands,
-                           .team = gpmpi_team_of(operands->comm),
-                           .gpu = gpmpi_vote_gpu(operands),
-                           .in_place = (tally->traits & GPMPI_HAS_IN_PLACE) != 0,
-                           .chunk = gpmpi_max(tally->block, 1)},
-                 .tally = tally};
-    if (work.relay.team->leads)
-        gpmpi_clique_touch(work.relay.team->clique);
-    work.relay.whole = needs_nothing(&work);
-    return work.relay.whole ? run_alone(&work) : run_with_agreement(&work, refusal);
+                 .task = {.operands = operands,
+                          .map = gpmpi_gpu_map_of(operands->comm),
+                          .gpu = gpmpi_vote_gpu(operands),
+                          .in_place = (result->traits & GPMPI_HAS_IN_PLACE) != 0,
+                          .chunk = gpmpi_max(result->block, 1)},
+                 .result = result};
+    if (work.task.map->leads)
+        gpmpi_comm_cache_touch(work.task.map->cached);
+    work.task.whole = needs_nothing(&work);
+    return work.task.whole ? run_alone(&work) : run_with_agreement(&work, refusal);
 }
 
 void gpmpi_nccl_finish(void)
 {
     gpmpi_convoy_finish();
-    gpmpi_notice_finish();
-    gpmpi_clique_drop_all();
+    gpmpi_abort_message_finish();
+    gpmpi_comm_cache_drop_all();
 }

@@ -2,7 +2,7 @@
  * the GPU copies the next one's inputs in. */
 #include "backend/staged/staged.h"
 #include "backend/staged/staging.h"
-#include "core/real.h"
+#include "runtime/real.h"
 #include "select/select.h"
 #include "util/arith.h"
 
@@ -13,28 +13,29 @@
 
 static uint64_t chunk_of(const gpmpi_operands *operands)
 {
-    const gpmpi_row *row = operands->row;
+    const gpmpi_collective *coll = operands->coll;
     uint64_t blocks = 1;
-    if (row->flow == GPMPI_FLOW_NEIGHBORS)
+    if (coll->pattern == GPMPI_PATTERN_NEIGHBORS)
         blocks = NEIGHBORS;
-    else if (row->split[GPMPI_OUT] != GPMPI_SPLIT_ONE || row->split[GPMPI_IN] != GPMPI_SPLIT_ONE)
+    else if (coll->split[GPMPI_DIR_SEND] != GPMPI_SPLIT_ONE ||
+             coll->split[GPMPI_DIR_RECV] != GPMPI_SPLIT_ONE)
         blocks = operands->comm->size;
-    const uint64_t grain = GRAIN * (gpmpi_row_folds(row) ? operands->folded->size : 1);
+    const uint64_t grain = GRAIN * (gpmpi_coll_reduces(coll) ? operands->reduced_type->size : 1);
     return gpmpi_round_up(gpmpi_max(SIDE_BYTES / blocks, LEAST_CHUNK), grain);
 }
 
 /* Ranks may cut one signature into different derived types, so only a predefined one is divided.
  * Chunks travel as bytes, which also spares a host rank MPICH 4.0's fault: it cannot unpack a
  * struct from a contiguous message that comes in fragments. */
-bool gpmpi_staged_splits(const gpmpi_operands *operands, const gpmpi_tally *tally)
+bool gpmpi_staged_splits(const gpmpi_operands *operands, const gpmpi_vote_result *result)
 {
     if (operands->form != GPMPI_BLOCKING ||
-        (tally->traits & (GPMPI_HAS_IRREGULAR | GPMPI_HAS_DERIVED_OP)))
+        (result->traits & (GPMPI_HAS_IRREGULAR | GPMPI_HAS_DERIVED_OP)))
         return false;
-    if ((tally->traits & GPMPI_HAS_HOST) && (tally->traits & GPMPI_HAS_GAPS) &&
-        !gpmpi_row_folds(operands->row))
+    if ((result->traits & GPMPI_HAS_HOST) && (result->traits & GPMPI_HAS_GAPS) &&
+        !gpmpi_coll_reduces(operands->coll))
         return true;
-    return tally->bytes > 2 * SIDE_BYTES && tally->block > chunk_of(operands);
+    return result->bytes > 2 * SIDE_BYTES && result->block > chunk_of(operands);
 }
 
 static gpmpi_status agree(gpmpi_status status, MPI_Comm comm)
@@ -55,29 +56,29 @@ static void note(gpmpi_status *first, gpmpi_status status)
 static gpmpi_status run(gpmpi_staging halves[2], uint64_t chunk, uint64_t rounds, int *code)
 {
     gpmpi_status status = GPMPI_OK;
-    gpmpi_staging_start(&halves[0], GPMPI_OUT);
+    gpmpi_staging_start(&halves[0], GPMPI_DIR_SEND);
     for (uint64_t round = 0; round < rounds && *code == MPI_SUCCESS; round++) {
         gpmpi_staging *now = &halves[round % 2], *other = &halves[1 - round % 2];
-        note(&status, gpmpi_staging_finish(now, GPMPI_OUT));
+        note(&status, gpmpi_staging_finish(now, GPMPI_DIR_SEND));
         if (round > 0)
-            note(&status, gpmpi_staging_finish(other, GPMPI_IN));
+            note(&status, gpmpi_staging_finish(other, GPMPI_DIR_RECV));
         if (round + 1 < rounds) {
             gpmpi_staging_aim(other, (round + 1) * chunk);
-            gpmpi_staging_start(other, GPMPI_OUT);
+            gpmpi_staging_start(other, GPMPI_DIR_SEND);
         }
         *code = gpmpi_call_issue(&now->call);
         if (*code == MPI_SUCCESS)
-            gpmpi_staging_start(now, GPMPI_IN);
+            gpmpi_staging_start(now, GPMPI_DIR_RECV);
     }
     if (*code == MPI_SUCCESS)
-        note(&status, gpmpi_staging_finish(&halves[(rounds - 1) % 2], GPMPI_IN));
+        note(&status, gpmpi_staging_finish(&halves[(rounds - 1) % 2], GPMPI_DIR_RECV));
     for (int i = 0; i < 2; i++)
-        (void)gpmpi_mover_wait(&halves[i].mover);
+        (void)gpmpi_copier_wait(&halves[i].copier);
     return status;
 }
 
 gpmpi_status gpmpi_staged_chunks(const gpmpi_call *call, const gpmpi_operands *operands,
-                                 const gpmpi_tally *tally, int *code)
+                                 const gpmpi_vote_result *result, int *code)
 {
     const uint64_t chunk = chunk_of(operands);
     gpmpi_staging halves[2];
@@ -85,7 +86,7 @@ gpmpi_status gpmpi_staged_chunks(const gpmpi_call *call, const gpmpi_operands *o
     note(&status, gpmpi_staging_make(&halves[1], call, operands, chunk));
     status = agree(status, call->comm);
     if (status == GPMPI_OK) {
-        status = run(halves, chunk, gpmpi_divide_up(gpmpi_max(tally->block, 1), chunk), code);
+        status = run(halves, chunk, gpmpi_divide_up(gpmpi_max(result->block, 1), chunk), code);
         status = *code == MPI_SUCCESS ? agree(status, call->comm) : GPMPI_OK;
     }
     for (int i = 0; i < 2; i++)

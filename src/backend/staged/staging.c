@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "runtime/error.h"
 #include "util/arith.h"
 
 static bool is_whole(const gpmpi_staging *staging)
@@ -13,21 +13,21 @@ static bool is_whole(const gpmpi_staging *staging)
 
 static bool folds(const gpmpi_staging *staging)
 {
-    return gpmpi_row_folds(staging->operands->row);
+    return gpmpi_coll_reduces(staging->operands->coll);
 }
 
 /* One buffer goes to every neighbour. */
-static uint32_t count_blocks(const gpmpi_staging *staging, gpmpi_way way)
+static uint32_t count_blocks(const gpmpi_staging *staging, gpmpi_direction dir)
 {
-    const uint32_t blocks = staging->operands->side[way].blocks;
-    return staging->operands->row->split[way] == GPMPI_SPLIT_ONE && blocks > 1 ? 1 : blocks;
+    const uint32_t blocks = staging->operands->side[dir].blocks;
+    return staging->operands->coll->split[dir] == GPMPI_SPLIT_ONE && blocks > 1 ? 1 : blocks;
 }
 
-static gpmpi_block block_at(const gpmpi_staging *staging, gpmpi_way way, uint32_t index)
+static gpmpi_block block_at(const gpmpi_staging *staging, gpmpi_direction dir, uint32_t index)
 {
-    const gpmpi_side *side = &staging->operands->side[way];
-    return staging->operands->row->split[way] == GPMPI_SPLIT_ONE ? side->first
-                                                                 : gpmpi_side_block(side, index);
+    const gpmpi_side *side = &staging->operands->side[dir];
+    return staging->operands->coll->split[dir] == GPMPI_SPLIT_ONE ? side->first
+                                                                  : gpmpi_side_block(side, index);
 }
 
 /* The room that a block takes in the copy, even if it does not move. */
@@ -38,29 +38,29 @@ static uint64_t room(const gpmpi_staging *staging, const gpmpi_block *block)
                : 0;
 }
 
-static uint64_t room_before(const gpmpi_staging *staging, gpmpi_way way, uint32_t end)
+static uint64_t room_before(const gpmpi_staging *staging, gpmpi_direction dir, uint32_t end)
 {
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < end; i++) {
-        const gpmpi_block block = block_at(staging, way, i);
+        const gpmpi_block block = block_at(staging, dir, i);
         bytes += room(staging, &block);
     }
     return bytes;
 }
 
-static uint64_t room_of(const gpmpi_staging *staging, gpmpi_way way)
+static uint64_t room_of(const gpmpi_staging *staging, gpmpi_direction dir)
 {
-    return room_before(staging, way, count_blocks(staging, way));
+    return room_before(staging, dir, count_blocks(staging, dir));
 }
 
 /* The argument that holds a side's blocks. MPI_IN_PLACE stays, since all ranks must use it alike;
  * but in a Reduce it is the root's own affair, and MPICH 4.0 crashes on it. */
-static gpmpi_way argument_of(const gpmpi_operands *operands, gpmpi_way way)
+static gpmpi_direction argument_of(const gpmpi_operands *operands, gpmpi_direction dir)
 {
-    const gpmpi_flow flow = operands->row->flow;
+    const gpmpi_pattern pattern = operands->coll->pattern;
     const bool in_place =
-        operands->in_place && flow != GPMPI_FLOW_SCATTER && flow != GPMPI_FLOW_REDUCE;
-    return in_place || flow == GPMPI_FLOW_BCAST ? GPMPI_IN : way;
+        operands->in_place && pattern != GPMPI_PATTERN_SCATTER && pattern != GPMPI_PATTERN_REDUCE;
+    return in_place || pattern == GPMPI_PATTERN_BCAST ? GPMPI_DIR_RECV : dir;
 }
 
 static void put_count(const gpmpi_staging *staging, void *counts, uint32_t index, uint64_t count)
@@ -94,14 +94,14 @@ static uint64_t count_of(const gpmpi_staging *staging, const gpmpi_block *block)
 
 /* Packed offsets may pass INT_MAX where the program's own did not; centring them doubles their
  * range. */
-static gpmpi_status aim_list(gpmpi_staging *staging, gpmpi_way way, gpmpi_way argument,
+static gpmpi_status aim_list(gpmpi_staging *staging, gpmpi_direction dir, gpmpi_direction argument,
                              uint64_t *buffer)
 {
     gpmpi_copy *copy = &staging->copy[argument];
-    const gpmpi_side *side = &staging->operands->side[way];
-    const bool typed = staging->operands->row->split[way] == GPMPI_SPLIT_TYPED;
+    const gpmpi_side *side = &staging->operands->side[dir];
+    const bool typed = staging->operands->coll->split[dir] == GPMPI_SPLIT_TYPED;
     const uint64_t unit = typed ? 1 : unit_of(staging, &side->list[0]);
-    const uint64_t total = room_of(staging, way) / unit;
+    const uint64_t total = room_of(staging, dir) / unit;
     const bool narrow = !gpmpi_call_wide_displs(&staging->call) && !folds(staging);
     const uint64_t bias = narrow && total > INT_MAX && !copy->own_types ? total - INT_MAX : 0;
     uint64_t offset = 0;
@@ -117,25 +117,25 @@ static gpmpi_status aim_list(gpmpi_staging *staging, gpmpi_way way, gpmpi_way ar
 }
 
 /* Rewrites the argument that holds side `way`. */
-static gpmpi_status aim_argument(gpmpi_staging *staging, gpmpi_way way)
+static gpmpi_status aim_argument(gpmpi_staging *staging, gpmpi_direction dir)
 {
-    const gpmpi_way argument = argument_of(staging->operands, way);
-    const gpmpi_side *side = &staging->operands->side[way];
+    const gpmpi_direction argument = argument_of(staging->operands, dir);
+    const gpmpi_side *side = &staging->operands->side[dir];
     const gpmpi_copy *copy = &staging->copy[argument];
-    gpmpi_arguments *twin = &staging->call.side[argument];
+    gpmpi_arguments *host_args = &staging->call.side[argument];
     gpmpi_status status = GPMPI_OK;
     uint64_t buffer = gpmpi_address(copy->packed.data);
-    if (folds(staging) && staging->operands->folded)
-        buffer =
-            copy->image ? copy->image_buffer : buffer - (uint64_t)staging->operands->folded->origin;
+    if (folds(staging) && staging->operands->reduced_type)
+        buffer = copy->image ? copy->image_buffer
+                             : buffer - (uint64_t)staging->operands->reduced_type->origin;
     if (side->list)
-        status = aim_list(staging, way, argument, &buffer);
+        status = aim_list(staging, dir, argument, &buffer);
     else if (side->first.layout)
-        twin->count = (int64_t)count_of(staging, &side->first);
-    twin->buffer = gpmpi_pointer(buffer);
+        host_args->count = (int64_t)count_of(staging, &side->first);
+    host_args->buffer = gpmpi_pointer(buffer);
     if (side->list) {
-        twin->counts = copy->counts;
-        twin->displs = copy->displs;
+        host_args->counts = copy->counts;
+        host_args->displs = copy->displs;
     }
     return status;
 }
@@ -144,20 +144,23 @@ static gpmpi_status aim_argument(gpmpi_staging *staging, gpmpi_way way)
 static gpmpi_status aim(gpmpi_staging *staging)
 {
     const gpmpi_operands *operands = staging->operands;
-    gpmpi_arguments *twin = staging->call.side;
+    gpmpi_arguments *host_args = staging->call.side;
     gpmpi_status status = GPMPI_OK;
-    for (gpmpi_way way = GPMPI_OUT; way <= GPMPI_IN && status == GPMPI_OK; way++)
-        if (staging->shapes[way])
-            status = aim_argument(staging, way);
+    for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV && status == GPMPI_OK; dir++)
+        if (staging->shapes[dir])
+            status = aim_argument(staging, dir);
     if (folds(staging) && !is_whole(staging)) {
-        twin[GPMPI_IN].count = twin[argument_of(operands, GPMPI_OUT)].count;
-        twin[GPMPI_IN].counts = twin[argument_of(operands, GPMPI_OUT)].counts;
+        host_args[GPMPI_DIR_RECV].count = host_args[argument_of(operands, GPMPI_DIR_SEND)].count;
+        host_args[GPMPI_DIR_RECV].counts = host_args[argument_of(operands, GPMPI_DIR_SEND)].counts;
     }
-    if (operands->aliased && staging->of[GPMPI_OUT]) { /* in the copy that has room for both */
-        const gpmpi_way larger =
-            operands->side[GPMPI_IN].bytes > operands->side[GPMPI_OUT].bytes ? GPMPI_IN : GPMPI_OUT;
-        staging->of[GPMPI_IN] = staging->of[GPMPI_OUT] = &staging->copy[larger];
-        twin[GPMPI_IN].buffer = twin[GPMPI_OUT].buffer = twin[larger].buffer;
+    if (operands->aliased && staging->of[GPMPI_DIR_SEND]) { /* in the copy that has room for both */
+        const gpmpi_direction larger =
+            operands->side[GPMPI_DIR_RECV].bytes > operands->side[GPMPI_DIR_SEND].bytes
+                ? GPMPI_DIR_RECV
+                : GPMPI_DIR_SEND;
+        staging->of[GPMPI_DIR_RECV] = staging->of[GPMPI_DIR_SEND] = &staging->copy[larger];
+        host_args[GPMPI_DIR_RECV].buffer = host_args[GPMPI_DIR_SEND].buffer =
+            host_args[larger].buffer;
     }
     return status;
 }
@@ -172,22 +175,23 @@ static gpmpi_status twin_type(const gpmpi_staging *staging, const gpmpi_block *b
                               MPI_Datatype *type)
 {
     if (is_whole(staging))
-        return block->layout ? gpmpi_layout_twin(block->layout, *type, type) : GPMPI_OK;
+        return block->layout ? gpmpi_layout_packed_type(block->layout, *type, type) : GPMPI_OK;
     *type = MPI_BYTE;
     return GPMPI_OK;
 }
 
 /* MPI_Alltoallw's displacements are ints, in bytes. Past their range, each type carries its own. */
-static gpmpi_status displace_types(const gpmpi_staging *staging, gpmpi_way way, gpmpi_copy *copy)
+static gpmpi_status displace_types(const gpmpi_staging *staging, gpmpi_direction dir,
+                                   gpmpi_copy *copy)
 {
-    const gpmpi_side *side = &staging->operands->side[way];
+    const gpmpi_side *side = &staging->operands->side[dir];
     gpmpi_status status = GPMPI_OK;
     MPI_Aint offset = 0;
     copy->own_types = true;
     for (uint32_t i = 0; i < side->blocks; i++) {
-        MPI_Datatype twin = side->list[i].count > 0 ? copy->types[i] : MPI_BYTE;
+        MPI_Datatype host_args = side->list[i].count > 0 ? copy->types[i] : MPI_BYTE;
         copy->types[i] = MPI_DATATYPE_NULL;
-        if (PMPI_Type_create_hindexed_block(1, (int)side->list[i].count, &offset, twin,
+        if (PMPI_Type_create_hindexed_block(1, (int)side->list[i].count, &offset, host_args,
                                             &copy->types[i]) != MPI_SUCCESS ||
             PMPI_Type_commit(&copy->types[i]) != MPI_SUCCESS)
             status = GPMPI_ERR_MPI;
@@ -196,31 +200,32 @@ static gpmpi_status displace_types(const gpmpi_staging *staging, gpmpi_way way, 
     return status;
 }
 
-static gpmpi_status make_types(gpmpi_staging *staging, gpmpi_way way, gpmpi_way argument)
+static gpmpi_status make_types(gpmpi_staging *staging, gpmpi_direction dir,
+                               gpmpi_direction argument)
 {
-    const gpmpi_side *side = &staging->operands->side[way];
-    gpmpi_arguments *twin = &staging->call.side[argument];
+    const gpmpi_side *side = &staging->operands->side[dir];
+    gpmpi_arguments *host_args = &staging->call.side[argument];
     gpmpi_copy *copy = &staging->copy[argument];
     gpmpi_status status = GPMPI_OK;
-    if (staging->operands->row->split[way] != GPMPI_SPLIT_TYPED)
-        return twin_type(staging, side->list ? &side->list[0] : &side->first, &twin->type);
+    if (staging->operands->coll->split[dir] != GPMPI_SPLIT_TYPED)
+        return twin_type(staging, side->list ? &side->list[0] : &side->first, &host_args->type);
     copy->types = calloc(side->blocks + 1, sizeof(MPI_Datatype));
     if (!copy->types)
         return GPMPI_ERR_MEMORY;
     for (uint32_t i = 0; i < side->blocks && status == GPMPI_OK; i++) {
-        copy->types[i] = twin->types[i];
+        copy->types[i] = host_args->types[i];
         status = twin_type(staging, &side->list[i], &copy->types[i]);
     }
-    twin->types = copy->types;
+    host_args->types = copy->types;
     if (status == GPMPI_OK && !gpmpi_call_wide_displs(&staging->call) &&
-        room_of(staging, way) > INT_MAX)
-        status = displace_types(staging, way, copy);
+        room_of(staging, dir) > INT_MAX)
+        status = displace_types(staging, dir, copy);
     return status;
 }
 
 static gpmpi_status make_image(const gpmpi_staging *staging, gpmpi_copy *copy, uint64_t bytes)
 {
-    const gpmpi_layout *layout = staging->operands->folded;
+    const gpmpi_layout *layout = staging->operands->reduced_type;
     int64_t low = 0, high = 0;
     if (!layout || layout->dense || bytes == 0)
         return GPMPI_OK;
@@ -233,30 +238,30 @@ static gpmpi_status make_image(const gpmpi_staging *staging, gpmpi_copy *copy, u
 }
 
 /* `way` is the side that gives the argument its blocks; in place, the other fits within them. */
-static gpmpi_status make_copy(gpmpi_staging *staging, gpmpi_way way)
+static gpmpi_status make_copy(gpmpi_staging *staging, gpmpi_direction dir)
 {
     const gpmpi_operands *operands = staging->operands;
-    const gpmpi_way argument = argument_of(operands, way);
-    const uint32_t blocks = operands->side[way].blocks;
-    const uint64_t bytes = room_of(staging, way);
+    const gpmpi_direction argument = argument_of(operands, dir);
+    const uint32_t blocks = operands->side[dir].blocks;
+    const uint64_t bytes = room_of(staging, dir);
     gpmpi_copy *copy = &staging->copy[argument];
     gpmpi_status status = gpmpi_pool_get(&copy->packed, bytes, operands->gpu);
-    if (status == GPMPI_OK && operands->side[way].list) {
+    if (status == GPMPI_OK && operands->side[dir].list) {
         copy->counts = calloc(2 * (size_t)blocks, sizeof(int64_t));
         copy->displs = copy->counts ? (int64_t *)copy->counts + blocks : NULL;
         status = copy->counts ? GPMPI_OK : GPMPI_ERR_MEMORY;
     }
     if (status != GPMPI_OK)
         return status;
-    return folds(staging) ? make_image(staging, copy, bytes) : make_types(staging, way, argument);
+    return folds(staging) ? make_image(staging, copy, bytes) : make_types(staging, dir, argument);
 }
 
 /* Whether the receive side's copy must start out as the buffer is. MPI_Reduce_local reads it. And a
  * call that is refused but seems to succeed must copy back what was there. */
 static bool needs_preload(const gpmpi_staging *staging)
 {
-    if (!staging->of[GPMPI_IN] ||
-        (folds(staging) && staging->of[GPMPI_IN] == staging->of[GPMPI_OUT]))
+    if (!staging->of[GPMPI_DIR_RECV] ||
+        (folds(staging) && staging->of[GPMPI_DIR_RECV] == staging->of[GPMPI_DIR_SEND]))
         return false;
     return staging->call.kind == GPMPI_REDUCE_LOCAL || gpmpi_error_may_hide(staging->call.comm);
 }
@@ -265,21 +270,22 @@ gpmpi_status gpmpi_staging_make(gpmpi_staging *staging, const gpmpi_call *call,
                                 const gpmpi_operands *operands, uint64_t chunk)
 {
     const gpmpi_side *side = operands->side;
-    const bool shared = argument_of(operands, GPMPI_OUT) == GPMPI_IN;
+    const bool shared = argument_of(operands, GPMPI_DIR_SEND) == GPMPI_DIR_RECV;
     /* Of two sides in one buffer, the one whose blocks span it. */
-    const gpmpi_way larger =
-        side[GPMPI_IN].blocks == 0 || gpmpi_row_folds(operands->row) ? GPMPI_OUT : GPMPI_IN;
+    const gpmpi_direction larger =
+        side[GPMPI_DIR_RECV].blocks == 0 || gpmpi_coll_reduces(operands->coll) ? GPMPI_DIR_SEND
+                                                                               : GPMPI_DIR_RECV;
     gpmpi_status status = GPMPI_OK;
     *staging = (gpmpi_staging){.call = *call, .operands = operands, .chunk = chunk};
-    for (gpmpi_way way = GPMPI_OUT; way <= GPMPI_IN && status == GPMPI_OK; way++) {
+    for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV && status == GPMPI_OK; dir++) {
         const bool device =
-            shared ? side[GPMPI_OUT].device || side[GPMPI_IN].device : side[way].device;
-        if (!(device || chunk != GPMPI_WHOLE) || (side[way].blocks == 0 && !side[way].links))
+            shared ? side[GPMPI_DIR_SEND].device || side[GPMPI_DIR_RECV].device : side[dir].device;
+        if (!(device || chunk != GPMPI_WHOLE) || (side[dir].blocks == 0 && !side[dir].links))
             continue;
-        staging->of[way] = &staging->copy[argument_of(operands, way)];
-        staging->shapes[way] = !shared || way == larger;
-        if (staging->shapes[way])
-            status = make_copy(staging, way);
+        staging->of[dir] = &staging->copy[argument_of(operands, dir)];
+        staging->shapes[dir] = !shared || dir == larger;
+        if (staging->shapes[dir])
+            status = make_copy(staging, dir);
     }
     if (status == GPMPI_OK)
         status = aim(staging);
@@ -289,9 +295,9 @@ gpmpi_status gpmpi_staging_make(gpmpi_staging *staging, const gpmpi_call *call,
 
 void gpmpi_staging_free(gpmpi_staging *staging)
 {
-    for (gpmpi_way way = GPMPI_OUT; way <= GPMPI_IN; way++) {
-        gpmpi_copy *copy = &staging->copy[way];
-        for (uint32_t i = 0; copy->own_types && i < staging->operands->side[way].blocks; i++)
+    for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV; dir++) {
+        gpmpi_copy *copy = &staging->copy[dir];
+        for (uint32_t i = 0; copy->own_types && i < staging->operands->side[dir].blocks; i++)
             if (copy->types[i] != MPI_DATATYPE_NULL)
                 PMPI_Type_free(&copy->types[i]);
         gpmpi_pool_put(&copy->packed);
@@ -302,11 +308,11 @@ void gpmpi_staging_free(gpmpi_staging *staging)
 }
 
 /* Between the packed copy and the image. */
-static void convert(const gpmpi_staging *staging, gpmpi_way way, bool to_image)
+static void convert(const gpmpi_staging *staging, gpmpi_direction dir, bool to_image)
 {
-    const gpmpi_copy *copy = staging->of[way];
-    const gpmpi_layout *layout = staging->operands->folded;
-    const uint64_t bytes = copy && copy->image ? room_of(staging, way) : 0;
+    const gpmpi_copy *copy = staging->of[dir];
+    const gpmpi_layout *layout = staging->operands->reduced_type;
+    const uint64_t bytes = copy && copy->image ? room_of(staging, dir) : 0;
     gpmpi_shape shape;
     if (bytes == 0)
         return;
@@ -318,46 +324,47 @@ static void convert(const gpmpi_staging *staging, gpmpi_way way, bool to_image)
         gpmpi_shape_pack(&shape, start, 0, bytes, copy->packed.data);
 }
 
-static void start_side(gpmpi_staging *staging, gpmpi_way way, bool to_copy)
+static void start_side(gpmpi_staging *staging, gpmpi_direction dir, bool to_copy)
 {
     const gpmpi_operands *operands = staging->operands;
     uint64_t offset = 0;
-    if (!staging->of[way])
+    if (!staging->of[dir])
         return;
-    if (way == GPMPI_OUT && operands->in_place && operands->row->flow == GPMPI_FLOW_ALLGATHER)
-        offset = room_before(staging, GPMPI_IN, operands->comm->rank);
-    for (uint32_t i = 0; i < count_blocks(staging, way); i++) {
-        const gpmpi_block block = block_at(staging, way, i);
-        (to_copy ? gpmpi_mover_pack
-                 : gpmpi_mover_unpack)(&staging->mover, &block, staging->from,
-                                       gpmpi_clip(block.bytes, staging->from, staging->chunk),
-                                       gpmpi_place_in(&staging->of[way]->packed, offset));
+    if (dir == GPMPI_DIR_SEND && operands->in_place &&
+        operands->coll->pattern == GPMPI_PATTERN_ALLGATHER)
+        offset = room_before(staging, GPMPI_DIR_RECV, operands->comm->rank);
+    for (uint32_t i = 0; i < count_blocks(staging, dir); i++) {
+        const gpmpi_block block = block_at(staging, dir, i);
+        (to_copy ? gpmpi_copier_pack
+                 : gpmpi_copier_unpack)(&staging->copier, &block, staging->from,
+                                        gpmpi_clip(block.bytes, staging->from, staging->chunk),
+                                        gpmpi_packed_address_in(&staging->of[dir]->packed, offset));
         offset += room(staging, &block);
     }
 }
 
-void gpmpi_staging_start(gpmpi_staging *staging, gpmpi_way way)
+void gpmpi_staging_start(gpmpi_staging *staging, gpmpi_direction dir)
 {
-    if (way == GPMPI_IN)
-        convert(staging, GPMPI_IN, false);
+    if (dir == GPMPI_DIR_RECV)
+        convert(staging, GPMPI_DIR_RECV, false);
     else if (staging->preload)
-        start_side(staging, GPMPI_IN, true);
-    start_side(staging, way, way == GPMPI_OUT);
+        start_side(staging, GPMPI_DIR_RECV, true);
+    start_side(staging, dir, dir == GPMPI_DIR_SEND);
     if (!is_whole(staging)) /* it overlaps the MPI call of another chunk */
-        gpmpi_mover_flush(&staging->mover);
+        gpmpi_copier_flush(&staging->copier);
 }
 
-gpmpi_status gpmpi_staging_finish(gpmpi_staging *staging, gpmpi_way way)
+gpmpi_status gpmpi_staging_finish(gpmpi_staging *staging, gpmpi_direction dir)
 {
-    gpmpi_status status = gpmpi_mover_wait(&staging->mover);
+    gpmpi_status status = gpmpi_copier_wait(&staging->copier);
     if (status != GPMPI_OK) {
-        gpmpi_staging_start(staging, way);
-        status = gpmpi_mover_wait(&staging->mover);
+        gpmpi_staging_start(staging, dir);
+        status = gpmpi_copier_wait(&staging->copier);
     }
-    if (status != GPMPI_OK || way == GPMPI_IN)
+    if (status != GPMPI_OK || dir == GPMPI_DIR_RECV)
         return status;
     if (staging->preload)
-        convert(staging, GPMPI_IN, true);
-    convert(staging, GPMPI_OUT, true);
+        convert(staging, GPMPI_DIR_RECV, true);
+    convert(staging, GPMPI_DIR_SEND, true);
     return GPMPI_OK;
 }

@@ -2,8 +2,8 @@
 #ifndef GPMPI_BACKEND_STAGED_STAGING_H
 #define GPMPI_BACKEND_STAGED_STAGING_H
 
-#include "core/mover.h"
-#include "core/operands.h"
+#include "backend/operands.h"
+#include "datatype/copier.h"
 
 #define GPMPI_WHOLE UINT64_MAX
 
@@ -27,7 +27,7 @@ typedef struct gpmpi_staging {
     gpmpi_copy *of[2]; /* where each side's blocks are, or NULL if they stay in host memory */
     bool shapes[2];    /* whether the side's blocks are those of its argument */
     bool preload;      /* the receive side is copied in too */
-    gpmpi_mover mover;
+    gpmpi_copier copier;
 } gpmpi_staging;
 
 /* With GPMPI_WHOLE, only device buffers are replaced, and types keep their signatures. With a
@@ -40,9 +40,9 @@ void gpmpi_staging_free(gpmpi_staging *staging);
 void gpmpi_staging_aim(gpmpi_staging *staging, uint64_t from);
 
 /* Starts copying the send side in, or the receive side out. */
-void gpmpi_staging_start(gpmpi_staging *staging, gpmpi_way way);
+void gpmpi_staging_start(gpmpi_staging *staging, gpmpi_direction dir);
 
 /* Waits for that, and repeats it once if it fails: by now, the other ranks cannot be told. */
-gpmpi_status gpmpi_staging_finish(gpmpi_staging *staging, gpmpi_way way);
+gpmpi_status gpmpi_staging_finish(gpmpi_staging *staging, gpmpi_direction dir);
 
 #endif

@@ -3,8 +3,8 @@
 
 #include "backend/staged/staged.h"
 #include "backend/staged/staging.h"
-#include "core/request.h"
-#include "util/report.h"
+#include "report/report.h"
+#include "request/request.h"
 
 typedef struct pending {
     gpmpi_request request;
@@ -14,10 +14,10 @@ typedef struct pending {
     uint64_t bytes;
 } pending;
 
-static gpmpi_status move(gpmpi_staging *staging, gpmpi_way way)
+static gpmpi_status move(gpmpi_staging *staging, gpmpi_direction dir)
 {
-    gpmpi_staging_start(staging, way);
-    return gpmpi_staging_finish(staging, way);
+    gpmpi_staging_start(staging, dir);
+    return gpmpi_staging_finish(staging, dir);
 }
 
 static gpmpi_status make(gpmpi_staging *staging, const gpmpi_call *call,
@@ -35,9 +35,9 @@ static gpmpi_status run_blocking(const gpmpi_call *call, const gpmpi_operands *o
     gpmpi_staging staging;
     gpmpi_status status = make(&staging, call, operands);
     if (status == GPMPI_OK)
-        status = move(&staging, GPMPI_OUT);
+        status = move(&staging, GPMPI_DIR_SEND);
     if (status == GPMPI_OK && (*code = gpmpi_call_issue(&staging.call)) == MPI_SUCCESS)
-        status = move(&staging, GPMPI_IN);
+        status = move(&staging, GPMPI_DIR_RECV);
     gpmpi_staging_free(&staging);
     return status;
 }
@@ -45,21 +45,21 @@ static gpmpi_status run_blocking(const gpmpi_call *call, const gpmpi_operands *o
 static gpmpi_status start(gpmpi_request *request)
 {
     pending *call = (pending *)request;
-    const gpmpi_span span = gpmpi_report_begin(call->operands.kind, GPMPI_PERSISTENT);
+    const gpmpi_report_call span = gpmpi_report_begin(call->operands.kind, GPMPI_PERSISTENT);
     gpmpi_status status = gpmpi_operands_classify(&call->operands);
     if (status == GPMPI_OK)
         status = gpmpi_operands_await(&call->operands, false);
-    for (gpmpi_way way = GPMPI_OUT; way <= GPMPI_IN; way++)
-        gpmpi_pool_refresh(&call->staging.copy[way].packed, call->operands.gpu);
+    for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV; dir++)
+        gpmpi_pool_refresh(&call->staging.copy[dir].packed, call->operands.gpu);
     if (status == GPMPI_OK)
-        status = move(&call->staging, GPMPI_OUT);
+        status = move(&call->staging, GPMPI_DIR_SEND);
     gpmpi_report_end(&span, call->route, call->bytes);
     return status;
 }
 
 static gpmpi_status finish(gpmpi_request *request, const MPI_Status *status)
 {
-    return status->MPI_ERROR == MPI_SUCCESS ? move(&((pending *)request)->staging, GPMPI_IN)
+    return status->MPI_ERROR == MPI_SUCCESS ? move(&((pending *)request)->staging, GPMPI_DIR_RECV)
                                             : GPMPI_OK;
 }
 
@@ -91,7 +91,7 @@ gpmpi_status gpmpi_staged_whole(const gpmpi_call *call, gpmpi_operands *operands
     *call->request = MPI_REQUEST_NULL;
     gpmpi_status status = make(&open->staging, call, &open->operands);
     if (status == GPMPI_OK && call->form == GPMPI_NONBLOCKING)
-        status = move(&open->staging, GPMPI_OUT);
+        status = move(&open->staging, GPMPI_DIR_SEND);
     if (status == GPMPI_OK && (*code = gpmpi_call_issue(&open->staging.call)) == MPI_SUCCESS)
         return gpmpi_request_wrap(&open->request, call->request);
     release(&open->request);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/call.h"
+#include "runtime/call.h"
 #include "select/select.h"
 #include "tools/info/info.h"
 #include "util/settings.h"
@@ -16,15 +16,15 @@ typedef struct answer {
 } answer;
 
 /* Before a vote, rules apply only where every rank knows the call's size. */
-static gpmpi_route early_wish(const gpmpi_question *question)
+static gpmpi_route early_request(const gpmpi_question *question)
 {
     gpmpi_policy policy = gpmpi_config.policy;
-    if (question->kind == GPMPI_REDUCE_LOCAL || !gpmpi_rows[question->kind].sized)
+    if (question->kind == GPMPI_REDUCE_LOCAL || !gpmpi_collectives[question->kind].sized)
         policy.rule_count = 0;
-    return gpmpi_select_wish(&policy, question->kind, question->bytes);
+    return gpmpi_select_requested(&policy, question->kind, question->bytes);
 }
 
-/* Why the ranks would not vote, as core/dispatch.c has it; GPMPI_WHY_NONE if they would. */
+/* Why the ranks would not vote, as coll/dispatch.c has it; GPMPI_WHY_NONE if they would. */
 static gpmpi_reason why_no_vote(const gpmpi_question *question)
 {
     if (question->intercomm)
@@ -32,11 +32,11 @@ static gpmpi_reason why_no_vote(const gpmpi_question *question)
     if (question->ranks == 1)
         return GPMPI_WHY_NONE;
     const bool blocking = question->form == GPMPI_BLOCKING;
-    const bool sized = gpmpi_rows[question->kind].sized;
-    const gpmpi_backend wish = early_wish(question).backend;
+    const bool sized = gpmpi_collectives[question->kind].sized;
+    const gpmpi_backend requested = early_request(question).backend;
     if (question->hosts > 1 && !blocking)
         return gpmpi_config.policy.nccl_nonblocking ? GPMPI_WHY_NONE : GPMPI_WHY_NOT_BLOCKING;
-    if (wish == GPMPI_BACKEND_DIRECT || wish == GPMPI_BACKEND_NCCL ||
+    if (requested == GPMPI_BACKEND_DIRECT || requested == GPMPI_BACKEND_NCCL ||
         question->form == GPMPI_PERSISTENT ||
         (blocking && sized && question->bytes >= GPMPI_LARGE_BYTES))
         return GPMPI_WHY_NONE;
@@ -78,8 +78,8 @@ static answer work_out(const gpmpi_question *question)
         return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT},
                         "an MPI library that is CUDA-aware gets the call as it is"};
     const gpmpi_reason unvoted = why_no_vote(question);
-    if (unvoted != GPMPI_WHY_NONE && early_wish(question).backend == GPMPI_BACKEND_STAGED)
-        return (answer){early_wish(question), no_vote};
+    if (unvoted != GPMPI_WHY_NONE && early_request(question).backend == GPMPI_BACKEND_STAGED)
+        return (answer){early_request(question), no_vote};
     if (unvoted != GPMPI_WHY_NONE)
         return (answer){{GPMPI_BACKEND_STAGED, unvoted}, no_vote};
     return (answer){voted_route(question), NULL};

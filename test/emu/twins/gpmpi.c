@@ -17,7 +17,7 @@ static void announce(const gpmpi_batch *batch, uint64_t blocks)
     }
     emu_aligned(batch->flag, sizeof(uint64_t));
     _Atomic uint64_t *flag = emu_at(batch->flag, sizeof(uint64_t));
-    atomic_store_explicit(flag, batch->ticket, memory_order_release);
+    atomic_store_explicit(flag, batch->launch_id, memory_order_release);
 }
 
 /* A GPU promises no order among tiles. Going both ways shows work that counts on one. */

@@ -1,0 +1,201 @@
+/* The owner of a bounce buffer: it copies in what the launcher cannot reach, and copies the results
+ * out. */
+#include <stdlib.h>
+
+#include "backend/direct/roles.h"
+#include "cuda/scratch.h"
+#include "shm/arena.h"
+
+/* A copy within the GPU costs its rank a context switch, and one to or from the host does not. From
+ * this size the host link is the greater cost. */
+#define DEVICE_BOUNCE_BYTES (4 * GPMPI_MIB)
+
+/* On the heap, so that it can be left behind for good. */
+typedef struct gpmpi_bounce_memory {
+    gpmpi_scratch scratch;
+    gpmpi_extent extent; /* of the rank's bounce buffer in the arena, if `bytes` is not 0 */
+} gpmpi_bounce_memory;
+
+static gpmpi_slot *own_slot(const gpmpi_transfer *transfer)
+{
+    return gpmpi_team_slot(transfer->team, transfer->team->rank);
+}
+
+/* Whether all that goes through the bounce buffer is on the rank's GPU, where one stream orders it.
+ */
+static bool bounced_on_gpu(const gpmpi_transfer *transfer)
+{
+    const gpmpi_operands *operands = transfer->operands;
+    for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV; dir++) {
+        for (uint32_t i = 0; transfer->owner.bounced[dir] && i < operands->side[dir].blocks; i++) {
+            const gpmpi_block block = gpmpi_side_block(&operands->side[dir], i);
+            if (block.bytes > 0 &&
+                (block.memory.gpu != operands->gpu || block.memory.kind == GPMPI_MEMORY_MIXED))
+                return false;
+        }
+    }
+    return operands->gpu != NULL;
+}
+
+static bool wants_device_bounce(const gpmpi_transfer *transfer)
+{
+    const gpmpi_team *team = transfer->team;
+    const uint32_t first = transfer->launcher[0];
+    if (!transfer->owner.on_gpu || transfer->mode.on_host ||
+        (transfer->launchers == 1 &&
+         gpmpi_team_slot(team, first)->vote.gpu != own_slot(transfer)->vote.gpu))
+        return false;
+    return transfer->operands->gpu->mps || transfer->bytes >= DEVICE_BOUNCE_BYTES ||
+           transfer->launch.role != GPMPI_ROLE_DONE;
+}
+
+/* Each returns the bytes that it got. */
+
+static uint64_t take_device_bounce(gpmpi_transfer *transfer, gpmpi_bounce_desc *bounce,
+                                   uint64_t least, uint64_t most)
+{
+    gpmpi_scratch *scratch = &transfer->owner.memory->scratch;
+    /* An executor needs scratch of its own. */
+    const uint64_t limit = transfer->mode.executor ? GPMPI_SCRATCH_BYTES / 2 : GPMPI_SCRATCH_BYTES;
+    if (!gpmpi_scratch_get(scratch, transfer->operands->gpu, least, gpmpi_min(most, limit)))
+        return 0;
+    const bool private = transfer->launchers == 1 && transfer->launch.role != GPMPI_ROLE_DONE;
+    if (!private && !gpmpi_transfer_export_own(transfer, scratch->address, &bounce->ref)) {
+        gpmpi_scratch_put(scratch);
+        return 0;
+    }
+    bounce->address = scratch->address;
+    transfer->owner.bounce = (gpmpi_packed_address){scratch->address, true};
+    return scratch->extent.bytes;
+}
+
+static uint64_t take_host_bounce(gpmpi_transfer *transfer, gpmpi_bounce_desc *bounce,
+                                 uint64_t least, uint64_t most)
+{
+    gpmpi_gpu *gpu = transfer->operands->gpu;
+    bounce->offset = gpmpi_arena_take_bounce(&transfer->owner.memory->extent, least, most);
+    if (bounce->offset == 0)
+        return 0;
+    transfer->owner.pinned = gpu && gpmpi_arena_pin_bounce(gpmpi_host.rank, gpu);
+    transfer->owner.bounce = (gpmpi_packed_address){gpmpi_address(gpmpi_host.base + bounce->offset),
+                                                    transfer->owner.pinned};
+    return transfer->owner.memory->extent.bytes;
+}
+
+static uint64_t take_spare_bounce(gpmpi_transfer *transfer, gpmpi_bounce_desc *bounce)
+{
+    const gpmpi_team *team = transfer->team;
+    const char *spare = team->spares + team->rank * team->spare_bytes;
+    bounce->offset = (uint64_t)(spare - gpmpi_host.base);
+    transfer->owner.bounce = (gpmpi_packed_address){gpmpi_address(spare), false};
+    return team->spare_bytes;
+}
+
+void gpmpi_bounce_begin(gpmpi_transfer *transfer)
+{
+    const uint32_t rank = transfer->team->rank;
+    const gpmpi_side *side = transfer->operands->side;
+    gpmpi_bounce_desc bounce = {0};
+    uint64_t slots = 1, bytes = 0;
+    for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV; dir++) {
+        transfer->owner.bounced[dir] = gpmpi_transfer_bounced(transfer, rank, dir);
+        if (transfer->owner.bounced[dir])
+            slots = gpmpi_max(
+                slots,
+                side[dir].blocks +
+                    (dir == GPMPI_DIR_RECV ? gpmpi_transfer_receive_offset(transfer, rank) : 0));
+    }
+    const uint64_t most = slots * transfer->block,
+                   least = gpmpi_min(most, slots * 16 * GPMPI_COARSE_GRAIN);
+    transfer->owner.on_gpu = bounced_on_gpu(transfer);
+    transfer->owner.memory = calloc(1, sizeof(gpmpi_bounce_memory));
+    if (transfer->owner.memory && wants_device_bounce(transfer))
+        bytes = take_device_bounce(transfer, &bounce, least, most);
+    if (transfer->owner.memory && bytes == 0)
+        bytes = take_host_bounce(transfer, &bounce, least, most);
+    if (bytes == 0 && transfer->mode.on_host)
+        bytes = take_spare_bounce(transfer, &bounce);
+    const uint64_t grain = bytes / slots >= GPMPI_COARSE_GRAIN ? GPMPI_COARSE_GRAIN : GPMPI_GRAIN;
+    bounce.chunk = bytes >= most ? transfer->block : bytes / slots / grain * grain;
+    own_slot(transfer)->bounce = bounce;
+    transfer->owner.role = GPMPI_ROLE_DRAIN; /* of nothing, before the first fill */
+    gpmpi_stage_flag_set(transfer->team, &own_slot(transfer)->owner, GPMPI_STEP_READY);
+}
+
+static void move_side(gpmpi_transfer *transfer, gpmpi_direction dir, uint64_t round)
+{
+    const gpmpi_side *side = &transfer->operands->side[dir];
+    const uint64_t chunk = transfer->chunk, from = round * chunk;
+    gpmpi_packed_address place = transfer->owner.bounce;
+    if (!transfer->owner.bounced[dir])
+        return;
+    if (dir == GPMPI_DIR_RECV)
+        place.address += gpmpi_transfer_receive_offset(transfer, transfer->team->rank) * chunk;
+    for (uint32_t i = 0; i < side->blocks; i++, place.address += chunk) {
+        const gpmpi_block block = gpmpi_side_block(side, i);
+        (dir == GPMPI_DIR_SEND ? gpmpi_copier_pack : gpmpi_copier_unpack)(
+            &transfer->owner.copier, &block, from, gpmpi_clip(block.bytes, from, chunk), place);
+    }
+    gpmpi_copier_flush(&transfer->owner.copier);
+}
+
+static void stop(gpmpi_transfer *transfer)
+{
+    transfer->owner.role = GPMPI_ROLE_DONE;
+    gpmpi_stage_flag_finish(transfer->team, &own_slot(transfer)->owner, transfer->status,
+                            transfer->refusal);
+}
+
+static void fill(gpmpi_transfer *transfer)
+{
+    move_side(transfer, GPMPI_DIR_SEND, transfer->owner.round);
+    transfer->owner.role = GPMPI_ROLE_FILL;
+}
+
+/* On one stream the next fill can follow at once, and share the drain's turn on the GPU. */
+static void drain(gpmpi_transfer *transfer)
+{
+    move_side(transfer, GPMPI_DIR_RECV, transfer->owner.round++);
+    transfer->owner.role = GPMPI_ROLE_DRAIN;
+    if (transfer->owner.on_gpu && !gpmpi_transfer_last_round(transfer, transfer->owner.round - 1))
+        fill(transfer);
+}
+
+void gpmpi_bounce_step(gpmpi_transfer *transfer)
+{
+    const uint64_t round = transfer->owner.round;
+    const gpmpi_status moved = gpmpi_copier_test(&transfer->owner.copier);
+    if (moved == GPMPI_PENDING)
+        return;
+    if (moved != GPMPI_OK)
+        transfer->status = moved;
+    if (transfer->status != GPMPI_OK || transfer->refusal != GPMPI_WHY_NONE) {
+        stop(transfer);
+    } else if (transfer->owner.role == GPMPI_ROLE_FILL) {
+        gpmpi_stage_flag_set(transfer->team, &own_slot(transfer)->owner, gpmpi_round_step(round));
+        transfer->owner.role = GPMPI_ROLE_AWAIT;
+    } else if (transfer->owner.role == GPMPI_ROLE_AWAIT) {
+        if (gpmpi_transfer_await(transfer, true, gpmpi_round_step(round)) == GPMPI_OK)
+            drain(transfer);
+    } else if (round > 0 && gpmpi_transfer_last_round(transfer, round - 1)) {
+        transfer->owner.role = GPMPI_ROLE_DONE;
+    } else {
+        fill(transfer);
+    }
+}
+
+void gpmpi_bounce_release(gpmpi_transfer *transfer)
+{
+    gpmpi_bounce_memory *memory = transfer->owner.memory;
+    transfer->owner.memory = NULL;
+    if (transfer->owner.pinned)
+        gpmpi_arena_release_bounce(gpmpi_host.rank);
+    transfer->owner.pinned = false;
+    /* On a team that has been given up, a launcher may yet write to the bounce buffer. */
+    if (!memory || gpmpi_team_status(transfer->team) != GPMPI_OK)
+        return; /* NOLINT(clang-analyzer-unix.Malloc): the allocators' lists still hold it */
+    gpmpi_scratch_put(&memory->scratch);
+    if (memory->extent.bytes > 0)
+        gpmpi_arena_give_bounce(&memory->extent);
+    free(memory);
+}

@@ -1,0 +1,134 @@
+#include "backend/nccl/task.h"
+
+#include "backend/nccl/abort_message.h"
+#include "backend/nccl/plan.h"
+#include "util/clock.h"
+#include "util/log.h"
+
+/* An aborted kernel ends at once. This is for an abort that has failed. */
+#define DRAIN_NS (10 * GPMPI_SECOND)
+
+static void walk(gpmpi_nccl_task *task)
+{
+    task->spent = 0;
+    if (task->whole && gpmpi_plan_whole(task))
+        return;
+    if (gpmpi_coll_reduces(task->operands->coll))
+        gpmpi_plan_reductions(task);
+    else
+        gpmpi_plan_moves(task);
+}
+
+uint64_t gpmpi_nccl_task_measure(gpmpi_nccl_task *task)
+{
+    task->phase = GPMPI_PHASE_MEASURE;
+    task->from = 0; /* no later round has a larger piece */
+    walk(task);
+    return task->spent;
+}
+
+void gpmpi_nccl_task_begin(gpmpi_nccl_task *task, uint64_t from, uint64_t until)
+{
+    task->from = from;
+    task->until = until;
+    task->phase = from < until ? GPMPI_PHASE_PREPARE : GPMPI_PHASE_DRAIN;
+    task->watchdog = (gpmpi_watchdog){0};
+}
+
+static void run_phase(gpmpi_nccl_task *task)
+{
+    gpmpi_nccl_comm *line = task->map->cached->line;
+    gpmpi_launch launch;
+    gpmpi_launch_begin(&launch, task->gpu, task->gpu->nccl_stream);
+    task->launch = &launch;
+    task->group = gpmpi_nccl_comm_group(line);
+    walk(task);
+    if (task->status == GPMPI_OK && task->group->count > 0)
+        gpmpi_nccl_comm_launch(line);
+    if (task->status == GPMPI_OK)
+        task->status = gpmpi_launch_end(&launch, NULL);
+    task->launch = NULL;
+    task->group = NULL;
+    if (task->phase == GPMPI_PHASE_DELIVER && task->until - task->from > task->chunk) {
+        task->from += task->chunk; /* the stream orders one round's scratch before the next's */
+        task->phase = GPMPI_PHASE_PREPARE;
+    } else {
+        task->phase++;
+    }
+}
+
+/* Whether all is well, and NCCL has put all that it was given on the stream. */
+static bool is_ready(gpmpi_nccl_task *task)
+{
+    const gpmpi_gpu_map *map = task->map;
+    if (task->status == GPMPI_OK && !gpmpi_comm_cache_serves(map->cached, map->serial, task->gpu))
+        task->status = GPMPI_ERR_NCCL;
+    if (task->status != GPMPI_OK)
+        return false;
+    const ncclResult_t state = gpmpi_nccl_comm_state(map->cached->line);
+    if (gpmpi_nccl_failed(state)) {
+        GPMPI_ERROR("%s: NCCL reports: %s",
+                    gpmpi_kind_mpi_name(task->operands->kind, task->operands->form),
+                    gpmpi_nccl.ncclGetErrorString(state));
+        task->status = GPMPI_ERR_NCCL;
+    }
+    return state == ncclSuccess;
+}
+
+/* A process has one relay under way at a time, so an idle stream means that it is done. */
+static bool advance(gpmpi_nccl_task *task)
+{
+    bool ready;
+    while ((ready = is_ready(task)) && task->phase < GPMPI_PHASE_DRAIN)
+        run_phase(task);
+    const CUresult result =
+        ready ? gpmpi_cu.cuStreamQuery(task->gpu->nccl_stream) : CUDA_ERROR_NOT_READY;
+    if (result != CUDA_ERROR_NOT_READY)
+        task->status = gpmpi_driver_check(result, "cuStreamQuery");
+    if (result == CUDA_SUCCESS)
+        gpmpi_nccl_comm_drained(task->map->cached->line);
+    return result == CUDA_SUCCESS;
+}
+
+gpmpi_status gpmpi_nccl_task_step(gpmpi_nccl_task *task)
+{
+    gpmpi_guard guard;
+    if (task->status == GPMPI_OK)
+        task->status = gpmpi_gpu_enter(task->gpu, &guard);
+    if (task->status != GPMPI_OK)
+        return task->status;
+    const bool done = advance(task);
+    gpmpi_gpu_leave(&guard);
+    return done || task->status != GPMPI_OK ? task->status : GPMPI_PENDING;
+}
+
+gpmpi_status gpmpi_nccl_task_poll(gpmpi_nccl_task *task)
+{
+    const gpmpi_operands *operands = task->operands;
+    const gpmpi_cached_comm *cached = task->map->cached;
+    const gpmpi_status status = gpmpi_nccl_task_step(task);
+    const gpmpi_alarm alarm =
+        status == GPMPI_PENDING ? gpmpi_watchdog_poll(&task->watchdog) : GPMPI_ALARM_NONE;
+    gpmpi_watchdog_log(&task->watchdog, alarm, gpmpi_kind_mpi_name(operands->kind, operands->form),
+                       operands->comm->handle, "NCCL");
+    if (alarm == GPMPI_ALARM_TIMEOUT)
+        return task->status = GPMPI_ERR_TIMEOUT;
+    gpmpi_abort_message_poll(); /* at the end too: another leader's abort may be what ended the
+                                   kernel */
+    if (cached && cached->broken && (status == GPMPI_OK || status == GPMPI_PENDING))
+        return task->status = GPMPI_ERR_PEER;
+    return status;
+}
+
+void gpmpi_nccl_task_abandon(gpmpi_nccl_task *task)
+{
+    gpmpi_guard guard;
+    gpmpi_wait wait = {0};
+    gpmpi_nccl_abort(task->map);
+    if (!gpmpi_gpu_alive(task->gpu) || gpmpi_gpu_enter(task->gpu, &guard) != GPMPI_OK)
+        return;
+    while (gpmpi_cu.cuStreamQuery(task->gpu->nccl_stream) == CUDA_ERROR_NOT_READY &&
+           wait.waited_ns < DRAIN_NS)
+        gpmpi_wait_pause(&wait);
+    gpmpi_gpu_leave(&guard);
+}

@@ -1,0 +1,62 @@
+/* The small host Bcast, Reduce or Allreduce on a cold communicator, whose whole cost may be a few
+ * hundred nanoseconds. It takes the route that gpmpi_dispatch would, without being described.
+ *
+ * It is inlined into the entry points, where `call` is then never built. Calls cost more here than
+ * they seem to: their stores queue behind the library's, to other ranks' memory. */
+#ifndef GPMPI_COLL_FAST_PATH_H
+#define GPMPI_COLL_FAST_PATH_H
+
+#include "coll/vote_mode.h"
+#include "cuda/driver.h"
+#include "cuda/pointer.h"
+#include "datatype/op.h"
+#include "report/report.h"
+#include "request/request.h"
+#include "runtime/runtime.h"
+#include "select/select.h"
+#include "util/arith.h"
+
+#define GPMPI_FAST_PATH static inline __attribute__((always_inline))
+
+/* A buffer that does not count on this rank is looked at too, which at worst costs the shortcut. */
+GPMPI_FAST_PATH bool gpmpi_fast_path_on_host(const void *send, const void *receive)
+{
+    const uint64_t in = gpmpi_address(receive),
+                   out = send == MPI_IN_PLACE ? in : gpmpi_address(send);
+    return (gpmpi_pointer_surely_host(in) && gpmpi_pointer_surely_host(out)) ||
+           !gpmpi_driver_started() ||
+           (!gpmpi_pointer_may_be_device(in) && (out == in || !gpmpi_pointer_may_be_device(out)));
+}
+
+/* If not NULL, the gate has counted the call: make it, and pass the result through
+ * gpmpi_fast_path_end. */
+GPMPI_FAST_PATH gpmpi_comm *gpmpi_fast_path_take(const gpmpi_call *call)
+{
+    const gpmpi_arguments *out = &call->side[GPMPI_DIR_SEND], *in = &call->side[GPMPI_DIR_RECV];
+    if (call->form != GPMPI_BLOCKING ||
+        (call->kind != GPMPI_BCAST && call->kind != GPMPI_REDUCE && call->kind != GPMPI_ALLREDUCE))
+        return NULL;
+    gpmpi_comm *comm = gpmpi_runtime_active() ? gpmpi_comm_recent(call->comm) : NULL;
+    if (!comm || comm->vote_mode.warm || comm->policy.backend != GPMPI_BACKEND_HOST ||
+        comm->policy.rule_count > 0 || gpmpi_report_listeners != 0)
+        return NULL;
+    const gpmpi_layout *layout = gpmpi_layout_predefined(in->type);
+    const uint64_t count = (uint64_t)in->count;
+    return layout && !gpmpi_op_on_16_bit_floats(layout) && count < GPMPI_LARGE_BYTES &&
+                   count * layout->size < GPMPI_LARGE_BYTES &&
+                   gpmpi_fast_path_on_host(out->buffer, in->buffer) &&
+                   gpmpi_vote_mode_skip(&comm->vote_mode)
+               ? comm
+               : NULL;
+}
+
+GPMPI_FAST_PATH int gpmpi_fast_path_end(gpmpi_comm *comm, int code)
+{
+    if (code != MPI_SUCCESS)
+        gpmpi_vote_mode_undo(comm, code);
+    gpmpi_report_count((gpmpi_route){GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY});
+    gpmpi_request_reap();
+    return code;
+}
+
+#endif

@@ -1,0 +1,151 @@
+#include "coll/vote_mode.h"
+
+#include "cuda/driver.h"
+#include "shm/team.h"
+#include "util/arith.h"
+
+#define USUAL_EPOCH 16
+#define HABIT_EPOCH 128
+#define HABIT_CALLS 1024
+#define QUIET_VOTES 16 /* useless votes in a row that cool a communicator */
+#define PROBE_PERIOD 256
+
+/* The shared word: calls before the host_only_until are cold. If WARM is set the rest are warm, and
+ * the host_only_until stays where it is until a completed vote starts a new generation. */
+#define WARM UINT64_C(1)
+
+static uint64_t word_of(uint64_t host_only_until, uint8_t generation, bool warm)
+{
+    return host_only_until << 9 | (uint64_t)generation << 1 | warm;
+}
+
+static uint64_t host_only_until_of(uint64_t word)
+{
+    return word >> 9;
+}
+
+/* The calls that one visit to shared memory declares cold: few at first, so that a communicator
+ * made for device buffers warms at once, and many once a process without CUDA has made a habit of
+ * it. */
+static uint64_t epoch(uint64_t cold_calls)
+{
+    if (cold_calls >= HABIT_CALLS && !gpmpi_driver_started())
+        return HABIT_EPOCH;
+    return gpmpi_min(1 + cold_calls / 4, USUAL_EPOCH);
+}
+
+bool gpmpi_vote_mode_pass(gpmpi_comm *comm, bool device)
+{
+    gpmpi_vote_mode *vote_mode = &comm->vote_mode;
+    _Atomic uint64_t *shared = &comm->team->control->vote_mode;
+    const uint64_t call = vote_mode->calls++;
+    if (vote_mode->warm)
+        return true;
+    uint64_t word = atomic_load(shared);
+    for (;;) {
+        uint64_t next = word;
+        if (device)
+            next |= WARM;
+        else if (!(word & WARM) && call >= host_only_until_of(word))
+            next = word_of(call + epoch(call - vote_mode->cooled), vote_mode->generation, false);
+        if (next == word || atomic_compare_exchange_weak(shared, &word, next)) {
+            vote_mode->host_only_until = host_only_until_of(next);
+            vote_mode->warm = call >= vote_mode->host_only_until;
+            return vote_mode->warm;
+        }
+    }
+}
+
+void gpmpi_vote_mode_undo(gpmpi_comm *comm, int code)
+{
+    int class = MPI_SUCCESS;
+    PMPI_Error_class(code, &class);
+    if (class == MPI_ERR_BUFFER || class == MPI_ERR_COUNT || class == MPI_ERR_TYPE ||
+        class == MPI_ERR_OP || class == MPI_ERR_ROOT || class == MPI_ERR_ARG)
+        comm->vote_mode.calls--;
+}
+
+/* Calls 1, 2, 4 and so on of those that synchronise anyway, then one in every period. */
+bool gpmpi_vote_mode_probe(gpmpi_comm *comm, const gpmpi_collective *coll)
+{
+    if (comm->vote_mode.warm || !coll->synchronises)
+        return comm->vote_mode.warm;
+    const uint64_t probes = ++comm->vote_mode.probes;
+    return probes % PROBE_PERIOD == 0 || (probes & (probes - 1)) == 0;
+}
+
+/* All ranks are in this call, so none can still need the old word; each tries to replace it, and
+ * the generation keeps a slow one from undoing what a quick one has done since. */
+static void start_generation(gpmpi_comm *comm)
+{
+    gpmpi_vote_mode *vote_mode = &comm->vote_mode;
+    _Atomic uint64_t *shared = &comm->team->control->vote_mode;
+    const uint8_t old = vote_mode->generation++;
+    uint64_t word = atomic_load(shared);
+    vote_mode->host_only_until = vote_mode->cooled = vote_mode->calls;
+    while ((uint8_t)(word >> 1) == old &&
+           !atomic_compare_exchange_weak(
+               shared, &word, word_of(vote_mode->calls, vote_mode->generation, vote_mode->warm)))
+        continue;
+}
+
+void gpmpi_vote_mode_settle(gpmpi_comm *comm, bool useful)
+{
+    gpmpi_vote_mode *vote_mode = &comm->vote_mode;
+    vote_mode->quiet = useful || !vote_mode->warm ? 0 : vote_mode->quiet + 1;
+    if (vote_mode->warm ? vote_mode->quiet < QUIET_VOTES : !useful)
+        return;
+    vote_mode->warm = useful;
+    vote_mode->quiet = 0;
+    if (comm->team)
+        start_generation(comm);
+}
+
+void gpmpi_vote_mode_show_gpu(const gpmpi_comm *comm, uint64_t gpu)
+{
+    _Atomic uint64_t *own = &comm->team->control->gpu[comm->rank];
+    const uint64_t shown = atomic_load_explicit(own, memory_order_relaxed);
+    if (gpu != 0 ? shown != gpu : shown == 0)
+        atomic_store_explicit(own, gpmpi_max(gpu, 1), memory_order_relaxed);
+}
+
+int gpmpi_vote_mode_gpus(const gpmpi_comm *comm)
+{
+    uint64_t first = 0;
+    bool silent = false;
+    for (uint32_t rank = 0; rank < comm->size; rank++) {
+        const uint64_t gpu =
+            atomic_load_explicit(&comm->team->control->gpu[rank], memory_order_relaxed);
+        if (gpu > 1 && first != 0 && gpu != first)
+            return 2;
+        first = gpu > 1 ? gpu : first;
+        silent |= gpu == 0;
+    }
+    return silent ? -1 : first != 0;
+}
+
+/* Entry k holds the latest decision made after k calls had gone to `direct`. So a rank that finds a
+ * later call there knows that its own did not. An entry is reused only after the proposer has
+ * completed the call that it announced, by when every rank has read it. */
+gpmpi_route gpmpi_vote_mode_decide(gpmpi_comm *comm, gpmpi_route proposal)
+{
+    _Atomic uint64_t *entry =
+        &comm->team->control->decision[comm->vote_mode.decided % GPMPI_DECISIONS];
+    const uint64_t call = comm->vote_mode.calls;
+    const uint64_t mine = call << 10 | (uint64_t)proposal.reason << 2 | proposal.backend;
+    uint64_t word = atomic_load(entry);
+    while (word >> 10 < call && !atomic_compare_exchange_weak(entry, &word, mine))
+        continue;
+    if (word >> 10 < call)
+        word = mine;
+    const gpmpi_route route = {(gpmpi_backend)(word & 3), (gpmpi_reason)(word >> 2 & 0xff)};
+    /* This call's reason is lost. But a queue that was full for the later call was full for this
+     * one, since none went to `direct` in between. */
+    if (word >> 10 > call &&
+        (route.backend != GPMPI_BACKEND_STAGED || route.reason != GPMPI_WHY_QUEUE_FULL))
+        return proposal.backend == GPMPI_BACKEND_DIRECT
+                   ? (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD}
+                   : proposal;
+    comm->vote_mode.decided += route.backend == GPMPI_BACKEND_DIRECT;
+    return route;
+}

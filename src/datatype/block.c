@@ -1,0 +1,158 @@
+#include "datatype/block.h"
+
+#include "cuda/driver.h"
+#include "util/arith.h"
+
+/* The driver reserves address space in pieces at least this large, so none lies between two host
+ * addresses that are closer. */
+#define HOST_SPAN (2 * GPMPI_MIB)
+
+bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype type)
+{
+    if (count <= 0)
+        return false;
+    return gpmpi_layout_predefined(type) ? gpmpi_pointer_may_be_device(gpmpi_address(buffer))
+                                         : gpmpi_driver_started();
+}
+
+/* All that can be said of a type past the limits: whether its ends are host memory. */
+static gpmpi_status guess_memory(gpmpi_block *block, MPI_Datatype type)
+{
+    MPI_Count low = 0, span = 0;
+    gpmpi_memory last = {0};
+    PMPI_Type_get_true_extent_x(type, &low, &span);
+    if (gpmpi_driver_started() && span > 0 &&
+        (gpmpi_pointer_classify(block->buffer + (uint64_t)low, &block->memory) != GPMPI_OK ||
+         gpmpi_pointer_classify(block->buffer + (uint64_t)(low + span - 1), &last) != GPMPI_OK ||
+         last.kind != GPMPI_MEMORY_HOST))
+        block->memory.kind = GPMPI_MEMORY_MIXED;
+    return GPMPI_ERR_LIMIT;
+}
+
+gpmpi_status gpmpi_block_describe(gpmpi_block *block, uint64_t buffer, int64_t count,
+                                  MPI_Datatype type)
+{
+    *block = (gpmpi_block){
+        .buffer = buffer, .count = (uint64_t)count, .layout = gpmpi_layout_predefined(type)};
+    if (count < 0)
+        return GPMPI_ERR_INVALID;
+    if (!block->layout) {
+        const gpmpi_status status = gpmpi_layout_get(type, &block->layout);
+        if (status != GPMPI_OK)
+            block->layout = NULL;
+        /* MPI libraries do not look at the type of an empty block. */
+        if (status != GPMPI_OK && count > 0)
+            return status == GPMPI_ERR_LIMIT ? guess_memory(block, type) : status;
+    }
+    if (count > 0 && __builtin_mul_overflow(block->count, block->layout->size, &block->bytes))
+        return GPMPI_ERR_BUFFER;
+    return GPMPI_OK;
+}
+
+void gpmpi_block_span(const gpmpi_layout *layout, uint64_t count, int64_t *low, int64_t *high)
+{
+    const int64_t last = (int64_t)((count - 1) * (uint64_t)layout->extent);
+    *low = layout->true_lb + (last < 0 ? last : 0);
+    *high = layout->true_ub + (last > 0 ? last : 0);
+}
+
+bool gpmpi_block_shape(const gpmpi_block *block, gpmpi_shape *shape)
+{
+    if (block->layout->dense)
+        return false;
+    gpmpi_layout_shape(block->layout, block->count, shape);
+    return shape->dims > 0 || shape->runs > 0;
+}
+
+static bool covers(const gpmpi_memory *memory, uint64_t low, uint64_t high)
+{
+    return low >= memory->base && high <= memory->base + memory->size;
+}
+
+/* A contiguous run must stay in its allocation, or for cuMemCreate memory, on mapped chunks. */
+static gpmpi_status check_run(const gpmpi_memory *first, uint64_t low, uint64_t high)
+{
+    if (first->kind == GPMPI_MEMORY_HOST)
+        return GPMPI_OK;
+    if (first->kind == GPMPI_MEMORY_IPC)
+        return covers(first, low, high) ? GPMPI_OK : GPMPI_ERR_BUFFER;
+    gpmpi_memory last;
+    const gpmpi_status status = gpmpi_pointer_classify(high - 1, &last);
+    return status == GPMPI_OK && last.kind != first->kind ? GPMPI_ERR_BUFFER : status;
+}
+
+typedef struct survey {
+    uint64_t start;
+    gpmpi_memory recent, whole;
+} survey;
+
+static gpmpi_status survey_run(void *context, int64_t offset, uint64_t done, uint64_t bytes)
+{
+    survey *found = context;
+    const uint64_t low = found->start + (uint64_t)offset;
+    (void)done;
+    if (covers(&found->recent, low, low + bytes))
+        return GPMPI_OK;
+    const gpmpi_status status = gpmpi_pointer_classify(low, &found->recent);
+    if (status != GPMPI_OK)
+        return status;
+    if (found->recent.gpu != found->whole.gpu) {
+        found->whole.kind = GPMPI_MEMORY_MIXED;
+        found->whole.gpu = found->whole.gpu ? found->whole.gpu : found->recent.gpu;
+    }
+    return check_run(&found->recent, low, low + bytes);
+}
+
+/* With absolute addresses, each run may be in another allocation. */
+static gpmpi_status classify_runs(gpmpi_block *block, const gpmpi_shape *shape)
+{
+    survey found = {gpmpi_block_start(block),
+                    block->memory,
+                    {.kind = block->memory.gpu ? GPMPI_MEMORY_DEVICE : GPMPI_MEMORY_HOST,
+                     .gpu = block->memory.gpu}};
+    const gpmpi_status status = gpmpi_shape_walk(shape, 0, block->bytes, survey_run, &found);
+    block->memory = found.whole;
+    return status;
+}
+
+gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint)
+{
+    int64_t lowest = 0, highest = 0;
+    gpmpi_shape shape;
+    block->memory = (gpmpi_memory){0};
+    if (!block->layout || block->bytes == 0)
+        return GPMPI_OK;
+    gpmpi_block_span(block->layout, block->count, &lowest, &highest);
+    const uint64_t low = block->buffer + (uint64_t)lowest, high = block->buffer + (uint64_t)highest;
+    if (low == 0)
+        return GPMPI_ERR_INVALID;
+    if (!gpmpi_driver_started())
+        return GPMPI_OK;
+    if (hint && hint->kind != GPMPI_MEMORY_DEVICE && covers(hint, low, high)) {
+        block->memory = *hint;
+        return GPMPI_OK;
+    }
+    gpmpi_status status = gpmpi_pointer_classify(low, &block->memory);
+    if (status != GPMPI_OK)
+        return status;
+    if (!gpmpi_block_shape(block, &shape) ||
+        (block->memory.gpu && covers(&block->memory, low, high)))
+        return check_run(&block->memory, low, high);
+    if (block->memory.kind == GPMPI_MEMORY_HOST) {
+        gpmpi_memory last;
+        status = gpmpi_pointer_classify(high - 1, &last);
+        const bool may_scatter = high - low >= HOST_SPAN && (shape.runs > 0 || block->buffer == 0);
+        if (status != GPMPI_OK || (last.kind == GPMPI_MEMORY_HOST && !may_scatter))
+            return status;
+    }
+    return classify_runs(block, &shape);
+}
+
+gpmpi_status gpmpi_block_make(gpmpi_block *block, const void *buffer, int64_t count,
+                              MPI_Datatype type)
+{
+    const gpmpi_status status = gpmpi_block_describe(block, gpmpi_address(buffer), count, type);
+    if (buffer == MPI_IN_PLACE)
+        return GPMPI_ERR_INVALID;
+    return status == GPMPI_OK ? gpmpi_block_classify(block, NULL) : status;
+}

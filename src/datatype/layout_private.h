@@ -1,0 +1,76 @@
+/* What the files of the layout module share. */
+#ifndef GPMPI_DATATYPE_LAYOUT_PRIVATE_H
+#define GPMPI_DATATYPE_LAYOUT_PRIVATE_H
+
+#include "datatype/layout.h"
+#include "datatype/layout_form.h"
+
+/* The effort spent on one datatype, to hold against the limits. */
+typedef struct gpmpi_effort {
+    uint64_t steps;
+    unsigned depth;
+} gpmpi_effort;
+
+static inline gpmpi_status gpmpi_layout_mpi_status(int code)
+{
+    return code == MPI_SUCCESS ? GPMPI_OK : GPMPI_ERR_MPI;
+}
+
+/* Handles are ints in MPICH and pointers in Open MPI. */
+static inline uint32_t gpmpi_layout_hash(MPI_Datatype type)
+{
+    return (uint32_t)(((uint64_t)(uintptr_t)type * UINT64_C(0x9e3779b97f4a7c15)) >> 40);
+}
+
+/* layout.c */
+
+/* Fills a zeroed layout, which takes over `form` and starts with one reference. */
+void gpmpi_layout_init(gpmpi_layout *layout, gpmpi_form *form, int64_t extent);
+void gpmpi_layout_clear(gpmpi_layout *layout);
+gpmpi_form gpmpi_layout_form(const gpmpi_layout *layout);
+/* Drops a reference to a layout from gpmpi_layout_flatten. No MPI call. */
+void gpmpi_layout_drop(gpmpi_layout *layout);
+
+/* layout_cache.c */
+
+gpmpi_status gpmpi_layout_cache_start(MPI_Comm self);
+void gpmpi_layout_cache_finish(void);
+/* As gpmpi_layout_get, for a type inside another, which need not be committed. */
+gpmpi_status gpmpi_layout_get_nested(MPI_Datatype type, gpmpi_effort *effort,
+                                     gpmpi_layout **layout);
+
+/* layout_contents.c */
+
+/* The arguments that a type was made with. */
+typedef struct gpmpi_contents {
+    int combiner;
+    int64_t *arg; /* all the numbers, in the order of the constructor's parameters */
+    MPI_Datatype *type;
+    size_t types;
+} gpmpi_contents;
+
+/* After a failure there is nothing to free. */
+gpmpi_status gpmpi_contents_get(MPI_Datatype type, gpmpi_contents *contents);
+void gpmpi_contents_free(gpmpi_contents *contents);
+bool gpmpi_combiner_predefined(int combiner);
+
+/* layout_flatten.c */
+
+gpmpi_status gpmpi_layout_flatten(MPI_Datatype type, gpmpi_effort *effort, gpmpi_layout **layout);
+
+/* layout_predefined.c */
+
+gpmpi_status gpmpi_layout_predefined_start(void);
+void gpmpi_layout_predefined_finish(void);
+/* Marks a layout as that of a predefined type which is not in the table. */
+void gpmpi_layout_classify(gpmpi_layout *layout, MPI_Datatype type, int combiner);
+/* The type of the value in a C pair of a value and an int, or MPI_DATATYPE_NULL. */
+MPI_Datatype gpmpi_layout_pair_value(MPI_Datatype type);
+
+/* layout_twin.c */
+
+/* Leaves a dying layout's twin to be freed later. No MPI call. */
+void gpmpi_packed_type_retire(gpmpi_layout *layout);
+void gpmpi_packed_type_finish(void);
+
+#endif

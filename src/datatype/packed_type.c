@@ -1,0 +1,254 @@
+/* Builds packed types with the signature of a given type, and frees them where that is safe.
+ *
+ * A layout can die in an attribute callback inside the MPI library, where freeing a type is not
+ * safe. Its twin is then only retired, and is freed when the next twin is built, or at the end. */
+#include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#include "datatype/layout_private.h"
+
+typedef struct gpmpi_packed_type {
+    LIST_ENTRY(gpmpi_packed_type) link;
+    gpmpi_layout *owner; /* NULL once retired */
+    MPI_Datatype type;
+} gpmpi_packed_type;
+
+LIST_HEAD(twin_list, gpmpi_packed_type);
+
+/* Guards both lists and stores to a layout's `twin`. Never held across an MPI call. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct twin_list live, retired;
+
+/* `count` packed elements of a type that belongs to someone else. */
+typedef struct member {
+    MPI_Datatype type;
+    uint64_t count, size; /* size of one element */
+} member;
+
+static void free_type(MPI_Datatype *type)
+{
+    if (*type != MPI_DATATYPE_NULL)
+        PMPI_Type_free(type);
+}
+
+/* Counts past INT_MAX are built from chunks, since not every MPI has large-count constructors. */
+static int make_contiguous(member m, MPI_Datatype *made)
+{
+    const uint64_t chunk = UINT64_C(1) << 30;
+    if (m.count <= INT_MAX)
+        return PMPI_Type_contiguous((int)m.count, m.type, made);
+
+    MPI_Datatype one = MPI_DATATYPE_NULL;
+    MPI_Datatype types[2] = {MPI_DATATYPE_NULL, m.type};
+    const int lengths[2] = {1, (int)(m.count % chunk)};
+    const MPI_Aint offsets[2] = {0, (MPI_Aint)(m.count / chunk * chunk * m.size)};
+    int code = PMPI_Type_contiguous((int)chunk, m.type, &one);
+    if (code == MPI_SUCCESS)
+        code = make_contiguous((member){one, m.count / chunk, chunk * m.size}, &types[0]);
+    if (code == MPI_SUCCESS)
+        code = PMPI_Type_create_struct(lengths[1] ? 2 : 1, lengths, offsets, types, made);
+    free_type(&one);
+    free_type(&types[0]);
+    return code;
+}
+
+static gpmpi_status make_struct(const member *members, size_t count, MPI_Datatype *made)
+{
+    int *lengths = calloc(count, sizeof(int));
+    MPI_Aint *offsets = calloc(count, sizeof(MPI_Aint));
+    MPI_Datatype *types = calloc(count, sizeof(MPI_Datatype));
+    gpmpi_status status = lengths && offsets && types ? GPMPI_OK : GPMPI_ERR_MEMORY;
+
+    size_t filled = 0;
+    for (uint64_t offset = 0; filled < count && status == GPMPI_OK; filled++) {
+        member m = members[filled];
+        offsets[filled] = (MPI_Aint)offset;
+        offset += m.count * m.size;
+        lengths[filled] = m.count > INT_MAX ? 1 : (int)m.count;
+        types[filled] = m.count > INT_MAX ? MPI_DATATYPE_NULL : m.type;
+        if (m.count > INT_MAX)
+            status = gpmpi_layout_mpi_status(make_contiguous(m, &types[filled]));
+    }
+    if (status == GPMPI_OK)
+        status = gpmpi_layout_mpi_status(
+            PMPI_Type_create_struct((int)count, lengths, offsets, types, made));
+    for (size_t i = 0; i < filled; i++) {
+        if (members[i].count > INT_MAX)
+            free_type(&types[i]);
+    }
+    free(lengths);
+    free(offsets);
+    free(types);
+    return status;
+}
+
+/* Describes `bytes` of a type as a member. One made of a single predefined type needs no twin. */
+static gpmpi_status member_of(gpmpi_layout *layout, MPI_Datatype type, uint64_t bytes, member *m)
+{
+    gpmpi_status status = GPMPI_OK;
+    if (layout->basic != MPI_DATATYPE_NULL) {
+        type = layout->basic;
+        status = gpmpi_layout_get_nested(type, &(gpmpi_effort){0}, &layout);
+    }
+    if (status != GPMPI_OK)
+        return status;
+    *m = (member){MPI_DATATYPE_NULL, bytes / layout->size, layout->size};
+    return gpmpi_layout_packed_type(layout, type, &m->type);
+}
+
+/* Every constructor but struct only repeats its one nested type, until it has `size` bytes. */
+static gpmpi_status list_members(const gpmpi_contents *c, uint64_t size, member *members,
+                                 size_t *count)
+{
+    const bool is_struct = c->combiner == MPI_COMBINER_STRUCT;
+    for (size_t i = 0; i < c->types; i++) {
+        if (is_struct && c->arg[1 + i] == 0)
+            continue;
+        gpmpi_layout *old = NULL;
+        gpmpi_status status = gpmpi_layout_get_nested(c->type[i], &(gpmpi_effort){0}, &old);
+        if (status != GPMPI_OK)
+            return status;
+        if (old->size == 0)
+            continue;
+        member m;
+        status =
+            member_of(old, c->type[i], is_struct ? (uint64_t)c->arg[1 + i] * old->size : size, &m);
+        if (status != GPMPI_OK)
+            return status;
+        if (*count > 0 && members[*count - 1].type == m.type)
+            members[*count - 1].count += m.count;
+        else
+            members[(*count)++] = m;
+    }
+    return GPMPI_OK;
+}
+
+static gpmpi_status make_mixed(MPI_Datatype type, uint64_t size, MPI_Datatype *made)
+{
+    gpmpi_contents contents;
+    gpmpi_status status = gpmpi_contents_get(type, &contents);
+    if (status != GPMPI_OK)
+        return status;
+    size_t count = 0;
+    member *members = calloc(contents.types, sizeof *members);
+    status = members ? list_members(&contents, size, members, &count) : GPMPI_ERR_MEMORY;
+    if (status == GPMPI_OK && count > 1)
+        status = count <= INT_MAX ? make_struct(members, count, made) : GPMPI_ERR_LIMIT;
+    else if (status == GPMPI_OK)
+        status = gpmpi_layout_mpi_status(make_contiguous(members[0], made));
+    free(members);
+    gpmpi_contents_free(&contents);
+    return status;
+}
+
+/* The right signature and offsets, but perhaps a padded extent. */
+static gpmpi_status make_packed(gpmpi_layout *layout, MPI_Datatype type, MPI_Datatype *made)
+{
+    if (layout->size == 0)
+        return gpmpi_layout_mpi_status(PMPI_Type_contiguous(0, MPI_BYTE, made));
+    if (layout->predefined) {
+        MPI_Datatype value = gpmpi_layout_pair_value(layout->basic);
+        const member pair[2] = {{value, 1, layout->size - sizeof(int)}, {MPI_INT, 1, sizeof(int)}};
+        return value != MPI_DATATYPE_NULL ? make_struct(pair, 2, made)
+                                          : gpmpi_layout_mpi_status(PMPI_Type_dup(type, made));
+    }
+    if (layout->basic == MPI_DATATYPE_NULL)
+        return make_mixed(type, layout->size, made);
+    member m;
+    gpmpi_status status = member_of(layout, type, layout->size, &m);
+    return status == GPMPI_OK ? gpmpi_layout_mpi_status(make_contiguous(m, made)) : status;
+}
+
+static gpmpi_status make_twin(gpmpi_layout *layout, MPI_Datatype type, MPI_Datatype *made)
+{
+    MPI_Datatype packed = MPI_DATATYPE_NULL;
+    gpmpi_status status = make_packed(layout, type, &packed);
+    if (status == GPMPI_OK &&
+        (PMPI_Type_create_resized(packed, 0, (MPI_Aint)layout->size, made) != MPI_SUCCESS ||
+         PMPI_Type_commit(made) != MPI_SUCCESS))
+        status = GPMPI_ERR_MPI;
+    free_type(&packed);
+    return status;
+}
+
+static void retire_locked(gpmpi_packed_type *packed_type)
+{
+    atomic_store(&packed_type->owner->packed_type, NULL);
+    packed_type->owner = NULL;
+    LIST_REMOVE(packed_type, link);
+    LIST_INSERT_HEAD(&retired, packed_type, link);
+}
+
+static void free_twin(gpmpi_packed_type *packed_type)
+{
+    free_type(&packed_type->type);
+    free(packed_type);
+}
+
+static void free_retired(void)
+{
+    pthread_mutex_lock(&lock);
+    gpmpi_packed_type *next = LIST_FIRST(&retired);
+    LIST_INIT(&retired);
+    pthread_mutex_unlock(&lock);
+    while (next) {
+        gpmpi_packed_type *packed_type = next;
+        next = LIST_NEXT(packed_type, link);
+        free_twin(packed_type);
+    }
+}
+
+static gpmpi_status build(gpmpi_layout *layout, MPI_Datatype type)
+{
+    free_retired();
+    gpmpi_packed_type *packed_type = malloc(sizeof *packed_type);
+    if (!packed_type)
+        return GPMPI_ERR_MEMORY;
+    *packed_type = (gpmpi_packed_type){.owner = layout, .type = MPI_DATATYPE_NULL};
+    gpmpi_status status = make_twin(layout, type, &packed_type->type);
+
+    pthread_mutex_lock(&lock);
+    bool keep = status == GPMPI_OK && !atomic_load(&layout->packed_type);
+    if (keep) {
+        LIST_INSERT_HEAD(&live, packed_type, link);
+        atomic_store(&layout->packed_type, packed_type);
+    }
+    pthread_mutex_unlock(&lock);
+    if (!keep)
+        free_twin(packed_type);
+    return status;
+}
+
+gpmpi_status gpmpi_layout_packed_type(gpmpi_layout *layout, MPI_Datatype type,
+                                      MPI_Datatype *packed_type)
+{
+    if (layout->predefined && layout->dense) {
+        *packed_type = layout->basic;
+        return GPMPI_OK;
+    }
+    gpmpi_status status = atomic_load(&layout->packed_type) ? GPMPI_OK : build(layout, type);
+    if (status == GPMPI_OK)
+        *packed_type = atomic_load(&layout->packed_type)->type;
+    return status;
+}
+
+void gpmpi_packed_type_retire(gpmpi_layout *layout)
+{
+    pthread_mutex_lock(&lock);
+    gpmpi_packed_type *packed_type = atomic_load(&layout->packed_type);
+    if (packed_type)
+        retire_locked(packed_type);
+    pthread_mutex_unlock(&lock);
+}
+
+/* Twins of live types go too: the MPI library would report them as leaked. */
+void gpmpi_packed_type_finish(void)
+{
+    pthread_mutex_lock(&lock);
+    while (!LIST_EMPTY(&live))
+        retire_locked(LIST_FIRST(&live));
+    pthread_mutex_unlock(&lock);
+    free_retired();
+}

@@ -1,0 +1,4 @@
+libgpmpi_core_la_SOURCES += \
+	src/p2p/message.c \
+	src/p2p/pack.c \
+	src/p2p/unreachable.c

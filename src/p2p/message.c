@@ -1,0 +1,311 @@
+/* Sends and receives: the library makes the program's own call, on host copies. */
+#include "p2p/message.h"
+
+#include <stdlib.h>
+
+#include "backend/staged/host_copy.h"
+#include "report/report.h"
+#include "request/request.h"
+#include "runtime/error.h"
+#include "runtime/real.h"
+#include "runtime/runtime.h"
+
+/* On the stack for a blocking call, which leaves `request` unused. */
+typedef struct transfer {
+    gpmpi_request request;
+    gpmpi_kind kind;
+    bool counted; /* it was made on device memory */
+    gpmpi_host_copy send, recv;
+    MPI_Datatype type_references[2]; /* see needs_keeper */
+    int type_reference_count;
+    MPI_Request halves[2]; /* of MPI_Isendrecv */
+    MPI_Status received;
+    int send_code;
+} transfer;
+
+enum {
+    RECV,
+    SEND
+};
+
+static gpmpi_status describe(gpmpi_host_copy *copy, const gpmpi_p2p_side *side)
+{
+    if (side->count == 0 || side->peer == MPI_PROC_NULL)
+        return GPMPI_OK;
+    return gpmpi_host_copy_describe(copy, side->buffer, side->count, side->type);
+}
+
+static bool on_device(const transfer *work)
+{
+    return gpmpi_host_copy_on_device(&work->send) || gpmpi_host_copy_on_device(&work->recv);
+}
+
+static bool has_copy(const transfer *work)
+{
+    return work->send.copy.data || work->recv.copy.data;
+}
+
+/* A derived type that gpmpi has looked at carries an attribute. MPICH lets go of its global lock to
+ * delete one, even from within its network's progress, which another thread then enters too. So if
+ * the program frees the type early, the pending call must not hold the last reference to it. */
+static bool needs_type_reference(const gpmpi_host_copy *copy, const gpmpi_p2p_side *side)
+{
+    int level = MPI_THREAD_SINGLE;
+    if (side->count == 0 || side->peer == MPI_PROC_NULL || gpmpi_layout_predefined(side->type) ||
+        (gpmpi_host_copy_on_device(copy) && !gpmpi_process.mpi_is_aware))
+        return false;
+#ifdef MPICH_VERSION
+    PMPI_Query_thread(&level);
+#endif
+    return level == MPI_THREAD_MULTIPLE;
+}
+
+static void keep_type(transfer *work, const gpmpi_host_copy *copy, const gpmpi_p2p_side *side)
+{
+    if (needs_type_reference(copy, side) &&
+        PMPI_Type_contiguous(1, side->type, &work->type_references[work->type_reference_count]) ==
+            MPI_SUCCESS)
+        work->type_reference_count++;
+}
+
+static gpmpi_status open_both(transfer *work, gpmpi_p2p_call *call)
+{
+    const gpmpi_status status =
+        gpmpi_host_copy_open(&work->send, false, &call->send.buffer, &call->send.type);
+    if (status != GPMPI_OK)
+        return status;
+    return gpmpi_host_copy_open(&work->recv, true, &call->recv.buffer, &call->recv.type);
+}
+
+static void close_both(transfer *work)
+{
+    gpmpi_host_copy_close(&work->send);
+    gpmpi_host_copy_close(&work->recv);
+}
+
+static gpmpi_status ready_both(transfer *work)
+{
+    const gpmpi_status status = gpmpi_host_copy_load(&work->send);
+    return status == GPMPI_OK ? gpmpi_host_copy_expect(&work->recv) : status;
+}
+
+/* The size that the report shows. */
+static uint64_t bytes_of(const transfer *work)
+{
+    return work->send.block.bytes ? work->send.block.bytes : work->recv.block.bytes;
+}
+
+static void start_delivery(gpmpi_request *request, const MPI_Status *status)
+{
+    gpmpi_host_copy *copy = &((transfer *)request)->recv;
+    gpmpi_host_copy_unload(copy, gpmpi_host_copy_received(copy, status));
+}
+
+static gpmpi_status finish_delivery(gpmpi_request *request, const MPI_Status *status)
+{
+    (void)status;
+    return gpmpi_host_copy_wait(&((transfer *)request)->recv);
+}
+
+static gpmpi_status deliver(transfer *work, MPI_Status status, int code)
+{
+    status.MPI_ERROR = code;
+    start_delivery(&work->request, &status);
+    return finish_delivery(&work->request, &status);
+}
+
+/* With two copies, or a buffer that only one side touches, replacing is an ordinary exchange. */
+static int issue_sendrecv(const gpmpi_p2p_call *call)
+{
+    const gpmpi_p2p_side *send = &call->send, *recv = &call->recv;
+#if MPI_VERSION >= 4
+    return GPMPI_REAL(Sendrecv_c)(send->buffer, send->count, send->type, send->peer, send->tag,
+                                  recv->buffer, recv->count, recv->type, recv->peer, recv->tag,
+                                  call->comm, call->status);
+#else
+    return GPMPI_REAL(Sendrecv)(send->buffer, (int)send->count, send->type, send->peer, send->tag,
+                                recv->buffer, (int)recv->count, recv->type, recv->peer, recv->tag,
+                                call->comm, call->status);
+#endif
+}
+
+static int run_blocking(transfer *work, gpmpi_p2p_call *call)
+{
+    int code = MPI_SUCCESS;
+    gpmpi_status status = open_both(work, call);
+    if (status == GPMPI_OK)
+        status = ready_both(work);
+    if (status == GPMPI_OK) {
+        if (work->recv.copy.data && call->status == MPI_STATUS_IGNORE)
+            call->status = &work->received;
+        if (work->recv.copy.data && call->status) /* a call that fails may leave it unset */
+            PMPI_Status_set_elements_x(call->status, MPI_BYTE, 0);
+        code = call->replace && has_copy(work) ? issue_sendrecv(call) : call->issue(call);
+        if (work->recv.copy.data && call->status)
+            status = deliver(work, *call->status, code);
+    }
+    close_both(work);
+    return code != MPI_SUCCESS ? code : gpmpi_error_raise(call->comm, call->name, status);
+}
+
+static gpmpi_status restart(gpmpi_request *request)
+{
+    transfer *work = (transfer *)request;
+    if (!work->counted)
+        return GPMPI_OK;
+    const gpmpi_report_call span = gpmpi_report_begin(work->kind, GPMPI_PERSISTENT);
+    gpmpi_status status =
+        gpmpi_host_copy_refresh(work->kind == GPMPI_SEND ? &work->send : &work->recv);
+    if (status == GPMPI_OK)
+        status = ready_both(work);
+    gpmpi_report_end(&span, gpmpi_host_copy_route(), bytes_of(work));
+    return status;
+}
+
+static void release(gpmpi_request *request)
+{
+    transfer *work = (transfer *)request;
+    close_both(work);
+    for (int i = 0; i < work->type_reference_count; i++)
+        PMPI_Type_free(&work->type_references[i]);
+    free(work);
+}
+
+static const gpmpi_request_ops wrapped_ops = {
+    .start = restart, .prepare = start_delivery, .finish = finish_delivery, .release = release};
+
+/* The two functions that post a call own `work`. They return the library's code, and set `*status`
+ * to gpmpi's. */
+static int post_wrapped(transfer *work, const gpmpi_p2p_call *call, gpmpi_status *status)
+{
+    const int code = call->issue(call);
+    if (code != MPI_SUCCESS ||
+        !(has_copy(work) || work->type_reference_count > 0 || work->request.persistent)) {
+        release(&work->request);
+        return code;
+    }
+    work->request.distinct = call->kind == GPMPI_RECV;
+    *status = gpmpi_request_wrap(&work->request, call->request);
+    return MPI_SUCCESS;
+}
+
+#if GPMPI_HAVE_MPI4_CALLS
+#if MPI_VERSION >= 4
+#define POST(name, side, ...) GPMPI_REAL(name##_c)((side)->buffer, (side)->count, __VA_ARGS__)
+#else
+#define POST(name, side, ...) GPMPI_REAL(name)((side)->buffer, (int)(side)->count, __VA_ARGS__)
+#endif
+
+/* MPICH 4.0 leaves the status of MPI_Isendrecv unset, so that nobody can tell what has arrived. The
+ * call is therefore made as its two halves, under a request of gpmpi's own. */
+static bool test_half(MPI_Request *half, MPI_Status *status, int *code)
+{
+    int complete = *half == MPI_REQUEST_NULL;
+    if (!complete)
+        *code = GPMPI_REAL(Test)(half, &complete, status);
+    return complete || *code != MPI_SUCCESS;
+}
+
+static gpmpi_status test_halves(gpmpi_request *request)
+{
+    transfer *work = (transfer *)request;
+    MPI_Status *received = &work->received;
+    const bool sent = test_half(&work->halves[SEND], MPI_STATUS_IGNORE, &work->send_code);
+    if (!test_half(&work->halves[RECV], received, &received->MPI_ERROR) || !sent)
+        return GPMPI_PENDING;
+    const gpmpi_status status = deliver(work, *received, received->MPI_ERROR);
+    if (received->MPI_ERROR == MPI_SUCCESS)
+        received->MPI_ERROR = work->send_code;
+    return status;
+}
+
+static const gpmpi_request_ops halves_ops = {.test = test_halves, .release = release};
+
+static int post_halves(transfer *work, const gpmpi_p2p_call *call, gpmpi_status *status)
+{
+    const gpmpi_p2p_side *send = &call->send, *recv = &call->recv;
+    work->request.ops = &halves_ops;
+    work->request.result = &work->received;
+    work->halves[RECV] = work->halves[SEND] = MPI_REQUEST_NULL;
+    int code =
+        POST(Irecv, recv, recv->type, recv->peer, recv->tag, call->comm, &work->halves[RECV]);
+    if (code == MPI_SUCCESS)
+        code =
+            POST(Isend, send, send->type, send->peer, send->tag, call->comm, &work->halves[SEND]);
+    if (code == MPI_SUCCESS)
+        *status = gpmpi_request_own(&work->request, call->request);
+    if (code == MPI_SUCCESS && *status == GPMPI_OK)
+        return MPI_SUCCESS;
+    for (int half = RECV; half <= SEND; half++) {
+        if (work->halves[half] != MPI_REQUEST_NULL)
+            GPMPI_REAL(Cancel)(&work->halves[half]);
+        GPMPI_REAL(Wait)(&work->halves[half], MPI_STATUS_IGNORE);
+    }
+    release(&work->request);
+    return code;
+}
+#endif
+
+static int post(transfer *work, const gpmpi_p2p_call *call, gpmpi_status *status)
+{
+#if GPMPI_HAVE_MPI4_CALLS
+    if (call->kind == GPMPI_SENDRECV && has_copy(work))
+        return post_halves(work, call, status);
+#endif
+    return post_wrapped(work, call, status);
+}
+
+static int run_with_request(const transfer *described, gpmpi_p2p_call *call)
+{
+    if (!call->request)
+        return call->issue(call);
+    *call->request = MPI_REQUEST_NULL;
+    transfer *work = malloc(sizeof *work);
+    if (!work)
+        return gpmpi_error_raise(call->comm, call->name, GPMPI_ERR_MEMORY);
+    *work = *described;
+    work->request.ops = &wrapped_ops;
+    work->request.comm = call->comm;
+    work->request.persistent = call->form == GPMPI_PERSISTENT;
+    keep_type(work, &work->send, &call->send);
+    keep_type(work, &work->recv, &call->recv);
+    int code = MPI_SUCCESS;
+    gpmpi_status status = open_both(work, call);
+    if (status == GPMPI_OK && call->form == GPMPI_NONBLOCKING)
+        status = ready_both(work);
+    if (status == GPMPI_OK)
+        code = post(work, call, &status);
+    else
+        release(&work->request);
+    return code != MPI_SUCCESS ? code : gpmpi_error_raise(call->comm, call->name, status);
+}
+
+static int run_on_host(const transfer *work, gpmpi_p2p_call *call)
+{
+    const bool keeps =
+        call->form != GPMPI_BLOCKING && (needs_type_reference(&work->send, &call->send) ||
+                                         needs_type_reference(&work->recv, &call->recv));
+    return keeps ? run_with_request(work, call) : call->issue(call);
+}
+
+int gpmpi_p2p_run(gpmpi_p2p_call *call)
+{
+    transfer work = {.kind = call->kind};
+    gpmpi_status status = describe(&work.send, &call->send);
+    if (status == GPMPI_OK)
+        status = describe(&work.recv, &call->recv);
+    if (status != GPMPI_OK && status != GPMPI_ERR_INVALID)
+        return gpmpi_error_raise(call->comm, call->name, status);
+    if (status == GPMPI_ERR_INVALID)
+        return call->issue(call);
+    work.counted = on_device(&work);
+    if (!work.counted)
+        return run_on_host(&work, call);
+    if (call->form == GPMPI_PERSISTENT) /* each start is counted */
+        return run_with_request(&work, call);
+    const gpmpi_report_call span = gpmpi_report_begin(call->kind, call->form);
+    const int code =
+        call->form == GPMPI_BLOCKING ? run_blocking(&work, call) : run_with_request(&work, call);
+    gpmpi_report_end(&span, gpmpi_host_copy_route(), bytes_of(&work));
+    return code;
+}

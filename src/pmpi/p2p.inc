@@ -1,7 +1,0 @@
-libgpmpi_la_SOURCES += \
-	src/pmpi/attach.c \
-	src/pmpi/gpu_query.c \
-	src/pmpi/p2p.c \
-	src/pmpi/pack.c \
-	src/pmpi/refuse.c \
-	src/pmpi/requests.c

@@ -1,0 +1,160 @@
+#include "report/report.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "report/summary.h"
+#include "report/trace.h"
+#include "util/clock.h"
+#include "util/settings.h"
+#include "util/units.h"
+
+/* Who wants to hear of each call. */
+enum {
+    STATS = 1,
+    TRACE = 2,
+    LOG = 4
+};
+
+/* gpmpi_report_start writes these, before any other thread may call MPI. */
+unsigned gpmpi_report_listeners;
+static atomic_bool serial;
+static uint64_t started_ns;
+static char *report_path;
+
+static _Atomic uint64_t call_counts[GPMPI_BACKENDS];
+
+static _Thread_local struct {
+    bool valid;
+    uint8_t backend, reason;
+} last_route;
+
+/* The program may change its folder before MPI_Finalize. NULL if `path` must serve as it is. */
+static char *anchored(const char *path)
+{
+    char *whole = NULL;
+    char *folder = path && path[0] != '/' ? getcwd(NULL, 0) : NULL;
+    if (folder && asprintf(&whole, "%s/%s", folder, path) < 0)
+        whole = NULL;
+    free(folder);
+    return whole;
+}
+
+void gpmpi_report_start(void)
+{
+    gpmpi_report_listeners = 0;
+    started_ns = gpmpi_now_ns();
+    free(report_path);
+    report_path = anchored(gpmpi_config.report_file);
+
+    if (gpmpi_config.report && gpmpi_stats_start())
+        gpmpi_report_listeners |= STATS;
+    else if (gpmpi_config.report)
+        GPMPI_WARN("out of memory: the report will not count this rank's calls");
+    if (gpmpi_trace_start())
+        gpmpi_report_listeners |= TRACE;
+    if (gpmpi_log_threshold >= GPMPI_LOG_DEBUG)
+        gpmpi_report_listeners |= LOG;
+}
+
+void gpmpi_report_set_serial(bool one_at_a_time)
+{
+    atomic_store(&serial, one_at_a_time);
+}
+
+gpmpi_report_call gpmpi_report_begin(gpmpi_kind kind, gpmpi_form form)
+{
+    if (__builtin_expect(gpmpi_report_listeners == 0, 1))
+        return (gpmpi_report_call){kind, form, 0};
+    if (gpmpi_report_listeners & TRACE)
+        gpmpi_trace_begin(gpmpi_kind_mpi_name(kind, form));
+    return (gpmpi_report_call){kind, form, gpmpi_now_ns()};
+}
+
+__attribute__((noinline)) static void tell_listeners(const gpmpi_report_call *span,
+                                                     gpmpi_route route, uint64_t bytes)
+{
+    const uint64_t ns = gpmpi_now_ns() - span->start_ns;
+    const char *call = gpmpi_kind_mpi_name(span->kind, span->form);
+    if (gpmpi_report_listeners & STATS)
+        gpmpi_stats_add(span->kind, span->form, route, bytes, ns);
+    if (gpmpi_report_listeners & TRACE)
+        gpmpi_trace_end(call, route, bytes);
+    if (gpmpi_report_listeners & LOG)
+        GPMPI_DEBUG("%s, %" PRIu64 " bytes, %s: %s (%s: %s)", call, bytes,
+                    gpmpi_units_time(ns).text, gpmpi_backend_name(route.backend),
+                    gpmpi_reason_name(route.reason), gpmpi_reason_meaning(route.reason));
+}
+
+void gpmpi_report_count(gpmpi_route route)
+{
+    last_route = (__typeof__(last_route)){true, (uint8_t)route.backend, (uint8_t)route.reason};
+    _Atomic uint64_t *count = &call_counts[route.backend];
+    if (atomic_load_explicit(&serial, memory_order_relaxed))
+        atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
+                              memory_order_relaxed);
+    else
+        atomic_fetch_add_explicit(count, 1, memory_order_relaxed);
+}
+
+void gpmpi_report_end(const gpmpi_report_call *span, gpmpi_route route, uint64_t bytes)
+{
+    gpmpi_report_count(route);
+    if (__builtin_expect(span->start_ns != 0, 0))
+        tell_listeners(span, route, bytes);
+}
+
+uint64_t gpmpi_call_count(gpmpi_backend backend)
+{
+    if ((unsigned)backend >= GPMPI_BACKENDS)
+        return 0;
+    return atomic_load_explicit(&call_counts[backend], memory_order_relaxed);
+}
+
+int gpmpi_last_route(gpmpi_backend *backend, const char **reason)
+{
+    if (!last_route.valid)
+        return 0;
+    if (backend)
+        *backend = (gpmpi_backend)last_route.backend;
+    if (reason)
+        *reason = gpmpi_reason_name((gpmpi_reason)last_route.reason);
+    return 1;
+}
+
+static bool agree(int *value, MPI_Op op, MPI_Comm comm)
+{
+    return comm == MPI_COMM_NULL ||
+           PMPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_INT, op, comm) == MPI_SUCCESS;
+}
+
+void gpmpi_report_finish(MPI_Comm comm)
+{
+    gpmpi_summary summary = {.version = gpmpi_version(),
+                             .program = program_invocation_name,
+                             .ranks = 1,
+                             .ranks_counted = (gpmpi_report_listeners & STATS) != 0,
+                             .elapsed_ns = gpmpi_now_ns() - started_ns};
+    int rank = 0;
+    if (comm != MPI_COMM_NULL) {
+        PMPI_Comm_rank(comm, &rank);
+        PMPI_Comm_size(comm, &summary.ranks);
+    }
+    int writer = gpmpi_config.report ? rank : INT_MAX;
+    if (!agree(&writer, MPI_MIN, comm) || writer == INT_MAX ||
+        !agree(&summary.ranks_counted, MPI_SUM, comm))
+        return;
+
+    gpmpi_stats_row *rows = gpmpi_stats_merge(comm, writer, &summary.row_count);
+    summary.rows = rows;
+    if (rows)
+        gpmpi_summary_deliver(&summary, report_path ? report_path : gpmpi_config.report_file);
+    else if (rank == writer)
+        GPMPI_WARN("no report: memory ran out, or MPI failed, while merging the ranks' counts");
+    free(rows);
+}

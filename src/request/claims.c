@@ -1,0 +1,171 @@
+#include "request/claims.h"
+
+#include <stdlib.h>
+
+#include "runtime/error.h"
+#include "runtime/real.h"
+
+static bool is_hidden(const gpmpi_request *request)
+{
+    return gpmpi_request_is_own(request) || !request->active;
+}
+
+/* Returns the scratch statuses. */
+static MPI_Status *reserve(gpmpi_claims *claims, int count)
+{
+    claims->allocated = NULL;
+    claims->members = claims->inline_members;
+    if (count <= GPMPI_REQUEST_INLINE)
+        return claims->inline_statuses;
+    claims->allocated = malloc((size_t)count * (sizeof(gpmpi_member) + sizeof(MPI_Status)));
+    claims->members = claims->allocated;
+    return claims->members ? (MPI_Status *)(claims->members + count) : NULL;
+}
+
+bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MPI_Status *statuses)
+{
+    MPI_Status *scratch = reserve(claims, count);
+    if (!scratch)
+        return false;
+    claims->handles = handles;
+    claims->size = claims->running = claims->over = claims->wrapped = 0;
+    claims->failure.status = GPMPI_OK;
+    for (int i = 0; i < count; i++) {
+        gpmpi_request *request =
+            handles[i] == MPI_REQUEST_NULL ? NULL : gpmpi_request_claim(handles[i]);
+        if (!request)
+            continue;
+        claims->members[claims->size++] = (gpmpi_member){.request = request, .index = i};
+        if (is_hidden(request))
+            handles[i] = MPI_REQUEST_NULL;
+        else
+            claims->wrapped++;
+    }
+    claims->statuses = statuses || claims->wrapped == 0 ? statuses : scratch;
+    return true;
+}
+
+void gpmpi_claims_poll(gpmpi_claims *claims)
+{
+    claims->running = claims->over = 0;
+    for (int i = 0; i < claims->size; i++) {
+        gpmpi_request *request = claims->members[i].request;
+        if (!gpmpi_request_is_own(request) || !request->active)
+            continue;
+        if (gpmpi_request_poll(request))
+            claims->over++;
+        else
+            claims->running++;
+    }
+}
+
+static int compare_index(const void *index, const void *member)
+{
+    return *(const int *)index - ((const gpmpi_member *)member)->index;
+}
+
+gpmpi_member *gpmpi_claims_find(gpmpi_claims *claims, int index)
+{
+    return bsearch(&index, claims->members, (size_t)claims->size, sizeof(gpmpi_member),
+                   compare_index);
+}
+
+bool gpmpi_claims_is_over(const gpmpi_member *member)
+{
+    const gpmpi_request *request = member->request;
+    return gpmpi_request_is_own(request) && request->active && request->outcome != GPMPI_PENDING;
+}
+
+/* MPI_ERROR is for the calls that return MPI_ERR_IN_STATUS to set. */
+static void write_own_status(const gpmpi_request *request, MPI_Status *status)
+{
+    const int error = status->MPI_ERROR;
+    MPI_Request none = MPI_REQUEST_NULL;
+    if (request->result)
+        *status = *request->result;
+    else
+        GPMPI_REAL(Wait)(&none, status);
+    status->MPI_ERROR = error;
+}
+
+void gpmpi_claims_complete(gpmpi_member *member, MPI_Status *status, int code)
+{
+    if (!member || !member->request->active)
+        return;
+    const gpmpi_request *request = member->request;
+    if (gpmpi_request_is_own(request)) {
+        code = request->result ? request->result->MPI_ERROR : MPI_SUCCESS;
+        if (status)
+            write_own_status(request, status);
+    }
+    member->complete = true;
+    member->code = code;
+    member->status = status;
+}
+
+static bool is_gone(const gpmpi_claims *claims, const gpmpi_member *member)
+{
+    return !is_hidden(member->request) && claims->handles[member->index] == MPI_REQUEST_NULL;
+}
+
+/* Open MPI frees every failed request of an array, persistent or not, even those that the call does
+ * not report. The hooks see those as failed. */
+static void run_hook(const gpmpi_claims *claims, void (*hook)(gpmpi_request *, const MPI_Status *))
+{
+    for (const gpmpi_member *member = claims->members; member < claims->members + claims->size;
+         member++) {
+        if (is_hidden(member->request) || !(member->complete || is_gone(claims, member)))
+            continue;
+        MPI_Status status = member->complete ? *member->status : (MPI_Status){0};
+        status.MPI_ERROR = member->complete ? member->code : MPI_ERR_OTHER;
+        hook(member->request, &status);
+    }
+}
+
+int gpmpi_claims_settle(gpmpi_claims *claims)
+{
+    if (claims->wrapped > 0) {
+        run_hook(claims, gpmpi_request_prepare);
+        run_hook(claims, gpmpi_request_settle);
+    }
+    int first = MPI_SUCCESS;
+    for (gpmpi_member *member = claims->members; member < claims->members + claims->size;
+         member++) {
+        if (!member->complete)
+            continue;
+        const gpmpi_status outcome = member->request->outcome;
+        if (member->code == MPI_SUCCESS && outcome != GPMPI_OK) {
+            member->code = gpmpi_error_class(outcome);
+            if (first == MPI_SUCCESS)
+                claims->failure = gpmpi_request_failure(member->request, outcome);
+        }
+        if (first == MPI_SUCCESS)
+            first = member->code;
+    }
+    return first;
+}
+
+static void let_go(gpmpi_claims *claims, const gpmpi_member *member, gpmpi_completion mode)
+{
+    gpmpi_request *request = member->request;
+    const bool ends = member->complete && mode != GPMPI_COMPLETE_PEEK;
+    if (is_gone(claims, member) || (ends && !request->persistent)) {
+        gpmpi_request_remove(request);
+        gpmpi_request_destroy(request);
+        return;
+    }
+    claims->handles[member->index] = request->handle;
+    if (ends)
+        request->active = false;
+    gpmpi_request_unclaim(request);
+}
+
+void gpmpi_claims_close(gpmpi_claims *claims, gpmpi_completion mode, const char *call, int code)
+{
+    for (int i = 0; i < claims->size; i++)
+        let_go(claims, &claims->members[i], mode);
+    free(claims->allocated);
+    gpmpi_request_reap();
+    if (code == MPI_SUCCESS && claims->failure.status != GPMPI_OK)
+        gpmpi_request_raise(&claims->failure, call);
+}

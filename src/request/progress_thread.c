@@ -1,0 +1,175 @@
+#include "request/progress_thread.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "shm/ipc.h"
+#include "util/clock.h"
+#include "util/log.h"
+#include "util/thread.h"
+
+/* Waking a thread costs its waker microseconds, so for a while after any work it polls instead. */
+#define BUSY_NAP (20 * GPMPI_US)
+#define ALERT_NAP (200 * GPMPI_US)
+#define ALERT_SPAN (50 * GPMPI_MS)
+#define SWEEP_PERIOD                                                                               \
+    (20 * GPMPI_MS) /* freed memory returns after two: the owner's and the importer's */
+
+static pthread_mutex_t chores_lock = PTHREAD_MUTEX_INITIALIZER;
+static gpmpi_chore *chores;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the rest, but for the atomics */
+static pthread_cond_t wakeup = PTHREAD_COND_INITIALIZER;
+static pthread_t thread;
+static pid_t process; /* in which the thread runs, or 0; a forked child has none */
+static bool woken, stopping;
+
+/* The thread clears each before it looks for work one last time; a caller makes the work, then
+ * reads it. Both are sequentially consistent, so either the thread sees the work or the caller
+ * wakes it. */
+static atomic_bool alert, sweeping;
+
+static bool do_chores(void)
+{
+    bool busy = false;
+    pthread_mutex_lock(&chores_lock);
+    for (gpmpi_chore *chore = chores; chore; chore = chore->next)
+        busy |= chore->advance(chore);
+    pthread_mutex_unlock(&chores_lock);
+    return busy;
+}
+
+/* Returns whether anything is left to watch. */
+static bool sweep_once(void)
+{
+    const bool exports = gpmpi_export_sweep(), imports = gpmpi_import_sweep();
+    return exports || imports;
+}
+
+/* The second look may only set the flag: a caller may have set it since. */
+static void sweep(void)
+{
+    const bool any = sweep_once();
+    atomic_store(&sweeping, any);
+    if (!any && sweep_once())
+        atomic_store(&sweeping, true);
+}
+
+/* For `ns`, or if that is 0, until woken. Returns whether to go on. */
+static bool nap(uint64_t ns, uint64_t *last_work)
+{
+    const uint64_t end = gpmpi_now_ns() + ns;
+    const struct timespec until = {(time_t)(end / GPMPI_SECOND), (long)(end % GPMPI_SECOND)};
+    pthread_mutex_lock(&lock);
+    if (!woken && !stopping && ns > 0)
+        (void)pthread_cond_timedwait(&wakeup, &lock, &until);
+    while (!woken && !stopping && ns == 0)
+        pthread_cond_wait(&wakeup, &lock);
+    if (woken && atomic_load(&alert))
+        *last_work = gpmpi_now_ns();
+    woken = false;
+    const bool go_on = !stopping;
+    pthread_mutex_unlock(&lock);
+    return go_on;
+}
+
+static void *serve(void *unused)
+{
+    uint64_t last_work = 0, last_sweep = 0, ns = 1;
+    while (nap(ns, &last_work)) {
+        const uint64_t now = gpmpi_now_ns();
+        if (now - last_work >= ALERT_SPAN)
+            atomic_store(&alert, false);
+        const bool busy = do_chores();
+        if (busy) {
+            last_work = now;
+            atomic_store(&alert, true);
+        }
+        if (now - last_sweep >= SWEEP_PERIOD) {
+            last_sweep = now;
+            sweep();
+        }
+        if (atomic_load(&alert))
+            ns = busy ? BUSY_NAP : ALERT_NAP;
+        else
+            ns = atomic_load(&sweeping) ? SWEEP_PERIOD : 0;
+    }
+    return unused;
+}
+
+void gpmpi_progress_thread_finish(void)
+{
+    if (process != 0 && process != getpid())
+        return;
+    pthread_mutex_lock(&lock);
+    const bool running = process != 0 && !stopping;
+    stopping = true;
+    pthread_cond_signal(&wakeup);
+    pthread_mutex_unlock(&lock);
+    if (running)
+        pthread_join(thread, NULL);
+}
+
+/* At exit the thread must stop before CUDA does. */
+static void start(void)
+{
+    pthread_condattr_t clock;
+    pthread_condattr_init(&clock);
+    pthread_condattr_setclock(&clock, CLOCK_MONOTONIC);
+    pthread_cond_init(&wakeup, &clock);
+    pthread_condattr_destroy(&clock);
+    const int error = gpmpi_thread_start(&thread, "gpmpi", serve, NULL);
+    if (error != 0) {
+        GPMPI_WARN_ONCE(
+            "cannot start the helper thread (%s): until that succeeds, nonblocking collectives "
+            "advance only while they are tested, and freed memory returns late",
+            strerror(error));
+        return;
+    }
+    process = getpid();
+    (void)atexit(gpmpi_progress_thread_finish);
+}
+
+static void wake(atomic_bool *mode)
+{
+    if (atomic_load(mode))
+        return;
+    pthread_mutex_lock(&lock);
+    if (process == 0 && !stopping)
+        start();
+    atomic_store(mode, process != 0);
+    woken = true;
+    pthread_cond_signal(&wakeup);
+    pthread_mutex_unlock(&lock);
+}
+
+void gpmpi_progress_thread_alert(void)
+{
+    wake(&alert);
+}
+
+void gpmpi_progress_thread_watch_mappings(void)
+{
+    wake(&sweeping);
+}
+
+void gpmpi_progress_thread_add(gpmpi_chore *chore)
+{
+    pthread_mutex_lock(&chores_lock);
+    chore->next = chores;
+    chores = chore;
+    pthread_mutex_unlock(&chores_lock);
+}
+
+void gpmpi_progress_thread_remove(gpmpi_chore *chore)
+{
+    pthread_mutex_lock(&chores_lock);
+    gpmpi_chore **link = &chores;
+    while (*link != chore)
+        link = &(*link)->next;
+    *link = chore->next;
+    pthread_mutex_unlock(&chores_lock);
+}

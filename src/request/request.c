@@ -1,0 +1,169 @@
+/* A request's life, from its handle to its release. */
+#include "request/private.h"
+#include "runtime/real.h"
+#include "util/log.h"
+
+atomic_uint gpmpi_request_count;
+
+static void activate(gpmpi_request *request)
+{
+    request->active = true;
+    request->outcome = GPMPI_PENDING;
+}
+
+static void adopt(gpmpi_request *request, MPI_Request handle)
+{
+    request->handle = handle;
+    atomic_fetch_add(&gpmpi_request_count, 1);
+    gpmpi_request_insert(request);
+}
+
+void gpmpi_request_destroy(gpmpi_request *request)
+{
+    if (gpmpi_request_is_own(request))
+        gpmpi_request_put_handle(request->handle);
+    request->ops->release(request);
+    atomic_fetch_sub(&gpmpi_request_count, 1);
+}
+
+bool gpmpi_request_poll(gpmpi_request *request)
+{
+    if (request->outcome == GPMPI_PENDING)
+        request->outcome = request->ops->test(request);
+    return request->outcome != GPMPI_PENDING;
+}
+
+void gpmpi_request_prepare(gpmpi_request *request, const MPI_Status *status)
+{
+    if (request->outcome == GPMPI_PENDING && request->ops->prepare)
+        request->ops->prepare(request, status);
+}
+
+void gpmpi_request_settle(gpmpi_request *request, const MPI_Status *status)
+{
+    if (request->outcome == GPMPI_PENDING)
+        request->outcome = request->ops->finish ? request->ops->finish(request, status) : GPMPI_OK;
+}
+
+/* MPI_Test frees a request that is complete already, so no shared handle enters the table. */
+gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
+{
+    int complete = 0;
+    if (request->persistent && *handle == MPI_REQUEST_NULL) { /* see gpmpi_error_may_hide */
+        request->ops->release(request);
+        return GPMPI_OK;
+    }
+    if (!request->persistent) {
+        activate(request);
+        if (!request->distinct)
+            request->early.MPI_ERROR = GPMPI_REAL(Test)(handle, &complete, &request->early);
+    }
+    if (*handle == MPI_REQUEST_NULL) {
+        gpmpi_request_prepare(request, &request->early);
+        gpmpi_request_settle(request, &request->early);
+        request->result = &request->early;
+        if (gpmpi_request_get_handle(handle) != GPMPI_OK) {
+            request->ops->release(request);
+            return GPMPI_ERR_MPI;
+        }
+    }
+    adopt(request, *handle);
+    return GPMPI_OK;
+}
+
+gpmpi_status gpmpi_request_own(gpmpi_request *request, MPI_Request *handle)
+{
+    const gpmpi_status status = gpmpi_request_get_handle(handle);
+    if (status != GPMPI_OK)
+        return status;
+    if (!request->persistent)
+        activate(request);
+    adopt(request, *handle);
+    return GPMPI_OK;
+}
+
+static int refuse_start(gpmpi_request *request, const char *call)
+{
+    const gpmpi_failure failure = gpmpi_request_failure(request, GPMPI_ERR_INVALID);
+    gpmpi_request_unclaim(request);
+    GPMPI_ERROR("%s failed: the request is active, or is not persistent", call);
+    if (failure.on_error == GPMPI_ON_ERROR_HANDLER && failure.comm != MPI_COMM_NULL)
+        PMPI_Comm_call_errhandler(failure.comm, MPI_ERR_REQUEST);
+    return MPI_ERR_REQUEST;
+}
+
+/* Open MPI may put a new request in place of one that it is still sending from. */
+static int start_wrapped(gpmpi_request *request, MPI_Request *handle)
+{
+    const int code = GPMPI_REAL(Start)(handle);
+    if (*handle != request->handle) {
+        gpmpi_request_remove(request);
+        request->handle = *handle;
+        gpmpi_request_insert(request);
+    }
+    return code;
+}
+
+static int start(MPI_Request *handle, const char *call)
+{
+    gpmpi_request *request = handle ? gpmpi_request_claim(*handle) : NULL;
+    if (!request)
+        return GPMPI_REAL(Start)(handle);
+    /* A wrapped request that MPI_Request_get_status has found complete is left for the library to
+     * judge: MPICH 5 lets it start again. */
+    if (request->active && (request->outcome == GPMPI_PENDING || gpmpi_request_is_own(request)))
+        return refuse_start(request, call);
+    const gpmpi_status status = request->ops->start ? request->ops->start(request) : GPMPI_OK;
+    const gpmpi_failure failure = gpmpi_request_failure(request, status);
+    int code = MPI_SUCCESS;
+    if (status == GPMPI_OK && !gpmpi_request_is_own(request))
+        code = start_wrapped(request, handle);
+    if (status == GPMPI_OK && code == MPI_SUCCESS)
+        activate(request);
+    gpmpi_request_unclaim(request);
+    return status == GPMPI_OK ? code : gpmpi_request_raise(&failure, call);
+}
+
+int gpmpi_request_start(MPI_Request *handle)
+{
+    gpmpi_request_reap();
+    return start(handle, "MPI_Start");
+}
+
+int gpmpi_request_start_all(int count, MPI_Request *handles)
+{
+    if (count <= 0 || !handles)
+        return GPMPI_REAL(Startall)(count, handles);
+    gpmpi_request_reap();
+    int code = MPI_SUCCESS;
+    for (int i = 0; i < count && code == MPI_SUCCESS; i++)
+        code = start(&handles[i], "MPI_Startall");
+    return code;
+}
+
+int gpmpi_request_free(MPI_Request *handle)
+{
+    gpmpi_request *request = handle ? gpmpi_request_claim(*handle) : NULL;
+    if (!request)
+        return GPMPI_REAL(Request_free)(handle);
+    gpmpi_request_remove(request);
+    int code = MPI_SUCCESS;
+    if (request->active) {
+        gpmpi_request_add_orphan(request);
+    } else {
+        if (!gpmpi_request_is_own(request))
+            code = GPMPI_REAL(Request_free)(handle);
+        gpmpi_request_destroy(request);
+    }
+    *handle = MPI_REQUEST_NULL;
+    gpmpi_request_reap();
+    return code;
+}
+
+/* It claims nothing, as another thread may be waiting for the request. A cancellation is allowed to
+ * fail, and that of an own request does. */
+int gpmpi_request_cancel(MPI_Request *handle)
+{
+    return handle && gpmpi_request_is_own_handle(*handle) ? MPI_SUCCESS
+                                                          : GPMPI_REAL(Cancel)(handle);
+}

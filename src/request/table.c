@@ -1,0 +1,108 @@
+/* From handles to requests. Its locks are held for a few loads and stores, never across a call. */
+#include <pthread.h>
+#include <stdint.h>
+
+#include "request/private.h"
+#include "util/hash.h"
+
+#define BUCKETS 8192
+#define LOCKS 64
+
+/* Written under the bucket's lock. A thread that holds a handle has seen its insertion, so it needs
+ * no lock to learn from an empty bucket that the handle is plain. */
+static gpmpi_request *_Atomic buckets[BUCKETS];
+
+static struct {
+    _Alignas(64) pthread_mutex_t mutex;
+} locks[LOCKS] = {[0 ... LOCKS - 1] = {PTHREAD_MUTEX_INITIALIZER}};
+
+/* A handle is an integer or a pointer, depending on the library. */
+static size_t bucket_of(MPI_Request handle)
+{
+    return gpmpi_hash(0, (uintptr_t)handle) % BUCKETS;
+}
+
+static gpmpi_request *first(size_t bucket)
+{
+    return atomic_load_explicit(&buckets[bucket], memory_order_relaxed);
+}
+
+static void lock(size_t bucket)
+{
+    pthread_mutex_lock(&locks[bucket % LOCKS].mutex);
+}
+
+static void unlock(size_t bucket)
+{
+    pthread_mutex_unlock(&locks[bucket % LOCKS].mutex);
+}
+
+void gpmpi_request_insert(gpmpi_request *request)
+{
+    const size_t bucket = bucket_of(request->handle);
+    lock(bucket);
+    request->next = first(bucket);
+    atomic_store_explicit(&buckets[bucket], request, memory_order_relaxed);
+    unlock(bucket);
+}
+
+gpmpi_request *gpmpi_request_claim(MPI_Request handle)
+{
+    const size_t bucket = bucket_of(handle);
+    if (!first(bucket))
+        return NULL;
+    lock(bucket);
+    gpmpi_request *request = first(bucket);
+    while (request && (request->handle != handle ||
+                       atomic_load_explicit(&request->claimed, memory_order_acquire)))
+        request = request->next;
+    if (request)
+        atomic_store_explicit(&request->claimed, true, memory_order_relaxed);
+    unlock(bucket);
+    return request;
+}
+
+void gpmpi_request_unclaim(gpmpi_request *request)
+{
+    atomic_store_explicit(&request->claimed, false, memory_order_release);
+}
+
+void gpmpi_request_remove(gpmpi_request *request)
+{
+    const size_t bucket = bucket_of(request->handle);
+    lock(bucket);
+    gpmpi_request *before = first(bucket);
+    if (before == request) {
+        atomic_store_explicit(&buckets[bucket], request->next, memory_order_relaxed);
+    } else {
+        while (before->next != request)
+            before = before->next;
+        before->next = request->next;
+    }
+    unlock(bucket);
+}
+
+bool gpmpi_request_is_own_handle(MPI_Request handle)
+{
+    const size_t bucket = bucket_of(handle);
+    lock(bucket);
+    gpmpi_request *request = first(bucket);
+    while (request && (request->handle != handle || !gpmpi_request_is_own(request)))
+        request = request->next;
+    unlock(bucket);
+    return request != NULL;
+}
+
+/* A request that is marked already is from an earlier communicator that had the same handle. */
+void gpmpi_request_mark(MPI_Comm comm, gpmpi_on_error on_error)
+{
+    for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
+        if (!first(bucket))
+            continue;
+        lock(bucket);
+        for (gpmpi_request *request = first(bucket); request; request = request->next)
+            if (request->comm == comm && atomic_load(&request->on_error) == GPMPI_ON_ERROR_HANDLER)
+                atomic_store(&request->on_error, on_error);
+        unlock(bucket);
+    }
+}

@@ -1,0 +1,9 @@
+libgpmpi_core_la_SOURCES += \
+	src/runtime/call.c \
+	src/runtime/comm.c \
+	src/runtime/error.c \
+	src/runtime/issue.c \
+	src/runtime/neighbors.c \
+	src/runtime/real.c \
+	src/runtime/runtime.c \
+	src/runtime/wait.c

@@ -1,0 +1,249 @@
+#include "runtime/comm.h"
+
+#include <pthread.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "runtime/runtime.h"
+#include "shm/arena.h"
+#include "shm/team.h"
+#include "util/settings.h"
+
+static int keyval = MPI_KEYVAL_INVALID;
+
+/* An attribute lookup would take half of a host call's budget. A stale entry here is harmless:
+ * states are recycled, never freed, while MPI runs, and each knows its handle. */
+gpmpi_comm *_Atomic gpmpi_comm_slots[1 << GPMPI_COMM_SLOT_BITS];
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards both lists */
+static gpmpi_comm *live, *spare;
+
+static void disconnect(gpmpi_comm *comm)
+{
+    if (comm->nccl)
+        comm->nccl->destroy(comm->nccl);
+    if (comm->direct)
+        comm->direct->destroy(comm->direct);
+    gpmpi_team_destroy(comm->team);
+    comm->nccl = comm->direct = NULL;
+    comm->team = NULL;
+}
+
+void gpmpi_comm_hold(gpmpi_comm *comm)
+{
+    atomic_fetch_add_explicit(&comm->references, 1, memory_order_relaxed);
+}
+
+void gpmpi_comm_release(gpmpi_comm *comm)
+{
+    if (atomic_fetch_sub_explicit(&comm->references, 1, memory_order_acq_rel) != 1)
+        return;
+    disconnect(comm);
+    free(comm->links[0]);
+    free(comm->links[1]);
+    pthread_mutex_lock(&lock);
+    comm->next = spare;
+    spare = comm;
+    pthread_mutex_unlock(&lock);
+}
+
+static int forget(MPI_Comm handle, int key, void *value, void *extra)
+{
+    gpmpi_comm *comm = value;
+    (void)handle;
+    (void)key;
+    (void)extra;
+    atomic_store(&comm->handle, MPI_COMM_NULL);
+    pthread_mutex_lock(&lock);
+    *comm->previous = comm->next;
+    if (comm->next)
+        comm->next->previous = comm->previous;
+    pthread_mutex_unlock(&lock);
+    gpmpi_comm_release(comm);
+    return MPI_SUCCESS;
+}
+
+gpmpi_status gpmpi_comm_start(void)
+{
+    return PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &keyval, NULL) == MPI_SUCCESS
+               ? GPMPI_OK
+               : GPMPI_ERR_MPI;
+}
+
+static gpmpi_comm *first_voting(void)
+{
+    pthread_mutex_lock(&lock);
+    gpmpi_comm *comm = live;
+    while (comm && comm->no_vote_reason != GPMPI_WHY_NONE)
+        comm = comm->next;
+    pthread_mutex_unlock(&lock);
+    return comm;
+}
+
+/* A state stays attached, since its handle may be one that the program has freed and the library
+ * only keeps for pending requests. It just stops being of use. */
+void gpmpi_comm_finish(bool all)
+{
+    for (gpmpi_comm *comm; (comm = first_voting());) {
+        comm->no_vote_reason = GPMPI_WHY_OUTSIDE_WORLD;
+        disconnect(comm);
+    }
+    if (all)
+        PMPI_Comm_free_keyval(&keyval);
+}
+
+static bool within(MPI_Group group, MPI_Group larger)
+{
+    MPI_Group rest;
+    int left = 1;
+    if (PMPI_Group_difference(group, larger, &rest) != MPI_SUCCESS)
+        return false;
+    PMPI_Group_size(rest, &left);
+    if (rest != MPI_GROUP_EMPTY)
+        PMPI_Group_free(&rest);
+    return left == 0;
+}
+
+/* Every member comes to the same answers. */
+static void locate(gpmpi_comm *comm, MPI_Comm handle, bool outside)
+{
+    MPI_Group group;
+    comm->no_vote_reason = comm->inter ? GPMPI_WHY_INTERCOMM : GPMPI_WHY_OUTSIDE_WORLD;
+    if (comm->inter || outside || gpmpi_process.world == MPI_COMM_NULL)
+        return;
+    PMPI_Comm_group(handle, &group);
+    comm->one_host = comm->size <= gpmpi_host.size && within(group, gpmpi_host.group);
+    if (comm->one_host || handle == MPI_COMM_WORLD || within(group, gpmpi_process.world_group))
+        comm->no_vote_reason = GPMPI_WHY_NONE;
+    PMPI_Group_free(&group);
+}
+
+static gpmpi_comm *allocate(void)
+{
+    pthread_mutex_lock(&lock);
+    gpmpi_comm *comm = spare;
+    if (comm)
+        spare = comm->next;
+    pthread_mutex_unlock(&lock);
+    if (!comm && !(comm = malloc(sizeof *comm)))
+        return NULL;
+    /* Other threads may be reading the handle through a stale entry. */
+    memset(&comm->rank, 0, sizeof *comm - offsetof(gpmpi_comm, rank));
+    atomic_store(&comm->references, 1);
+    return comm;
+}
+
+static gpmpi_status create(MPI_Comm handle, bool outside, gpmpi_comm **created)
+{
+    int rank = 0, size = 0, peers = 0, inter = 0;
+    gpmpi_comm *comm = allocate();
+    if (!comm)
+        return GPMPI_ERR_MEMORY;
+    PMPI_Comm_rank(handle, &rank);
+    PMPI_Comm_size(handle, &size);
+    PMPI_Comm_test_inter(handle, &inter);
+    if (inter)
+        PMPI_Comm_remote_size(handle, &peers);
+    comm->rank = (uint32_t)rank;
+    comm->size = (uint32_t)size;
+    comm->peers = (uint32_t)(inter ? peers : size);
+    comm->inter = inter;
+    comm->policy = gpmpi_config.policy;
+    locate(comm, handle, outside);
+    if (!comm->one_host || size == 1) /* it has no gate in shared memory to ask */
+        comm->vote_mode.host_only_until = UINT64_MAX;
+    atomic_store(&comm->handle, handle);
+    gpmpi_status status = inter ? GPMPI_OK : gpmpi_comm_read_topology(comm);
+    pthread_mutex_lock(&lock);
+    comm->next = live;
+    comm->previous = &live;
+    if (live)
+        live->previous = &comm->next;
+    live = comm;
+    pthread_mutex_unlock(&lock);
+    if (status == GPMPI_OK && PMPI_Comm_set_attr(handle, keyval, comm) != MPI_SUCCESS)
+        status = GPMPI_ERR_MPI;
+    if (status == GPMPI_OK)
+        *created = comm;
+    else
+        (void)forget(handle, keyval, comm, NULL);
+    return status;
+}
+
+static gpmpi_status find(MPI_Comm handle, bool outside, gpmpi_comm **comm)
+{
+    int found = 0;
+    if (PMPI_Comm_get_attr(handle, keyval, comm, &found) != MPI_SUCCESS)
+        return GPMPI_ERR_INVALID;
+    const gpmpi_status status = found ? GPMPI_OK : create(handle, outside, comm);
+    if (status == GPMPI_OK)
+        atomic_store_explicit(gpmpi_comm_slot(handle), *comm, memory_order_release);
+    return status;
+}
+
+gpmpi_status gpmpi_comm_find(MPI_Comm handle, gpmpi_comm **comm)
+{
+    *comm = gpmpi_comm_recent(handle);
+    if (*comm)
+        return GPMPI_OK;
+    return handle == MPI_COMM_NULL ? GPMPI_ERR_INVALID : find(handle, false, comm);
+}
+
+bool gpmpi_comm_is_outside(MPI_Comm handle)
+{
+    gpmpi_comm *comm = NULL;
+    int found = 0;
+    return PMPI_Comm_get_attr(handle, keyval, &comm, &found) == MPI_SUCCESS && found &&
+           comm->from_session;
+}
+
+void gpmpi_comm_connect(gpmpi_comm *comm)
+{
+    if (comm->team_tried || !comm->one_host || comm->no_vote_reason != GPMPI_WHY_NONE)
+        return;
+    comm->team_tried = true;
+    comm->team = gpmpi_team_create(comm->handle, gpmpi_comm_degree(comm));
+}
+
+static void read_backend(gpmpi_comm *comm, MPI_Info info)
+{
+    char value[16] = "";
+    int found = 0;
+#if MPI_VERSION >= 4
+    int size = sizeof value;
+    PMPI_Info_get_string(info, "gpmpi_backend", &size, value, &found);
+#else
+    PMPI_Info_get(info, "gpmpi_backend", sizeof value - 1, value, &found);
+#endif
+    if (!found)
+        return;
+    for (gpmpi_backend backend = GPMPI_BACKEND_HOST; backend < GPMPI_BACKENDS; backend++) {
+        if (strcasecmp(value,
+                       backend == GPMPI_BACKEND_HOST ? "auto" : gpmpi_backend_name(backend)) == 0) {
+            comm->policy.backend = backend;
+            return;
+        }
+    }
+    GPMPI_WARN("ignoring the info key gpmpi_backend=%s: it takes auto, direct, nccl or staged",
+               value);
+}
+
+gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, bool outside, MPI_Info info)
+{
+    gpmpi_comm *comm = NULL;
+    if (handle == MPI_COMM_NULL)
+        return GPMPI_OK;
+    gpmpi_status status = find(handle, outside, &comm);
+    if (status == GPMPI_ERR_MEMORY) /* the others are about to wait for this rank */
+        status = find(handle, outside, &comm);
+    if (status != GPMPI_OK)
+        return status;
+    comm->from_session = outside;
+    if (info != MPI_INFO_NULL)
+        read_backend(comm, info);
+    if (comm->size > 1) /* one rank can connect whenever it likes */
+        gpmpi_comm_connect(comm);
+    return GPMPI_OK;
+}

@@ -1,0 +1,25 @@
+/* The boundary at which a status becomes an MPI error. */
+#ifndef GPMPI_RUNTIME_ERROR_H
+#define GPMPI_RUNTIME_ERROR_H
+
+#include <stdbool.h>
+
+#include <mpi.h>
+
+#include "util/status.h"
+
+/* The MPI error class of a status; MPI_SUCCESS for GPMPI_OK. */
+int gpmpi_error_class(gpmpi_status status);
+
+/* What went wrong, in words. */
+const char *gpmpi_error_text(gpmpi_status status);
+
+/* For GPMPI_OK, returns MPI_SUCCESS. Otherwise it logs that `call` ("MPI_Send") failed and why,
+ * calls the error handler of `comm` (MPI_COMM_NULL: the default one), and returns the class. */
+int gpmpi_error_raise(MPI_Comm comm, const char *call, gpmpi_status status);
+
+/* Whether a call on `comm` that the library refuses may still return MPI_SUCCESS. Recent MPICH does
+ * that once a handler of the program's own has run. */
+bool gpmpi_error_may_hide(MPI_Comm comm);
+
+#endif

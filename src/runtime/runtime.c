@@ -1,0 +1,273 @@
+#include "runtime/runtime.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "backend/nccl/nccl.h"
+#include "backend/vote.h"
+#include "cuda/pool.h"
+#include "cuda/scratch.h"
+#include "datatype/layout.h"
+#include "report/report.h"
+#include "request/progress_thread.h"
+#include "request/request.h"
+#include "runtime/comm.h"
+#include "runtime/error.h"
+#include "runtime/real.h"
+#include "runtime/wait.h"
+#include "shm/arena.h"
+#include "shm/ipc.h"
+#include "topo/topo.h"
+#include "util/clock.h"
+#include "util/hash.h"
+#include "util/settings.h"
+
+/* MPI_Init has just brought the ranks together, so they need far less than a stall's patience. */
+#define GREETING_NS (5 * GPMPI_SECOND)
+#define GREETING UINT32_C(0x9e3779b1)
+#define PRELOAD_HINT                                                                               \
+    "most likely some were started without the preload. Set LD_PRELOAD on every rank, as "         \
+    "`mpiexec gpmpi-run PROGRAM` does"
+
+gpmpi_runtime gpmpi_process = {.world = MPI_COMM_NULL, .world_group = MPI_GROUP_NULL};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* orders starts and finishes */
+static unsigned users;                                   /* the world and each session */
+static MPI_Comm self = MPI_COMM_NULL;
+static char settings_error[1024];
+
+static void load_settings_once(void)
+{
+    if (gpmpi_settings_load(settings_error, sizeof settings_error))
+        settings_error[0] = '\0';
+}
+
+static bool load_settings(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_settings_once);
+    return settings_error[0] == '\0';
+}
+
+/* Launchers cut a rank's output short once the job is aborted. */
+static _Noreturn void stop_job(MPI_Comm comm)
+{
+    (void)usleep(100000);
+    PMPI_Abort(comm, EXIT_FAILURE);
+    _exit(EXIT_FAILURE);
+}
+
+static void require(gpmpi_status status, MPI_Comm comm)
+{
+    if (status == GPMPI_OK)
+        return;
+    GPMPI_ERROR("cannot start: %s; GPMPI_DISABLE=1 runs the program without gpmpi",
+                gpmpi_error_text(status));
+    stop_job(comm);
+}
+
+static bool library_is_aware(void)
+{
+    int (*query)(void) = (int (*)(void))dlsym(RTLD_NEXT, "MPIX_Query_cuda_support");
+    return query && query() == 1;
+}
+
+/* Takes over `own`, a communicator of this process alone. */
+static void start_process(MPI_Comm own)
+{
+    self = own;
+    PMPI_Comm_set_errhandler(self, MPI_ERRORS_RETURN);
+    gpmpi_report_start();
+    gpmpi_pointer_start();
+    gpmpi_process.mpi_is_aware = gpmpi_driver_load() && library_is_aware();
+    require(gpmpi_layout_start(self), self);
+    require(gpmpi_comm_start(), self);
+    atomic_store(&gpmpi_process.active, true);
+}
+
+static void finish_process(void)
+{
+    atomic_store(&gpmpi_process.active, false);
+    gpmpi_comm_finish(true);
+    gpmpi_layout_finish();
+    PMPI_Comm_free(&self);
+    gpmpi_release_caches();
+    gpmpi_gpu_finish();
+    gpmpi_topo_finish();
+}
+
+static void await_greeting(MPI_Request *request)
+{
+    const uint64_t start = gpmpi_now_ns();
+    gpmpi_wait wait = {0};
+    for (int done = 0; GPMPI_REAL(Test)(request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done;
+         gpmpi_wait_pause(&wait)) {
+        const bool timeout =
+            gpmpi_config.timeout > 0 &&
+            (double)(gpmpi_now_ns() - start) > gpmpi_config.timeout * (double)GPMPI_SECOND;
+        if (timeout || gpmpi_now_ns() - start > GREETING_NS)
+            GPMPI_WARN_ONCE("MPI_Init is still waiting for other ranks; " PRELOAD_HINT);
+        if (timeout)
+            require(GPMPI_ERR_TIMEOUT, MPI_COMM_WORLD);
+    }
+}
+
+/* A rank without gpmpi never joins in; or a call of its own does, as Open MPI's MPI_Comm_dup will,
+ * and then the sum is wrong. */
+static void greet(void)
+{
+    int size = 0;
+    uint32_t sum = GREETING;
+    MPI_Request request = MPI_REQUEST_NULL;
+    PMPI_Comm_size(MPI_COMM_WORLD, &size);
+    GPMPI_REAL(Iallreduce)(MPI_IN_PLACE, &sum, 1, MPI_UINT32_T, MPI_SUM, MPI_COMM_WORLD, &request);
+    await_greeting(&request);
+    if (sum == GREETING * (uint32_t)size)
+        return;
+    GPMPI_ERROR("MPI_Init met another call on other ranks; " PRELOAD_HINT);
+    stop_job(MPI_COMM_WORLD);
+}
+
+static void compare_settings(int rank)
+{
+    const uint64_t hash =
+        gpmpi_config.disable ? 0 : gpmpi_hash(gpmpi_policy_hash(&gpmpi_config.policy), 1);
+    uint64_t first = hash;
+    GPMPI_REAL(Bcast)(&first, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
+    int found[2] = {first != hash ? rank : 0, gpmpi_config.timeout > 0};
+    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, found, 2, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    const int differs = found[0];
+    gpmpi_process.any_timeout = found[1];
+    if (differs == 0)
+        return;
+    if (rank == 0)
+        GPMPI_ERROR("rank 0 and rank %d have different routing settings; GPMPI_BACKEND, "
+                    "GPMPI_TUNE, GPMPI_TUNE_FILE's rules, GPMPI_NCCL_NONBLOCKING and "
+                    "GPMPI_DISABLE must be the same on all ranks",
+                    differs);
+    stop_job(MPI_COMM_WORLD);
+}
+
+/* MPI_Finalize first deletes the attributes of MPI_COMM_SELF, newest first. So this runs after the
+ * program's own callbacks, which may still pass device buffers, and while MPI still works. */
+static int finish_world(MPI_Comm comm, int keyval, void *value, void *extra)
+{
+    (void)comm;
+    (void)keyval;
+    (void)value;
+    (void)extra;
+    gpmpi_request_finish();
+    pthread_mutex_lock(&lock);
+    gpmpi_report_finish(gpmpi_process.world);
+    gpmpi_comm_finish(false);
+    gpmpi_nccl_finish();
+    gpmpi_progress_thread_finish();
+    /* No rank may end, and so free its memory, while another still maps it. */
+    gpmpi_import_trim();
+    GPMPI_REAL(Barrier)(gpmpi_process.world);
+    gpmpi_arena_finish();
+    gpmpi_vote_finish();
+    PMPI_Group_free(&gpmpi_process.world_group);
+    PMPI_Comm_free(&gpmpi_process.world);
+    if (--users == 0)
+        finish_process();
+    pthread_mutex_unlock(&lock);
+    return MPI_SUCCESS;
+}
+
+static void bootstrap_world(void)
+{
+    int keyval = MPI_KEYVAL_INVALID, level = MPI_THREAD_MULTIPLE;
+    MPI_Comm world = MPI_COMM_NULL, own = MPI_COMM_NULL;
+    GPMPI_REAL(Comm_dup)(MPI_COMM_WORLD, &world);
+    PMPI_Comm_group(MPI_COMM_WORLD, &gpmpi_process.world_group);
+    if (users++ == 0) {
+        GPMPI_REAL(Comm_dup)(MPI_COMM_SELF, &own);
+        start_process(own);
+    }
+    PMPI_Query_thread(&level);
+    gpmpi_report_set_serial(users == 1 && level != MPI_THREAD_MULTIPLE);
+    require(gpmpi_arena_start(world), world);
+    require(gpmpi_vote_start(), world);
+    PMPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
+    gpmpi_process.world = world;
+    require(gpmpi_comm_adopt(MPI_COMM_WORLD, false, MPI_INFO_NULL), world);
+    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finish_world, &keyval, NULL);
+    PMPI_Comm_set_attr(MPI_COMM_SELF, keyval, NULL);
+    PMPI_Comm_free_keyval(&keyval);
+}
+
+void gpmpi_runtime_start_world(void)
+{
+    int rank = 0;
+    PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    gpmpi_log_set_rank(rank);
+    if (!load_settings()) {
+        if (rank != 0) /* usually all have the same complaint, and one telling is enough */
+            (void)usleep(1000000);
+        GPMPI_ERROR("%s", settings_error);
+        stop_job(MPI_COMM_WORLD);
+    }
+    if (rank == 0)
+        gpmpi_settings_warn_unknown();
+    greet();
+    compare_settings(rank);
+    if (gpmpi_config.disable)
+        return;
+    pthread_mutex_lock(&lock);
+    bootstrap_world();
+    pthread_mutex_unlock(&lock);
+}
+
+#if GPMPI_HAVE_MPI4_CALLS
+void gpmpi_runtime_start_session(MPI_Session session)
+{
+    MPI_Group group = MPI_GROUP_NULL;
+    MPI_Comm own = MPI_COMM_NULL;
+    if (!load_settings()) {
+        GPMPI_ERROR("%s", settings_error);
+        _exit(EXIT_FAILURE);
+    }
+    if (gpmpi_config.disable)
+        return;
+    pthread_mutex_lock(&lock);
+    gpmpi_report_set_serial(false);
+    if (users++ == 0) {
+        gpmpi_settings_warn_unknown();
+        PMPI_Group_from_session_pset(session, "mpi://SELF", &group);
+        GPMPI_REAL(Comm_create_from_group)(group, "gpmpi", MPI_INFO_NULL, MPI_ERRORS_RETURN, &own);
+        PMPI_Group_free(&group);
+        start_process(own);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void gpmpi_runtime_finish_session(void)
+{
+    if (!gpmpi_runtime_active())
+        return;
+    pthread_mutex_lock(&lock);
+    if (--users == 0) {
+        gpmpi_request_finish();
+        gpmpi_report_finish(MPI_COMM_NULL);
+        finish_process();
+    }
+    pthread_mutex_unlock(&lock);
+}
+#endif
+
+int gpmpi_available(void)
+{
+    return load_settings() && !gpmpi_config.disable && gpmpi_driver_load();
+}
+
+void gpmpi_release_caches(void)
+{
+    gpmpi_export_trim();
+    gpmpi_import_trim();
+    gpmpi_arena_trim();
+    gpmpi_scratch_trim();
+    gpmpi_pool_trim();
+}

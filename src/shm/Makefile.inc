@@ -1,0 +1,6 @@
+libgpmpi_core_la_SOURCES += \
+	src/shm/arena.c \
+	src/shm/export.c \
+	src/shm/import.c \
+	src/shm/team.c \
+	src/shm/vote.c

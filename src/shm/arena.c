@@ -1,0 +1,314 @@
+#include "shm/arena.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cuda/pin.h"
+#include "runtime/real.h"
+#include "runtime/wait.h"
+#include "shm/ipc.h"
+#include "util/clock.h"
+#include "util/hash.h"
+#include "util/log.h"
+
+/* Each rank's part: a page, its export table, its bell, its bounce buffer, its shares. The first
+ * rank's page holds the arena's id and the GPUs' tenants. */
+#define PAGE (64 * GPMPI_KIB)
+#define BOUNCE_OFFSET (2 * GPMPI_MIB)
+#define FLAG_OFFSET (BOUNCE_OFFSET - PAGE)
+#define SHARES_OFFSET (BOUNCE_OFFSET + GPMPI_BOUNCE_BYTES)
+#define GPU_LINES 251 /* cache lines; GPUs that share one cost only a poorer choice of launcher */
+#define SHARE_HEADER 128 /* the count of users, which each lowers, with release, as it leaves */
+
+_Static_assert(PAGE + sizeof(gpmpi_export_table) <= FLAG_OFFSET, "the export table must fit");
+
+typedef struct bounce {
+    gpmpi_pin pin;
+    uint32_t holds;
+} bounce;
+
+/* What the first rank of a host tells the others. */
+typedef struct invitation {
+    uint64_t id, inode;
+    int64_t pid, fd;
+} invitation;
+
+gpmpi_arena gpmpi_host;
+
+static int fd = -1;
+static uint64_t part_bytes;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next four */
+static gpmpi_extents shares, own_bounce;
+static bounce *bounces;
+static gpmpi_pin flag_pin;
+static struct gpmpi_gpu *_Atomic flag_owner; /* the bell's owner, for reading without the lock */
+
+static void unmap(void)
+{
+    if (gpmpi_host.base)
+        munmap(gpmpi_host.base, part_bytes * gpmpi_host.size);
+    if (fd >= 0)
+        close(fd);
+    free(bounces);
+    gpmpi_host.base = NULL;
+    bounces = NULL;
+    fd = -1;
+}
+
+static struct flock byte_lock(uint32_t rank)
+{
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
+}
+
+/* A rank locks its byte of the file for as long as it lives: the kernel drops the lock at death. */
+static bool map(void)
+{
+    const uint64_t bytes = part_bytes * gpmpi_host.size;
+    struct flock mine = byte_lock(gpmpi_host.rank);
+    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+    if (base == MAP_FAILED)
+        return false;
+    (void)madvise(base, bytes, MADV_DONTFORK);
+    (void)madvise(base, bytes, MADV_DONTDUMP);
+    gpmpi_host.base = base;
+    bounces = calloc(gpmpi_host.size, sizeof *bounces);
+    return bounces && fcntl(fd, F_SETLK, &mine) == 0;
+}
+
+static bool create(invitation *offer)
+{
+    struct stat file;
+    uint64_t id = 0;
+    if (getrandom(&id, sizeof id, GRND_NONBLOCK) != (ssize_t)sizeof id)
+        id = gpmpi_hash(gpmpi_now_ns(), (uint64_t)getpid());
+    id &= ~UINT64_C(2); /* the bit that every GPU's key has set */
+    gpmpi_host.id = id;
+    fd = memfd_create("gpmpi", MFD_CLOEXEC);
+    if (fd < 0 || fchmod(fd, S_IRUSR | S_IWUSR) != 0 || fstat(fd, &file) != 0 ||
+        ftruncate(fd, (off_t)(part_bytes * gpmpi_host.size)) != 0 || !map())
+        return false;
+    memcpy(gpmpi_host.base, &id, sizeof id);
+    *offer = (invitation){id, file.st_ino, getpid(), fd};
+    return true;
+}
+
+/* In another PID namespace the path may lead to some other file, which must not even be opened. */
+static bool join(const invitation *offer)
+{
+    char path[64];
+    struct stat file;
+    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)offer->pid, (int)offer->fd);
+    if (offer->pid == 0 || stat(path, &file) != 0 || file.st_ino != offer->inode ||
+        (uint64_t)file.st_size != part_bytes * gpmpi_host.size)
+        return false;
+    fd = open(path, O_RDWR | O_CLOEXEC);
+    gpmpi_host.id = offer->id;
+    return fd >= 0 && map() && memcmp(gpmpi_host.base, &offer->id, sizeof offer->id) == 0;
+}
+
+/* Collective; the same answer on all. Room for shares grows with the host, as teams do. */
+static bool attach(MPI_Comm host)
+{
+    int rank = 0, size = 0;
+    invitation offer = {0};
+    PMPI_Comm_rank(host, &rank);
+    PMPI_Comm_size(host, &size);
+    gpmpi_host.rank = (uint32_t)rank;
+    gpmpi_host.size = (uint32_t)size;
+    part_bytes = SHARES_OFFSET + 256 * GPMPI_MIB + 8 * GPMPI_MIB * gpmpi_min(gpmpi_host.size, 128);
+    int attached = rank == 0 && create(&offer);
+    GPMPI_REAL(Bcast)(&offer, (int)sizeof offer, MPI_BYTE, 0, host);
+    if (rank != 0)
+        attached = join(&offer);
+    if (!attached && (rank == 0 || offer.pid != 0))
+        GPMPI_WARN(
+            "cannot share memory with this host's ranks (%s), so they count as separate hosts; "
+            "run them as one user, in one PID namespace",
+            strerror(errno));
+    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &attached, 1, MPI_INT, MPI_MIN, host);
+    if (!attached)
+        unmap();
+    else
+        PMPI_Comm_group(host, &gpmpi_host.group);
+    return attached;
+}
+
+/* Ranks that are bound to cores show only their own, so all the masks are merged. */
+static void count_cores(MPI_Comm node)
+{
+    cpu_set_t cores;
+    int ranks = 0;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        memset(&cores, 0xff, sizeof cores);
+    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &cores, (int)sizeof cores, MPI_BYTE, MPI_BOR, node);
+    PMPI_Comm_size(node, &ranks);
+    gpmpi_wait_oversubscribed = ranks > CPU_COUNT(&cores);
+}
+
+gpmpi_status gpmpi_arena_start(MPI_Comm world)
+{
+    MPI_Comm node = MPI_COMM_NULL, host = MPI_COMM_NULL;
+    const char *name = getenv("NCCL_HOSTID");
+    const int color = name ? (int)(gpmpi_hash_bytes(0, name, strlen(name)) >> 33) : 0;
+    if (GPMPI_REAL(Comm_split_type)(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node) !=
+            MPI_SUCCESS ||
+        GPMPI_REAL(Comm_split)(node, color, 0, &host) != MPI_SUCCESS)
+        return GPMPI_ERR_MPI;
+    count_cores(node);
+    gpmpi_host.failed = !attach(host);
+    PMPI_Comm_free(&host);
+    PMPI_Comm_free(&node);
+    if (gpmpi_host.failed && !attach(MPI_COMM_SELF))
+        return GPMPI_ERR_MEMORY;
+    for (uint32_t rank = 0; rank < gpmpi_host.size; rank++)
+        bounces[rank].pin = (gpmpi_pin){gpmpi_host.base + rank * part_bytes + BOUNCE_OFFSET,
+                                        GPMPI_BOUNCE_BYTES, NULL};
+    shares = (gpmpi_extents){part_bytes - SHARES_OFFSET, NULL};
+    own_bounce = (gpmpi_extents){GPMPI_BOUNCE_BYTES, NULL};
+    gpmpi_export_start(
+        (gpmpi_export_table *)(gpmpi_host.base + gpmpi_host.rank * part_bytes + PAGE));
+    return gpmpi_import_start((const gpmpi_export_table *)(gpmpi_host.base + PAGE), part_bytes,
+                              gpmpi_host.size);
+}
+
+void gpmpi_arena_finish(void)
+{
+    if (!gpmpi_host.base)
+        return;
+    gpmpi_export_trim();
+    gpmpi_export_start(NULL);
+    gpmpi_import_finish();
+    gpmpi_arena_trim();
+    pthread_mutex_lock(&lock);
+    (void)gpmpi_pin_drop(&flag_pin);
+    atomic_store(&flag_owner, NULL);
+    while (shares.taken) {
+        gpmpi_extent *share = shares.taken;
+        gpmpi_extents_give(&shares, share);
+        free(share);
+    }
+    unmap();
+    pthread_mutex_unlock(&lock);
+    PMPI_Group_free(&gpmpi_host.group);
+}
+
+bool gpmpi_arena_alive(uint32_t rank)
+{
+    struct flock theirs = byte_lock(rank);
+    return rank == gpmpi_host.rank || fcntl(fd, F_GETLK, &theirs) != 0 || theirs.l_type != F_UNLCK;
+}
+
+static _Atomic uint32_t *users_of(uint64_t offset)
+{
+    return (_Atomic uint32_t *)(gpmpi_host.base + offset);
+}
+
+static void reclaim(uint64_t first)
+{
+    for (gpmpi_extent *share = shares.taken, *next; share; share = next) {
+        next = share->next;
+        if (atomic_load_explicit(users_of(first + share->offset), memory_order_acquire) != 0)
+            continue;
+        if (madvise(gpmpi_host.base + first + share->offset, share->bytes, MADV_REMOVE) != 0)
+            memset(gpmpi_host.base + first + share->offset, 0, share->bytes);
+        gpmpi_extents_give(&shares, share);
+        free(share);
+    }
+}
+
+uint64_t gpmpi_arena_share(uint64_t bytes, uint32_t users)
+{
+    const uint64_t first = gpmpi_host.rank * part_bytes + SHARES_OFFSET;
+    gpmpi_extent *share = malloc(sizeof *share);
+    uint64_t offset = 0;
+    bytes = gpmpi_round_up(SHARE_HEADER + bytes, PAGE);
+    pthread_mutex_lock(&lock);
+    reclaim(first);
+    if (share && gpmpi_extents_take(&shares, bytes, bytes, share)) {
+        atomic_store(users_of(first + share->offset), users);
+        offset = first + share->offset + SHARE_HEADER;
+    } else {
+        free(share);
+    }
+    pthread_mutex_unlock(&lock);
+    return offset;
+}
+
+void gpmpi_arena_leave(uint64_t offset, uint32_t users)
+{
+    if (gpmpi_host.base) /* a communicator may outlive MPI_Finalize's first steps */
+        atomic_fetch_sub_explicit(users_of(offset - SHARE_HEADER), users, memory_order_release);
+}
+
+uint64_t gpmpi_arena_take_bounce(gpmpi_extent *extent, uint64_t least, uint64_t most)
+{
+    pthread_mutex_lock(&lock);
+    const bool taken = gpmpi_extents_take(&own_bounce, least, gpmpi_round_up(most, 256), extent);
+    pthread_mutex_unlock(&lock);
+    return taken ? gpmpi_host.rank * part_bytes + BOUNCE_OFFSET + extent->offset : 0;
+}
+
+void gpmpi_arena_give_bounce(const gpmpi_extent *extent)
+{
+    pthread_mutex_lock(&lock);
+    gpmpi_extents_give(&own_bounce, extent);
+    pthread_mutex_unlock(&lock);
+}
+
+bool gpmpi_arena_pin_bounce(uint32_t rank, struct gpmpi_gpu *gpu)
+{
+    pthread_mutex_lock(&lock);
+    const bool pinned = gpmpi_pin_ensure(&bounces[rank].pin, gpu);
+    bounces[rank].holds += pinned;
+    pthread_mutex_unlock(&lock);
+    return pinned;
+}
+
+void gpmpi_arena_release_bounce(uint32_t rank)
+{
+    pthread_mutex_lock(&lock);
+    bounces[rank].holds--;
+    pthread_mutex_unlock(&lock);
+}
+
+_Atomic uint64_t *gpmpi_arena_completion_flag(uint32_t rank)
+{
+    return (_Atomic uint64_t *)(gpmpi_host.base + rank * part_bytes + FLAG_OFFSET);
+}
+
+_Atomic uint32_t *gpmpi_arena_last_launcher(const struct gpmpi_gpu *gpu)
+{
+    return (_Atomic uint32_t *)(gpmpi_host.base + (1 + gpu->key % GPU_LINES) * 128);
+}
+
+bool gpmpi_arena_claim_completion_flag(struct gpmpi_gpu *gpu)
+{
+    if (atomic_load_explicit(&flag_owner, memory_order_acquire) == gpu)
+        return true;
+    pthread_mutex_lock(&lock);
+    flag_pin.pages = (void *)gpmpi_arena_completion_flag(gpmpi_host.rank);
+    flag_pin.bytes = PAGE;
+    (void)gpmpi_pin_ensure(&flag_pin, gpu);
+    atomic_store_explicit(&flag_owner, flag_pin.owner, memory_order_release);
+    const bool claimed = flag_pin.owner == gpu;
+    pthread_mutex_unlock(&lock);
+    return claimed;
+}
+
+void gpmpi_arena_trim(void)
+{
+    pthread_mutex_lock(&lock);
+    for (uint32_t rank = 0; bounces && rank < gpmpi_host.size; rank++)
+        if (bounces[rank].holds == 0)
+            (void)gpmpi_pin_drop(&bounces[rank].pin);
+    pthread_mutex_unlock(&lock);
+}

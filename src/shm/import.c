@@ -1,0 +1,173 @@
+#include <stdlib.h>
+
+#include "shm/ipc.h"
+#include "util/arith.h"
+#include "util/settings.h"
+
+/* Smaller mappings are kept without asking how much memory is free, which takes 10 us. */
+#define WEIGHTY_BYTES (64 * GPMPI_MIB)
+
+struct gpmpi_import {
+    uint64_t id; /* 0 if nothing is mapped */
+    CUdeviceptr address;
+    gpmpi_gpu *gpu;
+    uint32_t holds;
+    bool keep;
+};
+
+typedef struct peer {
+    const gpmpi_export_table *table;
+    gpmpi_import *imports; /* one for each entry of the table, made on first need */
+    uint64_t withdrawals;  /* as of the last complete sweep */
+} peer;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static peer *peers;
+static uint32_t peer_count, mapped;
+
+gpmpi_status gpmpi_import_start(const gpmpi_export_table *first, uint64_t stride, uint32_t ranks)
+{
+    peers = calloc(ranks, sizeof *peers);
+    if (!peers)
+        return GPMPI_ERR_MEMORY;
+    for (uint32_t rank = 0; rank < ranks; rank++)
+        peers[rank].table = gpmpi_pointer(gpmpi_address(first) + rank * stride);
+    peer_count = ranks;
+    return GPMPI_OK;
+}
+
+/* A context takes its mappings with it when it ends. */
+static void unmap(gpmpi_import *import)
+{
+    gpmpi_guard guard;
+    if (gpmpi_gpu_alive(import->gpu) && gpmpi_gpu_enter(import->gpu, &guard) == GPMPI_OK) {
+        (void)GPMPI_CU(cuIpcCloseMemHandle, import->address);
+        gpmpi_gpu_leave(&guard);
+    }
+    *import = (gpmpi_import){0};
+    mapped--;
+}
+
+static void sweep(peer *owner, bool everything)
+{
+    const uint64_t withdrawals =
+        atomic_load_explicit(&owner->table->withdrawals, memory_order_acquire);
+    bool complete = true;
+    if (!owner->imports || (!everything && withdrawals == owner->withdrawals))
+        return;
+    for (uint32_t index = 0; index < GPMPI_EXPORTS; index++) {
+        gpmpi_import *import = &owner->imports[index];
+        if (import->id == 0 ||
+            (!everything && import->id == atomic_load(&owner->table->entry[index].id)))
+            continue;
+        if (import->holds == 0)
+            unmap(import);
+        else
+            complete = false;
+    }
+    if (complete)
+        owner->withdrawals = withdrawals;
+}
+
+/* Its owner may free it and at once need the room, before any sweep. */
+static bool worth_keeping(uint64_t bytes)
+{
+    size_t free_bytes = 0, total_bytes = 0;
+    return gpmpi_config.ipc_cache &&
+           (bytes < WEIGHTY_BYTES ||
+            (GPMPI_CU(cuMemGetInfo, &free_bytes, &total_bytes) == GPMPI_OK && bytes <= free_bytes));
+}
+
+static gpmpi_status map(gpmpi_import *import, gpmpi_gpu *gpu, peer *owner,
+                        const struct gpmpi_export_entry *entry)
+{
+    CUdeviceptr address = 0;
+    if (import->holds > 0) /* another thread uses it in another context */
+        return gpmpi_driver_check(CUDA_ERROR_ALREADY_MAPPED, "cuIpcOpenMemHandle");
+    if (import->id != 0)
+        unmap(import);
+    sweep(owner, false); /* the driver refuses an allocation while its predecessor is mapped */
+    const gpmpi_status status =
+        GPMPI_CU(cuIpcOpenMemHandle, &address, entry->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    if (status != GPMPI_OK)
+        return status;
+    *import = (gpmpi_import){atomic_load(&entry->id), address, gpu, 0, worth_keeping(entry->bytes)};
+    mapped++;
+    return GPMPI_OK;
+}
+
+void gpmpi_import_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void gpmpi_import_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+bool gpmpi_import_is_kept(const gpmpi_import *import)
+{
+    return import->keep;
+}
+
+gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, gpmpi_import **held,
+                               uint64_t *address)
+{
+    gpmpi_status status = GPMPI_ERR_MEMORY;
+    peer *from = &peers[owner];
+    const struct gpmpi_export_entry *entry = &from->table->entry[index];
+    const uint64_t id = atomic_load_explicit(&entry->id, memory_order_acquire);
+    if (!from->imports)
+        from->imports = calloc(GPMPI_EXPORTS, sizeof *from->imports);
+    if (from->imports) {
+        gpmpi_import *import = &from->imports[index];
+        status = import->id == id && import->gpu == gpu ? GPMPI_OK : map(import, gpu, from, entry);
+        if (status == GPMPI_OK) {
+            import->holds++;
+            *held = import;
+            *address = import->address;
+        }
+    }
+    return status;
+}
+
+void gpmpi_import_release(gpmpi_import *const *imports, uint32_t count)
+{
+    pthread_mutex_lock(&lock);
+    for (uint32_t i = 0; i < count; i++)
+        if (--imports[i]->holds == 0 && !imports[i]->keep)
+            unmap(imports[i]);
+    pthread_mutex_unlock(&lock);
+}
+
+static bool sweep_all(bool everything)
+{
+    pthread_mutex_lock(&lock);
+    for (uint32_t rank = 0; rank < peer_count && mapped > 0; rank++)
+        sweep(&peers[rank], everything);
+    const bool any = mapped > 0;
+    pthread_mutex_unlock(&lock);
+    return any;
+}
+
+bool gpmpi_import_sweep(void)
+{
+    return sweep_all(false);
+}
+
+void gpmpi_import_trim(void)
+{
+    (void)sweep_all(true);
+}
+
+void gpmpi_import_finish(void)
+{
+    gpmpi_import_trim();
+    pthread_mutex_lock(&lock);
+    while (peer_count > 0)
+        free(peers[--peer_count].imports);
+    free(peers);
+    peers = NULL;
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,246 @@
+#include "shm/team.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/real.h"
+#include "select/select.h"
+#include "shm/arena.h"
+#include "util/log.h"
+
+#define LEFT 1U
+#define LEAVING 2U
+
+/* Returns the bytes that the team needs. */
+static uint64_t lay_out(gpmpi_team *team, char *base)
+{
+    const uint64_t blocks = 2 * (uint64_t)team->capacity, slot_count = 2 * (uint64_t)team->size;
+    const uint64_t slots =
+        gpmpi_round_up(sizeof(gpmpi_control_block) + team->size * sizeof(uint64_t), 128);
+    const uint64_t buffers = slots + slot_count * sizeof(gpmpi_slot);
+    team->buffers_bytes = gpmpi_round_up(
+        sizeof(gpmpi_buffer_desc) + blocks * (sizeof(gpmpi_block_desc) + sizeof(gpmpi_shape_desc)),
+        128);
+    team->spare_bytes = gpmpi_round_up(gpmpi_max(16 * GPMPI_KIB, blocks * GPMPI_GRAIN), 128);
+    const uint64_t spares = buffers + slot_count * team->buffers_bytes;
+    team->control = (gpmpi_control_block *)base;
+    team->slots = (gpmpi_slot *)(base + slots);
+    team->buffers = base + buffers;
+    team->spares = base + spares;
+    return spares + team->size * team->spare_bytes;
+}
+
+static void find_host_ranks(gpmpi_team *team, MPI_Comm comm)
+{
+    int ranks[GPMPI_DIRECT_RANKS], host_ranks[GPMPI_DIRECT_RANKS];
+    MPI_Group group;
+    for (uint32_t rank = 0; rank < team->size; rank++)
+        ranks[rank] = (int)rank;
+    PMPI_Comm_group(comm, &group);
+    PMPI_Group_translate_ranks(group, (int)team->size, ranks, gpmpi_host.group, host_ranks);
+    PMPI_Group_free(&group);
+    for (uint32_t rank = 0; rank < team->size; rank++)
+        team->host_rank[rank] = (uint32_t)host_ranks[rank];
+}
+
+gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree)
+{
+    int rank = 0, size = 0;
+    PMPI_Comm_rank(comm, &rank);
+    PMPI_Comm_size(comm, &size);
+    if (size > GPMPI_DIRECT_RANKS)
+        return NULL;
+    if (degree >= 0)
+        GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &degree, 1, MPI_INT, MPI_MAX, comm);
+    gpmpi_team *team = malloc(sizeof *team + (size_t)size * sizeof(uint32_t));
+    int64_t agreed[2] = {0, !team}; /* the offset, and whether anyone failed */
+    if (team) {
+        *team = (gpmpi_team){.rank = (uint32_t)rank,
+                             .size = (uint32_t)size,
+                             .seen = (uint32_t)size,
+                             .capacity = (uint32_t)(degree > size ? degree : size),
+                             .awaited = -1};
+        if (rank == 0)
+            agreed[0] = (int64_t)gpmpi_arena_share(lay_out(team, gpmpi_host.base), team->size);
+    }
+    const int code = GPMPI_REAL(Allreduce)(MPI_IN_PLACE, agreed, 2, MPI_INT64_T, MPI_MAX, comm);
+    if (!team || code != MPI_SUCCESS || agreed[0] == 0 || agreed[1] != 0) {
+        if (rank == 0 && agreed[0] != 0)
+            gpmpi_arena_leave((uint64_t)agreed[0], (uint32_t)size);
+        GPMPI_INFO("no shared memory is left for a communicator or request of %d ranks", size);
+        free(team);
+        return NULL;
+    }
+    team->offset = (uint64_t)agreed[0];
+    (void)lay_out(team, gpmpi_host.base + team->offset);
+    find_host_ranks(team, comm);
+    return team;
+}
+
+void gpmpi_team_destroy(gpmpi_team *team)
+{
+    if (team)
+        gpmpi_arena_leave(team->offset, 1);
+    free(team);
+}
+
+gpmpi_status gpmpi_team_status(const gpmpi_team *team)
+{
+    if (!(atomic_load(&team->control->abandoned) & LEFT))
+        return GPMPI_OK;
+    return team->left != GPMPI_OK ? team->left : GPMPI_ERR_PEER;
+}
+
+void gpmpi_team_abandon(const gpmpi_team *team)
+{
+    atomic_fetch_or(&team->control->abandoned, LEFT);
+}
+
+/* A rank may not launch again until the turn counter has come round, and its old mark would then
+ * say that it has finished. */
+static void expire_marks(const gpmpi_team *team)
+{
+    gpmpi_slot *slot = gpmpi_team_slot(team, team->rank);
+    if (team->seq % (UINT32_C(1) << 31) >= 2) /* once for each slot */
+        return;
+    atomic_store_explicit(&slot->owner.mark, 0, memory_order_relaxed);
+    atomic_store_explicit(&slot->launcher.mark, 0, memory_order_relaxed);
+}
+
+gpmpi_status gpmpi_team_begin(gpmpi_team *team)
+{
+    const gpmpi_status status = gpmpi_team_status(team);
+    if (status == GPMPI_OK) {
+        team->seq++;
+        team->seen = 0;
+        team->awaited = -1;
+        expire_marks(team);
+    }
+    return status;
+}
+
+void gpmpi_team_publish(gpmpi_team *team, const gpmpi_vote *vote)
+{
+    gpmpi_slot *slot = gpmpi_team_slot(team, team->rank);
+    slot->vote = *vote;
+    atomic_store(&slot->seq, team->seq);
+}
+
+static bool has_voted(const gpmpi_team *team, uint32_t rank)
+{
+    return atomic_load(&gpmpi_team_slot(team, rank)->seq) == team->seq;
+}
+
+/* It reads every post that may be missing, with no branch between, so the cache misses overlap. */
+static bool all_have_voted(gpmpi_team *team)
+{
+    uint32_t first_missing = team->size;
+    for (uint32_t rank = team->size; rank-- > team->seen;)
+        first_missing = has_voted(team, rank) ? first_missing : rank;
+    team->seen = first_missing;
+    return team->seen == team->size;
+}
+
+gpmpi_status gpmpi_team_collect(gpmpi_team *team, gpmpi_vote_result *result)
+{
+    const bool complete = all_have_voted(team);
+    /* Read after the posts. A rank that leaves does the reverse, so one of the two sees the
+     * other. */
+    const uint32_t abandoned = atomic_load(&team->control->abandoned);
+    if (abandoned & LEFT)
+        return gpmpi_team_status(team);
+    if (!complete || abandoned != 0)
+        return GPMPI_PENDING;
+    *result = gpmpi_vote_result_of(&gpmpi_team_slot(team, 0)->vote, 0);
+    for (uint32_t rank = 1; rank < team->size; rank++) {
+        const gpmpi_vote_result other =
+            gpmpi_vote_result_of(&gpmpi_team_slot(team, rank)->vote, rank);
+        gpmpi_vote_merge(result, &other);
+    }
+    return GPMPI_OK;
+}
+
+uint32_t gpmpi_team_gpus(const gpmpi_team *team, const gpmpi_vote_result *result)
+{
+    uint64_t known[GPMPI_DIRECT_RANKS];
+    uint32_t count = 0;
+    if (result->least_gpu >= result->greatest_gpu)
+        return result->greatest_gpu != 0;
+    for (uint32_t rank = 0; rank < team->size; rank++) {
+        const gpmpi_vote *vote = &gpmpi_team_slot(team, rank)->vote;
+        uint32_t index = 0;
+        while (index < count && known[index] != vote->gpu)
+            index++;
+        if (index == count && (vote->traits & GPMPI_HAS_DEVICE))
+            known[count++] = vote->gpu;
+    }
+    return count;
+}
+
+static bool is_awaited(const gpmpi_team *team, uint32_t rank)
+{
+    return team->seen < team->size ? !has_voted(team, rank) : team->awaited == (int32_t)rank;
+}
+
+/* Returns how many there are. */
+static uint32_t list_awaited(const gpmpi_team *team, char *text, size_t size)
+{
+    char list[GPMPI_DIRECT_RANKS * 5 + 1] = "";
+    uint32_t count = 0;
+    size_t length = 0;
+    for (uint32_t rank = 0; rank < team->size; rank++)
+        if (is_awaited(team, rank))
+            length += (size_t)snprintf(list + length, sizeof list - length, "%s%u",
+                                       count++ ? ", " : "", rank);
+    (void)snprintf(text, size, "rank%s %s to %s", count > 1 ? "s" : "", list,
+                   team->seen < team->size ? "arrive" : "finish its part");
+    return count;
+}
+
+/* While a post is missing nobody has touched a buffer, and after this nobody will. If the last post
+ * comes in first, the rank stays. */
+static void leave(gpmpi_team *team, gpmpi_status why)
+{
+    const bool gathering = team->seen < team->size;
+    atomic_fetch_add(&team->control->abandoned, LEAVING);
+    if (!gathering || !all_have_voted(team)) {
+        team->left = why;
+        atomic_fetch_or(&team->control->abandoned, LEFT);
+    }
+    atomic_fetch_sub(&team->control->abandoned, LEAVING);
+}
+
+/* A rank may do its part and end between a poll and this check, so it must be missed twice. */
+static void look_for_dead(gpmpi_team *team, const char *call)
+{
+    for (uint32_t rank = 0; rank < team->size; rank++) {
+        if (!is_awaited(team, rank) || gpmpi_arena_alive(team->host_rank[rank]))
+            continue;
+        const uint64_t suspect = (uint64_t)team->seq << 32 | (rank + 1);
+        if (team->suspect == suspect) {
+            GPMPI_ERROR(
+                "%s: rank %u has died or finalised, and the call cannot complete without it", call,
+                rank);
+            leave(team, GPMPI_ERR_PEER);
+        }
+        team->suspect = suspect;
+        return;
+    }
+}
+
+void gpmpi_team_watchdog(gpmpi_team *team, gpmpi_watchdog *watchdog, const char *call,
+                         MPI_Comm comm)
+{
+    char whom[GPMPI_DIRECT_RANKS * 5 + 64];
+    const gpmpi_alarm alarm = gpmpi_watchdog_poll(watchdog);
+    if (alarm == GPMPI_ALARM_NONE || gpmpi_team_status(team) != GPMPI_OK)
+        return;
+    if (alarm == GPMPI_ALARM_LOOK) {
+        look_for_dead(team, call);
+    } else if (list_awaited(team, whom, sizeof whom) > 0) {
+        gpmpi_watchdog_log(watchdog, alarm, call, comm, whom);
+        if (alarm == GPMPI_ALARM_TIMEOUT)
+            leave(team, GPMPI_ERR_TIMEOUT);
+    }
+}
