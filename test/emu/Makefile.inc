@@ -32,10 +32,10 @@ test_emu_lib_libcuda_so_1_SOURCES = \
 	test/emu/cuda/space.c \
 	test/emu/cuda/stream.c \
 	test/emu/cuda/vmm.c \
-	test/emu/twins/gpmpi.c \
-	test/emu/twins/solver.c \
-	test/emu/twins/tests.c \
-	test/emu/twins/twin.c \
+	test/emu/host_kernels/gpmpi.c \
+	test/emu/host_kernels/solver.c \
+	test/emu/host_kernels/tests.c \
+	test/emu/host_kernels/host_kernel.c \
 	test/emu/env.c
 
 noinst_PROGRAMS += test/emu/lib/libnccl.so.2
@@ -44,11 +44,11 @@ test_emu_lib_libnccl_so_2_CFLAGS = $(EMU_CFLAGS)
 test_emu_lib_libnccl_so_2_LINK = $(EMU_LINK)
 test_emu_lib_libnccl_so_2_LDADD = test/emu/lib/libcuda.so.1 -lm
 test_emu_lib_libnccl_so_2_SOURCES = \
-	test/emu/nccl/board.c \
+	test/emu/nccl/control.c \
 	test/emu/nccl/calls.c \
 	test/emu/nccl/comm.c \
 	test/emu/nccl/errors.c \
-	test/emu/nccl/fold.c \
+	test/emu/nccl/reduce.c \
 	test/emu/nccl/group.c \
 	test/emu/nccl/transfer.c \
 	test/emu/env.c

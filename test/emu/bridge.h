@@ -28,14 +28,14 @@ typedef struct emu_mark {
 } emu_mark;
 
 /* A stream that a joint task is ordered in, and a mark that it follows and then moves to itself. */
-typedef struct emu_lane {
+typedef struct emu_joint_stream {
     CUstream stream;
     emu_mark *mark;
-} emu_lane;
+} emu_joint_stream;
 
 /* Queues one task in several streams of `context` at once. Always frees `argument` in the end. */
-CUresult emu_submit_joint(CUcontext context, emu_lane *lanes, size_t count, emu_task *task,
-                          void *argument);
+CUresult emu_submit_joint(CUcontext context, emu_joint_stream *streams, size_t count,
+                          emu_task *task, void *argument);
 
 void emu_await_mark(const emu_mark *mark);
 

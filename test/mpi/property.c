@@ -13,7 +13,7 @@
 
 static struct {
     int calls, excused, avoided;
-} tally;
+} counts;
 
 static bool holds_device(const side *s)
 {
@@ -22,7 +22,7 @@ static bool holds_device(const side *s)
 
 static bool is_host_op(const draw *d)
 {
-    return (d->coll->traits & FOLDS) && op_is_host_only(d->op, d->unit.parts[0]);
+    return (d->coll->traits & REDUCES) && op_is_host_only(d->op, d->unit.parts[0]);
 }
 
 /* Collective. Whether the route is known to be `direct` before the call is made. */
@@ -56,7 +56,7 @@ static void check_route(const draw *d)
         .local_sizes = (d->coll->traits & (NEIGHBOURLY | SIZED_BY_SOURCE | SIZED_BY_BLOCK)) != 0,
         .idle_buffer = (d->coll->traits & NEIGHBOURLY) && (is_idle(&d->send) || is_idle(&d->recv)),
         .host_op = is_host_op(d),
-        .gpu_op = (d->coll->traits & FOLDS) && op_is_kept_on_gpu(d->op, d->unit.parts[0])});
+        .gpu_op = (d->coll->traits & REDUCES) && op_is_kept_on_gpu(d->op, d->unit.parts[0])});
 }
 
 /* The peers of a rank that has failed may be waiting for it. */
@@ -92,8 +92,8 @@ static void make_call(const draw *d)
         bool excused = mpi_fault_in_draw(d) && !route_is(test_route(), "direct|nccl");
         expect_check(d, round, &before, !excused);
         check_route(d);
-        tally.calls++;
-        tally.excused += excused;
+        counts.calls++;
+        counts.excused += excused;
     }
     if (persistent)
         MPI_Request_free(&request);
@@ -110,7 +110,7 @@ static void try_seed(draw *d, uint64_t seed, call_form form)
         test_print_context();
     d->rough = surely_direct(d);
     if (!d->rough && mpi_fault_in_draw(d) == MPI_BREAKS)
-        tally.avoided++;
+        counts.avoided++;
     else
         for (uint64_t i = test_number("repeat", 1); i > 0; i--)
             make_call(d);
@@ -124,20 +124,20 @@ static void run_draws(call_form form)
         draws = test_number("gpu-draws", draws);
     for (int backend = 0; backend < 4; backend++)
         served[backend] = test_call_count((gpmpi_backend)backend);
-    tally.calls = tally.excused = tally.avoided = 0;
+    counts.calls = counts.excused = counts.avoided = 0;
     draw *d = test_alloc(sizeof *d);
     for (uint64_t seed = first; seed < first + draws; seed++)
         try_seed(d, seed, form);
     free(d);
     for (int backend = 0; backend < 4; backend++)
         served[backend] = test_call_count((gpmpi_backend)backend) - served[backend];
-    if (test_all(tally.calls == 0))
+    if (test_all(counts.calls == 0))
         test_skip("these options allowed no call");
     if (test_rank == 0)
         printf("%d calls: host %" PRIu64 ", direct %" PRIu64 ", nccl %" PRIu64 ", staged %" PRIu64
                "; for faults of the MPI library, %d not compared and %d more not made\n",
-               tally.calls, served[0], served[1], served[2], served[3], tally.excused,
-               tally.avoided);
+               counts.calls, served[0], served[1], served[2], served[3], counts.excused,
+               counts.avoided);
 }
 
 static void blocking(void)

@@ -66,8 +66,8 @@ static void one_rank_runs_a_whole_ring_ahead(void)
     free(requests);
 }
 
-/* The launcher cannot map the last rank's window, and that rank cannot fill it. If it kept its
- * failure, the others would wait for it in the MPI library. */
+/* The launcher cannot map the last rank's bounce buffer, and that rank cannot fill it. If it kept
+ * its failure, the others would wait for it in the MPI library. */
 static void a_refusal_outranks_a_failed_copy(void)
 {
     void (*fail)(const char *) = (void (*)(const char *))dlsym(RTLD_DEFAULT, "emu_fail_set");

@@ -56,7 +56,7 @@ static void try_op_on_type(op_id op, const element *e, bool direct)
         if (rank == test_rank)
             spread(e, extent, rank ? next : want, mine, false);
         if (rank)
-            values_fold(e, op, want, next, COUNT);
+            values_reduce(e, op, want, next, COUNT);
     }
     reduce(mine, COUNT * extent, COUNT, e->type, op_handle(op));
     expect_route(direct ? "direct" : expect_direct() ? "staged/host-op" : "staged");

@@ -10,7 +10,7 @@
 
 #define TIMEOUT_SECONDS 60
 
-static sem_t gate;
+static sem_t released;
 static int own_rank;
 static struct {
     char mailbox[4096];
@@ -62,20 +62,20 @@ CUresult launch_fill(CUstream stream, CUdeviceptr address, uint64_t words, uint3
     return cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, parameters, NULL);
 }
 
-static void wait_at_gate(void *unused)
+static void wait_for_release(void *unused)
 {
     (void)unused;
-    sem_wait(&gate);
+    sem_wait(&released);
 }
 
-void close_gate(CUstream stream)
+void hold_stream(CUstream stream)
 {
-    OK(cuLaunchHostFunc(stream, wait_at_gate, NULL));
+    OK(cuLaunchHostFunc(stream, wait_for_release, NULL));
 }
 
-void open_gate(void)
+void release_stream(void)
 {
-    sem_post(&gate);
+    sem_post(&released);
 }
 
 int fork_ranks(int ranks)
@@ -127,7 +127,7 @@ static void clear_switches(void)
 int run_cases(const char *name, TCase *cases)
 {
     clear_switches();
-    sem_init(&gate, 0, 0);
+    sem_init(&released, 0, 0);
     tcase_set_timeout(cases, TIMEOUT_SECONDS);
     Suite *suite = suite_create(name);
     suite_add_tcase(suite, cases);

@@ -23,9 +23,9 @@ uint32_t word_at(CUdeviceptr address);
 CUstream new_stream(unsigned flags);
 CUresult launch_fill(CUstream stream, CUdeviceptr address, uint64_t words, uint32_t value);
 
-/* Holds a stream until open_gate, so that tests of order need no clock. */
-void close_gate(CUstream stream);
-void open_gate(void);
+/* Holds a stream until release_stream, so that tests of order need no clock. */
+void hold_stream(CUstream stream);
+void release_stream(void);
 
 /* Forks, and returns the rank; the caller is rank 0. Call it before CUDA starts. */
 int fork_ranks(int ranks);

@@ -164,7 +164,7 @@ START_TEST(holds_many_and_huge_allocations)
 }
 END_TEST
 
-static CUdeviceptr offer(uint32_t value)
+static CUdeviceptr export_value(uint32_t value)
 {
     CUdeviceptr address = filled(MIB / 4, value);
     OK(cuIpcGetMemHandle(mailbox(), address));
@@ -178,13 +178,13 @@ static CUresult open_offer(CUdeviceptr *address)
 
 static void own_and_replace(void)
 {
-    CUdeviceptr address = offer(1), own;
+    CUdeviceptr address = export_value(1), own;
     FAILS(INVALID_CONTEXT, open_offer(&own));
     meet();
     meet();
     OK(cuMemFree(address));
     GIVES(MIB, used_bytes());
-    offer(2);
+    export_value(2);
     meet();
     meet();
     GIVES(MIB, used_bytes());
@@ -235,7 +235,7 @@ START_TEST(mapping_across_devices_needs_peer_access)
     setenv("CUDA_VISIBLE_DEVICES", rank == 0 ? "0" : cases[_i].visible, 1);
     use_device(0);
     if (rank == 0)
-        offer(1);
+        export_value(1);
     meet();
     if (rank == 1)
         GIVES(cases[_i].result, open_offer(&address));

@@ -108,7 +108,7 @@ START_TEST(small_floats_round_and_saturate)
         {11, ncclProd, 0x40, 0x42, 0x46}, /* e5m2: 2 * 3 */
     };
     uint32_t value = cases[_i].a;
-    emu_fold((ncclDataType_t)cases[_i].type, cases[_i].op, &value, &cases[_i].b, 1);
+    emu_reduce((ncclDataType_t)cases[_i].type, cases[_i].op, &value, &cases[_i].b, 1);
     GIVES(cases[_i].result, value);
 }
 END_TEST
@@ -137,12 +137,12 @@ START_TEST(a_send_holds_its_stream)
     start_comm(2);
     CUdeviceptr address = filled(1, (uint32_t)rank);
     if (rank == 0)
-        close_gate(NULL);
+        hold_stream(NULL);
     OK(rank ? ncclSend(at(address), 4, ncclChar, 0, comm, NULL)
             : ncclRecv(at(address), 4, ncclChar, 1, comm, NULL));
     FAILS(NOT_READY, cuStreamQuery(NULL));
     meet();
-    open_gate();
+    release_stream();
     GIVES(1, word_at(address));
     finish();
 }

@@ -26,11 +26,11 @@ START_TEST(work_is_asynchronous)
     use_device(0);
     CUdeviceptr address = filled(1, 1);
     uint32_t pageable = 2;
-    close_gate(NULL);
+    hold_stream(NULL);
     OK(cuMemcpyHtoDAsync(address, &pageable, sizeof pageable, NULL));
     pageable = 3;
     GIVES(1, word_now(address));
-    open_gate();
+    release_stream();
     GIVES(2, word_at(address));
 }
 END_TEST
@@ -38,12 +38,12 @@ END_TEST
 START_TEST(blocking_streams_wait_for_the_legacy_one)
 {
     use_device(0);
-    close_gate(NULL);
+    hold_stream(NULL);
     CUevent event = recorded_on(new_stream(0));
     FAILS(NOT_READY, cuEventQuery(event));
     FAILS(NOT_READY, cuEventQuery(recorded_on(CU_STREAM_PER_THREAD)));
     OK(cuEventQuery(recorded_on(new_stream(CU_STREAM_NON_BLOCKING))));
-    open_gate();
+    release_stream();
     OK(cuEventSynchronize(event));
 }
 END_TEST
@@ -51,13 +51,13 @@ END_TEST
 START_TEST(the_legacy_stream_waits_for_blocking_ones)
 {
     use_device(0);
-    close_gate(new_stream(CU_STREAM_NON_BLOCKING));
+    hold_stream(new_stream(CU_STREAM_NON_BLOCKING));
     OK(cuStreamQuery(NULL));
-    close_gate(new_stream(0));
+    hold_stream(new_stream(0));
     FAILS(NOT_READY, cuStreamQuery(NULL));
     OK(cuEventQuery(recorded_on(new_stream(0))));
-    open_gate();
-    open_gate();
+    release_stream();
+    release_stream();
     OK(cuStreamSynchronize(NULL));
     OK(cuStreamQuery(NULL));
 }
@@ -70,13 +70,13 @@ START_TEST(events_order_streams)
     CUdeviceptr address = filled(2, 0);
     CUstream first = new_stream(CU_STREAM_NON_BLOCKING),
              second = new_stream(CU_STREAM_NON_BLOCKING);
-    close_gate(first);
+    hold_stream(first);
     OK(cuMemsetD32Async(address, 4, 1, first));
     OK(cuStreamWaitEvent(second, recorded_on(first), 0));
     OK(cuMemcpyAsync(address + 4, address, 4, second));
     OK(cuStreamDestroy(first));
     FAILS(NOT_READY, cuStreamQuery(second));
-    open_gate();
+    release_stream();
     OK(cuStreamSynchronize(second));
     GIVES(4, word_at(address + 4));
 }

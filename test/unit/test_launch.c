@@ -1,4 +1,4 @@
-/* The kernels' index and fold code, through the batching, run on the host. */
+/* The kernels' indexing and reduction code, through the batching, run on the host. */
 #include <math.h>
 #include <string.h>
 
@@ -14,8 +14,8 @@ static gpmpi_view at(const void *pointer)
     return (gpmpi_view){.address = gpmpi_address(pointer)};
 }
 
-static void fold(gpmpi_kernel kernel, bool prefix, uint64_t bytes, const gpmpi_view *views,
-                 uint32_t inputs, uint32_t outputs)
+static void reduce(gpmpi_kernel kernel, bool prefix, uint64_t bytes, const gpmpi_view *views,
+                   uint32_t inputs, uint32_t outputs)
 {
     gpmpi_launch_begin(&launch, NULL, NULL);
     gpmpi_launch_reduce(&launch, kernel, prefix, bytes, views, inputs, outputs);
@@ -69,7 +69,7 @@ START_TEST(works_on_rows_of_blocks)
                                              GPMPI_VARIANT_SCATTER};
     static _Alignas(16) uint32_t in[ROWS][ROWS * MOST + 1], out[ROWS][ROWS * MOST + 1];
     const gpmpi_variant variant = variants[_i];
-    const bool folds = variant == GPMPI_VARIANT_SCATTER;
+    const bool reduces = variant == GPMPI_VARIANT_SCATTER;
     uint64_t addresses[2 * ROWS];
     for (uint32_t row = 0; row < ROWS; row++) {
         addresses[row] = at(in[row]).address;
@@ -78,18 +78,18 @@ START_TEST(works_on_rows_of_blocks)
             in[row][k] = 10000 * (row + 1) + k;
     }
     for (int s = 0; s < COUNT(lengths); s++) {
-        const uint32_t n = lengths[s], total = folds ? n : ROWS * n;
+        const uint32_t n = lengths[s], total = reduces ? n : ROWS * n;
         memset(out, 0, sizeof out);
         gpmpi_launch_begin(&launch, NULL, NULL);
-        ck_assert(gpmpi_launch_rows(&launch, folds ? GPMPI_KERNEL_sum_u32 : GPMPI_KERNEL_copy,
+        ck_assert(gpmpi_launch_rows(&launch, reduces ? GPMPI_KERNEL_sum_u32 : GPMPI_KERNEL_copy,
                                     variant, (uint64_t)4 * n, addresses, ROWS));
         ck_assert_int_eq(gpmpi_launch_end(&launch, NULL), GPMPI_OK);
         for (uint32_t row = 0; row < ROWS; row++) {
             const uint32_t skipped = variant == GPMPI_VARIANT_GATHER ? 0 : row * n;
             uint32_t wrong = out[row][total];
             for (uint32_t k = 0; k < total; k++)
-                wrong += out[row][k] != (folds ? 60000 + ROWS * (skipped + k)
-                                               : 10000 * (k / n + 1) + skipped + k % n);
+                wrong += out[row][k] != (reduces ? 60000 + ROWS * (skipped + k)
+                                                 : 10000 * (k / n + 1) + skipped + k % n);
             ck_assert_uint_eq(wrong, 0);
         }
     }
@@ -101,7 +101,7 @@ START_TEST(folds_floats_from_the_left)
     float values[] = {1e8F, 1, -1e8F, 1, 0};
     const gpmpi_view views[] = {at(values), at(values + 1), at(values + 2), at(values + 3),
                                 at(values + 4)};
-    fold(GPMPI_KERNEL_sum_f32, false, sizeof(float), views, 4, 1);
+    reduce(GPMPI_KERNEL_sum_f32, false, sizeof(float), views, 4, 1);
     ck_assert_float_eq(values[4], 1); /* 0 as a tree, 2 exactly */
 }
 END_TEST
@@ -116,7 +116,7 @@ START_TEST(scans_in_place)
         views[i] = at(values[i]);
         views[19 + i] = at(values[i + 1]);
     }
-    fold(GPMPI_KERNEL_sum_u32, true, sizeof values[0], views, 19, 19);
+    reduce(GPMPI_KERNEL_sum_u32, true, sizeof values[0], views, 19, 19);
     for (uint32_t i = 1; i < 20; i++)
         ck_assert_uint_eq(values[i][3], i * (i + 1) / 2);
 }
@@ -126,7 +126,7 @@ START_TEST(nan_wins_from_either_side)
 {
     double a[] = {NAN, 1}, b[] = {1, NAN}, out[2];
     const gpmpi_view views[] = {at(a), at(b), at(out)};
-    fold(_i ? GPMPI_KERNEL_max_f64 : GPMPI_KERNEL_min_f64, false, sizeof out, views, 2, 1);
+    reduce(_i ? GPMPI_KERNEL_max_f64 : GPMPI_KERNEL_min_f64, false, sizeof out, views, 2, 1);
     ck_assert(isnan(out[0]) && isnan(out[1]));
 }
 END_TEST

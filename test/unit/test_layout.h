@@ -18,7 +18,7 @@ gpmpi_layout *layout_of(MPI_Datatype *type);
 
 /* Compares packing, unpacking and walking, whole and in parts, with MPI_Pack and MPI_Unpack. */
 void check_against_mpi(MPI_Datatype type, int count);
-void check_twin(MPI_Datatype type);
+void check_packed_type(MPI_Datatype type);
 
 void seed_random(uint64_t seed);
 int random_in(int low, int high);

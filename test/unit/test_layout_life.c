@@ -56,16 +56,16 @@ END_TEST
 START_TEST(a_held_layout_outlives_its_type)
 {
     MPI_Datatype type = irregular();
-    MPI_Datatype twin = MPI_DATATYPE_NULL;
+    MPI_Datatype packed_type = MPI_DATATYPE_NULL;
     gpmpi_layout *layout = layout_of(&type);
-    ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &twin), GPMPI_OK);
+    ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &packed_type), GPMPI_OK);
     layout->tables = (struct gpmpi_table *)layout;
     long tables = freed_tables;
     gpmpi_layout_hold(layout);
     MPI_Type_free(&type);
 
     int size = 0;
-    MPI_Type_size(twin, &size);
+    MPI_Type_size(packed_type, &size);
     ck_assert(size == 23 && layout->size == 23 && freed_tables == tables);
     gpmpi_layout_release(layout);
     ck_assert_int_eq(freed_tables, tables + 1);
@@ -78,7 +78,7 @@ START_TEST(a_type_may_die_inside_mpi)
     char to[64];
     MPI_Datatype type = irregular();
     gpmpi_layout *layout = layout_of(&type);
-    check_twin(type);
+    check_packed_type(type);
     layout->tables = (struct gpmpi_table *)layout;
     long tables = freed_tables;
     long types = freed_types;
@@ -99,11 +99,11 @@ START_TEST(finish_frees_everything)
     gpmpi_layout_finish();
     long before = live_allocations;
     gpmpi_layout *layout = NULL;
-    MPI_Datatype twin = MPI_DATATYPE_NULL;
+    MPI_Datatype packed_type = MPI_DATATYPE_NULL;
     MPI_Type_commit(&type);
     bool worked = gpmpi_layout_start(self) == GPMPI_OK &&
                   gpmpi_layout_get(type, &layout) == GPMPI_OK &&
-                  gpmpi_layout_packed_type(layout, type, &twin) == GPMPI_OK;
+                  gpmpi_layout_packed_type(layout, type, &packed_type) == GPMPI_OK;
     gpmpi_layout_finish();
     long after = live_allocations;
     MPI_Type_free(&type);
@@ -123,13 +123,13 @@ static gpmpi_status flatten_with_failure(long nth, bool *reached)
     MPI_Type_commit(&type);
 
     gpmpi_layout *layout = NULL;
-    MPI_Datatype twin = MPI_DATATYPE_NULL;
+    MPI_Datatype packed_type = MPI_DATATYPE_NULL;
     failing_allocation = nth;
     gpmpi_status status = gpmpi_layout_start(self);
     if (status == GPMPI_OK)
         status = gpmpi_layout_get(type, &layout);
     if (status == GPMPI_OK)
-        status = gpmpi_layout_packed_type(layout, type, &twin);
+        status = gpmpi_layout_packed_type(layout, type, &packed_type);
     *reached = failing_allocation == 0;
     failing_allocation = 0;
     MPI_Type_free(&type);
@@ -240,7 +240,7 @@ enum {
 typedef struct racer {
     const MPI_Datatype *types;
     gpmpi_layout *layouts[SHARED_TYPES];
-    MPI_Datatype twins[SHARED_TYPES];
+    MPI_Datatype packed_types[SHARED_TYPES];
     int failures;
 } racer;
 
@@ -249,16 +249,16 @@ static void *race(void *context)
     racer *r = context;
     for (int i = 0; i < SHARED_TYPES; i++) {
         if (gpmpi_layout_get(r->types[i], &r->layouts[i]) != GPMPI_OK ||
-            gpmpi_layout_packed_type(r->layouts[i], r->types[i], &r->twins[i]) != GPMPI_OK)
+            gpmpi_layout_packed_type(r->layouts[i], r->types[i], &r->packed_types[i]) != GPMPI_OK)
             r->failures++;
 
         MPI_Datatype own = MPI_DATATYPE_NULL;
-        MPI_Datatype twin = MPI_DATATYPE_NULL;
+        MPI_Datatype packed_type = MPI_DATATYPE_NULL;
         gpmpi_layout *layout = NULL;
         MPI_Type_vector(i + 1, 1, 2, MPI_INT, &own);
         MPI_Type_commit(&own);
         if (gpmpi_layout_get(own, &layout) != GPMPI_OK || layout->size != 4 * (unsigned)(i + 1) ||
-            gpmpi_layout_packed_type(layout, own, &twin) != GPMPI_OK)
+            gpmpi_layout_packed_type(layout, own, &packed_type) != GPMPI_OK)
             r->failures++;
         MPI_Type_free(&own);
     }
@@ -283,7 +283,8 @@ START_TEST(threads_agree)
     for (int t = 0; t < THREADS; t++) {
         ck_assert_int_eq(racers[t].failures, 0);
         ck_assert_mem_eq(racers[t].layouts, racers[0].layouts, sizeof racers[0].layouts);
-        ck_assert_mem_eq(racers[t].twins, racers[0].twins, sizeof racers[0].twins);
+        ck_assert_mem_eq(racers[t].packed_types, racers[0].packed_types,
+                         sizeof racers[0].packed_types);
     }
     for (int i = 0; i < SHARED_TYPES; i++)
         MPI_Type_free(&types[i]);

@@ -156,21 +156,21 @@ void check_against_mpi(MPI_Datatype type, int count)
     free(source.memory);
 }
 
-void check_twin(MPI_Datatype type)
+void check_packed_type(MPI_Datatype type)
 {
     gpmpi_layout *layout = NULL;
     gpmpi_layout *packed = NULL;
-    MPI_Datatype twin = MPI_DATATYPE_NULL;
+    MPI_Datatype packed_type = MPI_DATATYPE_NULL;
     MPI_Datatype again = MPI_DATATYPE_NULL;
     ck_assert_int_eq(gpmpi_layout_get(type, &layout), GPMPI_OK);
-    ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &twin), GPMPI_OK);
+    ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &packed_type), GPMPI_OK);
     ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &again), GPMPI_OK);
-    ck_assert(twin == again);
+    ck_assert(packed_type == again);
 
     MPI_Count lower_bound = -1;
     MPI_Count extent = -1;
-    MPI_Type_get_extent_x(twin, &lower_bound, &extent);
+    MPI_Type_get_extent_x(packed_type, &lower_bound, &extent);
     ck_assert(lower_bound == 0 && (uint64_t)extent == layout->size);
-    ck_assert_int_eq(gpmpi_layout_get(twin, &packed), GPMPI_OK);
+    ck_assert_int_eq(gpmpi_layout_get(packed_type, &packed), GPMPI_OK);
     ck_assert(packed->dense && packed->true_lb == 0 && packed->size == layout->size);
 }

@@ -235,10 +235,10 @@ static void check_signature(MPI_Datatype type, gpmpi_layout *layout)
 {
     static _Thread_local char original[MAX_SPAN + 1];
     static _Thread_local char packed[MAX_SPAN + 1];
-    MPI_Datatype twin = MPI_DATATYPE_NULL;
-    ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &twin), GPMPI_OK);
+    MPI_Datatype packed_type = MPI_DATATYPE_NULL;
+    ck_assert_int_eq(gpmpi_layout_packed_type(layout, type, &packed_type), GPMPI_OK);
     *sign(type, 1, original) = '\0';
-    *sign(twin, 1, packed) = '\0';
+    *sign(packed_type, 1, packed) = '\0';
     ck_assert(strcmp(original, packed) == 0);
 }
 
@@ -249,7 +249,7 @@ START_TEST(random_types_match_mpi)
         MPI_Datatype type = random_type(random_in(1, 6));
         gpmpi_layout *layout = layout_of(&type);
         check_against_mpi(type, random_in(1, 3));
-        check_twin(type);
+        check_packed_type(type);
         check_signature(type, layout);
         discard(type);
     }

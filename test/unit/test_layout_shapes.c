@@ -13,7 +13,7 @@ static void expect(MPI_Datatype type, uint64_t leaf, unsigned dims, unsigned run
     ck_assert_uint_eq(layout->shape.runs, runs);
     ck_assert(!layout->predefined && layout->element == GPMPI_ELEMENT_NONE);
     check_against_mpi(type, 2);
-    check_twin(type);
+    check_packed_type(type);
     MPI_Type_free(&type);
 }
 
@@ -50,10 +50,10 @@ START_TEST(predefined_types_are_classified)
         ck_assert_msg(layout && layout->predefined && layout->element == cases[i].element &&
                           layout->group == cases[i].group && layout->dense == cases[i].dense,
                       "case %zu", i);
-        MPI_Datatype twin = MPI_DATATYPE_NULL;
-        ck_assert_int_eq(gpmpi_layout_packed_type(layout, cases[i].type, &twin), GPMPI_OK);
-        ck_assert((twin == cases[i].type) == cases[i].dense);
-        check_twin(cases[i].type);
+        MPI_Datatype packed_type = MPI_DATATYPE_NULL;
+        ck_assert_int_eq(gpmpi_layout_packed_type(layout, cases[i].type, &packed_type), GPMPI_OK);
+        ck_assert((packed_type == cases[i].type) == cases[i].dense);
+        check_packed_type(cases[i].type);
         /* MPICH copies long doubles by value, which drops their padding. */
         if (cases[i].element != GPMPI_ELEMENT_NONE)
             check_against_mpi(cases[i].type, 5);
@@ -152,7 +152,7 @@ START_TEST(only_the_irregular_part_has_a_table)
 }
 END_TEST
 
-START_TEST(excess_dims_fold_from_the_inside)
+START_TEST(excess_dims_merge_from_the_inside)
 {
     const int sizes[] = {4, 4, 4, 4, 4, 4, 4};
     const int subsizes[] = {2, 2, 2, 2, 2, 3, 2};
@@ -200,14 +200,14 @@ START_TEST(sizes_past_int_max)
     ck_assert_int_eq(gpmpi_shape_walk(&layout->shape, layout->size - 7, 7, note_offset, &offset),
                      GPMPI_PENDING);
     ck_assert_int_eq(offset, layout->true_ub - 9);
-    check_twin(vector);
+    check_packed_type(vector);
 
     MPI_Datatype parts[2] = {MPI_DATATYPE_NULL, MPI_INT};
     MPI_Datatype mixed = MPI_DATATYPE_NULL;
     MPI_Type_contiguous(1 << 30, MPI_CHAR, &parts[0]);
     MPI_Type_create_struct(2, (int[]){5, 1}, (MPI_Aint[]){8, 0}, parts, &mixed);
     ck_assert_uint_eq(layout_of(&mixed)->shape.runs, 2);
-    check_twin(mixed);
+    check_packed_type(mixed);
     MPI_Type_free(&mixed);
     MPI_Type_free(&parts[0]);
     MPI_Type_free(&vector);
@@ -249,7 +249,7 @@ TCase *shape_cases(void)
     tcase_add_test(cases, arrays_have_no_table);
     tcase_add_test(cases, regular_lists_have_no_table);
     tcase_add_test(cases, only_the_irregular_part_has_a_table);
-    tcase_add_test(cases, excess_dims_fold_from_the_inside);
+    tcase_add_test(cases, excess_dims_merge_from_the_inside);
     tcase_add_test(cases, absolute_addresses);
     tcase_add_test(cases, sizes_past_int_max);
 #if MPI_VERSION >= 4

@@ -38,7 +38,7 @@ static bool classify(const copy *job, end *at)
     if (job->height > 1 && at->pitch < job->width)
         return false;
     if (!range)
-        return at->address && at->side != DEVICE && !emu_space_in_window(at->address);
+        return at->address && at->side != DEVICE && !emu_space_is_device(at->address);
     emu_span span;
     return emu_space_span(NULL, at->address, bytes, &span) &&
            !(at->side == HOST && emu_kind_is_hidden(range->kind));

@@ -81,7 +81,7 @@ static int pci_bus(CUdevice device)
     return 0x10 + gpus[device];
 }
 
-/* An H100's, but with few multiprocessors: a twin runs its blocks one after another. */
+/* An H100's, but with few multiprocessors: a host kernel runs its blocks one after another. */
 static int attribute_of(CUdevice_attribute attribute, CUdevice device)
 {
     if (attribute == ATTRIBUTE_MPS_ENABLED)

@@ -4,14 +4,14 @@
 
 #include "space.h"
 
-typedef struct offer {
+typedef struct exported {
     uint64_t job;
     emu_block block;
     uint64_t base, bytes;
     int32_t owner, gpu;
-} offer;
+} exported;
 
-_Static_assert(sizeof(offer) <= sizeof(CUipcMemHandle), "an offer travels in a handle");
+_Static_assert(sizeof(exported) <= sizeof(CUipcMemHandle), "it must fit in a CUipcMemHandle");
 
 /* A pointer into an allocation gives the handle of the whole. */
 static CUresult export(CUipcMemHandle *handle, uint64_t address)
@@ -19,7 +19,7 @@ static CUresult export(CUipcMemHandle *handle, uint64_t address)
     const emu_range *range = emu_space_find(address);
     if (!handle || !range || range->kind != EMU_DEVICE)
         return CUDA_ERROR_INVALID_VALUE;
-    offer made;
+    exported made;
     memset(&made, 0, sizeof made);
     made.job = emu_job_id();
     made.block.offset = range->block.offset;
@@ -33,8 +33,9 @@ static CUresult export(CUipcMemHandle *handle, uint64_t address)
     return CUDA_SUCCESS;
 }
 
-/* This context's mapping of the offer, or else of whatever the owner once had at its addresses. */
-static emu_range *earlier_import(CUcontext context, const offer *wanted)
+/* This context's mapping of the allocation, or else of whatever the owner once had at its
+ * addresses. */
+static emu_range *earlier_import(CUcontext context, const exported *wanted)
 {
     for (size_t i = 0; i < emu_space_count(); i++) {
         emu_range *range = emu_space_at(i);
@@ -58,7 +59,7 @@ static CUresult check_route(CUcontext context, CUdevice device, unsigned flags)
                : CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
 }
 
-static CUresult map_offer(CUdeviceptr *address, const offer *wanted, CUdevice device)
+static CUresult map_exported(CUdeviceptr *address, const exported *wanted, CUdevice device)
 {
     if (!emu_job_import(wanted->block))
         return CUDA_ERROR_INVALID_VALUE;
@@ -77,7 +78,7 @@ static CUresult map_offer(CUdeviceptr *address, const offer *wanted, CUdevice de
 static CUresult import(CUdeviceptr *address, const CUipcMemHandle *handle, unsigned flags)
 {
     CUcontext context = emu_context_current();
-    offer wanted;
+    exported wanted;
     memcpy(&wanted, handle, sizeof wanted);
     if (!address || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS || wanted.job != emu_job_id())
         return CUDA_ERROR_INVALID_VALUE;
@@ -89,7 +90,7 @@ static CUresult import(CUdeviceptr *address, const CUipcMemHandle *handle, unsig
         return result;
     emu_range *earlier = earlier_import(context, &wanted);
     if (!earlier)
-        return map_offer(address, &wanted, device);
+        return map_exported(address, &wanted, device);
     if (earlier->block.offset != wanted.block.offset)
         return CUDA_ERROR_ALREADY_MAPPED;
     earlier->opens++;

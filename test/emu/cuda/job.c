@@ -15,27 +15,27 @@
 typedef struct record {
     uint64_t offset; /* 0 while the record is vacant */
     uint64_t bytes;
-    uint64_t holders[HOLDER_WORDS]; /* by seat */
+    uint64_t holders[HOLDER_WORDS]; /* by slot */
     uint32_t next_vacant;
     int16_t gpu;
     bool withdrawn;
 } record;
 
-/* The head of the file. Any process writes any field, under `lock`. A process has a seat, and
+/* The head of the file. Any process writes any field, under `lock`. A process has a slot, and
  * holds a file lock on the byte of that number, which the system drops when it dies. */
 typedef struct ledger {
     pthread_mutex_t lock;
     uint64_t id;
     uint64_t next_offset;
     uint64_t used[EMU_MAX_DEVICES];
-    bool seated[MAX_PROCESSES];
+    bool slot_taken[MAX_PROCESSES];
     uint32_t records_used, first_vacant; /* record 0 stands for none */
     record records[MAX_BLOCKS];
 } ledger;
 
 static int file;
 static ledger *job;
-static int own_seat = -1;
+static int own_slot = -1;
 static uint32_t holds[MAX_BLOCKS]; /* this process's */
 
 static ledger *map_ledger(int descriptor)
@@ -72,21 +72,21 @@ static void unlock(void)
     pthread_mutex_unlock(&job->lock);
 }
 
-static struct flock seat_lock(int seat)
+static struct flock slot_lock(int slot)
 {
-    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = seat, .l_len = 1};
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
 }
 
-static bool is_alive(int seat)
+static bool is_alive(int slot)
 {
-    struct flock probe = seat_lock(seat);
-    return seat == own_seat || fcntl(file, F_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
+    struct flock probe = slot_lock(slot);
+    return slot == own_slot || fcntl(file, F_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
 }
 
-static void drop_holder(uint32_t index, int seat)
+static void drop_holder(uint32_t index, int slot)
 {
     record *entry = &job->records[index];
-    entry->holders[seat / 64] &= ~(UINT64_C(1) << seat % 64);
+    entry->holders[slot / 64] &= ~(UINT64_C(1) << slot % 64);
     for (int word = 0; word < HOLDER_WORDS; word++)
         if (entry->holders[word])
             return;
@@ -99,13 +99,13 @@ static void drop_holder(uint32_t index, int seat)
 
 static void bury_the_dead(void)
 {
-    for (int seat = 0; seat < MAX_PROCESSES; seat++) {
-        if (!job->seated[seat] || is_alive(seat))
+    for (int slot = 0; slot < MAX_PROCESSES; slot++) {
+        if (!job->slot_taken[slot] || is_alive(slot))
             continue;
         for (uint32_t index = 1; index < job->records_used; index++)
             if (job->records[index].offset)
-                drop_holder(index, seat);
-        job->seated[seat] = false;
+                drop_holder(index, slot);
+        job->slot_taken[slot] = false;
     }
 }
 
@@ -116,14 +116,14 @@ void emu_job_join(void)
         job = map_ledger(file);
     lock();
     bury_the_dead();
-    int seat = 0;
-    while (seat < MAX_PROCESSES && job->seated[seat])
-        seat++;
-    struct flock claim = seat_lock(seat);
-    if (seat == MAX_PROCESSES || fcntl(file, F_SETLK, &claim) != 0)
+    int slot = 0;
+    while (slot < MAX_PROCESSES && job->slot_taken[slot])
+        slot++;
+    struct flock claim = slot_lock(slot);
+    if (slot == MAX_PROCESSES || fcntl(file, F_SETLK, &claim) != 0)
         emu_die("a job has room for %d processes", MAX_PROCESSES);
-    job->seated[seat] = true;
-    own_seat = seat;
+    job->slot_taken[slot] = true;
+    own_slot = slot;
     unlock();
 }
 
@@ -154,7 +154,7 @@ static uint32_t take_record(void)
 
 static void add_holder(uint32_t index)
 {
-    job->records[index].holders[own_seat / 64] |= UINT64_C(1) << own_seat % 64;
+    job->records[index].holders[own_slot / 64] |= UINT64_C(1) << own_slot % 64;
     holds[index]++;
 }
 
@@ -209,7 +209,7 @@ void emu_job_release(emu_block block)
     if (--holds[block.index] > 0)
         return;
     lock();
-    drop_holder(block.index, own_seat);
+    drop_holder(block.index, own_slot);
     unlock();
 }
 

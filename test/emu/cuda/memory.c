@@ -123,7 +123,7 @@ static bool host_has_pages(uint64_t base, uint64_t bytes)
 
 static CUresult register_host(uint64_t base, uint64_t bytes)
 {
-    if (!base || bytes == 0 || emu_space_in_window(base) || !host_has_pages(base, bytes))
+    if (!base || bytes == 0 || emu_space_is_device(base) || !host_has_pages(base, bytes))
         return CUDA_ERROR_INVALID_VALUE;
     const emu_range *other = emu_space_overlap(base, bytes);
     if (other)

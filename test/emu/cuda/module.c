@@ -1,14 +1,16 @@
-/* Modules and launches. A module's code is never run: each kernel has a twin of the same name. */
+/* Modules and launches. A module's code is never run: each kernel has a host version of the same
+ * name. */
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "../twins/twin.h"
+#include "../host_kernels/host_kernel.h"
 
 #define MAX_THREADS 1024
 #define PARAMETER_ALIGNMENT 16
 
-static const emu_twin *const twin_tables[] = {emu_gpmpi_twins, emu_test_twins, emu_solver_twins};
+static const emu_host_kernel *const kernel_tables[] = {
+    emu_gpmpi_host_kernels, emu_test_host_kernels, emu_solver_host_kernels};
 
 struct CUmod_st {
     emu_handle handle;
@@ -18,7 +20,7 @@ struct CUmod_st {
 struct CUfunc_st {
     emu_handle handle;
     CUmodule module;
-    const emu_twin *twin;
+    const emu_host_kernel *kernel;
 };
 
 typedef struct queued_launch {
@@ -54,13 +56,13 @@ static CUresult unload(CUmodule module)
     return CUDA_SUCCESS;
 }
 
-static const emu_twin *find_twin(const char *name)
+static const emu_host_kernel *find_host_kernel(const char *name)
 {
-    for (size_t i = 0; i < sizeof twin_tables / sizeof(const emu_twin *); i++)
-        for (const emu_twin *twin = twin_tables[i]; twin->name; twin++)
-            if (strcmp(twin->name, name) == 0)
-                return twin;
-    emu_say("kernel %s has no twin in test/emu/twins", name);
+    for (size_t i = 0; i < sizeof kernel_tables / sizeof(const emu_host_kernel *); i++)
+        for (const emu_host_kernel *kernel = kernel_tables[i]; kernel->name; kernel++)
+            if (strcmp(kernel->name, name) == 0)
+                return kernel;
+    emu_say("kernel %s has no host version in test/emu/host_kernels", name);
     return NULL;
 }
 
@@ -70,25 +72,27 @@ static CUresult get_function(CUfunction *function, CUmodule module, const char *
         return CUDA_ERROR_INVALID_VALUE;
     if (!emu_handle_check(module) || module->handle.context != emu_context_current())
         return CUDA_ERROR_INVALID_HANDLE;
-    const emu_twin *twin = !*module->ptx || strstr(module->ptx, name) ? find_twin(name) : NULL;
-    if (!twin)
+    const emu_host_kernel *kernel =
+        !*module->ptx || strstr(module->ptx, name) ? find_host_kernel(name) : NULL;
+    if (!kernel)
         return CUDA_ERROR_NOT_FOUND;
     *function = emu_handle_new(sizeof **function, "function", NULL);
     (*function)->module = module;
-    (*function)->twin = twin;
+    (*function)->kernel = kernel;
     return CUDA_SUCCESS;
 }
 
 static CUresult execute(void *argument, CUcontext context)
 {
     const queued_launch *queued = argument;
-    return queued->faults ? CUDA_ERROR_ILLEGAL_ADDRESS : emu_twin_run(&queued->launch, context);
+    return queued->faults ? CUDA_ERROR_ILLEGAL_ADDRESS
+                          : emu_host_kernel_run(&queued->launch, context);
 }
 
 /* The parameters are copied now: the caller may reuse them as soon as the launch returns. */
 static queued_launch *freeze(emu_launch launch, void **parameters)
 {
-    const uint16_t *sizes = launch.twin->sizes;
+    const uint16_t *sizes = launch.kernel->sizes;
     uint64_t total = 0;
     for (int i = 0; i < EMU_MAX_PARAMETERS; i++)
         total += emu_round_up(sizes[i], PARAMETER_ALIGNMENT);
@@ -111,12 +115,12 @@ static CUresult start(CUfunction function, emu_launch launch, CUstream stream, v
     if (!emu_handle_check(function) || !emu_handle_check(function->module) ||
         function->handle.context != context || stream->handle.context != context)
         return CUDA_ERROR_INVALID_HANDLE;
-    launch.twin = function->twin;
+    launch.kernel = function->kernel;
     if (launch.blocks == 0 || launch.threads == 0 || launch.threads > MAX_THREADS ||
-        (!parameters && launch.twin->sizes[0]))
+        (!parameters && launch.kernel->sizes[0]))
         return CUDA_ERROR_INVALID_VALUE;
     queued_launch *queued = freeze(launch, parameters);
-    queued->faults = emu_fail_kernel(launch.twin->name);
+    queued->faults = emu_fail_kernel(launch.kernel->name);
     emu_count.kernels++;
     return emu_queue_submit(stream, execute, queued);
 }

@@ -8,34 +8,34 @@
  * another has just freed. All of it, twice over, must fit in what ThreadSanitizer leaves to
  * mmap. */
 #define ZONE (UINT64_C(64) << 30)
-#define WINDOW (3 * ZONE)
+#define DEVICE_RANGE (3 * ZONE)
 #define LARGE_PAGE (UINT64_C(2) << 20)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 
 _Atomic uint64_t emu_space_epoch;
 
-static uint64_t window;
+static uint64_t device_base;
 static emu_range *ranges; /* sorted, and disjoint */
 static size_t count, capacity;
 static uint64_t last_id;
 
 void emu_space_reserve(void)
 {
-    void *start = mmap(NULL, 2 * WINDOW + LARGE_PAGE, PROT_NONE, ANONYMOUS, -1, 0);
+    void *start = mmap(NULL, 2 * DEVICE_RANGE + LARGE_PAGE, PROT_NONE, ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
         emu_die("cannot reserve addresses for device memory: %m");
-    window = emu_round_up((uintptr_t)start, LARGE_PAGE);
+    device_base = emu_round_up((uintptr_t)start, LARGE_PAGE);
 }
 
-bool emu_space_in_window(uint64_t address)
+bool emu_space_is_device(uint64_t address)
 {
-    return address - window < WINDOW;
+    return address - device_base < DEVICE_RANGE;
 }
 
 emu_span emu_space_vmm_zone(void)
 {
-    return (emu_span){window + 2 * ZONE, ZONE, WINDOW};
+    return (emu_span){device_base + 2 * ZONE, ZONE, DEVICE_RANGE};
 }
 
 /* The index of the first range that ends above `address`. */
@@ -79,7 +79,7 @@ uint64_t emu_space_place(emu_kind kind, uint64_t bytes)
 {
     if (bytes > ZONE)
         return 0;
-    uint64_t zone = window + (kind == EMU_IMPORTED ? ZONE : 0);
+    uint64_t zone = device_base + (kind == EMU_IMPORTED ? ZONE : 0);
     uint64_t needed = emu_round_up(bytes, EMU_PAGE) + EMU_PAGE;
     uint64_t address = zone;
     for (size_t i = first_above(zone); i < count && ranges[i].base < address + needed; i++)
@@ -99,7 +99,7 @@ static bool map(const emu_range *range)
     if (range->kind == EMU_MANAGED)
         return remap(range->base, range->bytes, READ_WRITE, NULL);
     return emu_kind_is_host(range->kind) ||
-           remap(range->base + WINDOW, range->bytes, READ_WRITE, &range->block);
+           remap(range->base + DEVICE_RANGE, range->bytes, READ_WRITE, &range->block);
 }
 
 static void unmap(const emu_range *range)
@@ -110,7 +110,7 @@ static void unmap(const emu_range *range)
         remap(range->base, range->bytes, PROT_NONE, NULL);
     } else if (range->kind != EMU_REGISTERED) {
         /* Still writable: a kernel under way must live to notice the new epoch and fault. */
-        remap(range->base + WINDOW, range->bytes, READ_WRITE, NULL);
+        remap(range->base + DEVICE_RANGE, range->bytes, READ_WRITE, NULL);
         if (range->kind == EMU_DEVICE)
             emu_job_withdraw(range->block);
         emu_job_release(range->block);
@@ -175,7 +175,8 @@ bool emu_space_span(CUcontext context, uint64_t address, uint64_t bytes, emu_spa
     const emu_range *range = emu_space_find(address);
     if (!range || !reachable(range, context))
         return false;
-    *span = (emu_span){range->base, range->bytes, emu_kind_is_hidden(range->kind) ? WINDOW : 0};
+    *span =
+        (emu_span){range->base, range->bytes, emu_kind_is_hidden(range->kind) ? DEVICE_RANGE : 0};
     for (; range + 1 < ranges + count && joins(range, range + 1) && reachable(range + 1, context);
          range++)
         span->bytes += range[1].bytes;

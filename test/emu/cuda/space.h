@@ -1,4 +1,4 @@
-/* The process's unified address space. Device addresses lie in a window that the host cannot
+/* The process's unified address space. Device addresses lie in a range that the host cannot
  * touch; their bytes are mapped at a fixed distance above it, where only the stand-in looks. */
 #ifndef EMU_CUDA_SPACE_H
 #define EMU_CUDA_SPACE_H
@@ -43,12 +43,12 @@ typedef struct emu_span {
 extern _Atomic uint64_t emu_space_epoch;
 
 void emu_space_reserve(void);
-bool emu_space_in_window(uint64_t address);
+bool emu_space_is_device(uint64_t address);
 
 /* The lowest free address for a new range of `kind`; 0 if there is none. */
 uint64_t emu_space_place(emu_kind kind, uint64_t bytes);
 
-/* The part of the window that VMM reservations share out. */
+/* The part of the device range that VMM reservations share out. */
 emu_span emu_space_vmm_zone(void);
 
 /* Maps a range, which takes over one hold of its block, even if this fails. */

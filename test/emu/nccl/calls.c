@@ -6,11 +6,11 @@
 static const emu_pattern patterns[] = {
     [EMU_SEND] = {.name = "ncclSend"},
     [EMU_RECV] = {.name = "ncclRecv"},
-    [EMU_ALLREDUCE] = {"ncclAllReduce", .folds = true},
-    [EMU_REDUCE] = {"ncclReduce", .to_root = true, .folds = true},
+    [EMU_ALLREDUCE] = {"ncclAllReduce", .reduces = true},
+    [EMU_REDUCE] = {"ncclReduce", .to_root = true, .reduces = true},
     [EMU_BROADCAST] = {"ncclBroadcast", .from_root = true},
     [EMU_ALLGATHER] = {"ncclAllGather", .receive_wide = true},
-    [EMU_REDUCE_SCATTER] = {"ncclReduceScatter", .send_wide = true, .folds = true},
+    [EMU_REDUCE_SCATTER] = {"ncclReduceScatter", .send_wide = true, .reduces = true},
     [EMU_ALLTOALL] = {"ncclAlltoAll", .send_wide = true, .receive_wide = true},
     [EMU_GATHER] = {"ncclGather", .to_root = true, .receive_wide = true},
     [EMU_SCATTER] = {"ncclScatter", .from_root = true, .send_wide = true},
@@ -82,7 +82,7 @@ static const char *complaint(const emu_call *call)
         return "the GPU cannot reach all of the send buffer";
     if (!reachable(call, call->receive, emu_call_receive_bytes(call)))
         return "the GPU cannot reach all of the receive buffer";
-    if (emu_call_pattern(call)->folds &&
+    if (emu_call_pattern(call)->reduces &&
         ((emu_call_send_bytes(call) && (uintptr_t)call->send % size) ||
          (emu_call_receive_bytes(call) && (uintptr_t)call->receive % size)))
         return "a buffer is not aligned for its datatype";

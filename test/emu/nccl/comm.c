@@ -73,49 +73,49 @@ ncclResult_t emu_comm_check(ncclComm_t comm, const char *function)
 
 static bool has_joined(ncclComm_t comm, int peer)
 {
-    return comm->board->seat[peer].joined;
+    return comm->control->slot[peer].joined;
 }
 
-static ncclResult_t check_seats(ncclComm_t comm)
+static ncclResult_t check_slots(ncclComm_t comm)
 {
-    const emu_seat *seat = comm->board->seat;
+    const emu_slot *slot = comm->control->slot;
     for (int a = 0; a < comm->ranks; a++) {
-        if (seat[a].ranks != comm->ranks)
+        if (slot[a].ranks != comm->ranks)
             return emu_nccl_error(ncclInvalidUsage, "rank %d expects %d ranks, not %d", a,
-                                  seat[a].ranks, comm->ranks);
+                                  slot[a].ranks, comm->ranks);
         for (int b = 0; b < a; b++)
-            if (seat[a].gpu == seat[b].gpu && strcmp(seat[a].host, seat[b].host) == 0)
+            if (slot[a].gpu == slot[b].gpu && strcmp(slot[a].host, slot[b].host) == 0)
                 return emu_nccl_error(ncclInvalidUsage,
                                       "Duplicate GPU detected: ranks %d and %d are both on GPU %d",
-                                      b, a, seat[a].gpu);
+                                      b, a, slot[a].gpu);
     }
     return ncclSuccess;
 }
 
-static ncclResult_t take_seat(ncclComm_t comm)
+static ncclResult_t take_slot(ncclComm_t comm)
 {
-    emu_seat *seat = &comm->board->seat[comm->rank];
-    if (seat->joined)
+    emu_slot *slot = &comm->control->slot[comm->rank];
+    if (slot->joined)
         return emu_nccl_error(ncclInvalidUsage, "rank %d has joined already", comm->rank);
     const char *host = emu_env_text("NCCL_HOSTID");
-    (void)snprintf(seat->host, sizeof seat->host, "%s", host ? host : "");
-    seat->gpu = comm->gpu;
-    seat->ranks = comm->ranks;
-    seat->joined = true;
-    emu_board_ring(comm);
+    (void)snprintf(slot->host, sizeof slot->host, "%s", host ? host : "");
+    slot->gpu = comm->gpu;
+    slot->ranks = comm->ranks;
+    slot->joined = true;
+    emu_control_wake(comm);
     return ncclSuccess;
 }
 
 static void *meet(void *argument)
 {
     ncclComm_t comm = argument;
-    ncclResult_t result = take_seat(comm);
+    ncclResult_t result = take_slot(comm);
     for (int peer = 0; peer < comm->ranks && result == ncclSuccess; peer++)
-        if (!emu_board_await(comm, peer, has_joined))
+        if (!emu_control_await(comm, peer, has_joined))
             result = ncclInternalError;
     if (result == ncclSuccess)
-        result = check_seats(comm);
-    emu_board_retire_id(&comm->id);
+        result = check_slots(comm);
+    emu_control_retire_id(&comm->id);
     comm->state = result;
     return NULL;
 }
@@ -125,7 +125,7 @@ static void bury(ncclComm_t comm)
     if (comm->waiters > 0)
         emu_die("a communicator was freed while a thread was waiting in it");
     emu_await_mark(&comm->last);
-    emu_board_close(comm);
+    emu_control_close(comm);
     comm->dead = true;
     live--;
 }
@@ -157,7 +157,7 @@ static ncclResult_t init(ncclComm_t *out, int ranks, const ncclUniqueId *id, int
     made.context = emu_current_gpu(&made.gpu);
     if (!made.context)
         return emu_nccl_error(ncclUnhandledCudaError, "the thread has no usable CUDA context");
-    ncclResult_t result = emu_board_open(&made);
+    ncclResult_t result = emu_control_open(&made);
     if (result != ncclSuccess)
         return result;
     ncclComm_t comm = memcpy(emu_new(sizeof made), &made, sizeof made);
@@ -222,7 +222,7 @@ ncclResult_t emu_comm_reclaim(ncclComm_t comm)
 {
     while (!comm->blocking && comm->state == ncclInProgress)
         emu_sleep(POLL_NS);
-    emu_board_retire_id(&comm->id);
+    emu_control_retire_id(&comm->id);
     bury(comm);
     return ncclSuccess;
 }
@@ -235,7 +235,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
         return ncclSystemError;
     (void)check_handle(comm, __func__);
     comm->aborted = true;
-    emu_board_ring(comm);
+    emu_control_wake(comm);
     if (emu_nccl_version() >= FIRST_WITH_GROUPED_ABORT && emu_group_defer(emu_comm_reclaim, comm))
         return ncclSuccess;
     return emu_comm_reclaim(comm);

@@ -1,5 +1,5 @@
 /* The inside of the NCCL stand-in. The ranks of a communicator share one unnamed, sparse file: a
- * board of counters at its start, and beyond it an outbox for each rank and each pair of ranks. */
+ * control block at its start, and beyond it an outbox for each rank and each pair of ranks. */
 #ifndef EMU_NCCL_COMM_H
 #define EMU_NCCL_COMM_H
 
@@ -63,8 +63,8 @@ typedef struct emu_call {
     } progress;
 } emu_call;
 
-/* Only its rank writes a seat: plain fields first, then the atomic that announces them. */
-typedef struct emu_seat {
+/* Only its rank writes a slot: plain fields first, then the atomic that announces them. */
+typedef struct emu_slot {
     char host[64];
     int gpu, ranks;
     atomic_bool joined;
@@ -72,7 +72,7 @@ typedef struct emu_seat {
     atomic_bool gone;
     emu_terms terms;
     _Atomic uint64_t stage; /* odd while a collective's input is in the rank's outbox */
-} emu_seat;
+} emu_slot;
 
 /* One message at a time, from one rank to another. The receiver writes `taken` and `receives`. */
 typedef struct emu_channel {
@@ -81,12 +81,12 @@ typedef struct emu_channel {
     atomic_bool sends, receives;
 } emu_channel;
 
-typedef struct emu_board {
-    _Atomic uint32_t bell; /* a futex, rung after every change */
+typedef struct emu_control {
+    _Atomic uint32_t changes; /* a futex; any rank increments it after every change */
     atomic_bool misused;
-    emu_seat seat[EMU_MAX_RANKS];
+    emu_slot slot[EMU_MAX_RANKS];
     emu_channel channel[EMU_MAX_RANKS][EMU_MAX_RANKS]; /* by sender, then receiver */
-} emu_board;
+} emu_control;
 
 /* Never freed, so that a dead handle is always recognised. */
 struct ncclComm {
@@ -95,7 +95,7 @@ struct ncclComm {
     CUcontext context;
     ncclUniqueId id;
     int file;
-    emu_board *board;
+    emu_control *control;
     bool blocking, finalized, dead;
     _Atomic ncclResult_t state; /* of the last host call: may be ncclInProgress */
     _Atomic ncclResult_t fault; /* of the work on streams */
@@ -113,27 +113,27 @@ int emu_nccl_version(void);
 
 #define EMU_NCCL_FAILS(in_any) emu_fail_now(__func__, in_any, __builtin_return_address(0))
 
-/* board.c */
+/* control.c */
 
-ncclResult_t emu_board_open(ncclComm_t comm);
-void emu_board_close(ncclComm_t comm);
+ncclResult_t emu_control_open(ncclComm_t comm);
+void emu_control_close(ncclComm_t comm);
 
 /* Closes the descriptor behind an id that this process made, once no rank needs it. */
-void emu_board_retire_id(const ncclUniqueId *id);
+void emu_control_retire_id(const ncclUniqueId *id);
 
-void emu_board_ring(ncclComm_t comm);
+void emu_control_wake(ncclComm_t comm);
 
-/* Sleeps until the bell has moved on from `heard`, or for at most `nanoseconds`. */
-void emu_board_listen(ncclComm_t comm, uint32_t heard, long nanoseconds);
+/* Sleeps until `changes` differs from `seen`, or for at most `nanoseconds`. */
+void emu_control_sleep(ncclComm_t comm, uint32_t seen, long nanoseconds);
 
 /* Whether waiting is over for good: the communicator was aborted here, or misused anywhere. */
-bool emu_board_stopped(ncclComm_t comm);
+bool emu_control_stopped(ncclComm_t comm);
 
 /* Records that a peer has left without doing what this rank waits for. */
-void emu_board_note_gone(ncclComm_t comm, int peer);
+void emu_control_note_gone(ncclComm_t comm, int peer);
 
 /* Waits until `ready` holds for `peer`. False if it stopped first. */
-bool emu_board_await(ncclComm_t comm, int peer, bool (*ready)(ncclComm_t comm, int peer));
+bool emu_control_await(ncclComm_t comm, int peer, bool (*ready)(ncclComm_t comm, int peer));
 
 /* The outbox of `from` for `to`, or for collectives if `to` is EMU_EVERYONE. */
 #define EMU_EVERYONE EMU_MAX_RANKS
@@ -164,7 +164,7 @@ typedef struct emu_pattern {
     const char *name;
     bool from_root, to_root;      /* only the root sends; only the root receives */
     bool send_wide, receive_wide; /* the buffer has a block for each rank */
-    bool folds;
+    bool reduces;
 } emu_pattern;
 
 const emu_pattern *emu_call_pattern(const emu_call *call);
@@ -204,10 +204,10 @@ bool emu_transfer_connect(const emu_batch *batch);
 /* The task that stands for NCCL's kernel. Its argument is a batch. */
 CUresult emu_transfer_run(void *argument, CUcontext context);
 
-/* fold.c */
+/* reduce.c */
 
 uint64_t emu_type_size(ncclDataType_t type); /* 0 if there is no such type */
-void emu_fold(ncclDataType_t type, ncclRedOp_t op, void *into, const void *from, uint64_t count);
+void emu_reduce(ncclDataType_t type, ncclRedOp_t op, void *into, const void *from, uint64_t count);
 
 #pragma GCC visibility pop
 

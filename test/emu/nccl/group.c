@@ -50,15 +50,15 @@ static ncclResult_t submit(const emu_batch *batch)
 {
     if (!emu_transfer_connect(batch))
         return ncclInternalError;
-    emu_lane *lanes = emu_new(batch->count * sizeof *lanes);
+    emu_joint_stream *streams = emu_new(batch->count * sizeof *streams);
     for (size_t i = 0; i < batch->count; i++)
-        lanes[i] = (emu_lane){batch->call[i].stream, &batch->call[i].comm->last};
+        streams[i] = (emu_joint_stream){batch->call[i].stream, &batch->call[i].comm->last};
     emu_batch *queued =
         memcpy(emu_new(batch_bytes(batch->count)), batch, batch_bytes(batch->count));
     queued->stalls = stalls();
-    CUresult result = emu_submit_joint(batch->call[0].comm->context, lanes, batch->count,
+    CUresult result = emu_submit_joint(batch->call[0].comm->context, streams, batch->count,
                                        emu_transfer_run, queued);
-    free(lanes);
+    free(streams);
     if (result != CUDA_SUCCESS)
         return emu_nccl_error(ncclUnhandledCudaError, "cannot launch: CUDA error %d", (int)result);
     return ncclSuccess;

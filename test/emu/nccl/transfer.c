@@ -5,29 +5,30 @@
 
 #include "comm.h"
 
-#define FOLD_BYTES (UINT64_C(256) << 10)
+#define REDUCE_BYTES (UINT64_C(256) << 10)
 
 /* NCCL connects for each algorithm at its first use, and picks the algorithm by size. */
 #define LARGE_BYTES (UINT64_C(1) << 20)
 
-/* A batch may span communicators, but a thread can listen to one bell only. */
+/* A batch may span communicators, but a thread can sleep on one futex only. */
 #define SHORT_WAIT_NS 5000000L
 
 static emu_channel *channel_of(const emu_call *call)
 {
     int own = call->comm->rank, peer = call->terms.root;
-    emu_board *board = call->comm->board;
-    return call->terms.verb == EMU_SEND ? &board->channel[own][peer] : &board->channel[peer][own];
+    emu_control *control = call->comm->control;
+    return call->terms.verb == EMU_SEND ? &control->channel[own][peer]
+                                        : &control->channel[peer][own];
 }
 
 static bool takes_small(ncclComm_t comm, int peer)
 {
-    return comm->board->seat[peer].connected[false];
+    return comm->control->slot[peer].connected[false];
 }
 
 static bool takes_large(ncclComm_t comm, int peer)
 {
-    return comm->board->seat[peer].connected[true];
+    return comm->control->slot[peer].connected[true];
 }
 
 static bool is_large(const emu_call *call)
@@ -37,18 +38,18 @@ static bool is_large(const emu_call *call)
 
 static bool will_receive(ncclComm_t comm, int peer)
 {
-    return peer == comm->rank || comm->board->channel[comm->rank][peer].receives;
+    return peer == comm->rank || comm->control->channel[comm->rank][peer].receives;
 }
 
 static bool will_send(ncclComm_t comm, int peer)
 {
-    return peer == comm->rank || comm->board->channel[peer][comm->rank].sends;
+    return peer == comm->rank || comm->control->channel[peer][comm->rank].sends;
 }
 
 static bool await_all(ncclComm_t comm, bool (*ready)(ncclComm_t comm, int peer))
 {
     for (int peer = 0; peer < comm->ranks; peer++)
-        if (!emu_board_await(comm, peer, ready))
+        if (!emu_control_await(comm, peer, ready))
             return false;
     return true;
 }
@@ -56,22 +57,22 @@ static bool await_all(ncclComm_t comm, bool (*ready)(ncclComm_t comm, int peer))
 static atomic_bool *connection_of(const emu_call *call)
 {
     if (!emu_call_is_p2p(call))
-        return &call->comm->board->seat[call->comm->rank].connected[is_large(call)];
+        return &call->comm->control->slot[call->comm->rank].connected[is_large(call)];
     return call->terms.verb == EMU_SEND ? &channel_of(call)->sends : &channel_of(call)->receives;
 }
 
-static void offer_connection(const emu_call *call)
+static void announce_connection(const emu_call *call)
 {
     if (!atomic_exchange(connection_of(call), true))
-        emu_board_ring(call->comm);
+        emu_control_wake(call->comm);
 }
 
 static bool await_connection(const emu_call *call)
 {
     if (!emu_call_is_p2p(call))
         return await_all(call->comm, is_large(call) ? takes_large : takes_small);
-    return emu_board_await(call->comm, call->terms.root,
-                           call->terms.verb == EMU_SEND ? will_receive : will_send);
+    return emu_control_await(call->comm, call->terms.root,
+                             call->terms.verb == EMU_SEND ? will_receive : will_send);
 }
 
 bool emu_transfer_is_new(const emu_batch *batch)
@@ -85,7 +86,7 @@ bool emu_transfer_is_new(const emu_batch *batch)
 bool emu_transfer_connect(const emu_batch *batch)
 {
     for (size_t i = 0; i < batch->count; i++)
-        offer_connection(&batch->call[i]);
+        announce_connection(&batch->call[i]);
     for (size_t i = 0; i < batch->count; i++)
         if (!await_connection(&batch->call[i]))
             return false;
@@ -95,19 +96,19 @@ bool emu_transfer_connect(const emu_batch *batch)
 static void give_up(ncclComm_t comm)
 {
     comm->fault = ncclInvalidUsage;
-    comm->board->misused = true;
-    emu_board_ring(comm);
+    comm->control->misused = true;
+    emu_control_wake(comm);
 }
 
 static bool has_caught_up(ncclComm_t comm, int peer)
 {
-    return comm->board->seat[peer].stage >= comm->board->seat[comm->rank].stage;
+    return comm->control->slot[peer].stage >= comm->control->slot[comm->rank].stage;
 }
 
 static bool barrier(ncclComm_t comm)
 {
-    comm->board->seat[comm->rank].stage++;
-    emu_board_ring(comm);
+    comm->control->slot[comm->rank].stage++;
+    emu_control_wake(comm);
     return await_all(comm, has_caught_up);
 }
 
@@ -115,7 +116,7 @@ static bool all_agree(const emu_call *call)
 {
     const emu_terms *own = &call->terms;
     for (int peer = 0; peer < call->comm->ranks; peer++) {
-        const emu_terms *other = &call->comm->board->seat[peer].terms;
+        const emu_terms *other = &call->comm->control->slot[peer].terms;
         if (own->verb == other->verb && own->type == other->type && own->op == other->op &&
             own->root == other->root && own->count == other->count)
             continue;
@@ -131,18 +132,18 @@ static bool all_agree(const emu_call *call)
 }
 
 /* From the last rank down: NCCL promises no order, so nothing may count on rank order. */
-static void fold_inputs(const emu_call *call, uint64_t offset)
+static void reduce_inputs(const emu_call *call, uint64_t offset)
 {
     ncclComm_t comm = call->comm;
     const uint64_t block = emu_call_block(call), size = emu_type_size(call->terms.type);
-    void *piece = emu_new(block < FOLD_BYTES ? block : FOLD_BYTES);
-    for (uint64_t at = 0; at < block; at += FOLD_BYTES) {
-        uint64_t bytes = block - at < FOLD_BYTES ? block - at : FOLD_BYTES;
+    void *piece = emu_new(block < REDUCE_BYTES ? block : REDUCE_BYTES);
+    for (uint64_t at = 0; at < block; at += REDUCE_BYTES) {
+        uint64_t bytes = block - at < REDUCE_BYTES ? block - at : REDUCE_BYTES;
         char *into = (char *)call->receive + at;
         emu_outbox_read(comm, comm->ranks - 1, EMU_EVERYONE, offset + at, into, bytes);
         for (int from = comm->ranks - 2; from >= 0; from--) {
             emu_outbox_read(comm, from, EMU_EVERYONE, offset + at, piece, bytes);
-            emu_fold(call->terms.type, call->terms.op, into, piece, bytes / size);
+            emu_reduce(call->terms.type, call->terms.op, into, piece, bytes / size);
         }
     }
     free(piece);
@@ -154,8 +155,8 @@ static void collect(const emu_call *call)
     const emu_pattern *pattern = emu_call_pattern(call);
     const uint64_t block = emu_call_block(call);
     const uint64_t offset = pattern->send_wide ? block * (uint64_t)comm->rank : 0;
-    if (pattern->folds)
-        fold_inputs(call, offset);
+    if (pattern->reduces)
+        reduce_inputs(call, offset);
     else if (pattern->from_root)
         emu_outbox_read(comm, call->terms.root, EMU_EVERYONE, offset, call->receive, block);
     else
@@ -167,9 +168,9 @@ static void collect(const emu_call *call)
 static bool run_collective(const emu_call *call)
 {
     ncclComm_t comm = call->comm;
-    if (emu_board_stopped(comm))
+    if (emu_control_stopped(comm))
         return false;
-    comm->board->seat[comm->rank].terms = call->terms;
+    comm->control->slot[comm->rank].terms = call->terms;
     emu_outbox_write(comm, EMU_EVERYONE, call->send, emu_call_send_bytes(call));
     if (!barrier(comm) || !all_agree(call))
         return false;
@@ -189,7 +190,7 @@ static void advance_send(emu_call *call)
         emu_outbox_write(call->comm, call->terms.root, call->send, channel->bytes);
         channel->posted++;
         call->progress = EMU_POSTED;
-        emu_board_ring(call->comm);
+        emu_control_wake(call->comm);
     } else if (channel->taken == channel->posted) {
         emu_outbox_clear(call->comm, call->terms.root, channel->bytes);
         call->progress = EMU_DONE;
@@ -213,7 +214,7 @@ static void advance_receive(emu_call *call)
                     channel->bytes);
     channel->taken++;
     call->progress = EMU_DONE;
-    emu_board_ring(call->comm);
+    emu_control_wake(call->comm);
 }
 
 /* Calls in one direction between two ranks go in order. */
@@ -228,28 +229,28 @@ static bool is_next(const emu_batch *batch, const emu_call *call)
 
 static void advance(emu_call *call)
 {
-    bool gone = call->comm->board->seat[call->terms.root].gone;
+    bool gone = call->comm->control->slot[call->terms.root].gone;
     if (call->terms.verb == EMU_SEND)
         advance_send(call);
     else
         advance_receive(call);
     if (gone && call->progress != EMU_DONE)
-        emu_board_note_gone(call->comm, call->terms.root);
+        emu_control_note_gone(call->comm, call->terms.root);
 }
 
 static void run_exchanges(emu_batch *batch)
 {
     for (emu_call *call = batch->call, *end = call + batch->count; call < end; call++) {
         while (call->progress != EMU_DONE) {
-            uint32_t heard = call->comm->board->bell;
+            uint32_t seen = call->comm->control->changes;
             for (emu_call *other = call; other < end; other++) {
-                if (emu_board_stopped(other->comm))
+                if (emu_control_stopped(other->comm))
                     return;
                 if (is_next(batch, other))
                     advance(other);
             }
             if (call->progress != EMU_DONE)
-                emu_board_listen(call->comm, heard, SHORT_WAIT_NS);
+                emu_control_sleep(call->comm, seen, SHORT_WAIT_NS);
         }
     }
 }
@@ -277,7 +278,7 @@ static bool never(ncclComm_t comm, int peer)
 static void stall(ncclComm_t comm)
 {
     comm->fault = ncclSystemError;
-    (void)emu_board_await(comm, comm->rank, never);
+    (void)emu_control_await(comm, comm->rank, never);
 }
 
 CUresult emu_transfer_run(void *argument, CUcontext context)

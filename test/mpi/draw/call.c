@@ -15,20 +15,20 @@ typedef struct arguments {
 } arguments;
 
 static arguments send_side, recv_side;
-static const draw *folding;
+static const draw *reducing;
 static MPI_Op user_op = MPI_OP_NULL;
 
 /* It would fault on a device pointer. */
-static void user_fold(void *in, void *inout, int *count, MPI_Datatype *type)
+static void user_reduce(void *in, void *inout, int *count, MPI_Datatype *type)
 {
-    const datatype *t = folding->send.significant ? folding->send.types : folding->recv.types;
+    const datatype *t = reducing->send.significant ? reducing->send.types : reducing->recv.types;
     size_t items = (size_t)*count, units = items * (size_t)t->units;
-    char *left = test_alloc(units * folding->unit.size),
-         *right = test_alloc(units * folding->unit.size);
+    char *left = test_alloc(units * reducing->unit.size),
+         *right = test_alloc(units * reducing->unit.size);
     CHECK(*type == t->handle, "the user op was given another datatype");
     type_pack(t, items, in, left);
     type_pack(t, items, inout, right);
-    values_fold(folding->unit.parts[0], folding->op, left, right, units);
+    values_reduce(reducing->unit.parts[0], reducing->op, left, right, units);
     type_unpack(t, items, left, inout);
     free(left);
     free(right);
@@ -36,10 +36,10 @@ static void user_fold(void *in, void *inout, int *count, MPI_Datatype *type)
 
 static MPI_Op make_op(const draw *d)
 {
-    if (!(d->coll->traits & FOLDS) || d->op < PREDEFINED_OPS)
+    if (!(d->coll->traits & REDUCES) || d->op < PREDEFINED_OPS)
         return op_handle(d->op);
-    folding = d;
-    MPI_Op_create(user_fold, d->op == OP_USER_ADD, &user_op);
+    reducing = d;
+    MPI_Op_create(user_reduce, d->op == OP_USER_ADD, &user_op);
     return user_op;
 }
 

@@ -119,7 +119,7 @@ typedef enum shape {
 } shape;
 
 enum {
-    FOLDS = 1 << 0,
+    REDUCES = 1 << 0,
     ROOT_SENDS = 1 << 1,
     ROOT_RECEIVES = 1 << 2,
     NEIGHBOURLY = 1 << 3,
@@ -179,7 +179,7 @@ typedef struct draw {
     int granule;  /* every block has a multiple of this many units */
     int granules; /* in each block, or at most */
     bool derived; /* whether types other than the unit may be drawn */
-    bool rough;   /* inputs whose result depends on the order of folding */
+    bool rough;   /* inputs whose result depends on the order of the operands */
     int mix;      /* how memory kinds are dealt out */
     /* This rank's own. */
     rng own;

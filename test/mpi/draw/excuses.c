@@ -6,7 +6,7 @@ static bool is_mixed(const draw *d)
 {
     const element *e = d->unit.parts[0];
     return d->unit.count > 1 ||
-           (e->group == PAIR && e->first.size != e->second.size && !(d->coll->traits & FOLDS));
+           (e->group == PAIR && e->first.size != e->second.size && !(d->coll->traits & REDUCES));
 }
 
 static bool exchanges_with_neighbours(const draw *d)
@@ -43,7 +43,7 @@ static mpi_fault in_mpich_4_0(const draw *d)
     /* In these two it gets the size of a temporary buffer wrong. */
     if (d->id == ALLTOALLW && d->in_place && d->form != FORM_BLOCKING)
         return MPI_BREAKS;
-    if ((d->coll->traits & FOLDS) && d->coll->send == IN_A_ROW && d->op == OP_USER_COMPOSE &&
+    if ((d->coll->traits & REDUCES) && d->coll->send == IN_A_ROW && d->op == OP_USER_COMPOSE &&
         d->derived)
         return MPI_BREAKS;
     return parallel_edges ? MPI_IS_WRONG : MPI_IS_RIGHT;
@@ -72,7 +72,7 @@ static mpi_fault in_open_mpi(const draw *d)
 mpi_fault mpi_fault_in_draw(const draw *d)
 {
     mpi_fault in_op = MPI_IS_RIGHT, in_call = MPI_IS_RIGHT;
-    if (d->coll->traits & FOLDS)
+    if (d->coll->traits & REDUCES)
         in_op = mpi_fault_in_reduction(d->unit.parts[0], d->op);
     if (mpi_is("MPICH 4.0"))
         in_call = in_mpich_4_0(d);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 enum {
-    FOLD_PERIOD = 1009
+    REDUCE_PERIOD = 1009
 }; /* elements; a prime */
 
 static rng stream_of(const draw *d, int round, origin from)
@@ -14,13 +14,13 @@ static rng stream_of(const draw *d, int round, origin from)
     return (rng){rng_mix(~d->seed, which + (uint64_t)from.block)};
 }
 
-/* Packed: ranks first to last, folded in that order. For other collectives, first is last. */
+/* Packed: ranks first to last, reduced in that order. For other collectives, first is last. */
 static char *contents(const draw *d, int round, origin first, int last, size_t units)
 {
-    size_t bytes = units * d->unit.size, period = units < FOLD_PERIOD ? units : FOLD_PERIOD;
+    size_t bytes = units * d->unit.size, period = units < REDUCE_PERIOD ? units : REDUCE_PERIOD;
     char *packed = test_alloc(bytes);
     rng r = stream_of(d, round, first);
-    if (!(d->coll->traits & FOLDS)) {
+    if (!(d->coll->traits & REDUCES)) {
         rng_bytes(&r, packed, bytes);
         return packed;
     }
@@ -30,7 +30,7 @@ static char *contents(const draw *d, int round, origin first, int last, size_t u
     for (int rank = first.rank + 1; rank <= last; rank++) {
         r = stream_of(d, round, (origin){rank, first.block});
         values_draw(&r, e, d->op, rank, d->rough, next, period);
-        values_fold(e, d->op, packed, next, period);
+        values_reduce(e, d->op, packed, next, period);
     }
     tile(packed, period * d->unit.size, bytes);
     free(next);
@@ -126,7 +126,7 @@ static void put_reduction(const draw *d, int round, char *image)
 
 static void put_results(const draw *d, int round, char *image)
 {
-    if (d->coll->traits & FOLDS) {
+    if (d->coll->traits & REDUCES) {
         put_reduction(d, round, image);
         return;
     }

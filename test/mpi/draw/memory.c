@@ -22,7 +22,8 @@ static mem_kind draw_kind(draw *d)
 /* The MPI library's reductions may count on aligned elements; a copy may not. */
 static size_t draw_offset(draw *d, mem_kind kind)
 {
-    bool any_byte = rng_percent(&d->own, 25) && (mem_is_device(kind) || !(d->coll->traits & FOLDS));
+    bool any_byte =
+        rng_percent(&d->own, 25) && (mem_is_device(kind) || !(d->coll->traits & REDUCES));
     size_t step = any_byte ? 1 : d->unit.parts[0]->first.size;
     if (!any_byte && d->unit.parts[0]->group == PAIR && step < sizeof(int))
         step = sizeof(int);

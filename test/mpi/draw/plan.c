@@ -16,7 +16,7 @@ static bool has(const draw *d, unsigned traits)
 
 static bool suits(const draw *d, const element *e)
 {
-    if (has(d, FOLDS))
+    if (has(d, REDUCES))
         return op_takes(d->op, e);
     /* This library gives a type derived from halves the wrong size, whatever the route. */
     if (d->derived && e->group == FLOATING && e->first.size == 2 && mpi_is("MPICH 4.0"))
@@ -27,7 +27,7 @@ static bool suits(const draw *d, const element *e)
 
 static void draw_unit(draw *d, rng *r)
 {
-    d->unit.count = !has(d, FOLDS) && d->derived && rng_percent(r, 20) ? rng_between(r, 2, 3) : 1;
+    d->unit.count = !has(d, REDUCES) && d->derived && rng_percent(r, 20) ? rng_between(r, 2, 3) : 1;
     for (int i = 0; i < d->unit.count; i++) {
         do
             d->unit.parts[i] = element_at(rng_below(r, element_count()));
@@ -36,7 +36,7 @@ static void draw_unit(draw *d, rng *r)
     }
 }
 
-/* Mostly small; now and then enough for windows and chunks to take several rounds. */
+/* Mostly small; now and then enough for bounce buffers and chunks to take several rounds. */
 static void draw_sizes(draw *d, rng *r)
 {
     static const int granules[] = {1, 2, 3, 4, 6, 8, 12, 30, 64, 105, 512};
@@ -100,7 +100,7 @@ static datatype draw_type(const draw *d, rng *r)
 /* The classic transposing type: one item for each block, interleaved with the others. */
 static void draw_column(const draw *d, rng *r, side *s)
 {
-    if (!d->derived || has(d, FOLDS) || s->shape > IN_A_ROW || s->block_count == 0)
+    if (!d->derived || has(d, REDUCES) || s->shape > IN_A_ROW || s->block_count == 0)
         return;
     size_t rows = s->blocks[0].units / (size_t)s->types[0].units;
     if (!rng_percent(r, 15) || rows == 0 || rows > WIDEST_COLUMN)
@@ -132,7 +132,7 @@ static void measure(const draw *d, side *s)
         MPI_Aint low = b->at + b->type->low;
         MPI_Aint high = b->at + (MPI_Aint)(b->count - 1) * b->type->extent + b->type->high;
         /* Reductions are free to read the padding at the end of an item. */
-        if (has(d, FOLDS) && !b->type->derived)
+        if (has(d, REDUCES) && !b->type->derived)
             high = b->at + (MPI_Aint)b->count * b->type->extent;
         s->low = !s->bytes || low < s->low ? low : s->low;
         s->high = !s->bytes || high > s->high ? high : s->high;
@@ -169,7 +169,7 @@ static void lay_out(draw *d, side *s, bool as_sender)
         s->blocks[i].units = units_in(d, as_sender ? (origin){d->on->rank, i} : plan_origin(d, i));
 
     rng same_everywhere = {rng_mix(d->seed, 1)}; /* a reduction has one type */
-    rng *r = has(d, FOLDS) ? &same_everywhere : &d->own;
+    rng *r = has(d, REDUCES) ? &same_everywhere : &d->own;
     s->type_count = s->shape == TYPED && peers ? peers : 1;
     for (int i = 0; i < s->type_count; i++)
         s->types[i] = draw_type(d, r);
@@ -196,12 +196,12 @@ static void lay_out_sides(draw *d)
     if (sends)
         lay_out(d, &d->send, true);
     if (receives) /* in place, a reduction's receive buffer holds all its input */
-        lay_out(d, &d->recv, in_place && has(d, FOLDS));
+        lay_out(d, &d->recv, in_place && has(d, REDUCES));
 
     /* MPI libraries take two equal buffer arguments for aliases, whatever the types say. */
     d->send.null &= !d->recv.null && (receives || d->id == BCAST);
     side *s = rng_percent(&d->own, 50) ? &d->send : &d->recv;
-    s->from_bottom = d->derived && !has(d, FOLDS) && s->bytes && !d->send.null && !d->recv.null &&
+    s->from_bottom = d->derived && !has(d, REDUCES) && s->bytes && !d->send.null && !d->recv.null &&
                      rng_percent(&d->own, 20);
 }
 
@@ -218,7 +218,7 @@ bool plan_draw(draw *d, uint64_t seed, call_form form)
     d->root = rng_below(&r, d->on->size);
     d->in_place = rng_percent(&r, 30) && !has(d, NEVER_IN_PLACE);
     d->op = (op_id)rng_below(&r, OPS);
-    d->derived = rng_percent(&r, 60) && (!has(d, FOLDS) || d->op >= PREDEFINED_OPS);
+    d->derived = rng_percent(&r, 60) && (!has(d, REDUCES) || d->op >= PREDEFINED_OPS);
     d->mix = rng_below(&r, 100);
     d->large_counts = rng_percent(&d->own, 30) && HAVE_LARGE_COUNTS;
     draw_unit(d, &r);
@@ -254,6 +254,6 @@ void plan_describe(const draw *d, uint64_t seed)
     test_context("--seed=%" PRIu64 " --draws=1: %s%s%s on %s (rank %d of %d), root %d%s%s\n"
                  "      send: %s\n      recv: %s",
                  seed, d->coll->name, d->large_counts ? "_c" : "", d->in_place ? " in place" : "",
-                 d->on->name, d->on->rank, d->on->size, d->root, has(d, FOLDS) ? ", " : "",
-                 has(d, FOLDS) ? op_name(d->op) : "", send, recv);
+                 d->on->name, d->on->rank, d->on->size, d->root, has(d, REDUCES) ? ", " : "",
+                 has(d, REDUCES) ? op_name(d->op) : "", send, recv);
 }

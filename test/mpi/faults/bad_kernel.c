@@ -15,7 +15,7 @@ static void kernel_faults(void)
     if (!have_form(form))
         return;
     MPI_Comm comm = new_noting_comm();
-    const mem_kind kind = test_option("windows", NULL) ? MEM_POOL : MEM_DEVICE;
+    const mem_kind kind = test_option("bounce", NULL) ? MEM_POOL : MEM_DEVICE;
     test_buffer send = buffer_new(kind, BYTES, 0), recv = buffer_new(kind, BYTES, 0);
     const call sum = sum_of(comm, form, &send, &recv);
     int code = MPI_SUCCESS;

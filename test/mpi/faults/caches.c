@@ -68,7 +68,7 @@ static void freed_memory_returns(void)
     for (uint8_t round = 1; round <= 3; round++) {
         test_buffer buffer = buffer_new(MEM_DEVICE, bytes, 0);
         broadcast_whole(&buffer, round);
-        if (round == 2) /* by then the helper thread has gone back to its slowest pace */
+        if (round == 2) /* by then the progress thread has gone back to its slowest pace */
             sleep_ms(200);
         const bool mapped = !test_all(stand_in_count("emu_live_mappings") == 0);
         CHECK(!test_on_stand_in() || mapped == caches_mappings(), "the buffer is %smapped",
@@ -80,7 +80,7 @@ static void freed_memory_returns(void)
     }
 }
 
-/* A mapping, a window on the GPU, one on the host, and pinned memory for staging. */
+/* A mapping, a bounce buffer on the GPU, one on the host, and pinned memory for staging. */
 static void fill_caches(const test_buffer *plain, const test_buffer *unmappable, int32_t salt)
 {
     call staged = sum_of(MPI_COMM_WORLD, FORM_BLOCKING, plain, unmappable);

@@ -102,7 +102,7 @@ static void late_gpu(void)
     buffer_free(&recv);
 }
 
-/* Mapped, through a window, and staged: with caches released, each makes what it needs. */
+/* Mapped, through a bounce buffer, and staged: with caches released, each makes what it needs. */
 enum {
     MAPPED,
     WINDOWED,

@@ -10,7 +10,7 @@
 enum {
     INTS = 256,
     BYTES = 4 * INTS,
-    WINDOW_BYTES = 64 * 1024, /* unmappable memory is offloaded at this size */
+    BOUNCE_BYTES = 64 * 1024, /* unmappable memory is offloaded at this size */
     COMMS = 4
 };
 
@@ -166,9 +166,9 @@ static void staged_sum(void)
 
 static void unmappable_sum(void)
 {
-    test_buffer buffer = buffer_new(MEM_POOL, WINDOW_BYTES, 0);
+    test_buffer buffer = buffer_new(MEM_POOL, BOUNCE_BYTES, 0);
     put_addends(&buffer, 1);
-    MPI_Allreduce(MPI_IN_PLACE, buffer.data, WINDOW_BYTES / 4, MPI_INT32_T, MPI_SUM, any_comm());
+    MPI_Allreduce(MPI_IN_PLACE, buffer.data, BOUNCE_BYTES / 4, MPI_INT32_T, MPI_SUM, any_comm());
     expect_sum(seen(&buffer), 1);
     buffer_free(&buffer);
 }
@@ -229,8 +229,8 @@ static void expect_flat(const char *what, int64_t before, int64_t after, size_t 
           after);
 }
 
-/* Caches fill in the first quarter. Each rank takes its scratch and its windows when it first
- * launches, which chance decides, so they are released before each measurement. */
+/* Caches fill in the first quarter. Each rank takes its scratch and its bounce buffers when it
+ * first launches, which chance decides, so they are released before each measurement. */
 static void soak(void)
 {
     const bool real = !test_on_stand_in();

@@ -10,7 +10,7 @@ enum {
     FILL_THREADS = 256
 };
 
-/* The stand-in driver runs its own twin of a kernel with this name. */
+/* The stand-in driver runs its own host version of a kernel with this name. */
 static const char slow_fill_ptx[] =
     ".version 7.0\n"
     ".target sm_75\n"

@@ -148,7 +148,7 @@ bool buffer_expect_guards(const test_buffer *buffer, const char *what);
 
 /* ---- A sum with a known answer (sum.c) ---- */
 
-/* A prime, so that data moved by a whole window or chunk does not look right. */
+/* A prime, so that data moved by a whole bounce buffer or chunk does not look right. */
 #define INT_PERIOD 65521
 
 /* Element i of these int32_t is first + step * (i % INT_PERIOD). */

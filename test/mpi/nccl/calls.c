@@ -20,7 +20,7 @@ typedef enum coll {
     ALLGATHER,
     ALLTOALL,
     ALLTOALLV,
-    REDUCE, /* this and the rest fold */
+    REDUCE, /* this and the rest reduce */
     ALLREDUCE,
     REDUCE_SCATTER_BLOCK,
     REDUCE_SCATTER,
@@ -74,7 +74,8 @@ static int move(const trial *t, call_form form, const void *send, void *recv, MP
     }
 }
 
-static int fold(const trial *t, call_form form, const void *send, void *recv, MPI_Request *request)
+static int reduce(const trial *t, call_form form, const void *send, void *recv,
+                  MPI_Request *request)
 {
     switch (t->id) {
     case REDUCE:
@@ -97,7 +98,7 @@ static void call(const trial *t, call_form form, void *send, void *recv)
     const bool rooted = t->id == GATHER || t->id == SCATTER || t->id == REDUCE;
     if (t->in_place && (!rooted || test_rank == t->root))
         *(t->id == SCATTER ? &recv : &send) = MPI_IN_PLACE;
-    CHECK((t->id < REDUCE ? move : fold)(t, form, send, recv, &request) == MPI_SUCCESS,
+    CHECK((t->id < REDUCE ? move : reduce)(t, form, send, recv, &request) == MPI_SUCCESS,
           "the call failed");
     if (form == FORM_PERSISTENT)
         MPI_Start(&request);

@@ -99,11 +99,11 @@ bool op_is_kept_on_gpu(op_id op, const element *e);
 long double number_get(number n, const void *from);
 void number_set(number n, void *to, long double value);
 
-/* One rank's input. Unless `rough`, the result does not depend on the order of folding. */
+/* One rank's input. Unless `rough`, the result does not depend on the order of the operands. */
 void values_draw(rng *r, const element *e, op_id op, int rank, bool rough, void *to, size_t count);
 
 /* left = left op right, rounded to the element's type at each step. */
-void values_fold(const element *e, op_id op, void *left, const void *right, size_t count);
+void values_reduce(const element *e, op_id op, void *left, const void *right, size_t count);
 
 /* Copies the bytes of a long double that hold no value. */
 void values_adopt_padding(const element *e, void *to, const void *from, size_t count);

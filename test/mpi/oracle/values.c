@@ -1,4 +1,4 @@
-/* Draws inputs and folds them. Integers are taken to be little-endian, as on every CUDA host. */
+/* Draws inputs and reduces them. Integers are taken to be little-endian, as on every CUDA host. */
 #include "oracle.h"
 
 #include <float.h>
@@ -112,7 +112,7 @@ static uint64_t compose(uint64_t left, uint64_t right)
     return ((left >> 16) * (right >> 16)) << 16 | (((left >> 16) * right + left) & 0xFFFF);
 }
 
-static uint64_t fold_bits(op_id op, uint64_t a, uint64_t b)
+static uint64_t reduce_bits(op_id op, uint64_t a, uint64_t b)
 {
     switch (op) {
     case OP_PROD:
@@ -156,14 +156,14 @@ static void multiply_complex(number n, char *left, const char *right)
     number_set(n, left + n.size, arithmetic(n, OP_SUM, ad, bc));
 }
 
-static void fold_one(const element *e, op_id op, char *left, const char *right)
+static void reduce_one(const element *e, op_id op, char *left, const char *right)
 {
     number n = e->first;
     if (op == OP_MIN || op == OP_MAX || e->group == PAIR) {
         if (right_wins(e, op, left, right))
             memcpy(left, right, element_size(e));
     } else if (is_integer(n)) {
-        uint64_t bits = fold_bits(op, bits_of(n, left), bits_of(n, right));
+        uint64_t bits = reduce_bits(op, bits_of(n, left), bits_of(n, right));
         memcpy(left, &bits, n.size);
     } else if (e->group == COMPLEX && op == OP_PROD) {
         multiply_complex(n, left, right);
@@ -174,10 +174,10 @@ static void fold_one(const element *e, op_id op, char *left, const char *right)
     }
 }
 
-void values_fold(const element *e, op_id op, void *left, const void *right, size_t count)
+void values_reduce(const element *e, op_id op, void *left, const void *right, size_t count)
 {
     for (size_t at = 0; at < count * element_size(e); at += element_size(e))
-        fold_one(e, op, (char *)left + at, (const char *)right + at);
+        reduce_one(e, op, (char *)left + at, (const char *)right + at);
 }
 
 static void draw_integer(rng *r, const element *e, op_id op, char *to)

@@ -1,7 +1,10 @@
-/* The gate and its ring of decisions (src/core/gate.c), as src/core/dispatch.c uses them.
+/* A communicator's vote mode and its ring of nonblocking decisions (src/coll/vote_mode.c), as the
+ * dispatch of a collective uses them.
  *
- * Ranks make the same calls, each with host or device memory as it pleases, and wait for each other
- * only in a vote. All must find each call cold, or vote on it, or send it to `direct`, alike.
+ * All ranks make the same calls. Each chooses host or device memory freely for each call, and waits
+ * for the others only in a vote. The model asserts that all ranks treat a call alike: they all pass
+ * it to the MPI library, all vote on it, or all send it to `direct`.
+ *
  * A compare-and-swap loop is one step. The constants are the least that still show each effect. */
 
 #ifndef RANKS
@@ -23,7 +26,7 @@
 mtype = { SMALL, LARGE, NONBLOCKING, LIBRARY, VOTE, DIRECT };
 
 /* Shared memory. */
-byte horizon, generation;
+byte host_only_until, generation;
 bool warm;
 byte entry_call[DECISIONS];
 bool entry_direct[DECISIONS];
@@ -34,22 +37,22 @@ mtype form[CALLS], route[CALLS];
 bool useful[CALLS];
 byte routed[CALLS], ended[CALLS];
 
-/* gpmpi_gate_skip and gpmpi_gate_pass. */
+/* gpmpi_vote_mode_skip and gpmpi_vote_mode_pass. */
 inline pass() {
     if
-    :: own_warm || (!device && call < own_horizon)
+    :: own_warm || (!device && call < own_host_only_until)
     :: else ->
         if
         :: device -> warm = true
-#ifdef WITHOUT_FROZEN_HORIZON
-        :: !device && call >= horizon -> horizon = call + EPOCH
+#ifdef WITHOUT_FROZEN_BOUNDARY
+        :: !device && call >= host_only_until -> host_only_until = call + EPOCH
 #else
-        :: !device && !warm && call >= horizon -> horizon = call + EPOCH
+        :: !device && !warm && call >= host_only_until -> host_only_until = call + EPOCH
 #endif
         :: else
         fi;
-        own_horizon = horizon;
-        own_warm = call >= horizon
+        own_host_only_until = host_only_until;
+        own_warm = call >= host_only_until
     fi
 }
 
@@ -59,14 +62,14 @@ inline take(chosen) {
     routed[call]++
 }
 
-/* gpmpi_gate_settle. */
+/* gpmpi_vote_mode_settle. */
 inline settle() {
     quiet = (useful[call] || !own_warm -> 0 : quiet + 1);
     if
     :: (own_warm -> quiet < QUIET_VOTES : !useful[call])
     :: else ->
         own_warm = useful[call];
-        own_horizon = call + 1;
+        own_host_only_until = call + 1;
         quiet = 0;
         if
 #ifdef WITHOUT_GENERATION
@@ -74,7 +77,7 @@ inline settle() {
 #else
         :: generation == own_generation ->
 #endif
-            horizon = call + 1;
+            host_only_until = call + 1;
             warm = own_warm;
             generation = own_generation + 1
         :: else
@@ -90,7 +93,7 @@ inline count_open() {
     }
 }
 
-/* propose and gpmpi_gate_decide. */
+/* propose and gpmpi_vote_mode_decide. */
 inline decide() {
     count_open();
     i = decided % DECISIONS;
@@ -124,7 +127,7 @@ inline end_call() {
 
 active [RANKS] proctype rank()
 {
-    byte call, own_horizon, own_generation, quiet, decided, i, open;
+    byte call, own_host_only_until, own_generation, quiet, decided, i, open;
     bool own_warm, device;
     do
     :: call == CALLS -> break

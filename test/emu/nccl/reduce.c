@@ -4,28 +4,28 @@
 #include "comm.h"
 
 /* Sums and products are taken unsigned, so that they wrap. */
-#define INTEGER_FOLD(name, type)                                                                   \
+#define INTEGER_REDUCE(name, type)                                                                 \
     static void name(ncclRedOp_t op, void *into, const void *from, uint64_t count)                 \
     {                                                                                              \
-        typedef type lane;                                                                         \
-        lane *a = into;                                                                            \
-        const lane *b = from;                                                                      \
+        typedef type element;                                                                      \
+        element *a = into;                                                                         \
+        const element *b = from;                                                                   \
         for (uint64_t i = 0; i < count; i++) {                                                     \
             if (op == ncclSum)                                                                     \
-                a[i] = (lane)((uint64_t)a[i] + (uint64_t)b[i]);                                    \
+                a[i] = (element)((uint64_t)a[i] + (uint64_t)b[i]);                                 \
             else if (op == ncclProd)                                                               \
-                a[i] = (lane)((uint64_t)a[i] * (uint64_t)b[i]);                                    \
+                a[i] = (element)((uint64_t)a[i] * (uint64_t)b[i]);                                 \
             else if ((op == ncclMax) == (b[i] > a[i]))                                             \
                 a[i] = b[i];                                                                       \
         }                                                                                          \
     }
 
-INTEGER_FOLD(fold_i8, int8_t)
-INTEGER_FOLD(fold_u8, uint8_t)
-INTEGER_FOLD(fold_i32, int32_t)
-INTEGER_FOLD(fold_u32, uint32_t)
-INTEGER_FOLD(fold_i64, int64_t)
-INTEGER_FOLD(fold_u64, uint64_t)
+INTEGER_REDUCE(reduce_i8, int8_t)
+INTEGER_REDUCE(reduce_u8, uint8_t)
+INTEGER_REDUCE(reduce_i32, int32_t)
+INTEGER_REDUCE(reduce_u32, uint32_t)
+INTEGER_REDUCE(reduce_i64, int64_t)
+INTEGER_REDUCE(reduce_u64, uint64_t)
 
 /* A double is wide enough that narrowing its result rounds as the narrow operation would. */
 static double combine(ncclRedOp_t op, double a, double b)
@@ -68,14 +68,14 @@ static unsigned narrow(const format *f, double value)
     return sign | (magnitude > f->largest ? overflow : magnitude);
 }
 
-#define FLOAT_FOLD(name, type, expression)                                                         \
+#define FLOAT_REDUCE(name, type, expression)                                                       \
     static void name(ncclRedOp_t op, void *into, const void *from, uint64_t count)                 \
     {                                                                                              \
-        typedef type lane;                                                                         \
-        lane *a = into;                                                                            \
-        const lane *b = from;                                                                      \
+        typedef type element;                                                                      \
+        element *a = into;                                                                         \
+        const element *b = from;                                                                   \
         for (uint64_t i = 0; i < count; i++)                                                       \
-            a[i] = (lane)(expression);                                                             \
+            a[i] = (element)(expression);                                                          \
     }
 #define SMALL(f) narrow(&(f), combine(op, widen(&(f), a[i]), widen(&(f), b[i])))
 
@@ -84,20 +84,21 @@ static const format bf16 = {7, 127, 0x8000, 0x7f7f, 0x7f80};
 static const format e4m3 = {3, 7, 0x80, 0x7e, 0};
 static const format e5m2 = {2, 15, 0x80, 0x7b, 0x7c};
 
-FLOAT_FOLD(fold_f32, float, combine(op, a[i], b[i]))
-FLOAT_FOLD(fold_f64, double, combine(op, a[i], b[i]))
-FLOAT_FOLD(fold_f16, uint16_t, SMALL(f16))
-FLOAT_FOLD(fold_bf16, uint16_t, SMALL(bf16))
-FLOAT_FOLD(fold_e4m3, uint8_t, SMALL(e4m3))
-FLOAT_FOLD(fold_e5m2, uint8_t, SMALL(e5m2))
+FLOAT_REDUCE(reduce_f32, float, combine(op, a[i], b[i]))
+FLOAT_REDUCE(reduce_f64, double, combine(op, a[i], b[i]))
+FLOAT_REDUCE(reduce_f16, uint16_t, SMALL(f16))
+FLOAT_REDUCE(reduce_bf16, uint16_t, SMALL(bf16))
+FLOAT_REDUCE(reduce_e4m3, uint8_t, SMALL(e4m3))
+FLOAT_REDUCE(reduce_e5m2, uint8_t, SMALL(e5m2))
 
 /* In the order of ncclDataType_t, whose later names an older nccl.h lacks. */
 static const struct {
     uint64_t size;
-    void (*fold)(ncclRedOp_t op, void *into, const void *from, uint64_t count);
+    void (*reduce)(ncclRedOp_t op, void *into, const void *from, uint64_t count);
 } types[] = {
-    {1, fold_i8},  {1, fold_u8},  {4, fold_i32}, {4, fold_u32},  {8, fold_i64},  {8, fold_u64},
-    {2, fold_f16}, {4, fold_f32}, {8, fold_f64}, {2, fold_bf16}, {1, fold_e4m3}, {1, fold_e5m2},
+    {1, reduce_i8},  {1, reduce_u8},   {4, reduce_i32},  {4, reduce_u32},
+    {8, reduce_i64}, {8, reduce_u64},  {2, reduce_f16},  {4, reduce_f32},
+    {8, reduce_f64}, {2, reduce_bf16}, {1, reduce_e4m3}, {1, reduce_e5m2},
 };
 
 uint64_t emu_type_size(ncclDataType_t type)
@@ -105,7 +106,7 @@ uint64_t emu_type_size(ncclDataType_t type)
     return type < sizeof types / sizeof *types ? types[type].size : 0;
 }
 
-void emu_fold(ncclDataType_t type, ncclRedOp_t op, void *into, const void *from, uint64_t count)
+void emu_reduce(ncclDataType_t type, ncclRedOp_t op, void *into, const void *from, uint64_t count)
 {
-    types[type].fold(op, into, from, count);
+    types[type].reduce(op, into, from, count);
 }

@@ -44,20 +44,21 @@ static bool locate(const ncclUniqueId *id, address *where, char *path, size_t si
     return stat(path, &about) == 0 && about.st_ino == where->inode;
 }
 
-ncclResult_t emu_board_open(ncclComm_t comm)
+ncclResult_t emu_control_open(ncclComm_t comm)
 {
     address where;
     char path[64];
     comm->file = locate(&comm->id, &where, path, sizeof path) ? open(path, O_RDWR | O_CLOEXEC) : -1;
     if (comm->file < 0)
         return emu_nccl_error(ncclSystemError, "the unique id is invalid, or has been used before");
-    comm->board = mmap(NULL, sizeof(emu_board), PROT_READ | PROT_WRITE, MAP_SHARED, comm->file, 0);
-    if (comm->board == MAP_FAILED)
+    comm->control =
+        mmap(NULL, sizeof(emu_control), PROT_READ | PROT_WRITE, MAP_SHARED, comm->file, 0);
+    if (comm->control == MAP_FAILED)
         emu_die("cannot map a communicator's file: %m");
     return ncclSuccess;
 }
 
-void emu_board_retire_id(const ncclUniqueId *id)
+void emu_control_retire_id(const ncclUniqueId *id)
 {
     address where;
     char path[64];
@@ -65,52 +66,52 @@ void emu_board_retire_id(const ncclUniqueId *id)
         close(where.descriptor);
 }
 
-void emu_board_close(ncclComm_t comm)
+void emu_control_close(ncclComm_t comm)
 {
-    comm->board->seat[comm->rank].gone = true;
-    emu_board_ring(comm);
-    munmap(comm->board, sizeof(emu_board));
+    comm->control->slot[comm->rank].gone = true;
+    emu_control_wake(comm);
+    munmap(comm->control, sizeof(emu_control));
     close(comm->file);
 }
 
-void emu_board_ring(ncclComm_t comm)
+void emu_control_wake(ncclComm_t comm)
 {
-    comm->board->bell++;
-    syscall(SYS_futex, &comm->board->bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    comm->control->changes++;
+    syscall(SYS_futex, &comm->control->changes, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-void emu_board_listen(ncclComm_t comm, uint32_t heard, long nanoseconds)
+void emu_control_sleep(ncclComm_t comm, uint32_t seen, long nanoseconds)
 {
     struct timespec limit = {0, nanoseconds};
-    syscall(SYS_futex, &comm->board->bell, FUTEX_WAIT, heard, &limit, NULL, 0);
+    syscall(SYS_futex, &comm->control->changes, FUTEX_WAIT, seen, &limit, NULL, 0);
 }
 
-bool emu_board_stopped(ncclComm_t comm)
+bool emu_control_stopped(ncclComm_t comm)
 {
-    if (comm->board->misused)
+    if (comm->control->misused)
         comm->fault = ncclInvalidUsage;
-    return comm->aborted || comm->board->misused;
+    return comm->aborted || comm->control->misused;
 }
 
 /* As over a network, a peer that leaves is an error to report, but does not end the wait. */
-void emu_board_note_gone(ncclComm_t comm, int peer)
+void emu_control_note_gone(ncclComm_t comm, int peer)
 {
     if (comm->fault == ncclSuccess)
         comm->fault = emu_nccl_error(ncclRemoteError, "rank %d has left the communicator", peer);
 }
 
-bool emu_board_await(ncclComm_t comm, int peer, bool (*ready)(ncclComm_t comm, int peer))
+bool emu_control_await(ncclComm_t comm, int peer, bool (*ready)(ncclComm_t comm, int peer))
 {
     for (;;) {
-        uint32_t heard = comm->board->bell;
-        bool gone = comm->board->seat[peer].gone;
+        uint32_t seen = comm->control->changes;
+        bool gone = comm->control->slot[peer].gone;
         if (ready(comm, peer))
             return true;
-        if (emu_board_stopped(comm))
+        if (emu_control_stopped(comm))
             return false;
         if (gone)
-            emu_board_note_gone(comm, peer);
-        emu_board_listen(comm, heard, LONG_WAIT_NS);
+            emu_control_note_gone(comm, peer);
+        emu_control_sleep(comm, seen, LONG_WAIT_NS);
     }
 }
 

@@ -1,5 +1,5 @@
-/* Twins of the library's kernels, compiled from the kernels' own code. */
-#include "twin.h"
+/* Host versions of the library's kernels, compiled from the kernels' own code. */
+#include "host_kernel.h"
 
 #define GPMPI_AT(address, bytes) emu_at(address, bytes)
 #define GPMPI_ALIGNED(address, width) emu_aligned(address, width)
@@ -9,7 +9,7 @@ static void announce(const gpmpi_batch *batch, uint64_t blocks)
 {
     if (batch->flag == 0)
         return;
-    emu_twin_refresh();
+    emu_host_kernel_refresh();
     if (blocks > 1) {
         emu_aligned(batch->counter, sizeof(uint32_t));
         if (*(uint32_t *)emu_at(batch->counter, sizeof(uint32_t)) != 0)
@@ -33,22 +33,23 @@ static void run(const emu_launch *launch)
     /* What a short entry point was not given must not look like part of the batch. */
     gpmpi_batch whole;
     memset(&whole, 0x7f, sizeof whole);
-    const gpmpi_batch *batch = memcpy(&whole, launch->parameter[0], launch->twin->sizes[0]);
-    gpmpi_kernel kernel = (gpmpi_kernel)launch->twin->variant;
+    const gpmpi_batch *batch = memcpy(&whole, launch->parameter[0], launch->kernel->sizes[0]);
+    gpmpi_kernel kernel = (gpmpi_kernel)launch->kernel->variant;
     if (launch->threads != GPMPI_THREADS)
-        emu_die("%s needs blocks of %d threads", launch->twin->name, GPMPI_THREADS);
-    const bool single = launch->twin->sizes[0] == CUT_BYTES(GPMPI_SINGLE_WORDS);
+        emu_die("%s needs blocks of %d threads", launch->kernel->name, GPMPI_THREADS);
+    const bool single = launch->kernel->sizes[0] == CUT_BYTES(GPMPI_SINGLE_WORDS);
     const uint32_t tiles = single ? (uint32_t)launch->blocks : batch->tiles;
     for (uint32_t step = 0; step < tiles; step++) {
-        emu_twin_refresh();
+        emu_host_kernel_refresh();
         gpmpi_kernel_tile(kernel, batch, single, tile_at(step, tiles), 0, GPMPI_THREADS);
     }
     announce(batch, launch->blocks);
 }
 
-#define FULL(name, lane, rule) {"gpmpi_" #name, run, {sizeof(gpmpi_batch)}, GPMPI_KERNEL_##name},
+#define FULL(name, element, rule) {"gpmpi_" #name, run, {sizeof(gpmpi_batch)}, GPMPI_KERNEL_##name},
 #define SHORT(name)                                                                                \
     {"gpmpi_" #name "_short", run, {CUT_BYTES(GPMPI_SHORT_WORDS)}, GPMPI_KERNEL_##name},           \
         {"gpmpi_" #name "_single", run, {CUT_BYTES(GPMPI_SINGLE_WORDS)}, GPMPI_KERNEL_##name},
 
-const emu_twin emu_gpmpi_twins[] = {GPMPI_KERNEL_LIST(FULL) GPMPI_SHORT_LIST(SHORT){0}};
+const emu_host_kernel emu_gpmpi_host_kernels[] = {GPMPI_KERNEL_LIST(FULL)
+                                                      GPMPI_SHORT_LIST(SHORT){0}};

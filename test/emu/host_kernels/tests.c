@@ -1,5 +1,5 @@
-/* Twins of the kernels that tests and benchmarks load as PTX. */
-#include "twin.h"
+/* Host versions of the kernels that tests and benchmarks load as PTX. */
+#include "host_kernel.h"
 
 static void empty(const emu_launch *launch)
 {
@@ -23,7 +23,7 @@ static void slow_fill(const emu_launch *launch)
         words[i] = value;
 }
 
-const emu_twin emu_test_twins[] = {
+const emu_host_kernel emu_test_host_kernels[] = {
     {"empty", empty, {0}, 0},
     {"slow_fill", slow_fill, {8, 8, 4, 8}, 0},
     {0},

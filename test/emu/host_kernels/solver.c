@@ -1,5 +1,5 @@
-/* Twins of the example's kernels, compiled from the kernels' own code. */
-#include "twin.h"
+/* Host versions of the example's kernels, compiled from the kernels' own code. */
+#include "host_kernel.h"
 
 #include "../../../examples/solver_kernels.h"
 
@@ -12,7 +12,7 @@ static void run(const emu_launch *launch, void (*step)(slab, size_t, size_t))
 {
     slab s = EMU_PARAMETER(launch, 0, slab);
     if (s.rows == 0 || s.n == 0)
-        emu_die("%s was launched on an empty grid", launch->twin->name);
+        emu_die("%s was launched on an empty grid", launch->kernel->name);
     double **grids[] = {&s.x, &s.r, &s.p, &s.q, &s.send, &s.receive};
     for (size_t i = 0; i < sizeof grids / sizeof *grids; i++)
         translate(grids[i], s.rows * s.n);
@@ -31,4 +31,4 @@ SOLVER_STEPS(X)
 #undef X
 
 #define X(name) {"solver_" #name, run_##name, {sizeof(slab)}, 0},
-const emu_twin emu_solver_twins[] = {SOLVER_STEPS(X){0}};
+const emu_host_kernel emu_solver_host_kernels[] = {SOLVER_STEPS(X){0}};
