@@ -13,6 +13,15 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
+
+# What tables and plots call the point-to-point rows, by scenario and call.
+MESSAGE_NAMES = {
+    ("ping-pong", "send+recv"): "ping-pong",
+    ("halo", "irecv+isend+waitall"): "halo",
+    ("halo", "startall+waitall"): "persistent halo",
+    ("halo-compute", "irecv+isend+waitall"): "halo after a kernel",
+}
 
 
 class Case(NamedTuple):
@@ -93,10 +102,10 @@ def read(path: Path) -> list[Row]:
         sys.exit(f"{program}: {path} is not CSV from gpmpi-bench: {error}")
 
 
-def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
-    groups: dict[Key, list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
     return groups
 
 
@@ -115,6 +124,10 @@ def load(paths: Iterable[Path]) -> list[Row]:
     rows = [row for path in paths for row in read(path)]
     repeats = grouped(rows, lambda row: (row.case, row.series, row.route, row.setup))
     return [merged(group) for group in repeats.values()]
+
+
+def call_text(case: Case) -> str:
+    return MESSAGE_NAMES.get((case.scenario, case.call), case.call)
 
 
 def size_text(size: int) -> str:

@@ -16,7 +16,10 @@ BUILD, SOURCE, SCRATCH = (Path(os.environ[f"TEST_{x}"]) for x in ("BUILD", "SOUR
 BENCH = BUILD / "src/tools/bench/gpmpi-bench"
 PLAIN = BUILD / "src/tools/bench/gpmpi-bench-plain"
 MPIEXEC = shlex.split(os.environ["TEST_MPIEXEC"])
+SPOILER = str(BUILD / "test/bench/.libs/spoil.so")
 COLLECTIVES = 22
+# The route of device messages between ranks that share a GPU.
+MESSAGE_ROUTE = "staged"
 Row = dict[str, str]
 
 
@@ -53,6 +56,12 @@ class Case(unittest.TestCase):
         self.assertEqual(len(rows), count)
         for row in rows:
             self.assertEqual({name: row[name] for name in fields}, fields, row)
+
+
+def floor_traffic(row: Row) -> float:
+    """The traffic that the row's floor stands for, in units of the row's size."""
+    copy_us = float(row["floor_us"]) - float(row["launch_us"])
+    return copy_us * float(row["copy_gb_s"]) * 1e3 / int(row["bytes"])
 
 
 class Usage(Case):
@@ -151,13 +160,31 @@ class Plain(Case):
         )
         self.assert_all(rows, len(expected), check="ok", bytes="262144")
         for row in rows:
-            traffic = (
-                (float(row["floor_us"]) - float(row["launch_us"])) * float(row["copy_gb_s"]) * 1e3
-            )
-            self.assertAlmostEqual(traffic / 262144, expected[row["call"]], delta=0.02)
+            self.assertAlmostEqual(floor_traffic(row), expected[row["call"]], delta=0.02)
+
+    def test_messages(self) -> None:
+        for ranks in (2, 3, 5):
+            with self.subTest(ranks):
+                rows = self.rows(
+                    "--scenarios ping-pong,halo --memory host --sizes 20000", ranks, False
+                )
+                self.assert_all(rows, 3, check="ok", bytes="20000", floor_us="")
+
+    def test_floors_of_messages(self) -> None:
+        """Each message is read once and written once: one in ping-pong, 4 x 6 in the halo."""
+        arguments = "--scenarios ping-pong,halo --methods hand --sizes 256K"
+        rows = self.rows(arguments, 4, False, CUDA_VISIBLE_DEVICES="0")
+        self.assert_all(rows, 3, check="ok", bytes="262144")
+        for row, expected in zip(rows, (2, 48, 48)):
+            self.assertAlmostEqual(floor_traffic(row), expected, delta=0.05)
+
+    def test_lost_face_is_caught(self) -> None:
+        arguments = "--scenarios halo --memory host --sizes 64 --csv rows.csv"
+        done = bench(arguments, gpmpi=False, SPOIL="lost-face", LD_PRELOAD=SPOILER)
+        self.assertEqual(done.returncode, 1)
+        self.assertEqual([row["check"] for row in read_csv("rows.csv")], ["wrong", "ok"])
 
     def test_wrong_results_are_caught(self) -> None:
-        spoiler = str(BUILD / "test/bench/.libs/spoil.so")
         for way, call in (
             ("last-element", "allreduce"),
             ("idle", "allreduce"),
@@ -165,7 +192,7 @@ class Plain(Case):
         ):
             with self.subTest(way):
                 arguments = f"--memory host --calls {call},bcast --sizes 64K --csv rows.csv"
-                done = bench(arguments, gpmpi=False, SPOIL=way, LD_PRELOAD=spoiler)
+                done = bench(arguments, gpmpi=False, SPOIL=way, LD_PRELOAD=SPOILER)
                 self.assertEqual(done.returncode, 1)
                 self.assertEqual([row["check"] for row in read_csv("rows.csv")], ["wrong", "ok"])
                 self.assertIn("WRONG RESULT", done.stdout)
@@ -202,8 +229,9 @@ class Routes(Case):
         self.assertEqual([row["route"] for row in rows], ["direct", "staged"] * 4)
 
     def test_hand_staging_bypasses_gpmpi(self) -> None:
-        rows = self.rows("--scenarios collective,ping-pong --sizes 64K --memory all --methods hand")
-        self.assert_all(rows, 4 * 6, check="ok", route="")
+        scenarios = "collective,ping-pong,halo"
+        rows = self.rows(f"--scenarios {scenarios} --sizes 64K --memory all --methods hand")
+        self.assert_all(rows, 6 * 6, check="ok", route="")
 
     def test_every_scenario(self) -> None:
         rows = self.rows("--scenarios all --calls allreduce --sizes 64 --buffers 4")
@@ -211,10 +239,9 @@ class Routes(Case):
         direct = {
             (name, "direct") for name in ("collective", "compute", "cycle", "transpose", "vector")
         }
-        staged = {("new-buffer", "staged"), ("ping-pong", "staged")}
-        self.assertEqual(
-            routes, direct | staged | {("host-overhead", "host"), ("host-overhead-cuda", "host")}
-        )
+        messages = {(name, MESSAGE_ROUTE) for name in ("ping-pong", "halo", "halo-compute")}
+        host = {("host-overhead", "host"), ("host-overhead-cuda", "host")}
+        self.assertEqual(routes, direct | messages | host | {("new-buffer", "staged")})
         self.assertEqual(
             {row["scenario"] for row in rows if row["check"] != "ok"}, {"init", "footprint"}
         )
@@ -238,12 +265,15 @@ class Routes(Case):
 
     def test_figures_script(self) -> None:
         options = ["--build", BUILD, "--mpiexec", shlex.join(MPIEXEC), "--ranks", 2, "--sizes", 64]
-        done = run(SOURCE / "scripts/bench-figures", *options, "floor", "ping-pong")
+        groups = ["ping-pong", "messages", "messages-hand"]
+        done = run(SOURCE / "scripts/bench-figures", *options, "floor", *groups)
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         self.assert_all(read_csv("figures/floor-2.csv"), 7, check="ok", route="direct")
+        self.assert_all(read_csv("figures/messages.csv"), 8, check="ok", route=MESSAGE_ROUTE)
         done = run(SOURCE / "scripts/bench-summary", *SCRATCH.glob("figures/*.csv"))
         self.assertRegex(done.stdout, r"\d of 7 rows take at most")
-        self.assertIn("| send+recv 64 B |", done.stdout)
+        self.assertIn("| ping-pong 64 B |", done.stdout)
+        self.assertIn("Over 8 rows the geometric mean", done.stdout)
 
 
 class Nccl(Case):
@@ -268,9 +298,13 @@ class Nccl(Case):
         self.assert_all(read_csv("rows.csv"), 8, check="ok", method="nccl")
 
 
-def write_example() -> None:
-    """gpmpi is 2 and 8 times as fast as the best right peer, and misses its limit once."""
+def write_rows(name: str, names: str, *rows: tuple[object, ...]) -> None:
+    """A CSV file whose rows give the columns in `names`, and agree in the others."""
     same = {
+        "label": "gpmpi",
+        "gpmpi": "1.0.0",
+        "method": "mpi",
+        "check": "ok",
         "scenario": "collective",
         "call": "allreduce",
         "type": "float",
@@ -286,19 +320,41 @@ def write_example() -> None:
         "driver": "D",
         "mpi": "M",
     }
-    names = ("label", "gpmpi", "method", "bytes", "time_us", "check")
-    with (SCRATCH / "example.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, [*names, *same])
+    with (SCRATCH / name).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, ["bytes", "time_us", *same])
         writer.writeheader()
-        for values in (
-            ("gpmpi", "1.0.0", "mpi", 64, 14.4, "ok"),
-            ("gpmpi", "1.0.0", "mpi", 1024, 14.6, "ok"),
-            ("gpmpi", "1.0.0", "hand", 64, 28.8, "ok"),
-            ("gpmpi", "1.0.0", "hand", 1024, 500, "ok"),
-            ("peer", "", "mpi", 64, 1, "wrong"),
-            ("peer", "", "mpi", 1024, 116.8, "ok"),
-        ):
-            writer.writerow(dict(zip(names, values)) | same)
+        writer.writerows(same | dict(zip(names.split(), values)) for values in rows)
+
+
+def write_example() -> None:
+    """gpmpi is 2 and 8 times as fast as the best right peer, and misses its limit once."""
+    write_rows(
+        "example.csv",
+        "label gpmpi method bytes time_us check",
+        ("gpmpi", "1.0.0", "mpi", 64, 14.4, "ok"),
+        ("gpmpi", "1.0.0", "mpi", 1024, 14.6, "ok"),
+        ("gpmpi", "1.0.0", "hand", 64, 28.8, "ok"),
+        ("gpmpi", "1.0.0", "hand", 1024, 500, "ok"),
+        ("peer", "", "mpi", 64, 1, "wrong"),
+        ("peer", "", "mpi", 1024, 116.8, "ok"),
+    )
+
+
+def write_messages() -> None:
+    """With a floor of 10 us, the limit is 16.5 us for ping-pong and 26.5 us for the halo."""
+    plain = "irecv+isend+waitall"
+    write_rows(
+        "messages.csv",
+        "scenario call memory bytes time_us floor_us label gpmpi",
+        ("ping-pong", "send+recv", "device", 64, 17, 10),
+        ("ping-pong", "send+recv", "device", 64, 34, 10, "peer", ""),
+        ("halo", plain, "device", 64, 26, 10),
+        ("halo", plain, "device", 64, 208, 10, "peer", ""),
+        ("halo", plain, "device", 64, 300, 10, "slow peer", ""),
+        ("halo", "startall+waitall", "pool", 64, 27, 10),
+        ("halo-compute", plain, "pool", 64, 100, ""),
+        ("halo-compute", plain, "pool", 64, 50, "", "peer", ""),
+    )
 
 
 class Summary(Case):
@@ -314,6 +370,28 @@ class Summary(Case):
             "| peer | 4 | device | allreduce 64 B |",
         ):
             self.assertIn(text, done.stdout)
+
+    def test_messages(self) -> None:
+        write_messages()
+        done = run(SOURCE / "scripts/bench-summary", "messages.csv")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        for text in (
+            "| ping-pong 64 B |  | 17.0 | 10.0 | 16.5 | **no** | peer | 34.0 | 2.00 |",
+            "| halo 64 B |  | 26.0 | 10.0 | 26.5 | yes | peer | 208.0 | 8.00 |",
+            "| persistent halo 64 B |  | 27.0 | 10.0 | 26.5 | **no** | - | - | - |",
+            "| halo after a kernel 64 B |  | 100.0 | - | - | - | peer | 50.0 | 0.50 |",
+            "1 of 2 rows are within their limit.\nOver 2 rows the geometric mean is 4.00×",
+            "1 of 3 rows are within their limit.\nOver 3 rows the geometric mean is 2.00×, "
+            "and the least 0.50× (halo after a kernel 64 B, pool memory, 4 ranks).",
+        ):
+            self.assertIn(text, done.stdout)
+
+    def test_two_builds_are_compared(self) -> None:
+        write_rows("new.csv", "bytes time_us", (64, 10), (128, 20), (256, 30))
+        write_rows("old.csv", "bytes time_us", (64, 80), (128, 10))
+        done = run(SOURCE / "scripts/bench-summary", "new.csv", "--earlier", "old.csv")
+        self.assertIn("| allreduce 64 B | device | 4 | 10.0 | 80.0 | 8.00 |", done.stdout)
+        self.assertIn("Over 2 rows the geometric mean is 2.00×, and the least 0.50×", done.stdout)
 
     def test_other_files_are_refused(self) -> None:
         (SCRATCH / "other.csv").write_text("a,b\n1,2\n")
@@ -334,6 +412,13 @@ class Plot(Case):
         self.assertEqual(done.returncode, 0, done.stderr)
         for series in ("gpmpi", "peer", "hand staging on M", "floor"):
             self.assertIn(f"<!-- {series} -->", (SCRATCH / "plot.svg").read_text())
+
+    def test_halo(self) -> None:
+        write_messages()
+        done = run(sys.executable, SOURCE / "scripts/plot-bench", "messages.csv", "--scenario=halo")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        for text in ("Halo, 4 ranks, G", "bytes a message", "gpmpi", "slow peer", "floor"):
+            self.assertIn(f"<!-- {text} -->", (SCRATCH / "bench.svg").read_text())
 
 
 def main() -> int:

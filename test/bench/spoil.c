@@ -38,3 +38,13 @@ int MPI_Alltoall(const void *sendbuf, int sendcount, MPI_Datatype sendtype, void
         memcpy(recvbuf, (float *)recvbuf + recvcount, (size_t)recvcount * sizeof(float));
     return error;
 }
+
+int MPI_Irecv(void *buf, int count, MPI_Datatype datatype, int source, int tag, MPI_Comm comm,
+              MPI_Request *request)
+{
+    /* The halo's last face lands on the one before it. */
+    static void *previous;
+    void *to = spoils("lost-face", comm) && tag == 6 ? previous : buf;
+    previous = buf;
+    return PMPI_Irecv(to, count, datatype, source, tag, comm, request);
+}

@@ -31,7 +31,7 @@ src_tools_bench_gpmpi_bench_SOURCES = \
 	src/tools/bench/scenario_footprint.c \
 	src/tools/bench/scenario_host.c \
 	src/tools/bench/scenario_layouts.c \
-	src/tools/bench/scenario_ping_pong.c \
+	src/tools/bench/scenario_messages.c \
 	src/tools/bench/scenarios.c \
 	src/tools/bench/team.c \
 	src/tools/bench/terminal.c \

@@ -6,6 +6,7 @@
 
 #include "fail.h"
 #include "gpu.h"
+#include "scenarios.h"
 #include "team.h"
 
 #define NCCL_LIST(X)                                                                               \
@@ -76,7 +77,7 @@ bool bench_nccl_serves(const bench_row *row)
 {
     ncclDataType_t type = ncclUint8;
     ncclRedOp_t op = ncclSum;
-    if (row->collective == NULL || row->form != BENCH_BLOCKING || !row->memory->on_gpu)
+    if (row->scenario->messages != NULL || row->form != BENCH_BLOCKING || !row->memory->on_gpu)
         return false;
     if (row->op != NULL)
         return row->collective->flow.source == BENCH_FOLD_ALL && find_type(row->type, &type) &&

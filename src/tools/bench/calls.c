@@ -28,9 +28,9 @@
         if (form == BENCH_BLOCKING)                                                                \
             mpi->Name(__VA_ARGS__, a->comm);                                                       \
         else if (form == BENCH_NONBLOCKING)                                                        \
-            MPI_I##name(__VA_ARGS__, a->comm, &a->request);                                        \
+            MPI_I##name(__VA_ARGS__, a->comm, a->requests);                                        \
         else                                                                                       \
-            INIT(Name, __VA_ARGS__, a->comm, MPI_INFO_NULL, &a->request);                          \
+            INIT(Name, __VA_ARGS__, a->comm, MPI_INFO_NULL, a->requests);                          \
     }
 
 #define REDUCTION a->send, a->recv, a->count, a->type, a->op

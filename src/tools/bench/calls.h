@@ -16,19 +16,23 @@ typedef enum bench_form {
 typedef struct bench_args {
     void *send, *recv;
     int count;
+    size_t block_bytes; /* the extent of `count` elements */
     MPI_Datatype type;
     MPI_Op op;
     MPI_Comm comm;
     int *counts, *displacements, *byte_displacements;
     MPI_Aint *wide_displacements;
     MPI_Datatype *types;
-    MPI_Request request;
+    MPI_Request requests[2 * BENCH_FACES];
+    int request_count; /* 1 for a collective */
+    /* Always MPI_STATUSES_IGNORE. GCC warns if MPI_Waitall is given MPICH's constant itself. */
+    MPI_Status *statuses;
 } bench_args;
 
 typedef struct bench_collective {
     const char *names[BENCH_FORMS]; /* "allreduce", "iallreduce", "allreduce_init"; or NULL */
     bench_flow flow;
-    /* Makes the MPI call. The other forms than the blocking one leave their request in `args`, and
+    /* Makes the MPI call. The other forms than the blocking one leave their requests in `args`, and
      * always go to bench_public. */
     void (*issue)(const bench_mpi *mpi, bench_form form, bench_args *args);
 } bench_collective;

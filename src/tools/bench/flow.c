@@ -14,9 +14,17 @@ int bench_flow_neighbors(int neighbors[2])
     return bench_team.ranks < 3 ? 1 : 2;
 }
 
+int bench_flow_face_peer(int face, int direction)
+{
+    const int distance = 1 + face % (bench_team.ranks - 1);
+    return (bench_team.rank + bench_team.ranks + direction * distance) % bench_team.ranks;
+}
+
 static size_t blocks_where_held(bench_share share)
 {
     int neighbors[2];
+    if (share == BENCH_EACH_FACE)
+        return BENCH_FACES;
     if (share == BENCH_EACH_NEIGHBOR)
         return (size_t)bench_flow_neighbors(neighbors);
     return share == BENCH_EACH_RANK || share == BENCH_EACH_AT_ROOT ? (size_t)bench_team.ranks : 1;
@@ -74,6 +82,10 @@ bench_origin bench_flow_origin(const bench_flow *flow, size_t block)
         return (bench_origin){neighbors[block], neighbors[block], from};
     case BENCH_FROM_PARTNER:
         return (bench_origin){1 - me, 1 - me, from};
+    case BENCH_FROM_FACE: {
+        const int peer = bench_flow_face_peer((int)block, -1);
+        return (bench_origin){peer, peer, block};
+    }
     case BENCH_FOLD_UP_TO_ME:
         return (bench_origin){0, me, from};
     case BENCH_FOLD_BEFORE_ME:

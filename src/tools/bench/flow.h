@@ -7,6 +7,9 @@
 
 #define BENCH_ROOT 0
 
+/* In the halo exchange every rank sends this many messages, and receives as many. */
+#define BENCH_FACES 6
+
 /* Which ranks hold a buffer, and how many equal blocks are in it. */
 typedef enum bench_share {
     BENCH_ONE_BLOCK,
@@ -16,7 +19,8 @@ typedef enum bench_share {
     BENCH_ONE_AT_PAIR, /* ranks 0 and 1 */
     BENCH_EACH_RANK,
     BENCH_EACH_AT_ROOT,
-    BENCH_EACH_NEIGHBOR
+    BENCH_EACH_NEIGHBOR,
+    BENCH_EACH_FACE
 } bench_share;
 
 /* Whose input makes a block of the output. */
@@ -25,6 +29,7 @@ typedef enum bench_source {
     BENCH_FROM_EACH,
     BENCH_FROM_NEIGHBOR,
     BENCH_FROM_PARTNER,
+    BENCH_FROM_FACE,
     BENCH_FOLD_ALL,
     BENCH_FOLD_UP_TO_ME,
     BENCH_FOLD_BEFORE_ME,
@@ -54,5 +59,9 @@ bench_origin bench_flow_origin(const bench_flow *flow, size_t block);
 
 /* The ranks form a ring; with fewer than three, each has one neighbour. Gives their number. */
 int bench_flow_neighbors(int neighbors[2]);
+
+/* The rank to which this rank sends `face` (direction 1), or from which it receives it (-1). The
+ * faces go to the other ranks in turn, so there must be at least two ranks. */
+int bench_flow_face_peer(int face, int direction);
 
 #endif

@@ -9,12 +9,14 @@
 #include "fail.h"
 #include "floor.h"
 #include "gpu.h"
+#include "scenarios.h"
 #include "team.h"
 
 /* gpmpi settles a small call's route within 17 calls, and a large one's at once. */
 #define LARGE_BYTES ((size_t)4 << 20)
 #define SMALL_WARM_UPS 20
 #define LARGE_WARM_UPS 3
+#define LARGE_MESSAGE_WARM_UPS 10
 
 /* They are as large as the run's largest size from the start, and stay from row to row: freeing one
  * would have the other ranks unmap it while the next row is timed. */
@@ -22,6 +24,17 @@ static struct {
     bench_buffer send, recv, pinned_send, pinned_recv;
     size_t least_bytes;
 } shared;
+
+static bool is_point_to_point(const bench_row *row)
+{
+    return row->scenario->messages != NULL;
+}
+
+/* A size is that of one message, or of all the blocks in a collective's largest buffer. */
+static size_t blocks_in_size(const bench_row *row)
+{
+    return is_point_to_point(row) ? 1 : bench_flow_most_blocks(&row->collective->flow);
+}
 
 static void *reserve(bench_buffer *buffer, const bench_memory *memory, size_t bytes)
 {
@@ -74,7 +87,10 @@ static void reset_output(const bench_job *job)
 static void describe_blocks(bench_args *args, const bench_row *row, size_t count)
 {
     const size_t peers = (size_t)bench_team.ranks;
+    args->request_count = 1;
+    args->statuses = MPI_STATUSES_IGNORE;
     args->count = (int)count;
+    args->block_bytes = count * row->type->extent;
     args->type = row->type->handle;
     args->op = row->op != NULL ? row->op->handle : MPI_OP_NULL;
     args->counts = bench_calloc(peers, sizeof(int));
@@ -85,10 +101,10 @@ static void describe_blocks(bench_args *args, const bench_row *row, size_t count
     for (size_t peer = 0; peer < peers; peer++) {
         args->counts[peer] = args->count;
         args->types[peer] = args->type;
-        if (peer >= bench_flow_most_blocks(&row->collective->flow))
+        if (peer >= blocks_in_size(row))
             continue;
         args->displacements[peer] = (int)(peer * count);
-        args->byte_displacements[peer] = (int)(peer * count * row->type->extent);
+        args->byte_displacements[peer] = (int)(peer * args->block_bytes);
         args->wide_displacements[peer] = args->byte_displacements[peer];
     }
 }
@@ -96,9 +112,10 @@ static void describe_blocks(bench_args *args, const bench_row *row, size_t count
 static void take_buffers(bench_job *job, const bench_options *options)
 {
     const bench_memory *pinned = &bench_memories[BENCH_PINNED];
+    const size_t messages = bench_flow_most_blocks(job->pattern.flow) / blocks_in_size(job->row);
     for (size_t i = 0; i < options->sizes.count; i++)
-        if (options->sizes.items[i] > shared.least_bytes)
-            shared.least_bytes = options->sizes.items[i];
+        if (options->sizes.items[i] * messages > shared.least_bytes)
+            shared.least_bytes = options->sizes.items[i] * messages;
     job->send_bytes = bench_pattern_span(&job->pattern, job->pattern.flow->send);
     job->recv_bytes = bench_pattern_span(&job->pattern, job->pattern.flow->recv);
     job->args.send = reserve(&shared.send, job->row->memory, job->send_bytes);
@@ -122,7 +139,7 @@ void bench_job_open_grid(bench_job *job, bench_row *row, const bench_options *op
     static uint32_t jobs; /* a new seed for each, so that an old result is a wrong one */
     const bench_flow *flow = &row->collective->flow;
     *job = (bench_job){.row = row, .pattern = {flow, row->type, row->op, grid, ++jobs}};
-    row->bytes = grid.rows * grid.width * row->type->extent * bench_flow_most_blocks(flow);
+    row->bytes = grid.rows * grid.width * row->type->extent * blocks_in_size(row);
 
     take_buffers(job, options);
     describe_blocks(&job->args, row, grid.rows * grid.width);
@@ -139,15 +156,14 @@ void bench_job_open_grid(bench_job *job, bench_row *row, const bench_options *op
 
 void bench_job_open(bench_job *job, bench_row *row, const bench_options *options)
 {
-    const size_t blocks = bench_flow_most_blocks(&row->collective->flow);
-    const size_t width = row->size / blocks / row->type->extent;
+    const size_t width = row->size / blocks_in_size(row) / row->type->extent;
     bench_job_open_grid(job, row, options, (bench_grid){1, width > 0 ? width : 1, 0});
 }
 
 void bench_job_close(bench_job *job)
 {
-    if (is_persistent(job->row))
-        MPI_Request_free(&job->args.request);
+    for (int i = 0; is_persistent(job->row) && i < job->args.request_count; i++)
+        MPI_Request_free(&job->args.requests[i]);
     free(job->args.counts);
     free(job->args.displacements);
     free(job->args.byte_displacements);
@@ -158,12 +174,17 @@ void bench_job_close(bench_job *job)
 static void run_mpi(bench_job *job)
 {
     const bench_row *row = job->row;
+    if (job->args.request_count > 1) {
+        MPI_Startall(job->args.request_count, job->args.requests);
+        MPI_Waitall(job->args.request_count, job->args.requests, job->args.statuses);
+        return;
+    }
     if (row->form == BENCH_PERSISTENT)
-        MPI_Start(&job->args.request);
+        MPI_Start(job->args.requests);
     else
         row->collective->issue(&bench_public, row->form, &job->args);
     if (row->form != BENCH_BLOCKING)
-        bench_public.Wait(&job->args.request, MPI_STATUS_IGNORE);
+        bench_public.Wait(job->args.requests, MPI_STATUS_IGNORE);
 }
 
 /* Whatever the row's form, the blocking call is the quickest that a hand can do. */
@@ -201,23 +222,20 @@ static bool still_cold(bench_job *job)
     return bench_team_any(route.reason != NULL && strcmp(route.reason, "cold") == 0);
 }
 
-bench_effort bench_job_effort(const bench_job *job, const bench_options *options)
-{
-    return (bench_effort){job->row->bytes < LARGE_BYTES ? SMALL_WARM_UPS : LARGE_WARM_UPS,
-                          options->iterations, (double)options->budget_ms * 1e3};
-}
-
 /* Large nonblocking and v calls take as long to settle as small ones, but get few warm-ups. */
 bench_effort bench_job_settle(bench_job *job, const bench_options *options)
 {
-    bool cold = job->row->method == BENCH_MPI && bench_library_gpmpi_version() != NULL;
+    const bool messages = is_point_to_point(job->row);
+    bool cold = !messages && job->row->method == BENCH_MPI && bench_library_gpmpi_version() != NULL;
     for (int calls = 0; calls < SMALL_WARM_UPS && cold; calls++)
         cold = still_cold(job);
     /* Once a process has run a kernel, its stream queries are slower until it does this. So no case
      * pays for the one before. */
     if (bench_gpu.started)
         BENCH_CU(cuCtxSynchronize);
-    return bench_job_effort(job, options);
+    const size_t large_warm_ups = messages ? LARGE_MESSAGE_WARM_UPS : LARGE_WARM_UPS;
+    return (bench_effort){job->row->bytes < LARGE_BYTES ? SMALL_WARM_UPS : large_warm_ups,
+                          options->iterations, (double)options->budget_ms * 1e3, messages};
 }
 
 void bench_job_check(bench_job *job, const bench_step *step)
@@ -245,7 +263,7 @@ static size_t least_traffic(const bench_job *job)
     const size_t outputs = bench_flow_blocks(flow->recv);
     const size_t inputs =
         bench_flow_blocks(flow->send) + (flow->source == BENCH_FOLD_OUTPUT ? outputs : 0);
-    return (inputs + outputs) * (job->row->bytes / bench_flow_most_blocks(flow));
+    return (inputs + outputs) * job->args.block_bytes;
 }
 
 void bench_job_record(bench_job *job, const bench_step *step)

@@ -1,5 +1,5 @@
 /* One row's call, ready to be made again and again: its buffers, data and arguments. Every function
- * but bench_job_fill and bench_job_effort is collective. */
+ * but bench_job_fill is collective. */
 #ifndef BENCH_JOB_H
 #define BENCH_JOB_H
 
@@ -30,10 +30,8 @@ void bench_job_fill(const bench_job *job);
 /* Makes the call by the row's method. Its argument is the job, so it can be a step's `run`. */
 void bench_job_run(void *context);
 
-/* How long to warm up and time the job. */
-bench_effort bench_job_effort(const bench_job *job, const bench_options *options);
-
-/* The same, after making the call until gpmpi has noticed the device memory. */
+/* Makes the call until gpmpi has noticed the device memory. Gives how long to warm up and time the
+ * job after that. */
 bench_effort bench_job_settle(bench_job *job, const bench_options *options);
 
 /* Poisons the output, runs `step` once more and puts the verdict in the row. */

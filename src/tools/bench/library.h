@@ -37,6 +37,7 @@
     X(Isend)                                                                                       \
     X(Irecv)                                                                                       \
     X(Iprobe)                                                                                      \
+    X(Waitall)                                                                                     \
     X(Wait)                                                                                        \
     X(Comm_split_type)                                                                             \
     X(Comm_free)

@@ -10,6 +10,7 @@
 
 /* More would not move the median. */
 #define MAX_ITERATIONS 100000.0
+#define SLOW_ROUND_US 10000.0
 
 static int compare(const void *left, const void *right)
 {
@@ -35,14 +36,19 @@ static double time_once(const bench_step *step)
 
 /* Gives the time of a round of all steps, untimed parts included. The first rounds set up routes
  * and mappings, so only the later half counts. */
-static double warm_up(const bench_step *steps, size_t count, size_t rounds)
+static double warm_up(const bench_step *steps, size_t count, bench_effort effort)
 {
-    double *times = bench_calloc(rounds, sizeof *times);
-    for (size_t round = 0; round < rounds; round++) {
+    double *times = bench_calloc(effort.warm_ups, sizeof *times);
+    size_t rounds = 0;
+    while (rounds < effort.warm_ups) {
         const double start = bench_clock_us();
         for (size_t s = 0; s < count; s++)
             time_once(&steps[s]);
-        times[round] = bench_clock_us() - start;
+        times[rounds++] = bench_clock_us() - start;
+        /* One slow round may only have mapped a buffer, so it takes two after the first. */
+        if (effort.slow_ends_warm_up && rounds > 2 &&
+            bench_team_any(fmin(times[rounds - 2], times[rounds - 1]) > SLOW_ROUND_US))
+            break;
     }
     const double round_us = bench_measure_median(times + rounds / 2, rounds - rounds / 2);
     free(times);
@@ -51,7 +57,7 @@ static double warm_up(const bench_step *steps, size_t count, size_t rounds)
 
 size_t bench_measure(bench_step *steps, size_t count, bench_effort effort)
 {
-    const double affordable = effort.budget_us / warm_up(steps, count, effort.warm_ups);
+    const double affordable = effort.budget_us / warm_up(steps, count, effort);
     const size_t iterations =
         (size_t)fmax((double)effort.min_iterations, fmin(affordable, MAX_ITERATIONS));
 

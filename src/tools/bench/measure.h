@@ -2,6 +2,7 @@
 #ifndef BENCH_MEASURE_H
 #define BENCH_MEASURE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct bench_step {
@@ -15,7 +16,8 @@ typedef struct bench_step {
 typedef struct bench_effort {
     size_t warm_ups; /* at least 1 */
     size_t min_iterations;
-    double budget_us; /* more iterations are added to fill it */
+    double budget_us;       /* more iterations are added to fill it */
+    bool slow_ends_warm_up; /* the warm-up stops early if the steps keep taking milliseconds */
 } bench_effort;
 
 /* Times `count` steps, which take turns so that drift affects them alike. Gives the number of

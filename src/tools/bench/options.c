@@ -47,7 +47,8 @@ static const struct {
                "such as reduce, ireduce, reduce_init; or the groups blocking, nonblocking and "
                "persistent"},
     [SIZES] = {"sizes", "LIST", "64,64K,1M,64M", "64:64M:4",
-               "bytes in a rank's largest buffer; FROM:TO doubles, FROM:TO:N multiplies by N"},
+               "bytes in a message, or in a collective's largest buffer; FROM:TO doubles, "
+               "FROM:TO:N multiplies by N"},
     [MEMORY] = {"memory", "LIST", "device", NULL, "device, pool, vmm, managed, pinned, host"},
     [TYPES] = {"types", "LIST", "float", NULL, "MPI's names, such as double, int8_t, float_int"},
     [OPS] = {"ops", "LIST", "sum", NULL, "MPI's names, such as prod, bxor, maxloc"},

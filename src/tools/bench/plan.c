@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "bare_nccl.h"
 #include "fail.h"
@@ -32,7 +33,7 @@ static bool exists(const bench_row *row)
         return false;
     if (((traits & BENCH_GPU_MEMORY) && !row->memory->on_gpu) ||
         ((traits & BENCH_MOVES_BUFFERS) && row->form == BENCH_PERSISTENT) ||
-        ((traits & BENCH_NEEDS_PAIR) && bench_team.ranks < 2))
+        (row->scenario->messages != NULL && bench_team.ranks < 2))
         return false;
     return row->method != BENCH_NCCL || bench_nccl_serves(row);
 }
@@ -67,7 +68,7 @@ static void add_methods(bench_plan *plan, const bench_options *options, bench_ro
 
 static void add_call(bench_plan *plan, const bench_options *options, bench_row row)
 {
-    const bool folds = row.collective != NULL && bench_flow_folds(&row.collective->flow);
+    const bool folds = bench_flow_folds(&row.collective->flow);
     for (size_t t = 0; t < options->types.count; t++) {
         row.type = &bench_types[options->types.items[t]];
         for (size_t o = 0; o < (folds ? options->ops.count : 1); o++) {
@@ -82,13 +83,14 @@ static void add_call(bench_plan *plan, const bench_options *options, bench_row r
 
 static void add_calls(bench_plan *plan, const bench_options *options, bench_row row)
 {
-    if (row.scenario->calls[0] != NULL) {
-        row.call = row.scenario->calls[0];
-        row.collective = bench_calls_find(row.call);
+    const bench_scenario *scenario = row.scenario;
+    for (const char *const *call = scenario->calls; *call != NULL; call++) {
+        row.call = *call;
+        row.collective = scenario->messages != NULL ? scenario->messages : bench_calls_find(*call);
+        row.form = strcmp(*call, BENCH_STARTALL) == 0 ? BENCH_PERSISTENT : BENCH_BLOCKING;
         add_call(plan, options, row);
-        return;
     }
-    for (size_t c = 0; c < options->calls.count; c++) {
+    for (size_t c = 0; scenario->calls[0] == NULL && c < options->calls.count; c++) {
         row.collective = &bench_collectives[options->calls.items[c] / BENCH_FORMS];
         row.form = (bench_form)(options->calls.items[c] % BENCH_FORMS);
         row.call = row.collective->names[row.form];

@@ -2,12 +2,14 @@
  * library's own functions, in alternating batches, so that a few nanoseconds show. */
 #include <string.h>
 
+#include "gpu.h"
 #include "measure.h"
 #include "scenarios.h"
 #include "team.h"
 
 #define BATCH 100
 #define WARM_UP_BATCHES 4
+#define DEVICE_EXCHANGES 20
 #define TAG 1
 
 typedef struct exchange {
@@ -44,35 +46,43 @@ static void blocking_batch(void *context)
     }
 }
 
+static void exchange_once(const exchange *e, const double *sent, double *received)
+{
+    MPI_Request receive = MPI_REQUEST_NULL, send = MPI_REQUEST_NULL;
+    e->mpi->Irecv(received, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD, &receive);
+    e->mpi->Isend(sent, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD, &send);
+    e->mpi->Wait(&receive, MPI_STATUS_IGNORE);
+    e->mpi->Wait(&send, MPI_STATUS_IGNORE);
+}
+
 static void nonblocking_batch(void *context)
 {
     exchange *e = context;
-    for (int i = 0; i < BATCH; i++) {
-        MPI_Request receive = MPI_REQUEST_NULL, send = MPI_REQUEST_NULL;
-        e->mpi->Irecv(&e->received, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD, &receive);
-        e->mpi->Isend(&e->sent, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD, &send);
-        e->mpi->Wait(&receive, MPI_STATUS_IGNORE);
-        e->mpi->Wait(&send, MPI_STATUS_IGNORE);
-    }
+    for (int i = 0; i < BATCH; i++)
+        exchange_once(e, &e->sent, &e->received);
+}
+
+/* Rank 0 pairs with rank 1, rank 2 with rank 3, and so on. */
+static exchange exchange_through(const bench_mpi *mpi)
+{
+    const int rank = bench_team.rank;
+    return (exchange){mpi, (rank ^ 1) < bench_team.ranks ? rank ^ 1 : rank, rank + 1, 0};
 }
 
 void bench_scenario_host_overhead(bench_row *row, const bench_options *options)
 {
-    const int rank = bench_team.rank, ranks = bench_team.ranks;
-    const int partner = (rank ^ 1) < ranks ? rank ^ 1 : rank;
+    exchange own = exchange_through(&bench_own), public = exchange_through(&bench_public);
     void (*batch)(void *) =
         strcmp(row->call, "send+recv") == 0 ? blocking_batch : nonblocking_batch;
-    double expected = partner + 1;
+    double expected = own.partner + 1;
     if (strcmp(row->call, "allreduce") == 0) {
         batch = allreduce_batch;
-        expected = (double)ranks * (ranks + 1) / 2;
+        expected = (double)bench_team.ranks * (bench_team.ranks + 1) / 2;
     }
 
-    exchange own = {&bench_own, partner, rank + 1, 0},
-             public = {&bench_public, partner, rank + 1, 0};
     bench_step steps[] = {{.run = batch, .context = &own}, {.run = batch, .context = &public}};
     const bench_effort effort = {WARM_UP_BATCHES, options->iterations,
-                                 (double)options->budget_ms * 1e3};
+                                 (double)options->budget_ms * 1e3, false};
     const uint64_t calls = bench_library_calls();
     row->iterations = bench_measure(steps, 2, effort) * BATCH;
     row->route = bench_library_route_since(calls);
@@ -83,4 +93,23 @@ void bench_scenario_host_overhead(bench_row *row, const bench_options *options)
     row->check = bench_team_any(own.received != expected || public.received != expected)
                      ? BENCH_WRONG
                      : BENCH_RIGHT;
+}
+
+/* The device messages use the partner, communicator and tag of the host messages that follow. */
+void bench_scenario_host_overhead_mixed(bench_row *row, const bench_options *options)
+{
+    exchange e = exchange_through(&bench_public);
+    bench_buffer buffer = {0};
+    /* Without gpmpi, the MPI library may not accept device memory. */
+    const int kind = bench_library_gpmpi_version() != NULL ? BENCH_DEVICE : BENCH_HOST;
+    double *pair = bench_memory_reserve(&buffer, &bench_memories[kind], 2 * sizeof *pair);
+    bench_gpu_copy(&pair[0], &e.sent, sizeof e.sent);
+    for (int i = 0; i < DEVICE_EXCHANGES; i++)
+        exchange_once(&e, &pair[0], &pair[1]);
+    bench_gpu_copy(&e.received, &pair[1], sizeof e.received);
+
+    bench_scenario_host_overhead(row, options);
+    if (bench_team_any(e.received != e.partner + 1))
+        row->check = BENCH_WRONG;
+    bench_memory_release(&buffer);
 }

@@ -4,6 +4,7 @@
 
 #define SWEEP (BENCH_HAS_BUFFERS | BENCH_HAS_METHODS | BENCH_HAS_BACKENDS)
 #define LAYOUT (BENCH_HAS_BUFFERS | BENCH_HAS_BACKENDS)
+#define MESSAGES (BENCH_HAS_BUFFERS | BENCH_HAS_METHODS)
 #define HOST_CALLS                                                                                 \
     {                                                                                              \
         "allreduce", "send+recv", "isend+irecv+wait"                                               \
@@ -59,8 +60,28 @@ const bench_scenario bench_scenarios[] = {
     {.name = "ping-pong",
      .summary = "half a round trip between ranks 0 and 1",
      .run = bench_scenario_ping_pong,
-     .traits = BENCH_HAS_BUFFERS | BENCH_HAS_METHODS | BENCH_NEEDS_PAIR,
-     .calls = {"send+recv"}},
+     .traits = MESSAGES,
+     .calls = {"send+recv"},
+     .messages = &bench_ping_pong},
+    {.name = "halo",
+     .summary = "six receives and six sends on every rank, plain and persistent",
+     .run = bench_scenario_collective,
+     .traits = MESSAGES,
+     .calls = {"irecv+isend+waitall", BENCH_STARTALL},
+     .messages = &bench_halo},
+    {.name = "halo-compute",
+     .summary = "a kernel on every rank, a wait for it, then the plain halo",
+     .run = bench_scenario_compute,
+     .traits = MESSAGES | BENCH_NEEDS_CUDA,
+     .calls = {"irecv+isend+waitall"},
+     .baseline = "a host barrier in place of the halo",
+     .messages = &bench_halo},
+    {.name = "host-overhead-mixed",
+     .summary = "8-byte host messages between ranks that have exchanged device messages",
+     .run = bench_scenario_host_overhead_mixed,
+     .traits = BENCH_NEEDS_CUDA,
+     .calls = {"send+recv", "isend+irecv+wait"},
+     .baseline = "the MPI library's own functions"},
     {.name = "footprint",
      .summary = "bytes of GPU and pinned memory that a rank holds after the run",
      .run = bench_scenario_footprint,

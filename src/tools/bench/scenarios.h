@@ -13,9 +13,11 @@ enum {
     BENCH_NEEDS_CUDA = 1 << 4,    /* whatever the memory */
     BENCH_GPU_MEMORY = 1 << 5,    /* it has no rows for host or pinned memory */
     BENCH_MOVES_BUFFERS = 1 << 6, /* so it has no rows for persistent calls */
-    BENCH_NEEDS_PAIR = 1 << 7,
-    BENCH_COUNTS_MEMORY = 1 << 8
+    BENCH_COUNTS_MEMORY = 1 << 7
 };
+
+/* The name of the persistent halo's call. */
+#define BENCH_STARTALL "startall+waitall"
 
 /* Fills in the row's results. Collective. */
 typedef void bench_scenario_run(bench_row *row, const bench_options *options);
@@ -26,6 +28,8 @@ typedef struct bench_scenario {
     unsigned traits;
     const char *calls[4]; /* its own; with none, those of --calls */
     const char *baseline; /* what it is compared with, if anything */
+    /* The point-to-point messages that its calls send, if any. They need two ranks. */
+    const bench_collective *messages;
 } bench_scenario;
 
 /* In the order in which they run. */
@@ -39,11 +43,12 @@ bench_scenario_run bench_scenario_collective, bench_scenario_compute, bench_scen
 /* scenario_layouts.c */
 bench_scenario_run bench_scenario_transpose, bench_scenario_vector;
 
-/* scenario_ping_pong.c */
+/* scenario_messages.c */
+extern const bench_collective bench_ping_pong, bench_halo;
 bench_scenario_run bench_scenario_ping_pong;
 
 /* scenario_host.c */
-bench_scenario_run bench_scenario_host_overhead;
+bench_scenario_run bench_scenario_host_overhead, bench_scenario_host_overhead_mixed;
 
 /* scenario_footprint.c */
 bench_scenario_run bench_scenario_init, bench_scenario_footprint;
