@@ -1,4 +1,12 @@
-/* What the host hands to a kernel. Shared by host and device code. */
+/* The list of kernels, and the parameter that the host passes to each. Host and device code both
+ * include this file.
+ *
+ * There is a kernel for contiguous copies, one for strided copies, and one for each reduction op
+ * and element type. All of them divide their work in the same way:
+ * - A "batch" is the work of one kernel launch: a list of segments.
+ * - A "segment" is one copy or reduction. Its "operands" are its inputs, then its outputs.
+ * - A "tile" is the part of a segment that one thread block handles in one pass of its loop.
+ * - A "unit" is the 16 bytes that one thread loads or stores at once. */
 #ifndef GPMPI_CUDA_KERNEL_H
 #define GPMPI_CUDA_KERNEL_H
 
@@ -6,34 +14,38 @@
 
 #include "cuda/shape.h"
 
-/* X(name, lane type, rule): one kernel "gpmpi_NAME" for each way to fold. A rule is one of the
- * GPMPI_RULE_* macros of cuda/reduce.h. Wrapping sums and products do not depend on the sign, nor
- * bitwise ops on the width. */
+/* X(name, lane type, rule) gives one reduction kernel, "gpmpi_NAME". The lane type is the member of
+ * gpmpi_unit (cuda/unit.h) that holds its elements. The rule names a GPMPI_RULE_* macro of
+ * cuda/reduce.h. Signed integers use the unsigned kernels for sums and products, which wrap to the
+ * same bits. One kernel for each bitwise op serves every width. */
 /* clang-format off */
-#define GPMPI_FOLDS_UNSIGNED(X, t)                                                                 \
+#define GPMPI_REDUCTIONS_UNSIGNED(X, t)                                                            \
     X(sum_##t, t, SUM) X(prod_##t, t, PROD) X(min_##t, t, MIN) X(max_##t, t, MAX)                  \
     X(land_##t, t, LAND) X(lor_##t, t, LOR) X(lxor_##t, t, LXOR)
-#define GPMPI_FOLDS_SIGNED(X, t) X(min_##t, t, MIN) X(max_##t, t, MAX)
-#define GPMPI_FOLDS_FLOAT(X, t)                                                                    \
+#define GPMPI_REDUCTIONS_SIGNED(X, t) X(min_##t, t, MIN) X(max_##t, t, MAX)
+#define GPMPI_REDUCTIONS_FLOAT(X, t)                                                               \
     X(sum_##t, t, FSUM) X(prod_##t, t, FPROD) X(min_##t, t, FMIN) X(max_##t, t, FMAX)
-#define GPMPI_FOLDS_PAIR(X, t) X(minloc_##t, t, MINLOC) X(maxloc_##t, t, MAXLOC)
+#define GPMPI_REDUCTIONS_PAIR(X, t) X(minloc_##t, t, MINLOC) X(maxloc_##t, t, MAXLOC)
 
-/* The pairs with gaps come last, as gpmpi_gapped_value expects. */
-#define GPMPI_FOLD_LIST(X)                                                                         \
-    GPMPI_FOLDS_UNSIGNED(X, u8) GPMPI_FOLDS_UNSIGNED(X, u16)                                       \
-    GPMPI_FOLDS_UNSIGNED(X, u32) GPMPI_FOLDS_UNSIGNED(X, u64)                                      \
-    GPMPI_FOLDS_SIGNED(X, i8) GPMPI_FOLDS_SIGNED(X, i16)                                           \
-    GPMPI_FOLDS_SIGNED(X, i32) GPMPI_FOLDS_SIGNED(X, i64)                                          \
+/* A "pair with gaps" is a type of MPI_MINLOC and MPI_MAXLOC whose C struct has padding, such as
+ * MPI_DOUBLE_INT. These must come last in the list, because gpmpi_gapped_value relies on the
+ * order. */
+#define GPMPI_REDUCTION_LIST(X)                                                                    \
+    GPMPI_REDUCTIONS_UNSIGNED(X, u8) GPMPI_REDUCTIONS_UNSIGNED(X, u16)                             \
+    GPMPI_REDUCTIONS_UNSIGNED(X, u32) GPMPI_REDUCTIONS_UNSIGNED(X, u64)                            \
+    GPMPI_REDUCTIONS_SIGNED(X, i8) GPMPI_REDUCTIONS_SIGNED(X, i16)                                 \
+    GPMPI_REDUCTIONS_SIGNED(X, i32) GPMPI_REDUCTIONS_SIGNED(X, i64)                                \
     X(band, u32, BAND) X(bor, u32, BOR) X(bxor, u32, BXOR)                                         \
-    GPMPI_FOLDS_FLOAT(X, f16) GPMPI_FOLDS_FLOAT(X, bf16)                                           \
-    GPMPI_FOLDS_FLOAT(X, f32) GPMPI_FOLDS_FLOAT(X, f64)                                            \
+    GPMPI_REDUCTIONS_FLOAT(X, f16) GPMPI_REDUCTIONS_FLOAT(X, bf16)                                 \
+    GPMPI_REDUCTIONS_FLOAT(X, f32) GPMPI_REDUCTIONS_FLOAT(X, f64)                                  \
     X(prod_c32, c32, CPROD) X(prod_c64, c64, CPROD)                                                \
-    GPMPI_FOLDS_PAIR(X, float_int) GPMPI_FOLDS_PAIR(X, int_int)                                    \
-    GPMPI_FOLDS_PAIR(X, float_float) GPMPI_FOLDS_PAIR(X, double_double)                            \
-    GPMPI_FOLDS_PAIR(X, double_int) GPMPI_FOLDS_PAIR(X, long_int) GPMPI_FOLDS_PAIR(X, short_int)
+    GPMPI_REDUCTIONS_PAIR(X, float_int) GPMPI_REDUCTIONS_PAIR(X, int_int)                          \
+    GPMPI_REDUCTIONS_PAIR(X, float_float) GPMPI_REDUCTIONS_PAIR(X, double_double)                  \
+    GPMPI_REDUCTIONS_PAIR(X, double_int) GPMPI_REDUCTIONS_PAIR(X, long_int)                        \
+    GPMPI_REDUCTIONS_PAIR(X, short_int)
 /* clang-format on */
 
-#define GPMPI_KERNEL_LIST(X) X(copy, , ) X(strided, , ) GPMPI_FOLD_LIST(X)
+#define GPMPI_KERNEL_LIST(X) X(copy, , ) X(strided, , ) GPMPI_REDUCTION_LIST(X)
 
 typedef enum gpmpi_kernel {
 #define X(name, lane, rule) GPMPI_KERNEL_##name,
@@ -42,55 +54,64 @@ typedef enum gpmpi_kernel {
     GPMPI_KERNELS
 } gpmpi_kernel;
 
-#define GPMPI_THREADS 256     /* in a block */
-#define GPMPI_BLOCKS_PER_SM 4 /* resident at once, at least */
-#define GPMPI_UNIT 16         /* the bytes that a thread loads at once */
-#define GPMPI_DEPTH 4         /* the units that a thread of a copy has in flight */
+#define GPMPI_THREADS 256     /* threads in a thread block */
+#define GPMPI_BLOCKS_PER_SM 4 /* thread blocks that must fit on a multiprocessor at once */
+#define GPMPI_UNIT 16         /* bytes in a unit */
+#define GPMPI_DEPTH 4         /* units that a thread of a copy loads before it stores any */
 
-/* A piece of work over `bytes` packed bytes. Its ends are its inputs, then its outputs.
+/* One copy or reduction of `bytes` packed bytes (see cuda/shape.h).
  *
- * A copy takes one input to every output; or two inputs to two outputs, pairwise, each unit loaded
- * from both before it is stored, so that buffers may trade places. An end is an address.
+ * The copy kernel copies one input to every output. Given two inputs, it instead copies the first
+ * to the first output and the second to the second. It then loads a unit from both inputs before it
+ * stores either, so it can swap two buffers. Each operand is an address.
  *
- * A strided copy is the same, with one output for each input. An end is a gpmpi_strided_end.
+ * The strided kernel does the same, but has exactly one output for each input. Each operand is a
+ * gpmpi_strided_operand.
  *
- * A fold takes the inputs, left to right, to every output. An end is an address. */
+ * A reduction kernel combines the inputs from left to right, and writes the result to every output.
+ * Each operand is an address. */
 typedef struct gpmpi_segment {
     uint64_t bytes : 56;
-    uint64_t width : 8;  /* the alignment that all ends share, up to GPMPI_UNIT */
-    uint32_t first_tile; /* a tile is one step of one block; a segment's tiles are consecutive */
-    uint16_t first_end;  /* in words, from the end of the segments */
+    uint64_t width : 8;     /* the alignment that all operands share, up to GPMPI_UNIT */
+    uint32_t first_tile;    /* a segment's tiles are numbered consecutively from this one */
+    uint16_t first_operand; /* in 8-byte words, counted from the end of the batch's segments */
     uint8_t inputs, outputs;
 } gpmpi_segment;
 
-/* Other things that a batch's segments may do. A row is an end with a block of `bytes` for each
- * input; a segment with rows has as many outputs as inputs, and its batch to itself. */
+/* Changes what all the segments of a batch do. The last three variants work on "rows". A row is an
+ * operand that holds one block of `bytes` bytes for each input, like a buffer of MPI_Alltoall. A
+ * segment with rows has as many outputs as inputs, and must be alone in its batch. */
 typedef enum gpmpi_variant {
     GPMPI_VARIANT_PLAIN,
-    GPMPI_VARIANT_PREFIX,    /* fold: output k gets inputs 0 to k, and may be input k or k + 1 */
+    /* reduction: output k combines inputs 0 to k, and may be the same buffer as input k or k + 1 */
+    GPMPI_VARIANT_PREFIX,
     GPMPI_VARIANT_TRANSPOSE, /* copy: block j of row i goes to block i of output row j */
     GPMPI_VARIANT_GATHER,    /* copy: input i goes to block i of every output row */
-    /* fold: output j gets block j of the rows; its end is its address less j blocks */
+    /* reduction: output j combines block j of all input rows. The operand for output j is its
+     * address minus j blocks. */
     GPMPI_VARIANT_SCATTER
 } gpmpi_variant;
 
-typedef struct gpmpi_strided_end {
+/* An operand of the strided kernel. */
+typedef struct gpmpi_strided_operand {
     uint64_t address; /* of the shape's start */
     uint64_t from;    /* the packed byte at which the segment begins */
     gpmpi_shape shape;
-} gpmpi_strided_end;
+} gpmpi_strided_operand;
 
-/* On an end of a fold over pairs with gaps: its elements are packed, not as C lays them out. */
-#define GPMPI_END_PACKED (UINT64_C(1) << 63)
+/* The host sets this bit in an operand of a reduction over pairs with gaps if that operand's
+ * elements are packed. Without it, they are padded as in a C array. */
+#define GPMPI_OPERAND_PACKED (UINT64_C(1) << 63)
 
 #define GPMPI_SEGMENT_WORDS (sizeof(gpmpi_segment) / sizeof(uint64_t))
-#define GPMPI_STRIDED_WORDS (sizeof(gpmpi_strided_end) / sizeof(uint64_t))
+#define GPMPI_STRIDED_WORDS (sizeof(gpmpi_strided_operand) / sizeof(uint64_t))
 #define GPMPI_BATCH_WORDS 500 /* kernel parameters may take 4 KiB */
 
-/* A launch takes about 1 us longer with 4 KiB of parameters. So the busiest kernels have two more
- * entry points, whose batches end after this many words: "gpmpi_NAME_short", and
- * "gpmpi_NAME_single", which saves another 0.6 us. That takes one segment at depth 1, and a block
- * for each tile. */
+/* A launch takes about 1 us longer with 4 KiB of parameters. So the most used kernels, those of
+ * GPMPI_SHORT_LIST, have two more entry points that take a truncated batch:
+ * - "gpmpi_NAME_short" takes GPMPI_SHORT_WORDS words.
+ * - "gpmpi_NAME_single" takes GPMPI_SINGLE_WORDS, and saves another 0.6 us. It needs a batch of one
+ *   segment at depth 1, and a thread block for each tile. */
 #define GPMPI_SHORT_WORDS 92
 #define GPMPI_SINGLE_WORDS 18
 typedef enum gpmpi_entry {
@@ -104,15 +125,19 @@ typedef enum gpmpi_entry {
 
 /* Every kernel's one parameter, passed by value. */
 typedef struct gpmpi_batch {
-    /* If `flag` is not 0, the last block to finish stores `ticket` at that address, in host memory,
-     * after all the kernel's other writes. It counts blocks in the uint32_t at `counter`, in device
-     * memory, which is 0 before and after. */
+    /* `flag` is 0 or the address of a completion flag in host memory. The last thread block to
+     * finish stores `launch_id` there, with release order, after all the kernel's other writes. The
+     * host polls it with acquire order. To find out which is last, the thread blocks count
+     * themselves in the uint32_t at `counter`, in device memory. That count is 0 before and after
+     * the kernel. */
     uint64_t flag, launch_id, counter;
     uint32_t tiles;
     uint16_t segments;
     uint8_t variant; /* a gpmpi_variant */
-    uint8_t depth; /* units for each thread in a tile of a copy: GPMPI_DEPTH, or 1 to spread out */
-    uint64_t word[GPMPI_BATCH_WORDS]; /* the segments, then their ends */
+    /* Units that each thread of a copy handles in a tile. It is GPMPI_DEPTH, or 1 to spread a small
+     * copy over more thread blocks. */
+    uint8_t depth;
+    uint64_t word[GPMPI_BATCH_WORDS]; /* the segments, then their operands */
 } gpmpi_batch;
 
 #endif

@@ -1,16 +1,20 @@
-/* What one thread of each kernel does. It is plain C, with no shared memory or barrier, so that the
- * host can run the same code: call gpmpi_kernel_tile for every tile and thread, in any order, then
- * store the batch's ticket at its flag. To translate or check addresses, define GPMPI_AT and
- * GPMPI_ALIGNED (cuda/unit.h) before including this file. */
+/* The work of one thread of each kernel. cuda/kernel.h defines batch, segment, operand, tile and
+ * unit. Start reading at gpmpi_kernel_tile, at the bottom.
+ *
+ * The code is plain C and uses no shared memory or barrier, so the host can run it too. To do so,
+ * call gpmpi_kernel_tile for every tile and thread, in any order, and then store the batch's launch
+ * id in its completion flag. To translate or check addresses, define GPMPI_AT and GPMPI_ALIGNED
+ * (cuda/unit.h) before including this file. */
 #ifndef GPMPI_CUDA_KERNEL_BODY_H
 #define GPMPI_CUDA_KERNEL_BODY_H
 
 #include "cuda/reduce.h"
 
-/* Inputs that a thread of a fold loads before it needs the first, to wait for memory only once. */
-#define GPMPI_FOLD_DEPTH 8
+/* A thread of a reduction loads this many inputs before it uses the first, so that their memory
+ * latencies overlap. */
+#define GPMPI_REDUCE_DEPTH 8
 
-/* The last segment that begins at or before `tile`. */
+/* Returns the segment that `tile` belongs to: the last one that begins at or before it. */
 GPMPI_INLINE gpmpi_segment gpmpi_segment_of(const gpmpi_batch *batch, uint32_t segments,
                                             uint32_t tile)
 {
@@ -28,57 +32,61 @@ GPMPI_INLINE gpmpi_segment gpmpi_segment_of(const gpmpi_batch *batch, uint32_t s
     return segment;
 }
 
-/* A whole tile, from one aligned input to aligned outputs. */
-GPMPI_INLINE void gpmpi_copy_aligned(const uint64_t *end, uint32_t outputs, uint64_t at)
+/* The fast path of a copy: one thread's part of a full tile, with one input and all operands
+ * aligned. */
+GPMPI_INLINE void gpmpi_copy_aligned(const uint64_t *operand, uint32_t outputs, uint64_t at)
 {
     const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT;
     gpmpi_unit unit[GPMPI_DEPTH];
     GPMPI_UNROLL
     for (uint32_t i = 0; i < GPMPI_DEPTH; i++)
-        unit[i] = gpmpi_load_word(end[0] + at + i * step, GPMPI_UNIT);
+        unit[i] = gpmpi_load_word(operand[0] + at + i * step, GPMPI_UNIT);
     GPMPI_NO_UNROLL
     for (uint32_t out = 1; out <= outputs; out++) {
         GPMPI_UNROLL
         for (uint32_t i = 0; i < GPMPI_DEPTH; i++)
-            gpmpi_store_word(end[out] + at + i * step, GPMPI_UNIT, unit[i]);
+            gpmpi_store_word(operand[out] + at + i * step, GPMPI_UNIT, unit[i]);
     }
 }
 
-/* Units are cut at the first output's 16-byte boundaries, since misaligned stores cost the most. */
-GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, const uint64_t *end, uint64_t tile,
+/* One thread's part of a tile of a contiguous copy. Units start at the 16-byte boundaries of the
+ * first output, because misaligned stores cost more than misaligned loads. */
+GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, const uint64_t *operand, uint64_t tile,
                                   uint32_t thread, uint32_t depth)
 {
     const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT, base = tile * step * depth;
-    const uint64_t shift = end[segment.inputs] % GPMPI_UNIT, limit = segment.bytes + shift;
+    const uint64_t shift = operand[segment.inputs] % GPMPI_UNIT, limit = segment.bytes + shift;
     if (depth == GPMPI_DEPTH && segment.width == GPMPI_UNIT && segment.inputs == 1 &&
         base + step * GPMPI_DEPTH <= limit) {
-        gpmpi_copy_aligned(end, segment.outputs, base + (uint64_t)thread * GPMPI_UNIT);
+        gpmpi_copy_aligned(operand, segment.outputs, base + (uint64_t)thread * GPMPI_UNIT);
         return;
     }
     GPMPI_NO_UNROLL
     for (uint32_t i = 0; i < depth; i++) {
-        const uint64_t cut = base + i * step + (uint64_t)thread * GPMPI_UNIT;
-        const uint64_t from = cut > shift ? cut : shift;
-        const uint64_t to = cut + GPMPI_UNIT < limit ? cut + GPMPI_UNIT : limit;
+        const uint64_t boundary = base + i * step + (uint64_t)thread * GPMPI_UNIT;
+        const uint64_t from = boundary > shift ? boundary : shift;
+        const uint64_t to = boundary + GPMPI_UNIT < limit ? boundary + GPMPI_UNIT : limit;
         if (from >= to)
             return;
         const uint64_t at = from - shift;
         const uint32_t bytes = (uint32_t)(to - from);
-        const gpmpi_unit unit = gpmpi_load(end[0] + at, bytes);
+        const gpmpi_unit unit = gpmpi_load(operand[0] + at, bytes);
         if (segment.inputs == 2) {
-            gpmpi_store(end[3] + at, bytes, gpmpi_load(end[1] + at, bytes));
-            gpmpi_store(end[2] + at, bytes, unit);
+            gpmpi_store(operand[3] + at, bytes, gpmpi_load(operand[1] + at, bytes));
+            gpmpi_store(operand[2] + at, bytes, unit);
             continue;
         }
         GPMPI_NO_UNROLL
         for (uint32_t out = 1; out <= segment.outputs; out++)
-            gpmpi_store(end[out] + at, bytes, unit);
+            gpmpi_store(operand[out] + at, bytes, unit);
     }
 }
 
-/* At depth 1, several blocks of the rows may share a tile. */
+/* One thread's part of a tile of a copy with rows (see gpmpi_variant). It finds the block of the
+ * rows that the thread works on, and copies it as a plain segment. At depth 1, one tile may cover
+ * several such blocks. */
 GPMPI_INLINE void gpmpi_rows_tile(const gpmpi_batch *batch, gpmpi_segment segment,
-                                  const uint64_t *end, uint32_t tile, uint32_t thread,
+                                  const uint64_t *operand, uint32_t tile, uint32_t thread,
                                   uint32_t depth)
 {
     const uint32_t rows = segment.inputs, index = depth == 1 ? tile * GPMPI_THREADS + thread : tile;
@@ -88,18 +96,19 @@ GPMPI_INLINE void gpmpi_rows_tile(const gpmpi_batch *batch, gpmpi_segment segmen
     const uint32_t block = index / each, own = index % each, from = block / rows, to = block % rows;
     if (from >= rows)
         return;
-    const uint64_t pair[4] = {end[from] + (batch->variant == GPMPI_VARIANT_GATHER ? 0 : to * bytes),
-                              end[rows + to] + from * bytes};
+    const uint64_t pair[4] = {operand[from] +
+                                  (batch->variant == GPMPI_VARIANT_GATHER ? 0 : to * bytes),
+                              operand[rows + to] + from * bytes};
     segment.inputs = segment.outputs = 1;
     gpmpi_copy_tile(segment, pair, depth == 1 ? 0 : own, depth == 1 ? own : thread, depth);
 }
 
-/* The address of packed byte `at` of a strided end. */
+/* Returns the address of the segment's packed byte `at` in the gpmpi_strided_operand at `words`. */
 GPMPI_INLINE uint64_t gpmpi_locate(const uint64_t *words, uint64_t at)
 {
-    const gpmpi_strided_end *end = (const gpmpi_strided_end *)words;
-    const gpmpi_shape *shape = &end->shape;
-    uint64_t address = end->address, within = end->from + at;
+    const gpmpi_strided_operand *operand = (const gpmpi_strided_operand *)words;
+    const gpmpi_shape *shape = &operand->shape;
+    uint64_t address = operand->address, within = operand->from + at;
     if (shape->dims > 0) {
         uint64_t leaf = within / shape->leaf;
         within -= leaf * shape->leaf;
@@ -126,89 +135,95 @@ GPMPI_INLINE uint64_t gpmpi_locate(const uint64_t *words, uint64_t at)
     return address + (uint64_t)table[low].offset + (within - table[low].packed);
 }
 
-/* No word of `width` bytes straddles two runs. */
-GPMPI_INLINE void gpmpi_strided_tile(gpmpi_segment segment, const uint64_t *end, uint64_t tile,
+/* One thread's part of a tile of a strided copy. The thread moves `width` bytes at a time. The host
+ * chose `width` to divide every run, so no access crosses from one run into another. */
+GPMPI_INLINE void gpmpi_strided_tile(gpmpi_segment segment, const uint64_t *operand, uint64_t tile,
                                      uint32_t thread, uint32_t depth)
 {
     const uint32_t width = segment.width;
-    const uint64_t *out = end + segment.inputs * GPMPI_STRIDED_WORDS;
+    const uint64_t *out = operand + segment.inputs * GPMPI_STRIDED_WORDS;
     GPMPI_NO_UNROLL
     for (uint32_t i = 0; i < depth; i++) {
         const uint64_t at = ((tile * depth + i) * GPMPI_THREADS + thread) * width;
         if (at >= segment.bytes)
             return;
-        const gpmpi_unit word = gpmpi_load_word(gpmpi_locate(end, at), width);
+        const gpmpi_unit word = gpmpi_load_word(gpmpi_locate(operand, at), width);
         if (segment.inputs == 2)
-            gpmpi_store_word(gpmpi_locate(out + GPMPI_STRIDED_WORDS, at), width,
-                             gpmpi_load_word(gpmpi_locate(end + GPMPI_STRIDED_WORDS, at), width));
+            gpmpi_store_word(
+                gpmpi_locate(out + GPMPI_STRIDED_WORDS, at), width,
+                gpmpi_load_word(gpmpi_locate(operand + GPMPI_STRIDED_WORDS, at), width));
         gpmpi_store_word(gpmpi_locate(out, at), width, word);
     }
 }
 
-/* One thread's share of every end of a fold: `bytes` at offset `at`, or pair number `at`. */
+/* The part of each operand that one thread of a reduction handles: `bytes` bytes at offset `at`.
+ * For pairs with gaps it is instead the one pair numbered `at`. */
 typedef struct gpmpi_share {
     uint64_t at;
     uint32_t bytes;
-    uint32_t value; /* gpmpi_gapped_value */
-    bool aligned;   /* a whole unit, on a 16-byte boundary in every end */
+    uint32_t value; /* gpmpi_gapped_value of the kernel: 0 unless it reduces pairs with gaps */
+    bool aligned;   /* a whole unit, on a 16-byte boundary in every operand */
 } gpmpi_share;
 
-GPMPI_INLINE uint64_t gpmpi_pair_value(gpmpi_share share, uint64_t end)
+/* These two return the addresses of the value and the index of a thread's pair with gaps. */
+GPMPI_INLINE uint64_t gpmpi_pair_value(gpmpi_share share, uint64_t operand)
 {
     const uint64_t extent = gpmpi_gapped_extent(share.value);
-    return (end & ~GPMPI_END_PACKED) +
-           share.at * (end & GPMPI_END_PACKED ? share.value + 4 : extent);
+    return (operand & ~GPMPI_OPERAND_PACKED) +
+           share.at * (operand & GPMPI_OPERAND_PACKED ? share.value + 4 : extent);
 }
 
-GPMPI_INLINE uint64_t gpmpi_pair_index(gpmpi_share share, uint64_t end)
+GPMPI_INLINE uint64_t gpmpi_pair_index(gpmpi_share share, uint64_t operand)
 {
-    const bool padded = share.value == 2 && !(end & GPMPI_END_PACKED);
-    return gpmpi_pair_value(share, end) + (padded ? 4 : share.value);
+    const bool padded = share.value == 2 && !(operand & GPMPI_OPERAND_PACKED);
+    return gpmpi_pair_value(share, operand) + (padded ? 4 : share.value);
 }
 
-GPMPI_INLINE gpmpi_unit gpmpi_load_share(gpmpi_share share, uint64_t end)
+GPMPI_INLINE gpmpi_unit gpmpi_load_share(gpmpi_share share, uint64_t operand)
 {
     if (share.value == 0)
-        return share.aligned ? gpmpi_load_word(end + share.at, GPMPI_UNIT)
-                             : gpmpi_load(end + share.at, share.bytes);
-    gpmpi_unit unit = gpmpi_load(gpmpi_pair_value(share, end), share.value);
-    unit.u32[2] = gpmpi_load(gpmpi_pair_index(share, end), 4).u32[0];
+        return share.aligned ? gpmpi_load_word(operand + share.at, GPMPI_UNIT)
+                             : gpmpi_load(operand + share.at, share.bytes);
+    gpmpi_unit unit = gpmpi_load(gpmpi_pair_value(share, operand), share.value);
+    unit.u32[2] = gpmpi_load(gpmpi_pair_index(share, operand), 4).u32[0];
     return unit;
 }
 
-GPMPI_INLINE void gpmpi_store_share(gpmpi_share share, uint64_t end, gpmpi_unit unit)
+GPMPI_INLINE void gpmpi_store_share(gpmpi_share share, uint64_t operand, gpmpi_unit unit)
 {
     if (share.aligned) {
-        gpmpi_store_word(end + share.at, GPMPI_UNIT, unit);
+        gpmpi_store_word(operand + share.at, GPMPI_UNIT, unit);
     } else if (share.value == 0) {
-        gpmpi_store(end + share.at, share.bytes, unit);
+        gpmpi_store(operand + share.at, share.bytes, unit);
     } else {
-        gpmpi_store(gpmpi_pair_value(share, end), share.value, unit);
+        gpmpi_store(gpmpi_pair_value(share, operand), share.value, unit);
         unit.u32[0] = unit.u32[2];
-        gpmpi_store(gpmpi_pair_index(share, end), 4, unit);
+        gpmpi_store(gpmpi_pair_index(share, operand), 4, unit);
     }
 }
 
-/* Prefix k is stored only once input k + 1 is loaded: in an in-place Exscan they are one buffer. */
-GPMPI_INLINE void gpmpi_fold_share(gpmpi_kernel kernel, gpmpi_segment segment, const uint64_t *end,
-                                   const uint64_t *out, bool prefix, gpmpi_share share,
-                                   uint32_t depth)
+/* Combines one thread's share of all inputs, in order, and stores the result in the outputs. With
+ * `prefix`, it stores output k only after it has loaded input k + 1, because in an in-place
+ * MPI_Exscan those are the same buffer. */
+GPMPI_INLINE void gpmpi_reduce_share(gpmpi_kernel kernel, gpmpi_segment segment,
+                                     const uint64_t *operand, const uint64_t *out, bool prefix,
+                                     gpmpi_share share, uint32_t depth)
 {
     gpmpi_unit sum = {{0}};
     GPMPI_NO_UNROLL
     for (uint32_t first = 0; first < segment.inputs; first += depth) {
-        gpmpi_unit unit[GPMPI_FOLD_DEPTH];
+        gpmpi_unit unit[GPMPI_REDUCE_DEPTH];
         GPMPI_UNROLL
         for (uint32_t i = 0; i < depth; i++)
             if (first + i < segment.inputs)
-                unit[i] = gpmpi_load_share(share, end[first + i]);
+                unit[i] = gpmpi_load_share(share, operand[first + i]);
         GPMPI_UNROLL
         for (uint32_t i = 0; i < depth; i++) {
             if (first + i >= segment.inputs)
                 break;
             if (prefix && first + i > 0)
                 gpmpi_store_share(share, out[first + i - 1], sum);
-            sum = first + i == 0 ? unit[i] : gpmpi_fold(kernel, sum, unit[i]);
+            sum = first + i == 0 ? unit[i] : gpmpi_reduce_unit(kernel, sum, unit[i]);
         }
     }
     GPMPI_NO_UNROLL
@@ -216,12 +231,14 @@ GPMPI_INLINE void gpmpi_fold_share(gpmpi_kernel kernel, gpmpi_segment segment, c
         gpmpi_store_share(share, out[i], sum);
 }
 
-GPMPI_INLINE void gpmpi_fold_tile(gpmpi_kernel kernel, gpmpi_segment segment, const uint64_t *end,
-                                  uint8_t variant, uint64_t tile, uint32_t thread)
+/* One thread's part of a tile of a reduction: one unit, or one pair with gaps. */
+GPMPI_INLINE void gpmpi_reduce_tile(gpmpi_kernel kernel, gpmpi_segment segment,
+                                    const uint64_t *operand, uint8_t variant, uint64_t tile,
+                                    uint32_t thread)
 {
     const uint32_t value = gpmpi_gapped_value(kernel);
     const bool prefix = variant == GPMPI_VARIANT_PREFIX;
-    const uint64_t *out = end + segment.inputs;
+    const uint64_t *out = operand + segment.inputs;
     uint64_t index = tile * GPMPI_THREADS + thread, start = 0;
     if (value == 0 && variant == GPMPI_VARIANT_SCATTER) {
         const uint32_t each = (uint32_t)((segment.bytes + GPMPI_UNIT - 1) / GPMPI_UNIT);
@@ -239,33 +256,34 @@ GPMPI_INLINE void gpmpi_fold_tile(gpmpi_kernel kernel, gpmpi_segment segment, co
     const uint64_t left = segment.bytes - at;
     if (value == 0 && segment.width == GPMPI_UNIT && left >= GPMPI_UNIT) {
         const gpmpi_share share = {start + at, GPMPI_UNIT, 0, true};
-        gpmpi_fold_share(kernel, segment, end, out, prefix, share, GPMPI_FOLD_DEPTH);
+        gpmpi_reduce_share(kernel, segment, operand, out, prefix, share, GPMPI_REDUCE_DEPTH);
     } else {
         const gpmpi_share share = {value ? index : start + at,
                                    left < GPMPI_UNIT ? (uint32_t)left : GPMPI_UNIT, value, false};
-        gpmpi_fold_share(kernel, segment, end, out, prefix, share, GPMPI_FOLD_DEPTH / 4);
+        gpmpi_reduce_share(kernel, segment, operand, out, prefix, share, GPMPI_REDUCE_DEPTH / 4);
     }
 }
 
-/* Threads `first` to `last` - 1 of tile `tile`. A GPU thread is a range of one. `single` promises
- * one segment at depth 1, which spares the search for it. */
+/* Does the work of threads `first` to `last` - 1 in tile `tile`. A GPU thread passes a range that
+ * holds only itself. With `single`, the caller promises that the batch has one segment and depth 1,
+ * which saves searching for the segment. */
 GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batch, bool single,
                                     uint32_t tile, uint32_t first, uint32_t last)
 {
     const uint32_t segments = single ? 1 : batch->segments, depth = single ? 1 : batch->depth;
     const gpmpi_segment segment = gpmpi_segment_of(batch, segments, tile);
-    const uint64_t *end =
-        &batch->word[segments * GPMPI_SEGMENT_WORDS + (single ? 0 : segment.first_end)];
+    const uint64_t *operand =
+        &batch->word[segments * GPMPI_SEGMENT_WORDS + (single ? 0 : segment.first_operand)];
     const uint32_t own = single ? tile : tile - segment.first_tile;
     for (uint32_t thread = first; thread < last; thread++) {
         if (kernel == GPMPI_KERNEL_copy && batch->variant != GPMPI_VARIANT_PLAIN)
-            gpmpi_rows_tile(batch, segment, end, own, thread, depth);
+            gpmpi_rows_tile(batch, segment, operand, own, thread, depth);
         else if (kernel == GPMPI_KERNEL_copy)
-            gpmpi_copy_tile(segment, end, own, thread, depth);
+            gpmpi_copy_tile(segment, operand, own, thread, depth);
         else if (kernel == GPMPI_KERNEL_strided)
-            gpmpi_strided_tile(segment, end, own, thread, depth);
+            gpmpi_strided_tile(segment, operand, own, thread, depth);
         else
-            gpmpi_fold_tile(kernel, segment, end, batch->variant, own, thread);
+            gpmpi_reduce_tile(kernel, segment, operand, batch->variant, own, thread);
     }
 }
 

@@ -1,10 +1,14 @@
-/* The kernels' entry points and their completion flag. The work is in kernel_body.h. */
+/* The kernels' entry points, and how a kernel tells the host that it has finished. The copies and
+ * reductions themselves are in kernel_body.h. */
 #include "cuda/kernel_body.h"
 
-/* The barrier orders a block's writes before its count, which releases them to the GPU. The last
- * block acquires every count, and so its store releases all writes, to any memory, to the
+/* Stores the batch's launch id in its completion flag once every thread block has finished.
+ *
+ * The barrier orders a block's writes before its increment of the counter. The increment releases
+ * those writes to the rest of the GPU. The last block's increment acquires all the earlier ones.
+ * Its store to the flag therefore releases every block's writes, to any memory, to the whole
  * system. */
-static __device__ __forceinline__ void announce(const gpmpi_batch &batch)
+static __device__ __forceinline__ void signal_completion(const gpmpi_batch &batch)
 {
     if (batch.flag == 0)
         return;
@@ -27,7 +31,7 @@ static __device__ __forceinline__ void run(gpmpi_kernel kernel, const gpmpi_batc
 {
     for (uint32_t tile = blockIdx.x; tile < batch.tiles; tile += gridDim.x)
         gpmpi_kernel_tile(kernel, &batch, false, tile, threadIdx.x, threadIdx.x + 1);
-    announce(batch);
+    signal_completion(batch);
 }
 
 #define ENTRY extern "C" __global__ void __launch_bounds__(GPMPI_THREADS, GPMPI_BLOCKS_PER_SM)
@@ -40,20 +44,23 @@ static __device__ __forceinline__ void run(gpmpi_kernel kernel, const gpmpi_batc
 GPMPI_KERNEL_LIST(X)
 #undef X
 
-template <int words> struct cut_batch {
+/* The start of a gpmpi_batch, up to the first `words` entries of its `word` array. */
+template <int words> struct truncated_batch {
     uint64_t word[offsetof(gpmpi_batch, word) / sizeof(uint64_t) + words];
 };
 
 #define X(name)                                                                                    \
-    ENTRY gpmpi_##name##_short(const __grid_constant__ cut_batch<GPMPI_SHORT_WORDS> cut)           \
+    ENTRY gpmpi_##name##_short(                                                                    \
+        const __grid_constant__ truncated_batch<GPMPI_SHORT_WORDS> truncated)                      \
     {                                                                                              \
-        run(GPMPI_KERNEL_##name, reinterpret_cast<const gpmpi_batch &>(cut));                      \
+        run(GPMPI_KERNEL_##name, reinterpret_cast<const gpmpi_batch &>(truncated));                \
     }                                                                                              \
-    ENTRY gpmpi_##name##_single(const __grid_constant__ cut_batch<GPMPI_SINGLE_WORDS> cut)         \
+    ENTRY gpmpi_##name##_single(                                                                   \
+        const __grid_constant__ truncated_batch<GPMPI_SINGLE_WORDS> truncated)                     \
     {                                                                                              \
-        const gpmpi_batch &batch = reinterpret_cast<const gpmpi_batch &>(cut);                     \
+        const gpmpi_batch &batch = reinterpret_cast<const gpmpi_batch &>(truncated);               \
         gpmpi_kernel_tile(GPMPI_KERNEL_##name, &batch, true, blockIdx.x, threadIdx.x,              \
                           threadIdx.x + 1);                                                        \
-        announce(batch);                                                                           \
+        signal_completion(batch);                                                                  \
     }
 GPMPI_SHORT_LIST(X)

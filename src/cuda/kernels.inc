@@ -4,7 +4,7 @@ libgpmpi_core_la_SOURCES += src/cuda/fatbin.c
 EXTRA_DIST += src/cuda/kernels.cu
 CLEANFILES += src/cuda/kernels.fatbin src/cuda/kernels.d src/cuda/kernels.command
 
-# No fused multiply-add: a fold rounds at each step, to the same bits on every GPU.
+# No fused multiply-add: a reduction rounds at each step, to the same bits on every GPU.
 KERNELS_COMPILE = $(NVCC) -fatbin -fmad=false -Xfatbin=-compress-all --threads=0 \
 	-Wno-deprecated-gpu-targets $(NVCC_GENCODE) -I$(srcdir)/include -I$(srcdir)/src $(NVCCFLAGS)
 

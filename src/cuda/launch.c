@@ -1,3 +1,4 @@
+/* Builds batches from the caller's copies and reductions, sizes their grids, and launches them. */
 #include "cuda/launch.h"
 
 #include <stddef.h>
@@ -6,11 +7,13 @@
 #include "cuda/reduce.h"
 #include "util/arith.h"
 
-/* Below this, a copy is spread thinly over many blocks, since latency is all that counts. */
-#define THIN_BYTES (512 * GPMPI_KIB)
+/* Up to this size only latency counts, so a copy gives each thread one unit and uses more thread
+ * blocks. */
+#define SMALL_BYTES (512 * GPMPI_KIB)
 
-/* Blocks for each multiprocessor. Measured: folds are fastest with all their blocks resident, and
- * copies with several waves of them. */
+/* The most thread blocks that a copy launches for each multiprocessor. In measurements, copies are
+ * fastest with several waves of blocks. Reductions are fastest when all their blocks are resident
+ * at once, so they use GPMPI_BLOCKS_PER_SM. */
 #define COPY_BLOCKS 128
 
 extern const unsigned char gpmpi_fatbin[];
@@ -21,14 +24,16 @@ static const char *const names[GPMPI_KERNELS] = {
 #undef X
 };
 
-static const char *const cut_names[GPMPI_KERNELS][GPMPI_ENTRIES] = {
+static const char *const truncated_names[GPMPI_KERNELS][GPMPI_ENTRIES] = {
 #define X(name)                                                                                    \
     [GPMPI_KERNEL_##name] = {NULL, ("gpmpi_" #name "_short"), ("gpmpi_" #name "_single")},
     GPMPI_SHORT_LIST(X)
 #undef X
 };
 
-static _Atomic uint64_t launch_ids; /* one series, so that a flag can pass to another context */
+/* The last launch id given out. All contexts share one series, so ids keep rising when a completion
+ * flag passes from one context to another. */
+static _Atomic uint64_t launch_ids;
 
 static gpmpi_status load(gpmpi_gpu *gpu)
 {
@@ -39,7 +44,9 @@ static gpmpi_status load(gpmpi_gpu *gpu)
         status = GPMPI_CU(cuMemAlloc, &gpu->counter, 2 * sizeof(uint32_t));
     if (status == GPMPI_OK)
         status = GPMPI_CU(cuMemsetD32Async, gpu->counter, 0, 2, gpu->stream);
-    if (status == GPMPI_OK) /* the second counter is the gate's */
+    /* Wait for the memset, because the second counter is used on another stream: the blocking
+     * stream. */
+    if (status == GPMPI_OK)
         status = GPMPI_CU(cuStreamSynchronize, gpu->stream);
     atomic_store_explicit(&gpu->kernels_ready, status == GPMPI_OK, memory_order_release);
     return status;
@@ -63,7 +70,7 @@ void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream)
     launch->flag = gpu ? gpmpi_launch_flag(gpu->flag, stream == gpu->blocking_stream) : NULL;
 }
 
-/* How many times a segment's `bytes` are worked on, in different places. */
+/* How many blocks of `bytes` bytes a segment works through: 1, unless it has rows. */
 static uint64_t blocks_of(const gpmpi_launch *launch, const gpmpi_segment *segment)
 {
     if (launch->variant == GPMPI_VARIANT_TRANSPOSE || launch->variant == GPMPI_VARIANT_GATHER)
@@ -85,6 +92,7 @@ static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segmen
                       : blocks * gpmpi_divide_up(units, threads * depth);
 }
 
+/* Turns the collected segments into the kernel's parameter, and numbers their tiles. */
 static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
 {
     uint64_t bytes = 0;
@@ -94,20 +102,21 @@ static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
     batch->tiles = 0;
     batch->segments = (uint16_t)launch->segments;
     batch->variant = (uint8_t)launch->variant;
-    batch->depth = bytes <= THIN_BYTES ? 1 : GPMPI_DEPTH;
+    batch->depth = bytes <= SMALL_BYTES ? 1 : GPMPI_DEPTH;
     for (uint32_t i = 0; i < launch->segments; i++) {
         launch->segment[i].first_tile = batch->tiles;
         batch->tiles += (uint32_t)tiles_of(launch, &launch->segment[i], batch->depth);
     }
     memcpy(batch->word, launch->segment, launch->segments * sizeof(gpmpi_segment));
-    memcpy(batch->word + launch->segments * GPMPI_SEGMENT_WORDS, launch->end,
+    memcpy(batch->word + launch->segments * GPMPI_SEGMENT_WORDS, launch->operand,
            launch->words * sizeof(uint64_t));
 }
 
+/* Chooses the entry point with the smallest parameter that holds the batch. */
 static gpmpi_entry entry_for(const gpmpi_launch *launch, const gpmpi_batch *batch)
 {
     const uint64_t words = launch->segments * GPMPI_SEGMENT_WORDS + launch->words;
-    if (!cut_names[launch->kernel][GPMPI_ENTRY_SHORT] || words > GPMPI_SHORT_WORDS)
+    if (!truncated_names[launch->kernel][GPMPI_ENTRY_SHORT] || words > GPMPI_SHORT_WORDS)
         return GPMPI_ENTRY_FULL;
     return launch->segments == 1 && batch->depth == 1 && words <= GPMPI_SINGLE_WORDS
                ? GPMPI_ENTRY_SINGLE
@@ -125,7 +134,7 @@ static gpmpi_status find_function(const gpmpi_launch *launch, gpmpi_entry entry,
     if (status == GPMPI_OK)
         status = GPMPI_CU(cuModuleGetFunction, function, launch->gpu->module,
                           entry == GPMPI_ENTRY_FULL ? names[launch->kernel]
-                                                    : cut_names[launch->kernel][entry]);
+                                                    : truncated_names[launch->kernel][entry]);
     if (status == GPMPI_OK)
         atomic_store_explicit(known, *function, memory_order_release);
     return status;
@@ -146,7 +155,7 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
                                 ? batch->tiles
                                 : (unsigned)gpmpi_max(gpmpi_min(batch->tiles, most), 1);
     void *parameters[] = {batch};
-    if (launch_id) { /* tickets must reach the stream in their order */
+    if (launch_id) { /* the lock makes launch ids reach the stream in increasing order */
         pthread_mutex_lock(&gpu->lock);
         batch->flag = gpmpi_address((const void *)launch->flag);
         batch->counter =
@@ -185,8 +194,8 @@ gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *launch_id)
 {
     if (launch_id)
         *launch_id = 0;
-    if (launch->segments > 0 ||
-        (launch_id && launch->needs_launch_id)) /* an empty batch carries the ticket */
+    /* If no work is left to launch, an empty batch sets the flag. */
+    if (launch->segments > 0 || (launch_id && launch->needs_launch_id))
         run(launch, launch_id);
     return launch->status;
 }
@@ -198,9 +207,10 @@ static uint8_t width_of(uint64_t bits)
     return (uint8_t)(bits & (~bits + 1));
 }
 
-/* Makes room for a segment, and returns where its `words` words of ends go. */
-static uint64_t *add(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant variant,
-                     uint64_t bytes, uint32_t inputs, uint32_t outputs, uint32_t words)
+/* Appends a segment, and returns where the caller must write its `words` words of operands. It
+ * first launches the current batch if that is full, or is for another kernel or variant. */
+static uint64_t *add_segment(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant variant,
+                             uint64_t bytes, uint32_t inputs, uint32_t outputs, uint32_t words)
 {
     if (kernel != launch->kernel || variant != launch->variant ||
         (launch->segments + 1) * GPMPI_SEGMENT_WORDS + launch->words + words > GPMPI_BATCH_WORDS)
@@ -209,11 +219,11 @@ static uint64_t *add(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant va
     launch->variant = variant;
     launch->segment[launch->segments++] =
         (gpmpi_segment){.bytes = bytes & ((UINT64_C(1) << 56) - 1),
-                        .first_end = (uint16_t)launch->words,
+                        .first_operand = (uint16_t)launch->words,
                         .inputs = (uint8_t)inputs,
                         .outputs = (uint8_t)outputs};
     launch->words += words;
-    return &launch->end[launch->words - words];
+    return &launch->operand[launch->words - words];
 }
 
 static void set_width(gpmpi_launch *launch, uint64_t bits)
@@ -225,17 +235,17 @@ static void set_width(gpmpi_launch *launch, uint64_t bits)
 static void add_strided(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *views,
                         uint32_t pairs)
 {
-    uint64_t *words = add(launch, GPMPI_KERNEL_strided, GPMPI_VARIANT_PLAIN, bytes, pairs, pairs,
-                          2 * pairs * (uint32_t)GPMPI_STRIDED_WORDS);
+    uint64_t *words = add_segment(launch, GPMPI_KERNEL_strided, GPMPI_VARIANT_PLAIN, bytes, pairs,
+                                  pairs, 2 * pairs * (uint32_t)GPMPI_STRIDED_WORDS);
     uint64_t bits = bytes;
     for (uint32_t i = 0; i < 2 * pairs; i++) {
-        gpmpi_strided_end end = {.address = views[i].address, .from = views[i].from};
+        gpmpi_strided_operand operand = {.address = views[i].address, .from = views[i].from};
         if (views[i].shape) {
-            end.shape = *views[i].shape;
-            end.shape.table = views[i].table;
+            operand.shape = *views[i].shape;
+            operand.shape.table = views[i].table;
         }
-        bits |= end.address | end.from | end.shape.align;
-        memcpy(words + i * GPMPI_STRIDED_WORDS, &end, sizeof end);
+        bits |= operand.address | operand.from | operand.shape.align;
+        memcpy(words + i * GPMPI_STRIDED_WORDS, &operand, sizeof operand);
     }
     set_width(launch, bits);
 }
@@ -254,11 +264,12 @@ void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *i
     }
     if (plain == 0)
         return;
-    uint64_t *end = add(launch, GPMPI_KERNEL_copy, GPMPI_VARIANT_PLAIN, bytes, 1, plain, 1 + plain);
-    uint64_t bits = *end++ = input->address + input->from;
+    uint64_t *operand =
+        add_segment(launch, GPMPI_KERNEL_copy, GPMPI_VARIANT_PLAIN, bytes, 1, plain, 1 + plain);
+    uint64_t bits = *operand++ = input->address + input->from;
     for (uint32_t i = 0; i < count; i++)
         if (!outputs[i].shape)
-            bits |= *end++ = outputs[i].address + outputs[i].from;
+            bits |= *operand++ = outputs[i].address + outputs[i].from;
     set_width(launch, bits);
 }
 
@@ -266,16 +277,17 @@ bool gpmpi_launch_rows(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant 
                        uint64_t bytes, const uint64_t *addresses, uint32_t rows)
 {
     if (gpmpi_gapped_value(kernel) != 0 ||
-        (variant != GPMPI_VARIANT_TRANSPOSE && bytes * rows * rows > THIN_BYTES))
+        (variant != GPMPI_VARIANT_TRANSPOSE && bytes * rows * rows > SMALL_BYTES))
         return false;
     if (bytes == 0)
         return true;
     gpmpi_launch_flush(launch);
-    uint64_t *end = add(launch, kernel, variant, bytes, rows, rows, 2 * rows), bits = bytes;
+    uint64_t *operand = add_segment(launch, kernel, variant, bytes, rows, rows, 2 * rows);
+    uint64_t bits = bytes;
     for (uint32_t i = 0; i < 2 * rows; i++)
-        bits |= end[i] = addresses[i];
+        bits |= operand[i] = addresses[i];
     for (uint32_t i = 0; variant == GPMPI_VARIANT_SCATTER && i < rows; i++)
-        end[rows + i] -= i * bytes;
+        operand[rows + i] -= i * bytes;
     set_width(launch, bits);
     return true;
 }
@@ -288,9 +300,10 @@ void gpmpi_launch_swap(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view vi
         add_strided(launch, bytes, views, 2);
         return;
     }
-    uint64_t *end = add(launch, GPMPI_KERNEL_copy, GPMPI_VARIANT_PLAIN, bytes, 2, 2, 4), bits = 0;
+    uint64_t *operand = add_segment(launch, GPMPI_KERNEL_copy, GPMPI_VARIANT_PLAIN, bytes, 2, 2, 4);
+    uint64_t bits = 0;
     for (uint32_t i = 0; i < 4; i++)
-        bits |= end[i] = views[i].address + views[i].from;
+        bits |= operand[i] = views[i].address + views[i].from;
     set_width(launch, bits);
 }
 
@@ -300,17 +313,19 @@ void gpmpi_launch_reduce(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix,
     if (bytes == 0 || inputs == 0 || outputs == 0)
         return;
     const uint64_t value = gpmpi_gapped_value(kernel);
-    uint64_t *end = add(launch, kernel, prefix ? GPMPI_VARIANT_PREFIX : GPMPI_VARIANT_PLAIN, bytes,
-                        inputs, outputs, inputs + outputs),
-             bits = 0;
+    uint64_t *operand =
+        add_segment(launch, kernel, prefix ? GPMPI_VARIANT_PREFIX : GPMPI_VARIANT_PLAIN, bytes,
+                    inputs, outputs, inputs + outputs);
+    uint64_t bits = 0;
     for (uint32_t i = 0; i < inputs + outputs; i++) {
         if (value == 0)
-            end[i] = views[i].address + views[i].from;
+            operand[i] = views[i].address + views[i].from;
         else if (views[i].shape)
-            end[i] = views[i].address + views[i].from / (value + 4) * gpmpi_gapped_extent(value);
+            operand[i] =
+                views[i].address + views[i].from / (value + 4) * gpmpi_gapped_extent(value);
         else
-            end[i] = (views[i].address + views[i].from) | GPMPI_END_PACKED;
-        bits |= end[i];
+            operand[i] = (views[i].address + views[i].from) | GPMPI_OPERAND_PACKED;
+        bits |= operand[i];
     }
     set_width(launch, bits);
 }

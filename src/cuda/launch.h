@@ -1,71 +1,86 @@
-/* Gathers copies and folds into batches, and launches them. */
+/* The host's way to run kernels. The caller begins a gpmpi_launch, adds copies and reductions, and
+ * ends it. This module collects that work into batches (cuda/kernel.h), and launches one kernel for
+ * each batch. The caller must hold gpmpi_gpu_enter on the GPU during these calls. */
 #ifndef GPMPI_CUDA_LAUNCH_H
 #define GPMPI_CUDA_LAUNCH_H
 
 #include "cuda/gpu.h"
 #include "cuda/kernel.h"
 
-/* Packed bytes, from `from` on, of memory that the kernel can reach. */
+/* An input or output: the packed bytes, from number `from` on, of a buffer that the kernel can
+ * access. */
 typedef struct gpmpi_view {
     uint64_t address;
     uint64_t from;
     const gpmpi_shape *shape; /* NULL for contiguous bytes */
-    uint64_t table;           /* where the kernel finds the shape's table */
+    uint64_t table;           /* the address of the shape's table of runs, valid for the kernel */
 } gpmpi_view;
 
-/* Work added between two flushes may run in any order. After a failure, the rest does nothing, and
- * gpmpi_launch_end reports it. */
+/* Work that is being collected for one stream. Work added between two flushes may run in any order.
+ * After a failure, later calls launch nothing, and gpmpi_launch_end returns the error. */
 typedef struct gpmpi_launch {
     gpmpi_gpu *gpu;
     CUstream stream;
-    _Atomic uint64_t *flag; /* for the ticket; the stream alone may use it */
+    _Atomic uint64_t *flag; /* the completion flag; only kernels on `stream` may write it */
     gpmpi_status status;
     gpmpi_kernel kernel;
     gpmpi_variant variant;
-    bool needs_launch_id; /* there is something to wait for: set once a batch has been launched */
+    bool needs_launch_id; /* set once a batch has been launched, so there is work to wait for */
     uint32_t segments, words;
     gpmpi_segment segment[GPMPI_BATCH_WORDS / (GPMPI_SEGMENT_WORDS + 2)];
-    uint64_t end[GPMPI_BATCH_WORDS];
+    uint64_t operand[GPMPI_BATCH_WORDS];
 } gpmpi_launch;
 
-/* Tickets finish in order only within a stream, so in a page of flags a GPU's gate has its own. */
+/* Returns a stream's completion flag within a page of flags. Launch ids finish in order only within
+ * one stream, so a GPU's blocking stream has a flag of its own. */
 static inline _Atomic uint64_t *gpmpi_launch_flag(_Atomic uint64_t *page, bool blocking_stream)
 {
     return blocking_stream ? page + 16 : page;
 }
 
-/* Loads the kernels on first need. The caller has entered `gpu`, here and below. */
+/* Loads the kernels into `gpu`'s context, unless they are loaded already. After a failure, a later
+ * call tries again. */
 gpmpi_status gpmpi_launch_prepare(gpmpi_gpu *gpu);
 
-/* With no `gpu`, the calling thread does the work itself, on host memory. */
+/* Starts collecting work for `stream`. If `gpu` is NULL, the calling thread runs each batch itself,
+ * and all operands must be in host memory. */
 void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream);
 
+/* Adds a copy of `bytes` packed bytes from `input` to each of the `count` outputs. */
 void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *input,
                        const gpmpi_view *outputs, uint32_t count);
 
-/* A variant with rows, on `rows` inputs and then as many outputs, none of which overlap. It is far
- * quicker to launch than a segment for each block. False, with nothing added, where those would
- * still be the faster. */
+/* Adds one segment of a variant with rows (see gpmpi_variant), whose blocks have `bytes` bytes.
+ * `addresses` holds `rows` inputs and then as many outputs, none of which may overlap. This is far
+ * quicker to launch than a segment for each block. Returns false, and adds nothing, where separate
+ * segments would still be faster overall, or if `kernel` reduces pairs with gaps. */
 bool gpmpi_launch_rows(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant variant,
                        uint64_t bytes, const uint64_t *addresses, uint32_t rows);
 
-/* Copies views 0 to 2 and 1 to 3, where 2 may be 1, and 3 may be 0. */
+/* Adds copies from views[0] to views[2] and from views[1] to views[3]. To swap two buffers, let
+ * views[2] equal views[1], and views[3] equal views[0]. */
 void gpmpi_launch_swap(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view views[4]);
 
-/* `views` holds the inputs, then the outputs, at most 128 of each. One with a shape holds pairs
- * with gaps, as C lays them out. */
+/* Adds a reduction; `prefix` selects GPMPI_VARIANT_PREFIX. `views` holds the inputs, then the
+ * outputs, at most 128 of each. A view may have a shape only to say that it holds pairs with gaps,
+ * padded as in a C array. */
 void gpmpi_launch_reduce(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, uint64_t bytes,
                          const gpmpi_view *views, uint32_t inputs, uint32_t outputs);
 
-/* Launches what has been added: later work starts after it has finished. */
+/* Launches the work added so far. Work that is added later starts after it has finished. */
 void gpmpi_launch_flush(gpmpi_launch *launch);
 
-/* Launches the rest. On the GPU's own `stream` or `gate`, pass `ticket` to learn of the end sooner
- * than an event would tell: it becomes a number for gpmpi_launch_test. */
+/* Launches the remaining work, without waiting for it. Returns the first error since
+ * gpmpi_launch_begin; batches launched before that error may still be running.
+ *
+ * If `launch_id` is not NULL, it receives a number for gpmpi_launch_test, which sees completion
+ * sooner than a CUDA event would. That is allowed only on the GPU's own `stream` or
+ * `blocking_stream`. */
 gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *launch_id);
 
-/* Whether the work of `ticket` has finished, with its results visible to all. It makes no driver
- * call, and stays false if a kernel has faulted. */
+/* Returns whether the work with this launch id has finished, with its results visible to the host
+ * and to every GPU. Id 0 means that nothing was launched. It makes no driver call, so if a kernel
+ * has faulted, it stays false for ever. */
 static inline bool gpmpi_launch_test(const _Atomic uint64_t *flag, uint64_t launch_id)
 {
     return launch_id == 0 || atomic_load_explicit(flag, memory_order_acquire) >= launch_id;

@@ -1,5 +1,5 @@
-/* The kernels compiled for the host: the last resort of a nonblocking call, which cannot go back to
- * the MPI library once it has started. */
+/* Runs the kernels' code on the host. This is the last resort of a nonblocking call, which cannot
+ * be handed back to the MPI library once it has started. */
 #include "cuda/kernel_body.h"
 #include "cuda/launch.h"
 

@@ -1,3 +1,4 @@
+/* Maps host pages, and registers them with CUDA. */
 #include "cuda/pin.h"
 
 #include <sys/mman.h>
@@ -10,7 +11,8 @@ void *gpmpi_pages_map(uint64_t bytes)
     void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED)
         return NULL;
-    /* Copy-on-write would leave the GPU with the child's copy of a page. */
+    /* After a fork, copy-on-write could give the parent a new page, while the GPU went on using the
+     * one that the child has. */
     (void)madvise(pages, bytes, MADV_DONTFORK);
     (void)madvise(pages, bytes, MADV_HUGEPAGE);
     return pages;

@@ -1,5 +1,5 @@
-/* Host memory that gpmpi maps itself and registers with CUDA. Unlike memory from cuMemHostAlloc, it
- * survives cudaDeviceReset, and can be shared between processes. */
+/* Pinned host memory that gpmpi maps itself and then registers with CUDA. Unlike memory from
+ * cuMemHostAlloc, it survives cudaDeviceReset, and processes can share it. */
 #ifndef GPMPI_CUDA_PIN_H
 #define GPMPI_CUDA_PIN_H
 
@@ -10,24 +10,29 @@
 
 struct gpmpi_gpu;
 
-/* Zeroed private pages that a forked child does not inherit, or NULL. Free them with munmap. */
+/* Returns zeroed private pages that a forked child does not inherit, or NULL. Free them with
+ * munmap. */
 void *gpmpi_pages_map(uint64_t bytes);
 
-/* Lets every context's copies and kernels reach the pages at their host address, for as long as the
- * current context lives. */
+/* Registers the pages in the current context. For as long as that context lives, the copies and
+ * kernels of every context can access them at their host address. After a failure the pages are not
+ * registered. */
 gpmpi_status gpmpi_pages_register(void *pages, uint64_t bytes);
 
-/* A range that is registered on need. Its user serialises calls on it. */
+/* A range of pages that is registered on first use, and again if the context that registered it is
+ * destroyed. The caller must not use one from two threads at once. */
 typedef struct gpmpi_pin {
     void *pages;
     uint64_t bytes;
-    struct gpmpi_gpu *owner; /* whose context holds the registration, or NULL */
+    struct gpmpi_gpu *owner; /* the context that holds the registration, or NULL */
 } gpmpi_pin;
 
-/* Whether the range is registered now, with `gpu`'s context if need be. */
+/* Registers the range in `gpu`'s context, unless a live context has registered it already. Returns
+ * whether it is now registered. */
 bool gpmpi_pin_ensure(gpmpi_pin *pin, struct gpmpi_gpu *gpu);
 
-/* Ends the registration; false if it persists, and the pages must stay mapped. */
+/* Unregisters the range. Returns false if it is still registered; the caller must then leave the
+ * pages mapped. */
 bool gpmpi_pin_drop(gpmpi_pin *pin);
 
 #endif

@@ -1,5 +1,6 @@
-/* The arithmetic of reductions: one unit folded into another. Plain C, for both host and device.
- * Each step rounds to the element type, and nothing is contracted into a fused multiply-add. */
+/* The arithmetic of reductions: combines two units, element by element. It is plain C, compiled for
+ * both host and device. Each step rounds to the element type, and the build forbids fused
+ * multiply-adds, so both give the same bits. */
 #ifndef GPMPI_CUDA_REDUCE_H
 #define GPMPI_CUDA_REDUCE_H
 
@@ -21,8 +22,9 @@ GPMPI_INLINE uint32_t gpmpi_bits_of(float value)
     return bits;
 }
 
-/* 16-bit floats are computed in float, which has over twice their precision: rounding twice then
- * gives the same sum or product as rounding once. */
+/* The kernels compute with 16-bit floats by widening them to float and narrowing the result. A
+ * float has over twice their precision, so rounding twice gives the same sum or product as rounding
+ * once. */
 GPMPI_INLINE float gpmpi_widen_bf16(uint16_t bits)
 {
     return gpmpi_float_of((uint32_t)bits << 16);
@@ -66,7 +68,9 @@ GPMPI_INLINE uint16_t gpmpi_narrow_f16(float value)
         return 0x7fff;
     if (size >= 65520.0F)
         return (uint16_t)(sign | 0x7c00);
-    if (size < 0x1p-14F) /* subnormal: next to 0.5, a float's last place is a half's */
+    /* The result is subnormal. Adding 0.5 rounds it, because the last bit of a float near 0.5 has
+     * the value of the last bit of a subnormal half. */
+    if (size < 0x1p-14F)
         return (uint16_t)(sign | (gpmpi_bits_of(size + 0.5F) - gpmpi_bits_of(0.5F)));
     return (uint16_t)(sign | (bits - (112U << 23) + 0xfff + (bits >> 13 & 1)) >> 13);
 }
@@ -77,8 +81,9 @@ GPMPI_INLINE uint16_t gpmpi_narrow_f16(float value)
 #define gpmpi_narrow_f32(x) (x)
 #define gpmpi_narrow_f64(x) (x)
 
-/* Each rule folds lane `b` into lane `a`, both of lane type `t`. `1U *` keeps narrow products from
- * overflowing as int. NaN wins every comparison, and among equals the earlier rank stays. */
+/* Each rule computes a = a OP b for two elements of lane type `t`. `1U *` keeps the product of
+ * narrow integers from overflowing as a signed int. In a minimum or maximum, a NaN wins over any
+ * number. Of two equal values the rule keeps `a`, which comes from the lower rank. */
 #define GPMPI_SET(a, value) ((a) = (__typeof__(a))(value))
 #define GPMPI_IS_NAN(x) ((x) != (x))
 #define GPMPI_BEATS(x, order, y) ((x)order(y) || (GPMPI_IS_NAN(x) && !GPMPI_IS_NAN(y)))
@@ -115,32 +120,34 @@ GPMPI_INLINE uint16_t gpmpi_narrow_f16(float value)
 #define GPMPI_RULE_MAXLOC(t, a, b) GPMPI_RULE_LOC(a, >, b)
 
 #define X(name, t, rule)                                                                           \
-    GPMPI_INLINE gpmpi_unit gpmpi_fold_##name(gpmpi_unit a, gpmpi_unit b)                          \
+    GPMPI_INLINE gpmpi_unit gpmpi_reduce_##name(gpmpi_unit a, gpmpi_unit b)                        \
     {                                                                                              \
         GPMPI_UNROLL                                                                               \
         for (uint32_t i = 0; i < sizeof a.t / sizeof a.t[0]; i++)                                  \
             GPMPI_RULE_##rule(t, a.t[i], b.t[i]);                                                  \
         return a;                                                                                  \
     }
-GPMPI_FOLD_LIST(X) /* NOLINT: x != x is the test for NaN that serves integer values too */
+GPMPI_REDUCTION_LIST(X) /* NOLINT: x != x is the test for NaN that serves integer values too */
 #undef X
 
-/* On a GPU, `kernel` is a constant, and one case is left. */
-GPMPI_INLINE gpmpi_unit gpmpi_fold(gpmpi_kernel kernel, gpmpi_unit a, gpmpi_unit b)
+/* Returns `a` and `b` combined by the op of `kernel`. On a GPU `kernel` is a compile-time constant,
+ * so the compiler removes the switch. */
+GPMPI_INLINE gpmpi_unit gpmpi_reduce_unit(gpmpi_kernel kernel, gpmpi_unit a, gpmpi_unit b)
 {
     switch (kernel) {
 #define X(name, t, rule)                                                                           \
     case GPMPI_KERNEL_##name:                                                                      \
-        return gpmpi_fold_##name(a, b);
-        GPMPI_FOLD_LIST(X)
+        return gpmpi_reduce_##name(a, b);
+        GPMPI_REDUCTION_LIST(X)
 #undef X
     default:
         return a;
     }
 }
 
-/* For a fold over pairs with gaps, the bytes of the value; 0 for any other kernel. Such a pair is
- * its value, then a 4-byte index, at offset 8 of 16 bytes, or 4 of 8 for a short. */
+/* If `kernel` reduces pairs with gaps, returns the size of the pair's value in bytes; otherwise 0.
+ * Such a pair is a value followed by a 4-byte index. The index is at offset 8 of a 16-byte struct,
+ * or, after a short, at offset 4 of an 8-byte struct. */
 GPMPI_INLINE uint32_t gpmpi_gapped_value(gpmpi_kernel kernel)
 {
     if (kernel >= GPMPI_KERNEL_minloc_short_int)
@@ -148,6 +155,7 @@ GPMPI_INLINE uint32_t gpmpi_gapped_value(gpmpi_kernel kernel)
     return kernel >= GPMPI_KERNEL_minloc_double_int ? 8 : 0;
 }
 
+/* The size of the C struct of a pair with gaps whose value has `value` bytes. */
 GPMPI_INLINE uint64_t gpmpi_gapped_extent(uint64_t value)
 {
     return value == 8 ? 16 : 8;

@@ -1,3 +1,4 @@
+/* Allocates each context's scratch memory, and lends out ranges of it. */
 #include "cuda/scratch.h"
 
 #define ALIGNMENT 256
@@ -44,7 +45,7 @@ void gpmpi_scratch_trim(void)
         if (idle)
             gpu->scratch = 0;
         pthread_mutex_unlock(&gpu->lock);
-        if (idle) /* outside the lock: it waits for the device */
+        if (idle) /* outside the lock, because cuMemFree waits for the device's running work */
             (void)GPMPI_CU(cuMemFree, idle);
         gpmpi_gpu_leave(&guard);
     }

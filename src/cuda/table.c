@@ -1,3 +1,4 @@
+/* Uploads tables of runs to the GPU, and remembers the copies in a lock-free list. */
 #include "cuda/table.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@ typedef struct gpmpi_table {
     struct gpmpi_table *next;
     gpmpi_gpu *gpu;
     CUdeviceptr address;
-    uint64_t source; /* the host table */
+    uint64_t source; /* the address of the table on the host */
 } gpmpi_table;
 
 static gpmpi_status upload(gpmpi_table *table, uint64_t bytes)
@@ -21,7 +22,8 @@ static gpmpi_status upload(gpmpi_table *table, uint64_t bytes)
     status = GPMPI_CU(cuMemAlloc, &table->address, bytes);
     if (status == GPMPI_OK) {
         status = GPMPI_CU(cuMemcpyAsync, table->address, table->source, bytes, table->gpu->stream);
-        /* Another process's kernel may be the first to read it. */
+        /* Wait for the copy: the first kernel to read the table may be another process's, which
+         * this stream does not order. */
         if (status == GPMPI_OK)
             status = GPMPI_CU(cuStreamSynchronize, table->gpu->stream);
         if (status != GPMPI_OK)

@@ -1,4 +1,5 @@
-/* Device copies of a datatype's table of runs, one for each context that needs it. */
+/* Keeps device copies of a shape's table of runs (cuda/shape.h), one for each context whose kernels
+ * need it. */
 #ifndef GPMPI_CUDA_TABLE_H
 #define GPMPI_CUDA_TABLE_H
 
@@ -8,11 +9,12 @@
 struct gpmpi_gpu;
 struct gpmpi_table;
 
-/* The address on `gpu` of `shape`'s table, uploaded on first need and remembered in `list`. */
+/* Sets `address` to `gpu`'s copy of the table of `shape`. The first call uploads the table, waits
+ * for the upload, and adds the copy to `list`. A failure leaves `list` unchanged. Thread-safe. */
 gpmpi_status gpmpi_table_get(struct gpmpi_table *_Atomic *list, struct gpmpi_gpu *gpu,
                              const gpmpi_shape *shape, uint64_t *address);
 
-/* Frees a list that nothing uses any more. Accepts NULL. */
+/* Frees a list and its device memory, which no kernel may still be using. Accepts NULL. */
 void gpmpi_table_free(struct gpmpi_table *list);
 
 #endif

@@ -1,4 +1,5 @@
-/* Loading and storing 16 bytes at any alignment. Plain C, for both host and device. */
+/* Loads and stores a unit, the 16 bytes that one thread handles at once, at any alignment. It is
+ * plain C, compiled for both host and device. */
 #ifndef GPMPI_CUDA_UNIT_H
 #define GPMPI_CUDA_UNIT_H
 
@@ -18,12 +19,14 @@
 #define GPMPI_NO_UNROLL
 #endif
 
-/* The pointer through which `bytes` at `address` are reached. A stand-in driver defines its own. */
+/* Turns an address into a pointer through which `bytes` bytes may be accessed. The tests' stand-in
+ * for the CUDA driver defines its own, to translate and check device addresses. */
 #ifndef GPMPI_AT
 #define GPMPI_AT(address, bytes) ((void *)(uintptr_t)(address))
 #endif
 
-/* In registers as long as every index is a constant. Lanes are little-endian. */
+/* A unit, seen as an array of each element type. The elements ("lanes") are little-endian. The
+ * compiler keeps a unit in registers as long as every index into it is a constant. */
 typedef union __attribute__((aligned(16))) gpmpi_unit {
     uint8_t u8[16];
     uint16_t u16[8], f16[8], bf16[8];
@@ -54,7 +57,7 @@ typedef union __attribute__((aligned(16))) gpmpi_unit {
     struct {
         double value, index;
     } double_double[1];
-    /* Pairs with gaps are folded one to a unit, with the index in its second half. */
+    /* A unit holds just one pair with gaps, whose index starts at byte 8. */
     struct {
         double value;
         int32_t index;
@@ -72,7 +75,8 @@ typedef union __attribute__((aligned(16))) gpmpi_unit {
 #endif
 } gpmpi_unit;
 
-/* A copy's units are cut where its output is aligned, which may take one more. */
+/* The most units that a copy segment can need. The kernel aligns units to the output, so a
+ * misaligned segment may need one more than its size suggests. */
 GPMPI_INLINE uint64_t gpmpi_copy_units(gpmpi_segment segment)
 {
     return ((uint64_t)segment.bytes + (GPMPI_UNIT - segment.width) + GPMPI_UNIT - 1) / GPMPI_UNIT;
@@ -80,7 +84,8 @@ GPMPI_INLINE uint64_t gpmpi_copy_units(gpmpi_segment segment)
 
 #ifdef __CUDACC__
 
-/* `width` is a power of two that divides `address`. */
+/* These two access `width` bytes with one instruction. `width` must be a power of two, up to 16,
+ * that divides `address`. */
 GPMPI_INLINE gpmpi_unit gpmpi_load_word(uint64_t address, uint32_t width)
 {
     gpmpi_unit unit = {{0}};
@@ -111,7 +116,8 @@ GPMPI_INLINE void gpmpi_store_word(uint64_t address, uint32_t width, gpmpi_unit 
         __stcg((uint8_t *)address, (uint8_t)unit.u32[0]);
 }
 
-/* The slow way, for odd addresses and the ends of buffers: a loop, to keep kernels small. */
+/* These two go byte by byte, for misaligned addresses and the ends of buffers. Their loops are not
+ * unrolled, to keep the kernels small. */
 GPMPI_INLINE gpmpi_unit gpmpi_load_bytes(uint64_t address, uint32_t bytes)
 {
     gpmpi_unit unit = {{0}};
@@ -133,7 +139,7 @@ GPMPI_INLINE void gpmpi_store_bytes(uint64_t address, uint32_t bytes, gpmpi_unit
     }
 }
 
-/* Up to 16 bytes at any address; the rest of the unit is zero. */
+/* Loads up to 16 bytes from any address. The rest of the unit is zero. */
 GPMPI_INLINE gpmpi_unit gpmpi_load(uint64_t address, uint32_t bytes)
 {
     gpmpi_unit unit = {{0}};
@@ -166,7 +172,8 @@ GPMPI_INLINE void gpmpi_store(uint64_t address, uint32_t bytes, gpmpi_unit unit)
 
 #else
 
-/* A GPU faults on a misaligned word. A stand-in driver defines this to do likewise. */
+/* A GPU faults on a misaligned access. The tests' stand-in driver defines this macro to do the
+ * same. */
 #ifndef GPMPI_ALIGNED
 #define GPMPI_ALIGNED(address, width) ((void)0)
 #endif
