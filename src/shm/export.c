@@ -1,16 +1,23 @@
+/* The owner's side of shm/ipc.h: keeps this rank's table of exported allocations. */
 #include "shm/ipc.h"
 #include "util/arith.h"
 
-#define PROBES 8      /* buffer ids are consecutive, so neighbours are seldom all taken */
+/* Entries that a lookup tries. Buffer ids are consecutive, so this many neighbouring entries are
+ * seldom all taken. */
+#define PROBES 8
 #define SWEEP_STEP 64 /* entries checked under one hold of the lock */
-#define BLOCK_BYTES (2 * GPMPI_MIB) /* small allocations share a block, which is mapped whole */
+/* The driver puts small allocations together in blocks of this size, and an importer maps the whole
+ * block. */
+#define BLOCK_BYTES (2 * GPMPI_MIB)
 
+/* What this rank knows privately about an allocation. records[i] belongs to entry i of the shared
+ * table. */
 typedef struct record {
     uint64_t id, base, bytes;
     uint64_t first_call, last_use;
     uint32_t holds;
-    bool listed;
-    bool refused; /* the driver has no handle for it: another process's memory, say */
+    bool listed;  /* its handle is in the shared table */
+    bool refused; /* the driver gives no IPC handle for it, as for another process's memory */
 } record;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -34,7 +41,8 @@ static void forget(record *entry)
     *entry = (record){0};
 }
 
-/* The allocation's record; or a new one in place of the least recently used; or NULL. */
+/* Returns the allocation's record. If it has none, a new one replaces the least recently used
+ * candidate. Returns NULL if all candidates are held. */
 static record *find(const gpmpi_memory *memory, uint64_t call)
 {
     record *oldest = NULL;
@@ -58,11 +66,13 @@ static bool is_freed(const record *entry)
     return entry->listed && entry->holds == 0 && gpmpi_pointer_id(entry->base) != entry->id;
 }
 
-static void list(record *entry, gpmpi_gpu *gpu)
+/* Puts the allocation's IPC handle in the shared table. On failure, `entry->listed` stays false. */
+static void publish(record *entry, gpmpi_gpu *gpu)
 {
     struct gpmpi_export_entry *shared = &table->entry[entry - records];
     gpmpi_guard guard;
-    /* Importers must first unmap whatever was freed at these addresses. */
+    /* Withdraw freed allocations that lay in the same blocks. An importer cannot map the new
+     * allocation until it has unmapped those. */
     const uint64_t low = entry->base / BLOCK_BYTES * BLOCK_BYTES;
     const uint64_t high = gpmpi_round_up(entry->base + entry->bytes, BLOCK_BYTES);
     for (record *old = records; old < records + GPMPI_EXPORTS; old++)
@@ -92,7 +102,7 @@ gpmpi_export_result gpmpi_export_hold(const gpmpi_memory *memory, bool eager, ui
         if (!entry->listed && !eager && entry->first_call == call)
             result = GPMPI_EXPORT_NEW;
         else if (!entry->listed && !entry->refused)
-            list(entry, memory->gpu);
+            publish(entry, memory->gpu);
         if (entry->listed) {
             entry->holds++;
             *index = (uint16_t)(entry - records);
@@ -110,6 +120,8 @@ void gpmpi_export_release(uint16_t index)
     pthread_mutex_unlock(&lock);
 }
 
+/* Withdraws the freed allocations, or with `everything` all that are not held. Returns whether any
+ * is still exported. */
 static bool withdraw(bool everything)
 {
     bool any = true;

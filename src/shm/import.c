@@ -1,14 +1,15 @@
+/* The importer's side of shm/ipc.h: opens other ranks' IPC handles, and caches the mappings. */
 #include <stdlib.h>
 
 #include "shm/ipc.h"
 #include "util/arith.h"
 #include "util/settings.h"
 
-/* Smaller mappings are kept without asking how much memory is free, which takes 10 us. */
-#define WEIGHTY_BYTES (64 * GPMPI_MIB)
+/* A mapping below this size is kept without calling cuMemGetInfo, which takes 10 us. */
+#define LARGE_BYTES (64 * GPMPI_MIB)
 
 struct gpmpi_import {
-    uint64_t id; /* 0 if nothing is mapped */
+    uint64_t id; /* the owner's buffer id; 0 if nothing is mapped */
     CUdeviceptr address;
     gpmpi_gpu *gpu;
     uint32_t holds;
@@ -18,7 +19,8 @@ struct gpmpi_import {
 typedef struct peer {
     const gpmpi_export_table *table;
     gpmpi_import *imports; /* one for each entry of the table, made on first need */
-    uint64_t withdrawals;  /* as of the last complete sweep */
+    /* the table's count at the last sweep that left no withdrawn entry mapped */
+    uint64_t withdrawals;
 } peer;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -36,7 +38,7 @@ gpmpi_status gpmpi_import_start(const gpmpi_export_table *first, uint64_t stride
     return GPMPI_OK;
 }
 
-/* A context takes its mappings with it when it ends. */
+/* If the context has been destroyed, the driver has closed the mapping already. */
 static void unmap(gpmpi_import *import)
 {
     gpmpi_guard guard;
@@ -48,6 +50,8 @@ static void unmap(gpmpi_import *import)
     mapped--;
 }
 
+/* Unmaps what `owner` has withdrawn, or with `everything` all its allocations. Held mappings stay
+ * until a later sweep. */
 static void sweep(peer *owner, bool everything)
 {
     const uint64_t withdrawals =
@@ -69,12 +73,14 @@ static void sweep(peer *owner, bool everything)
         owner->withdrawals = withdrawals;
 }
 
-/* Its owner may free it and at once need the room, before any sweep. */
+/* Whether to keep a mapping after the call. A mapping keeps the memory allocated even after its
+ * owner frees it, and the owner may need the room again before the next sweep. So a large mapping
+ * is kept only if the GPU has as much memory free. */
 static bool worth_keeping(uint64_t bytes)
 {
     size_t free_bytes = 0, total_bytes = 0;
     return gpmpi_config.ipc_cache &&
-           (bytes < WEIGHTY_BYTES ||
+           (bytes < LARGE_BYTES ||
             (GPMPI_CU(cuMemGetInfo, &free_bytes, &total_bytes) == GPMPI_OK && bytes <= free_bytes));
 }
 
@@ -86,7 +92,9 @@ static gpmpi_status map(gpmpi_import *import, gpmpi_gpu *gpu, peer *owner,
         return gpmpi_driver_check(CUDA_ERROR_ALREADY_MAPPED, "cuIpcOpenMemHandle");
     if (import->id != 0)
         unmap(import);
-    sweep(owner, false); /* the driver refuses an allocation while its predecessor is mapped */
+    /* The driver refuses to map an allocation while a freed one at the same address is still
+     * mapped. */
+    sweep(owner, false);
     const gpmpi_status status =
         GPMPI_CU(cuIpcOpenMemHandle, &address, entry->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     if (status != GPMPI_OK)
