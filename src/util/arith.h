@@ -27,13 +27,14 @@ static inline uint64_t gpmpi_round_up(uint64_t value, uint64_t unit)
     return gpmpi_divide_up(value, unit) * unit;
 }
 
-/* How much of [from, from + most) lies within [0, total). */
+/* Returns how many bytes of [from, from + most) lie within [0, total). */
 static inline uint64_t gpmpi_clip(uint64_t total, uint64_t from, uint64_t most)
 {
     return from < total ? gpmpi_min(total - from, most) : 0;
 }
 
-/* Addresses are integers inside gpmpi: MPI_BOTTOM and device memory break C's pointer rules. */
+/* gpmpi computes with addresses as integers, because offsets from MPI_BOTTOM and into device memory
+ * break C's rules for pointer arithmetic. */
 static inline uint64_t gpmpi_address(const void *pointer)
 {
     return (uint64_t)(uintptr_t)pointer;

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <time.h>
 
+/* In nanoseconds. */
 #define GPMPI_US UINT64_C(1000)
 #define GPMPI_MS UINT64_C(1000000)
 #define GPMPI_SECOND UINT64_C(1000000000)

@@ -1,3 +1,5 @@
+/* The range allocator. It lists only the ranges in use; the gaps between them are the free
+ * space. */
 #include "util/extents.h"
 
 #include <stddef.h>

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Folds `value` into `seed`; every input bit reaches every output bit. */
+/* Returns a hash of `seed` and `value`, in which every input bit affects every output bit. */
 static inline uint64_t gpmpi_hash(uint64_t seed, uint64_t value)
 {
     uint64_t x = (seed + UINT64_C(0x9e3779b97f4a7c15)) * UINT64_C(0xd6e8feb86659fd93) ^ value;

@@ -1,3 +1,4 @@
+/* Formats log messages, and writes them to standard error. */
 #include "util/log.h"
 
 #include <errno.h>

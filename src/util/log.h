@@ -1,4 +1,5 @@
-/* Messages on standard error, one write each: "gpmpi: rank 3: warning: ...". All keep errno. */
+/* Prints messages on standard error, as "gpmpi: rank 3: warning: ...". Each message is one write,
+ * and no function here changes errno. */
 #ifndef GPMPI_UTIL_LOG_H
 #define GPMPI_UTIL_LOG_H
 
@@ -12,14 +13,17 @@ typedef enum gpmpi_log_level {
     GPMPI_LOG_DEBUG
 } gpmpi_log_level;
 
+/* The most verbose level that the macros below print. GPMPI_LOG in the environment sets it. */
 extern gpmpi_log_level gpmpi_log_threshold;
 
-/* Until this is called, messages name the process id. */
+/* Sets the rank that messages name. Until it is called, they name the process id. */
 void gpmpi_log_set_rank(int rank);
+
+/* Prints one line, without checking the threshold. */
 void gpmpi_log_write(gpmpi_log_level level, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Writes `text` as it is, whatever the level. */
+/* Prints `text` with no prefix or newline, without checking the threshold. */
 void gpmpi_log_raw(const char *text, size_t length);
 
 #define GPMPI_LOG(level, ...)                                                                      \

@@ -1,3 +1,4 @@
+/* The printed names of kinds, forms, backends and reasons. */
 #include "util/names.h"
 
 #include <pthread.h>

@@ -1,5 +1,5 @@
-/* The words that every layer shares: calls, forms, backends and reasons. Their printed names appear
- * in rules files and reports, so a released name never changes. */
+/* The enums that every layer shares, and their printed names: kinds of call, forms, backends and
+ * reasons. The names appear in rules files and reports, so a released name never changes. */
 #ifndef GPMPI_UTIL_NAMES_H
 #define GPMPI_UTIL_NAMES_H
 
@@ -31,7 +31,7 @@
     X(NEIGHBOR_ALLTOALLW, "neighbor_alltoallw")                                                    \
     X(REDUCE_LOCAL, "reduce_local")
 
-/* Counted in the report, but no rule can name them. */
+/* Calls that the report counts, but that a tuning rule cannot name. */
 #define GPMPI_P2P_LIST(X)                                                                          \
     X(SEND, "send")                                                                                \
     X(RECV, "recv")                                                                                \
@@ -39,6 +39,8 @@
     X(PACK, "pack")                                                                                \
     X(UNPACK, "unpack")
 
+/* Which MPI operation a call is, whatever its form: MPI_Bcast and MPI_Ibcast are both
+ * GPMPI_BCAST. */
 typedef enum gpmpi_kind {
 #define X(id, name) GPMPI_##id,
     GPMPI_COLL_LIST(X)
@@ -57,7 +59,8 @@ typedef enum gpmpi_form {
     GPMPI_FORMS
 } gpmpi_form;
 
-/* X(id, name, meaning, cure); the cure is NULL where nothing is wrong or nothing can be done. */
+/* The reasons why a call took its backend, as X(id, name, meaning, cure). The cure tells the user
+ * how to get a faster route. It is NULL where nothing is wrong or nothing can be done. */
 #define GPMPI_REASON_LIST(X)                                                                       \
     X(NONE, "none", "no obstacle", NULL)                                                           \
     X(HOST_MEMORY, "host-memory", "the buffers are host memory", NULL)                             \
@@ -109,6 +112,7 @@ typedef enum gpmpi_reason {
     GPMPI_REASONS
 } gpmpi_reason;
 
+/* The backend that serves a call, and why that one was chosen. */
 typedef struct gpmpi_route {
     gpmpi_backend backend;
     gpmpi_reason reason;

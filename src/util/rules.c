@@ -1,3 +1,4 @@
+/* Parses tuning rules from text and files, and hashes a policy. */
 #include "util/rules.h"
 
 #include <errno.h>
@@ -190,7 +191,8 @@ uint64_t gpmpi_policy_hash(const gpmpi_policy *policy)
 {
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
     hash = mix(mix(hash, policy->backend), policy->nccl_nonblocking);
-    /* Collective by collective, so that neither "a,b" for two rules nor their order counts. */
+    /* Hash the rules of each collective in turn. Then a rule for "a,b" equals two separate rules,
+     * and the order of rules for different collectives does not matter. */
     for (unsigned coll = 0; coll < GPMPI_COLLS; coll++) {
         for (size_t i = 0; i < policy->rule_count; i++) {
             const gpmpi_rule *rule = &policy->rules[i];

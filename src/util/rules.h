@@ -1,4 +1,5 @@
-/* What the user has said about routes. It must be equal on all ranks. */
+/* Tuning rules, with which the user chooses a backend by collective and size, as in
+ * "allreduce:0-64K:staged". This module parses them; src/select applies them. */
 #ifndef GPMPI_UTIL_RULES_H
 #define GPMPI_UTIL_RULES_H
 
@@ -19,6 +20,7 @@ typedef struct gpmpi_rule {
     gpmpi_backend backend;
 } gpmpi_rule;
 
+/* All the settings that affect a call's route. They must be equal on all ranks. */
 typedef struct gpmpi_policy {
     gpmpi_backend backend; /* GPMPI_BACKEND; GPMPI_BACKEND_HOST stands for auto */
     bool nccl_nonblocking;
@@ -26,24 +28,26 @@ typedef struct gpmpi_policy {
     size_t rule_count;
 } gpmpi_policy;
 
-/* Starts as all zeros; its owner frees `items`, even after a failure. */
+/* A growing array of rules. Start it zeroed, and free `items` afterwards, even after a failure. */
 typedef struct gpmpi_rule_list {
     gpmpi_rule *items;
     size_t count;
 } gpmpi_rule_list;
 
-/* These append the rules in a text or a file. On bad input they return false, with the line and
- * what is accepted in `why`. */
+/* These two append the rules in a text or a file to `list`. On bad input they return false, and
+ * `why` gives the line and the accepted syntax. The rules before the bad one stay in the list. */
 bool gpmpi_rules_parse(gpmpi_rule_list *list, gpmpi_text text, gpmpi_message *why);
 bool gpmpi_rules_read(gpmpi_rule_list *list, const char *path, gpmpi_message *why);
 
-/* Reads "direct", "nccl" or "staged". */
+/* Parses "direct", "nccl" or "staged". Returns false, with `backend` unchanged, for other text. */
 bool gpmpi_rules_backend(gpmpi_text text, gpmpi_backend *backend);
 
-/* Reads a collective's name, such as "allreduce" or "MPI_Allreduce". */
+/* Parses a collective's name, such as "allreduce" or "MPI_Allreduce". For other text it returns
+ * false, and `why` suggests the nearest name. */
 bool gpmpi_rules_collective(gpmpi_text text, gpmpi_kind *coll, gpmpi_message *why);
 
-/* Equal for policies that say the same, however they were spelled. */
+/* Returns a hash with which ranks compare their policies. Two spellings of the same policy have the
+ * same hash. */
 uint64_t gpmpi_policy_hash(const gpmpi_policy *policy);
 
 #endif

@@ -1,3 +1,4 @@
+/* The table of settings, with a parser for each. */
 #include "util/settings.h"
 
 #include <stdio.h>
@@ -10,7 +11,8 @@
 
 #define SWITCH "0 or 1 (also no or yes, off or on, false or true)"
 
-/* Settings being read, with the memory that they will point to. */
+/* Settings being read, and the memory that they will point to. They replace gpmpi_config only if
+ * every value is good. */
 typedef struct gpmpi_draft {
     gpmpi_settings settings;
     gpmpi_rule_list rules;
@@ -20,7 +22,7 @@ typedef struct gpmpi_draft {
 gpmpi_settings gpmpi_config = {.ipc_cache = true, .log = GPMPI_LOG_WARN};
 
 /* Owns what gpmpi_config points to. */
-static gpmpi_draft adopted;
+static gpmpi_draft current;
 
 static bool parse_backend(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
 {
@@ -152,7 +154,7 @@ static gpmpi_text drop_semicolons(gpmpi_text text)
 
 gpmpi_text gpmpi_setting_value(const gpmpi_setting *setting)
 {
-    /* Quotes survive in env files and in some batch systems' export lists. */
+    /* Env files and some batch systems' export lists leave the user's quotes in the value. */
     const gpmpi_text value = gpmpi_text_of(getenv(setting->name));
     return drop_semicolons(gpmpi_text_unquote(drop_semicolons(value)));
 }
@@ -193,8 +195,8 @@ bool gpmpi_settings_load(char *message, size_t size)
 
     gpmpi_config = draft.settings;
     gpmpi_log_threshold = gpmpi_config.log;
-    discard(&adopted);
-    adopted = draft;
+    discard(&current);
+    current = draft;
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* The GPMPI_* environment variables. */
+/* Reads the GPMPI_* environment variables into gpmpi_config. */
 #ifndef GPMPI_UTIL_SETTINGS_H
 #define GPMPI_UTIL_SETTINGS_H
 
@@ -9,6 +9,7 @@
 #include "util/log.h"
 #include "util/rules.h"
 
+/* GPMPI_SYNC: which of the application's GPU work a call waits for before it touches a buffer. */
 typedef enum gpmpi_sync {
     GPMPI_SYNC_DEFAULT_STREAM,
     GPMPI_SYNC_DEVICE,
@@ -28,30 +29,34 @@ typedef struct gpmpi_settings {
 
 struct gpmpi_draft;
 
-/* One row of the table that drives parsing, gpmpi-info and the manual. */
+/* One environment variable. The table of these drives parsing, gpmpi-info and the manual. */
 typedef struct gpmpi_setting {
     const char *name;
     const char *preset; /* the default, as a user would type it */
     const char *accepts;
     const char *help;
-    /* False for a bad value; `why` stays empty where `accepts` says it all. */
+    /* Stores `value` in `draft`, the settings being read. Returns false for a bad value. It leaves
+     * `why` empty if `accepts` is explanation enough. */
     bool (*parse)(struct gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why);
 } gpmpi_setting;
 
 /* Ends with a row whose name is NULL. */
 extern const gpmpi_setting gpmpi_setting_table[];
 
-/* The variable's value, without spaces, quotes or a final ';' around it. Empty if it is not set. */
+/* Returns the variable's value, without surrounding spaces or quotes, or a final ';'. The text is
+ * empty if the variable is not set. */
 gpmpi_text gpmpi_setting_value(const gpmpi_setting *setting);
 
-/* The defaults, until gpmpi_settings_load succeeds; constant afterwards. */
+/* The settings in force. It holds the defaults until gpmpi_settings_load succeeds, and is constant
+ * afterwards. */
 extern gpmpi_settings gpmpi_config;
 
 /* Room for any message of gpmpi_settings_load. */
 #define GPMPI_SETTINGS_MESSAGE 1024
 
-/* Reads the environment into gpmpi_config and sets the log level. On a bad value it returns false,
- * with the variable or line and what is accepted in `message`, and changes nothing. */
+/* Reads the environment into gpmpi_config, and sets the log level. On a bad value it changes
+ * nothing and returns false. `message` then names the variable or line, and says what is
+ * accepted. */
 bool gpmpi_settings_load(char *message, size_t size);
 
 /* Warns about each unknown GPMPI_* variable, with the nearest known name. */

@@ -1,10 +1,11 @@
-/* The one status type. It becomes an MPI error class once, in runtime/error.c. */
+/* The status that gpmpi's internal functions return. runtime/error.c alone turns it into an MPI
+ * error class. */
 #ifndef GPMPI_UTIL_STATUS_H
 #define GPMPI_UTIL_STATUS_H
 
 typedef enum gpmpi_status {
     GPMPI_OK = 0,
-    GPMPI_PENDING,     /* not an error: ask again */
+    GPMPI_PENDING,     /* not an error: the operation has not finished, so test it again */
     GPMPI_ERR_INVALID, /* an argument that the MPI library will reject itself */
     GPMPI_ERR_MEMORY,  /* out of host memory */
     GPMPI_ERR_CUDA,    /* a driver call or a kernel failed */
@@ -12,7 +13,8 @@ typedef enum gpmpi_status {
     GPMPI_ERR_MPI,     /* a call that gpmpi made to the MPI library failed */
     GPMPI_ERR_LIMIT,   /* a datatype is past gpmpi's stated limits */
     GPMPI_ERR_BUFFER,  /* a buffer reaches outside its allocation, or the call cannot take it */
-    GPMPI_ERR_CALLS_DIFFER, /* between ranks, as are the next four */
+    /* this and the next four: the ranks' arguments to a collective disagree */
+    GPMPI_ERR_CALLS_DIFFER,
     GPMPI_ERR_OPS_DIFFER,
     GPMPI_ERR_TYPES_DIFFER,
     GPMPI_ERR_ROOTS_DIFFER,

@@ -1,3 +1,4 @@
+/* Trims, splits, compares and quotes text. */
 #include "util/text.h"
 
 #include <stdarg.h>
@@ -9,7 +10,7 @@
 /* The last two are UTF-8: the no-break space of pasted text, and the byte-order mark. */
 static const char *const blanks[] = {" ", "\t", "\r", "\n", "\f", "\v", "\xc2\xa0", "\xef\xbb\xbf"};
 
-static int fold(char c)
+static int normalize(char c)
 {
     if (c >= 'A' && c <= 'Z')
         return c - 'A' + 'a';
@@ -74,7 +75,7 @@ bool gpmpi_text_is(gpmpi_text text, const char *word)
     if (text.length != strlen(word))
         return false;
     for (size_t i = 0; i < text.length; i++)
-        if (fold(text.start[i]) != fold(word[i]))
+        if (normalize(text.start[i]) != normalize(word[i]))
             return false;
     return true;
 }
@@ -118,7 +119,7 @@ size_t gpmpi_text_distance(gpmpi_text text, const char *word)
     for (; *word; word++) {
         size_t diagonal = row[0]++;
         for (size_t i = 1; i <= length; i++) {
-            const size_t replaced = diagonal + (fold(text.start[i - 1]) != fold(*word));
+            const size_t replaced = diagonal + (normalize(text.start[i - 1]) != normalize(*word));
             diagonal = row[i];
             row[i] = least(replaced, least(row[i], row[i - 1]) + 1);
         }

@@ -1,11 +1,12 @@
-/* Threads of gpmpi's own. */
+/* Starts gpmpi's own threads. */
 #ifndef GPMPI_UTIL_THREAD_H
 #define GPMPI_UTIL_THREAD_H
 
 #include <pthread.h>
 #include <signal.h>
 
-/* Returns 0 or an errno. The thread takes none of the application's signals. */
+/* Starts a named thread with all signals blocked, so that it receives none of the application's.
+ * Returns 0, or pthread_create's error number. */
 static inline int gpmpi_thread_start(pthread_t *thread, const char *name, void *(*work)(void *),
                                      void *argument)
 {

@@ -1,3 +1,4 @@
+/* Parses and formats numbers with units, in integer arithmetic. */
 #include "util/units.h"
 
 #include <inttypes.h>
@@ -33,7 +34,8 @@ static bool take_digit(gpmpi_text *text, uint64_t *digit)
     return true;
 }
 
-/* Leaves the unit in `*text`. */
+/* Parses the number at the start of `*text`, and leaves the rest, its unit, there. Returns false if
+ * there is no digit, or there are too many. */
 static bool take_decimal(gpmpi_text *text, decimal *number)
 {
     bool any = false;
@@ -55,7 +57,8 @@ static bool take_decimal(gpmpi_text *text, decimal *number)
     return any;
 }
 
-/* Rounds up, which keeps the meaning of both "from <= size" and "size < to". */
+/* Returns false on overflow. It rounds up, so that a fractional bound of a rule selects the same
+ * whole sizes in both "from <= size" and "size < to". */
 static bool multiply(decimal number, uint64_t unit, uint64_t *product)
 {
     uint64_t total = 0;
@@ -124,7 +127,8 @@ gpmpi_figure gpmpi_units_size(uint64_t bytes)
     return figure;
 }
 
-/* To one decimal, in the largest of `units`, each `step` times the one before, that fits. */
+/* Formats `value` to one decimal place, in the largest of `units` that it reaches. Each unit is
+ * `step` times the one before. */
 static gpmpi_figure rounded(uint64_t value, uint64_t step, const char *const *units)
 {
     gpmpi_figure figure;

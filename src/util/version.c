@@ -1,3 +1,4 @@
+/* gpmpi_version, of the public API. */
 #include "gpmpi.h"
 
 #define QUOTE(x) #x
