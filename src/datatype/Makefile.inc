@@ -5,9 +5,9 @@ libgpmpi_core_la_SOURCES += \
 	src/datatype/layout_cache.c \
 	src/datatype/layout_contents.c \
 	src/datatype/layout_flatten.c \
-	src/datatype/layout_form.c \
 	src/datatype/layout_predefined.c \
-	src/datatype/layout_sequence.c \
 	src/datatype/op.c \
 	src/datatype/packed_type.c \
-	src/datatype/shape.c
+	src/datatype/shape.c \
+	src/datatype/typemap.c \
+	src/datatype/typemap_sequence.c

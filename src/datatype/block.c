@@ -1,10 +1,11 @@
+/* Finds the layout of a buffer argument, and asks the driver what kind of memory it lies in. */
 #include "datatype/block.h"
 
 #include "cuda/driver.h"
 #include "util/arith.h"
 
-/* The driver reserves address space in pieces at least this large, so none lies between two host
- * addresses that are closer. */
+/* The driver reserves address space in pieces at least this large. So no device memory lies between
+ * two host addresses that are closer than this. */
 #define HOST_SPAN (2 * GPMPI_MIB)
 
 bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype type)
@@ -15,7 +16,8 @@ bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype t
                                          : gpmpi_driver_started();
 }
 
-/* All that can be said of a type past the limits: whether its ends are host memory. */
+/* A datatype past the limits has no layout. This classifies only the first and last byte of one
+ * element, to tell host memory from the rest, and returns GPMPI_ERR_LIMIT. */
 static gpmpi_status guess_memory(gpmpi_block *block, MPI_Datatype type)
 {
     MPI_Count low = 0, span = 0;
@@ -69,7 +71,9 @@ static bool covers(const gpmpi_memory *memory, uint64_t low, uint64_t high)
     return low >= memory->base && high <= memory->base + memory->size;
 }
 
-/* A contiguous run must stay in its allocation, or for cuMemCreate memory, on mapped chunks. */
+/* Checks that the device range [low, high) stays within the allocation `first`, where it starts.
+ * Memory from cuMemCreate may span several chunks, so there the last byte need only be of the same
+ * kind. */
 static gpmpi_status check_run(const gpmpi_memory *first, uint64_t low, uint64_t high)
 {
     if (first->kind == GPMPI_MEMORY_HOST)
@@ -81,14 +85,16 @@ static gpmpi_status check_run(const gpmpi_memory *first, uint64_t low, uint64_t 
     return status == GPMPI_OK && last.kind != first->kind ? GPMPI_ERR_BUFFER : status;
 }
 
-typedef struct survey {
+/* The state of classify_runs. `recent` is the allocation of the last run that was looked up, and
+ * `whole` is the result so far. */
+typedef struct run_scan {
     uint64_t start;
     gpmpi_memory recent, whole;
-} survey;
+} run_scan;
 
-static gpmpi_status survey_run(void *context, int64_t offset, uint64_t done, uint64_t bytes)
+static gpmpi_status classify_run(void *context, int64_t offset, uint64_t done, uint64_t bytes)
 {
-    survey *found = context;
+    run_scan *found = context;
     const uint64_t low = found->start + (uint64_t)offset;
     (void)done;
     if (covers(&found->recent, low, low + bytes))
@@ -103,14 +109,15 @@ static gpmpi_status survey_run(void *context, int64_t offset, uint64_t done, uin
     return check_run(&found->recent, low, low + bytes);
 }
 
-/* With absolute addresses, each run may be in another allocation. */
+/* Classifies a block run by run. In a datatype built from absolute addresses, each run may lie in a
+ * different allocation. */
 static gpmpi_status classify_runs(gpmpi_block *block, const gpmpi_shape *shape)
 {
-    survey found = {gpmpi_block_start(block),
-                    block->memory,
-                    {.kind = block->memory.gpu ? GPMPI_MEMORY_DEVICE : GPMPI_MEMORY_HOST,
-                     .gpu = block->memory.gpu}};
-    const gpmpi_status status = gpmpi_shape_walk(shape, 0, block->bytes, survey_run, &found);
+    run_scan found = {gpmpi_block_start(block),
+                      block->memory,
+                      {.kind = block->memory.gpu ? GPMPI_MEMORY_DEVICE : GPMPI_MEMORY_HOST,
+                       .gpu = block->memory.gpu}};
+    const gpmpi_status status = gpmpi_shape_walk(shape, 0, block->bytes, classify_run, &found);
     block->memory = found.whole;
     return status;
 }

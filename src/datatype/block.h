@@ -1,4 +1,5 @@
-/* A buffer argument, understood: where its bytes are, and in what kind of memory. */
+/* A "block" is one (buffer, count, datatype) argument of an MPI call, together with what gpmpi has
+ * found out about it: its layout (datatype/layout.h), and the kind of memory that it lies in. */
 #ifndef GPMPI_DATATYPE_BLOCK_H
 #define GPMPI_DATATYPE_BLOCK_H
 
@@ -8,41 +9,48 @@
 #include "cuda/pointer.h"
 #include "datatype/layout.h"
 
-/* It does not hold its layout. */
+/* A block takes no reference to its layout. A call that may outlive the datatype must use
+ * gpmpi_layout_hold. */
 typedef struct gpmpi_block {
     uint64_t buffer; /* the address that MPI would be given for it */
     uint64_t count;
-    uint64_t bytes; /* packed */
+    uint64_t bytes; /* count times the datatype's size */
     gpmpi_layout *layout;
-    gpmpi_memory memory; /* host, if it is empty */
+    gpmpi_memory memory; /* an empty block counts as host memory */
 } gpmpi_block;
 
-/* False only if `count` of `type` at `buffer` is host memory, or empty. It is quick, makes no MPI
- * call, and never fails; for a derived type in a process that has started CUDA it is always
- * true. */
+/* A quick test that returns false only if the buffer is certainly host memory, or is empty. It
+ * makes no MPI call, and never fails. Once the process has started CUDA, it returns true for every
+ * derived type. */
 bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype type);
 
-/* Describes and classifies a buffer. GPMPI_ERR_INVALID for arguments that the library will reject
- * before it touches memory. GPMPI_ERR_LIMIT for a type past the limits; then `memory.kind` still
- * tells host memory, which the library can take as it is, from the rest. */
+/* Fills in `block` for a buffer argument. It can fail with:
+ * - GPMPI_ERR_INVALID, for arguments that the MPI library will reject before it touches memory.
+ * - GPMPI_ERR_BUFFER, if the size overflows or device data reaches outside its allocation.
+ * - GPMPI_ERR_LIMIT, for a datatype past the limits in datatype/layout.h. `memory.kind` then still
+ *   says whether the buffer is host memory, which the MPI library can take as it is. */
 gpmpi_status gpmpi_block_make(gpmpi_block *block, const void *buffer, int64_t count,
                               MPI_Datatype type);
 
-/* The two halves of gpmpi_block_make. `hint`, which may be NULL, is memory known from this call. */
+/* The two steps of gpmpi_block_make: the first finds the layout and size, and the second the kind
+ * of memory. `hint` is NULL, or an allocation already classified during this MPI call. If the block
+ * lies within it, that may save asking the driver. */
 gpmpi_status gpmpi_block_describe(gpmpi_block *block, uint64_t buffer, int64_t count,
                                   MPI_Datatype type);
 gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint);
 
+/* The address of the block's first packed byte. */
 static inline uint64_t gpmpi_block_start(const gpmpi_block *block)
 {
     return block->buffer + (uint64_t)block->layout->origin;
 }
 
-/* For a block with bytes: false if they are contiguous from its start, else true and their
- * shape. */
+/* Returns false if the block's bytes are contiguous from gpmpi_block_start. Otherwise it returns
+ * true and sets `shape`. The block must not be empty. */
 bool gpmpi_block_shape(const gpmpi_block *block, gpmpi_shape *shape);
 
-/* The lowest address that `count` > 0 elements at address 0 touch, and one past the highest. */
+/* Sets `low` to the lowest offset from the buffer that `count` > 0 elements touch, and `high` to
+ * one past the highest. */
 void gpmpi_block_span(const gpmpi_layout *layout, uint64_t count, int64_t *low, int64_t *high);
 
 #endif

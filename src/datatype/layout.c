@@ -1,4 +1,4 @@
-/* The life of a layout. */
+/* Starts and stops the layout module, and initialises, reference-counts and frees layouts. */
 #include <stdlib.h>
 
 #include "cuda/table.h"
@@ -21,19 +21,19 @@ void gpmpi_layout_finish(void)
     gpmpi_layout_predefined_finish();
 }
 
-void gpmpi_layout_init(gpmpi_layout *layout, gpmpi_form *form, int64_t extent)
+void gpmpi_layout_init(gpmpi_layout *layout, gpmpi_typemap *map, int64_t extent)
 {
-    layout->size = form->size;
+    layout->size = map->size;
     layout->extent = extent;
-    layout->true_lb = form->low;
-    layout->true_ub = form->high;
-    layout->origin = form->origin;
-    layout->shape = form->shape;
-    layout->runs = form->runs;
-    layout->dense = form->size == 0 || (form->shape.dims == 0 && form->shape.runs == 0 &&
-                                        extent == (int64_t)form->size);
+    layout->true_lb = map->low;
+    layout->true_ub = map->high;
+    layout->origin = map->origin;
+    layout->shape = map->shape;
+    layout->runs = map->runs;
+    layout->dense = map->size == 0 ||
+                    (map->shape.dims == 0 && map->shape.runs == 0 && extent == (int64_t)map->size);
     atomic_init(&layout->references, 1);
-    *form = gpmpi_form_bytes(0);
+    *map = gpmpi_typemap_bytes(0);
 }
 
 void gpmpi_layout_clear(gpmpi_layout *layout)
@@ -43,14 +43,14 @@ void gpmpi_layout_clear(gpmpi_layout *layout)
     gpmpi_runs_release(layout->runs);
 }
 
-gpmpi_form gpmpi_layout_form(const gpmpi_layout *layout)
+gpmpi_typemap gpmpi_layout_typemap(const gpmpi_layout *layout)
 {
-    return gpmpi_form_copy(&(gpmpi_form){.size = layout->size,
-                                         .origin = layout->origin,
-                                         .low = layout->true_lb,
-                                         .high = layout->true_ub,
-                                         .shape = layout->shape,
-                                         .runs = layout->runs});
+    return gpmpi_typemap_copy(&(gpmpi_typemap){.size = layout->size,
+                                               .origin = layout->origin,
+                                               .low = layout->true_lb,
+                                               .high = layout->true_ub,
+                                               .shape = layout->shape,
+                                               .runs = layout->runs});
 }
 
 void gpmpi_layout_drop(gpmpi_layout *layout)

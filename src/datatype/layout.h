@@ -1,4 +1,7 @@
-/* MPI datatypes, flattened once and cached on the type. Everything here is thread-safe. */
+/* A "layout" is gpmpi's description of an MPI datatype: its size, its bounds, and where its bytes
+ * lie, as a shape that kernels can index. cuda/shape.h defines shape, leaf, run and packed bytes.
+ * gpmpi "flattens" a datatype's nested constructors into a layout on first use, and caches the
+ * result until the datatype is freed. Everything here is thread-safe. */
 #ifndef GPMPI_DATATYPE_LAYOUT_H
 #define GPMPI_DATATYPE_LAYOUT_H
 
@@ -11,8 +14,9 @@
 #include "cuda/shape.h"
 #include "util/status.h"
 
-/* Limits on one datatype. Regular repetition is free: only irregular pieces need runs. Flattening
- * spends one step on each run that it writes, and GPMPI_LAYOUT_TYPE_STEPS on each nested type. */
+/* Limits on one datatype. Regular repetition costs nothing: only irregular pieces need runs. Steps
+ * bound the time spent flattening. Each run that is written costs one step, and each nested type
+ * costs GPMPI_LAYOUT_TYPE_STEPS. */
 #define GPMPI_LAYOUT_MAX_DEPTH 512
 #define GPMPI_LAYOUT_MAX_RUNS (1 << 24)
 #define GPMPI_LAYOUT_MAX_STEPS (1 << 26)
@@ -64,59 +68,66 @@ typedef struct gpmpi_layout {
     bool predefined;   /* named, or from MPI_Type_create_f90_* */
     uint8_t element;   /* a gpmpi_element */
     uint8_t group;     /* a gpmpi_group */
-    bool dense;        /* any count of it is one run of bytes, in order, from true_lb */
-    int64_t origin;    /* where `shape` starts, from the buffer's address */
-    gpmpi_shape shape; /* one element: at most GPMPI_DIMS - 1 dims; the table is in host memory */
-    /* Copies of the table in device memory, kept by cuda/table.c. The last release passes the
-     * list to gpmpi_table_free. */
+    bool dense;        /* any number of elements is contiguous and in order, from true_lb */
+    int64_t origin;    /* the offset of the first packed byte, where `shape` starts */
+    gpmpi_shape shape; /* of one element: at most GPMPI_DIMS - 1 dims, table in host memory */
+    /* Device copies of the shape's table of runs, which cuda/table.c makes. They are freed with the
+     * layout. */
     struct gpmpi_table *_Atomic tables;
     atomic_uint references;
     /* Further fields are private to the layout module. */
     bool permanent;          /* lives until gpmpi_layout_finish, so references are not counted */
-    uint16_t depth;          /* constructors nested in it */
+    uint16_t depth;          /* levels of constructors nested in the type */
     MPI_Datatype basic;      /* the one predefined type it is made of, or MPI_DATATYPE_NULL */
     struct gpmpi_runs *runs; /* owns shape.table */
     struct gpmpi_packed_type *_Atomic packed_type;
 } gpmpi_layout;
 
-/* After MPI has started (by MPI_Init or a session), and before it ends; neither may overlap another
- * call here. `self` is a private one-rank communicator with MPI_ERRORS_RETURN, which the caller
- * frees after gpmpi_layout_finish. No message travels on it. */
+/* Call gpmpi_layout_start after MPI has started (by MPI_Init or a session), and gpmpi_layout_finish
+ * before MPI ends. Neither may overlap another call to this module. `self` is a private one-rank
+ * communicator with MPI_ERRORS_RETURN, on which no message travels. The caller frees it after
+ * gpmpi_layout_finish. If starting fails, there is nothing to finish. */
 gpmpi_status gpmpi_layout_start(MPI_Comm self);
 void gpmpi_layout_finish(void);
 
-/* The layout of a predefined type, or NULL for any other handle, valid or not. It makes no MPI
- * call and takes a few nanoseconds. */
+/* Returns the layout of a predefined type, or NULL for any other handle, valid or not. It makes no
+ * MPI call and takes a few nanoseconds. */
 gpmpi_layout *gpmpi_layout_predefined(MPI_Datatype type);
 
-/* The layout of any type, valid while the type is. GPMPI_ERR_INVALID, with no error handler called,
- * for MPI_DATATYPE_NULL or an uncommitted type; GPMPI_ERR_LIMIT past the limits. */
+/* Finds or builds the layout of any type. The layout stays valid until the type is freed. Returns
+ * GPMPI_ERR_INVALID for MPI_DATATYPE_NULL or an uncommitted type, without calling an error handler,
+ * and GPMPI_ERR_LIMIT for a type past the limits. */
 gpmpi_status gpmpi_layout_get(MPI_Datatype type, gpmpi_layout **layout);
 
-/* A pending call holds its layouts, since the program may free their types. Call these only from
- * threads that may call MPI. Both accept NULL, and cost nothing for predefined types. */
+/* Take and drop a reference. A pending call must hold its layouts, because the program may free
+ * their types meanwhile. Call these only from threads that may call MPI. Both accept NULL, and cost
+ * nothing for predefined types. */
 void gpmpi_layout_hold(gpmpi_layout *layout);
 void gpmpi_layout_release(gpmpi_layout *layout);
 
-/* The shape of `count` > 0 elements, starting at the buffer's address plus `origin`, with as few
- * dims as possible: none, and no runs, whenever those elements are contiguous. */
+/* Sets `shape` to that of `count` > 0 elements. It starts at the buffer's address plus `origin`,
+ * and has as few dimensions as possible. If the elements are contiguous, it has no dimensions and
+ * no runs. */
 void gpmpi_layout_shape(const gpmpi_layout *layout, uint64_t count, gpmpi_shape *shape);
 
-/* A committed type with the same signature and size whose bytes are packed: lower bound 0, extent
- * equal to size. It belongs to the layout. A predefined type without gaps is its own twin.
- * `type` is the layout's type, and must still be valid the first time. */
+/* Finds or builds the layout's "packed type", which describes the data to the MPI library after
+ * gpmpi has packed it. That is a committed type with the same signature and size but no gaps: its
+ * lower bound is 0, and its extent equals its size. The layout owns it. A predefined type without
+ * gaps is its own packed type. `type` is the layout's datatype, and must still be valid at the
+ * first call. A failure leaves `packed_type` unchanged. */
 gpmpi_status gpmpi_layout_packed_type(gpmpi_layout *layout, MPI_Datatype type,
                                       MPI_Datatype *packed_type);
 
-/* Calls `visit` for each contiguous piece of packed bytes [from, from + bytes) of a shape whose
- * table is in host memory, in order, until one returns other than GPMPI_OK; returns that status.
- * `offset` is from the shape's start, and `done` counts the bytes visited before. No MPI call. */
+/* Calls `visit`, in order, for each contiguous piece of the packed bytes [from, from + bytes) of
+ * `shape`, whose table must be in host memory. `offset` is the piece's distance from the shape's
+ * start, and `done` counts the bytes visited before it. The walk stops at the first status other
+ * than GPMPI_OK, and returns it. It makes no MPI call. */
 typedef gpmpi_status gpmpi_visit(void *context, int64_t offset, uint64_t done, uint64_t bytes);
 gpmpi_status gpmpi_shape_walk(const gpmpi_shape *shape, uint64_t from, uint64_t bytes,
                               gpmpi_visit *visit, void *context);
 
-/* Copy packed bytes [from, from + bytes) out of and into host memory laid out as `shape` at
- * `start`. Gaps are never touched. No MPI call. */
+/* `start` is host memory laid out as `shape`. These two copy its packed bytes [from, from + bytes)
+ * to and from the contiguous buffer `packed`. They never touch the gaps, and make no MPI call. */
 void gpmpi_shape_pack(const gpmpi_shape *shape, const void *start, uint64_t from, uint64_t bytes,
                       void *packed);
 void gpmpi_shape_unpack(const gpmpi_shape *shape, void *start, uint64_t from, uint64_t bytes,

@@ -1,12 +1,14 @@
-/* Finds a type's layout by its handle.
+/* The cache that finds a datatype's layout from its handle.
  *
- * Layouts are kept in a hash table, and an attribute on each type removes its entry before the
- * handle can be reused. The attribute's value is unused: MPI cannot set an attribute only if it is
- * absent, which racing threads need, and reading one raises the program's error handler on a bad
- * handle.
+ * Layouts are kept in a hash table. gpmpi sets an attribute on each cached type, whose delete
+ * callback removes the entry before MPI can reuse the handle. The layout is not stored in the
+ * attribute itself, for two reasons. Racing threads would need to set an attribute only if it is
+ * absent, which MPI cannot do. And reading an attribute of a bad handle calls the program's error
+ * handler.
  *
- * The delete callback may run inside the MPI library's progress engine, with its locks held, or in
- * MPI_Finalize. So it makes no MPI call, and `lock` is never held across one. */
+ * The delete callback may run inside the MPI library's progress engine, with the library's locks
+ * held, or in MPI_Finalize. So the callback makes no MPI call, and no thread holds `lock` across
+ * one. */
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -22,7 +24,7 @@ typedef struct entry {
     struct entry *next;
     MPI_Datatype type;
     gpmpi_layout *layout; /* one reference; NULL for a type that is past the limits */
-    bool attached;        /* until its maker has set the attribute, the entry may yet go */
+    bool attached;        /* the attribute is set; until then the entry may be removed again */
     bool committed;
 } entry;
 
@@ -41,7 +43,7 @@ static entry **link_to(MPI_Datatype type)
     return link;
 }
 
-/* Without memory the chains just get longer. */
+/* Doubles the table. If memory runs out, it stays as it is, and the chains just get longer. */
 static void grow(void)
 {
     entry **old = bucket;
@@ -88,7 +90,8 @@ static int on_type_deleted(MPI_Datatype type, int key, void *value, void *state)
     return MPI_SUCCESS;
 }
 
-/* Copies the entry for `type`, if any, after noting whether it is now known to be committed. */
+/* Copies the entry for `type`, and returns whether there is one. With `committed`, it first marks
+ * the entry as committed. If another thread is still attaching the entry, it waits for that. */
 static bool find(MPI_Datatype type, bool committed, entry *copy)
 {
     for (;;) {
@@ -105,7 +108,8 @@ static bool find(MPI_Datatype type, bool committed, entry *copy)
     }
 }
 
-/* Takes over `layout`, and drops it if another thread was first. */
+/* Adds an entry, which takes over the reference to `layout`. It drops the layout on failure, or if
+ * another thread has added the type first. */
 static gpmpi_status remember(MPI_Datatype type, gpmpi_layout *layout)
 {
     entry *fresh = malloc(sizeof *fresh);
@@ -155,7 +159,8 @@ static gpmpi_status find_or_flatten(MPI_Datatype type, bool outermost, gpmpi_eff
     while (!find(type, outermost, &found)) {
         gpmpi_layout *made = NULL;
         gpmpi_status status = gpmpi_layout_flatten(type, effort, &made);
-        /* A nested type may be refused only for what was spent on the types around it. */
+        /* Cache a refusal only for the outermost type. A nested type may have hit a limit just
+         * because of the work spent on the types around it. */
         bool refused = outermost && status == GPMPI_ERR_LIMIT;
         if (refused)
             explain_limits();
@@ -174,8 +179,8 @@ gpmpi_status gpmpi_layout_get_nested(MPI_Datatype type, gpmpi_effort *effort, gp
     return *layout ? GPMPI_OK : find_or_flatten(type, false, effort, layout);
 }
 
-/* MPI has no query for this. A send to nobody checks the type, reads nothing, and reports to a
- * communicator whose errors return. */
+/* MPI has no query for this. A send to MPI_PROC_NULL checks the type and reads no data, and on this
+ * communicator an error is returned instead of raised. */
 static bool is_committed(MPI_Datatype type)
 {
     static const char unread = 0;
@@ -216,7 +221,8 @@ gpmpi_status gpmpi_layout_cache_start(MPI_Comm self)
     return GPMPI_OK;
 }
 
-/* Attributes stay on the types that are still alive; their callbacks will find nothing. */
+/* The attributes stay on the types that are still alive. Their delete callbacks will find no
+ * entry. */
 void gpmpi_layout_cache_finish(void)
 {
     pthread_mutex_lock(&lock);

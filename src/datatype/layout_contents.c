@@ -1,4 +1,5 @@
-/* Reads the arguments of a type's constructor, the same way for int and large counts. */
+/* Reads the arguments of a datatype's constructor with MPI_Type_get_contents. It gives them in one
+ * format, whether the program used the int or the large-count constructor. */
 #include <stdlib.h>
 
 #include "datatype/layout_private.h"
@@ -65,6 +66,8 @@ static MPI_Count leading_ints(int combiner)
     return 0;
 }
 
+/* MPI returns the numbers in three arrays, by C type. This puts them back in the order of the
+ * constructor's parameters. */
 static void merge(const envelope *e, const numbers *n, int64_t *arg)
 {
     MPI_Count leading = leading_ints(e->combiner);
@@ -78,7 +81,7 @@ static void merge(const envelope *e, const numbers *n, int64_t *arg)
         *arg++ = n->addresses[i];
 }
 
-/* Never of size zero, so that NULL always means failure. */
+/* Allocates one element more than needed, so that NULL always means failure. */
 static void *new_array(MPI_Count count, size_t size)
 {
     return calloc((size_t)count + 1, size);

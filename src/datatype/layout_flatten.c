@@ -1,24 +1,27 @@
-/* Turns each MPI type constructor into operations on forms.
+/* Flattens a datatype: turns each MPI type constructor into operations on type maps
+ * (datatype/typemap.h).
  *
- * Nested types come from the cache, so a type that is used many times is flattened once where the
- * MPI library returns its own handle for it (MPICH). Open MPI returns a new copy each time; there
- * the limit on steps bounds the work. */
+ * The layouts of nested types come from the cache. MPICH returns a nested type's original handle,
+ * so a type that is used many times is flattened once. Open MPI returns a new copy each time, and
+ * there the limit on steps bounds the work. */
 #include <stdlib.h>
 
 #include "datatype/layout_private.h"
 #include "util/log.h"
 
+/* The state of flattening one constructor. `map` is the result so far. */
 typedef struct job {
     gpmpi_contents contents;
     gpmpi_effort *effort;
-    gpmpi_form form;
+    gpmpi_typemap map;
     int64_t old_extent; /* of the latest nested type */
     MPI_Datatype basic;
     uint16_t depth;
 } job;
 
-/* Replaces `form` with that of nested type `index`. */
-static gpmpi_status load_nested(job *j, size_t index, gpmpi_form *form)
+/* Replaces `map` with the type map of nested type number `index`, and updates the job's `basic`,
+ * `depth` and `old_extent`. */
+static gpmpi_status load_nested(job *j, size_t index, gpmpi_typemap *map)
 {
     gpmpi_layout *old = NULL;
     j->effort->depth++;
@@ -33,27 +36,29 @@ static gpmpi_status load_nested(job *j, size_t index, gpmpi_form *form)
             j->depth = (uint16_t)(old->depth + 1);
     }
     j->old_extent = old->extent;
-    gpmpi_form_clear(form);
-    *form = gpmpi_layout_form(old);
+    gpmpi_typemap_clear(map);
+    *map = gpmpi_layout_typemap(old);
     return j->depth > GPMPI_LAYOUT_MAX_DEPTH ? GPMPI_ERR_LIMIT : GPMPI_OK;
 }
 
-static gpmpi_status repeat(job *j, gpmpi_form *form, int64_t count, int64_t stride)
+static gpmpi_status repeat(job *j, gpmpi_typemap *map, int64_t count, int64_t stride)
 {
-    return gpmpi_form_repeat(form, count, stride, &j->effort->steps);
+    return gpmpi_typemap_repeat(map, count, stride, &j->effort->steps);
 }
 
-/* `count` blocks of `length` elements, `step` apart, with blocks `stride` * `unit` bytes apart. */
+/* Repeats the job's type map as a vector does: `count` blocks of `length` elements. Elements are
+ * `step` bytes apart, and blocks `stride` * `unit` bytes. */
 static gpmpi_status repeat_blocks(job *j, int64_t count, int64_t length, int64_t step,
                                   int64_t stride, int64_t unit)
 {
     if (count > 1 && __builtin_mul_overflow(stride, unit, &stride))
         return GPMPI_ERR_LIMIT;
-    gpmpi_status status = repeat(j, &j->form, length, step);
-    return status == GPMPI_OK ? repeat(j, &j->form, count, stride) : status;
+    gpmpi_status status = repeat(j, &j->map, length, step);
+    return status == GPMPI_OK ? repeat(j, &j->map, count, stride) : status;
 }
 
-/* The four indexed constructors and struct. Displacements are in units of `unit` bytes. */
+/* Handles the four indexed constructors and struct. Displacements are in units of `unit` bytes.
+ * With `one_length`, all blocks have the same length. */
 static gpmpi_status list_blocks(job *j, bool one_length, int64_t unit)
 {
     const gpmpi_contents *c = &j->contents;
@@ -63,7 +68,7 @@ static gpmpi_status list_blocks(job *j, bool one_length, int64_t unit)
     const int64_t *displacements = lengths + (one_length ? 1 : count);
 
     gpmpi_sequence sequence = {0};
-    gpmpi_form block = {0};
+    gpmpi_typemap block = {0};
     int64_t block_length = 0;
     gpmpi_status status = GPMPI_OK;
     for (size_t i = 0; i < count && status == GPMPI_OK; i++) {
@@ -73,8 +78,8 @@ static gpmpi_status list_blocks(job *j, bool one_length, int64_t unit)
         if (is_struct) {
             status = load_nested(j, i, &block);
         } else if (length != block_length) {
-            gpmpi_form_clear(&block);
-            block = gpmpi_form_copy(&j->form);
+            gpmpi_typemap_clear(&block);
+            block = gpmpi_typemap_copy(&j->map);
         }
         if (status == GPMPI_OK && (is_struct || length != block_length))
             status = repeat(j, &block, length, j->old_extent);
@@ -83,12 +88,13 @@ static gpmpi_status list_blocks(job *j, bool one_length, int64_t unit)
             status =
                 gpmpi_sequence_add(&sequence, &block, displacements[i], unit, &j->effort->steps);
     }
-    gpmpi_form_clear(&block);
-    return gpmpi_sequence_end(&sequence, status, &j->form, &j->effort->steps);
+    gpmpi_typemap_clear(&block);
+    return gpmpi_sequence_end(&sequence, status, &j->map, &j->effort->steps);
 }
 
-/* The indices that a type takes along one axis of an array: blocks of `length`, `period` apart,
- * from `first` for as far as `end`, which may cut the last one short. */
+/* The indices that a subarray or darray selects along one axis, which has `size` indices in all.
+ * They come in blocks of `length`, which start `period` apart from `first` on. They stop before
+ * `end`, which may cut the last block short. */
 typedef struct axis {
     int64_t size, first, end, length, period;
 } axis;
@@ -101,16 +107,16 @@ static gpmpi_status take_axis(job *j, const axis *a, int64_t stride)
     uint64_t *steps = &j->effort->steps;
 
     gpmpi_sequence sequence = {0};
-    gpmpi_form tail = gpmpi_form_copy(&j->form);
+    gpmpi_typemap tail = gpmpi_typemap_copy(&j->map);
     gpmpi_status status = repeat(j, &tail, rest, stride);
     if (status == GPMPI_OK)
         status = repeat_blocks(j, whole, whole ? a->length : 0, stride, a->period, stride);
     if (status == GPMPI_OK)
-        status = gpmpi_sequence_add(&sequence, &j->form, a->first, stride, steps);
+        status = gpmpi_sequence_add(&sequence, &j->map, a->first, stride, steps);
     if (status == GPMPI_OK)
         status = gpmpi_sequence_add(&sequence, &tail, a->end - rest, stride, steps);
-    gpmpi_form_clear(&tail);
-    return gpmpi_sequence_end(&sequence, status, &j->form, steps);
+    gpmpi_typemap_clear(&tail);
+    return gpmpi_sequence_end(&sequence, status, &j->map, steps);
 }
 
 /* The arguments are ndims, sizes, subsizes, starts and order. */
@@ -161,7 +167,7 @@ static gpmpi_status apply_constructor(job *j)
     const int64_t *arg = j->contents.arg;
     if (j->contents.combiner == MPI_COMBINER_STRUCT)
         return list_blocks(j, false, 1);
-    gpmpi_status status = load_nested(j, 0, &j->form);
+    gpmpi_status status = load_nested(j, 0, &j->map);
     if (status != GPMPI_OK)
         return status;
 
@@ -170,7 +176,7 @@ static gpmpi_status apply_constructor(job *j)
     case MPI_COMBINER_RESIZED:
         return GPMPI_OK;
     case MPI_COMBINER_CONTIGUOUS:
-        return repeat(j, &j->form, arg[0], j->old_extent);
+        return repeat(j, &j->map, arg[0], j->old_extent);
     case MPI_COMBINER_VECTOR:
         return repeat_blocks(j, arg[0], arg[1], j->old_extent, arg[2], j->old_extent);
     case MPI_COMBINER_HVECTOR:
@@ -199,16 +205,16 @@ static gpmpi_status flatten_derived(job *j, MPI_Count size)
     if (j->effort->depth >= GPMPI_LAYOUT_MAX_DEPTH || j->effort->steps > GPMPI_LAYOUT_MAX_STEPS)
         return GPMPI_ERR_LIMIT;
     gpmpi_status status = apply_constructor(j);
-    if (status == GPMPI_OK && j->form.size != (uint64_t)size) {
+    if (status == GPMPI_OK && j->map.size != (uint64_t)size) {
         GPMPI_ERROR("the MPI library gives a datatype %lld bytes, but its description has %llu",
-                    (long long)size, (unsigned long long)j->form.size);
+                    (long long)size, (unsigned long long)j->map.size);
         return GPMPI_ERR_MPI;
     }
     return status;
 }
 
-/* Extents come from the MPI library, whose padding of structs is its own choice. True bounds do
- * not: libraries let empty blocks widen them. */
+/* The extent comes from the MPI library, because each library chooses how to pad a struct. The true
+ * bounds are computed here, because libraries let empty blocks widen theirs. */
 gpmpi_status gpmpi_layout_flatten(MPI_Datatype type, gpmpi_effort *effort, gpmpi_layout **layout)
 {
     MPI_Count size = 0;
@@ -217,12 +223,12 @@ gpmpi_status gpmpi_layout_flatten(MPI_Datatype type, gpmpi_effort *effort, gpmpi
     if (PMPI_Type_size_x(type, &size) != MPI_SUCCESS ||
         PMPI_Type_get_extent_x(type, &lower_bound, &extent) != MPI_SUCCESS)
         return GPMPI_ERR_MPI;
-    if (size < 0 || size >= GPMPI_FORM_SPAN)
+    if (size < 0 || size >= GPMPI_TYPEMAP_SPAN)
         return GPMPI_ERR_LIMIT;
 
     job j = {.contents.combiner = MPI_COMBINER_CONTIGUOUS,
              .effort = effort,
-             .form = gpmpi_form_bytes((uint64_t)size),
+             .map = gpmpi_typemap_bytes((uint64_t)size),
              .basic = MPI_DATATYPE_NULL};
     gpmpi_status status = size > 0 ? gpmpi_contents_get(type, &j.contents) : GPMPI_OK;
     const int combiner = j.contents.combiner;
@@ -233,10 +239,10 @@ gpmpi_status gpmpi_layout_flatten(MPI_Datatype type, gpmpi_effort *effort, gpmpi
 
     gpmpi_layout *made = status == GPMPI_OK ? calloc(1, sizeof *made) : NULL;
     if (!made) {
-        gpmpi_form_clear(&j.form);
+        gpmpi_typemap_clear(&j.map);
         return status == GPMPI_OK ? GPMPI_ERR_MEMORY : status;
     }
-    gpmpi_layout_init(made, &j.form, extent);
+    gpmpi_layout_init(made, &j.map, extent);
     made->basic = j.basic;
     made->depth = j.depth;
     if (predefined)

@@ -1,4 +1,5 @@
-/* The layouts of predefined types, in a table that is constant between start and finish. */
+/* The layouts of MPI's predefined types. They are in a hash table that needs no lock, because it
+ * does not change between gpmpi_layout_start and gpmpi_layout_finish. */
 #include <limits.h>
 #include <string.h>
 
@@ -8,7 +9,8 @@
 #include <mpi-ext.h>
 #endif
 
-/* With its size, which for many types is the MPI library's choice, this gives a type's element. */
+/* A type's kind and size together give its gpmpi_element. The size of many types is the MPI
+ * library's choice, so it is asked for at start-up. */
 typedef enum kind {
     OPAQUE,
     SIGNED,
@@ -58,8 +60,9 @@ typedef struct row {
     gpmpi_group group;
 } row;
 
-/* The commonest come first, so that they are found at the first probe. A type that this MPI lacks
- * is undefined, MPI_DATATYPE_NULL or of size zero; some names are aliases. */
+/* The commonest types come first, so that a lookup finds them at its first probe. A type that this
+ * MPI lacks is undefined, MPI_DATATYPE_NULL or of size zero. Some names are aliases of one
+ * handle. */
 static const row rows[] = {
     {MPI_DOUBLE, REAL, GPMPI_GROUP_FLOAT},
     {MPI_FLOAT, REAL, GPMPI_GROUP_FLOAT},
@@ -243,19 +246,19 @@ void gpmpi_layout_classify(gpmpi_layout *layout, MPI_Datatype type, int combiner
     describe(layout, &r);
 }
 
-/* A value, then an int where a C struct would put it. */
-static gpmpi_status pair_form(uint64_t size, gpmpi_form *form)
+/* The type map of a pair of `size` bytes: a value, then an int where a C struct would put it. */
+static gpmpi_status pair_typemap(uint64_t size, gpmpi_typemap *map)
 {
     const int64_t int_align = _Alignof(int);
-    gpmpi_form value = gpmpi_form_bytes(size - sizeof(int));
-    gpmpi_form index = gpmpi_form_bytes(sizeof(int));
+    gpmpi_typemap value = gpmpi_typemap_bytes(size - sizeof(int));
+    gpmpi_typemap index = gpmpi_typemap_bytes(sizeof(int));
     gpmpi_sequence sequence = {0};
     uint64_t steps = 0;
     gpmpi_status status = gpmpi_sequence_add(&sequence, &value, 0, 0, &steps);
     if (status == GPMPI_OK)
         status = gpmpi_sequence_add(&sequence, &index, (value.high + int_align - 1) / int_align,
                                     int_align, &steps);
-    return gpmpi_sequence_end(&sequence, status, form, &steps);
+    return gpmpi_sequence_end(&sequence, status, map, &steps);
 }
 
 static gpmpi_status add(const row *r, gpmpi_layout *layout)
@@ -271,13 +274,13 @@ static gpmpi_status add(const row *r, gpmpi_layout *layout)
     if (size <= 0)
         return GPMPI_OK;
 
-    gpmpi_form form = gpmpi_form_bytes((uint64_t)size);
+    gpmpi_typemap map = gpmpi_typemap_bytes((uint64_t)size);
     if (gpmpi_layout_pair_value(r->type) != MPI_DATATYPE_NULL) {
-        gpmpi_status status = pair_form((uint64_t)size, &form);
+        gpmpi_status status = pair_typemap((uint64_t)size, &map);
         if (status != GPMPI_OK)
             return status;
     }
-    gpmpi_layout_init(layout, &form, extent);
+    gpmpi_layout_init(layout, &map, extent);
     layout->permanent = true;
     describe(layout, r);
     *slot_of(r->type) = (slot){r->type, layout};

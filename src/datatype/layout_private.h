@@ -3,9 +3,9 @@
 #define GPMPI_DATATYPE_LAYOUT_PRIVATE_H
 
 #include "datatype/layout.h"
-#include "datatype/layout_form.h"
+#include "datatype/typemap.h"
 
-/* The effort spent on one datatype, to hold against the limits. */
+/* The work spent so far on flattening one datatype, which is checked against the limits. */
 typedef struct gpmpi_effort {
     uint64_t steps;
     unsigned depth;
@@ -24,11 +24,17 @@ static inline uint32_t gpmpi_layout_hash(MPI_Datatype type)
 
 /* layout.c */
 
-/* Fills a zeroed layout, which takes over `form` and starts with one reference. */
-void gpmpi_layout_init(gpmpi_layout *layout, gpmpi_form *form, int64_t extent);
+/* Fills in a zeroed layout, which starts with one reference. The layout takes over `map`, and
+ * leaves it empty. */
+void gpmpi_layout_init(gpmpi_layout *layout, gpmpi_typemap *map, int64_t extent);
+
+/* Releases what the layout owns, but not the struct itself. */
 void gpmpi_layout_clear(gpmpi_layout *layout);
-gpmpi_form gpmpi_layout_form(const gpmpi_layout *layout);
-/* Drops a reference to a layout from gpmpi_layout_flatten. No MPI call. */
+
+/* Returns the type map of one element. The caller must clear it. */
+gpmpi_typemap gpmpi_layout_typemap(const gpmpi_layout *layout);
+/* Drops a reference to a layout from gpmpi_layout_flatten, and frees it with the last. Accepts
+ * NULL, and makes no MPI call. */
 void gpmpi_layout_drop(gpmpi_layout *layout);
 
 /* layout_cache.c */
@@ -49,28 +55,34 @@ typedef struct gpmpi_contents {
     size_t types;
 } gpmpi_contents;
 
-/* After a failure there is nothing to free. */
+/* Reads the arguments of `type`'s constructor. After a failure there is nothing to free. */
 gpmpi_status gpmpi_contents_get(MPI_Datatype type, gpmpi_contents *contents);
 void gpmpi_contents_free(gpmpi_contents *contents);
 bool gpmpi_combiner_predefined(int combiner);
 
 /* layout_flatten.c */
 
+/* Builds a new layout for `type`, with one reference. A failure leaves `layout` unchanged. */
 gpmpi_status gpmpi_layout_flatten(MPI_Datatype type, gpmpi_effort *effort, gpmpi_layout **layout);
 
 /* layout_predefined.c */
 
 gpmpi_status gpmpi_layout_predefined_start(void);
 void gpmpi_layout_predefined_finish(void);
-/* Marks a layout as that of a predefined type which is not in the table. */
+/* Sets the element and group of a predefined type that the table lacks, such as one from
+ * MPI_Type_create_f90_real. */
 void gpmpi_layout_classify(gpmpi_layout *layout, MPI_Datatype type, int combiner);
-/* The type of the value in a C pair of a value and an int, or MPI_DATATYPE_NULL. */
+/* For a pair of a value and an int, such as MPI_DOUBLE_INT, returns the value's type. For any other
+ * type it returns MPI_DATATYPE_NULL. */
 MPI_Datatype gpmpi_layout_pair_value(MPI_Datatype type);
 
-/* layout_twin.c */
+/* packed_type.c */
 
-/* Leaves a dying layout's twin to be freed later. No MPI call. */
+/* Detaches the packed type from a layout that is being freed, and queues it to be freed later. It
+ * makes no MPI call. */
 void gpmpi_packed_type_retire(gpmpi_layout *layout);
+
+/* Frees all packed types. */
 void gpmpi_packed_type_finish(void);
 
 #endif

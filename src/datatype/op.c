@@ -1,3 +1,4 @@
+/* The tables that say which ops MPI allows on each type, and which kernel performs each. */
 #include "datatype/op.h"
 
 #define GROUP(name) (1U << GPMPI_GROUP_##name)
@@ -6,7 +7,7 @@
 #define TRUTHS (GROUP(C_INTEGER) | GROUP(LOGICAL))
 #define BITS (INTEGERS | GROUP(BYTE))
 
-/* MPI 4.0, section 6.9.2. */
+/* The groups of types that each op accepts, from MPI 4.0, section 6.9.2. */
 static const unsigned allowed[GPMPI_OP_USER + 1] = {[GPMPI_OP_SUM] = ORDERED | GROUP(COMPLEX),
                                                     [GPMPI_OP_PROD] = ORDERED | GROUP(COMPLEX),
                                                     [GPMPI_OP_MIN] = ORDERED,
@@ -36,7 +37,8 @@ static const unsigned allowed[GPMPI_OP_USER + 1] = {[GPMPI_OP_SUM] = ORDERED | G
         USE(MINLOC, minloc_##t), USE(MAXLOC, maxloc_##t)                                           \
     }
 
-/* A gap in a row reads as the copy kernel, which folds nothing. */
+/* The kernel for each element type and op. An entry that is left out is 0, the copy kernel, which
+ * here means that there is no kernel. */
 static const uint8_t kernels[][GPMPI_OP_USER] = {
     [GPMPI_ELEMENT_I8] = INTEGER(u8, i8),
     [GPMPI_ELEMENT_I16] = INTEGER(u16, i16),

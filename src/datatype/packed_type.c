@@ -1,7 +1,8 @@
-/* Builds packed types with the signature of a given type, and frees them where that is safe.
+/* Builds and frees packed types: MPI datatypes with the signature of a given type, but no gaps.
  *
- * A layout can die in an attribute callback inside the MPI library, where freeing a type is not
- * safe. Its twin is then only retired, and is freed when the next twin is built, or at the end. */
+ * A layout may be freed in an attribute callback inside the MPI library, where it is not safe to
+ * free a datatype. So its packed type is only moved to the `retired` list. That list is freed when
+ * the next packed type is built, or when gpmpi finishes. */
 #include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -15,13 +16,15 @@ typedef struct gpmpi_packed_type {
     MPI_Datatype type;
 } gpmpi_packed_type;
 
-LIST_HEAD(twin_list, gpmpi_packed_type);
+LIST_HEAD(packed_type_list, gpmpi_packed_type);
 
-/* Guards both lists and stores to a layout's `twin`. Never held across an MPI call. */
+/* Guards both lists, and stores to a layout's `packed_type`. It is never held across an MPI
+ * call. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct twin_list live, retired;
+static struct packed_type_list live, retired;
 
-/* `count` packed elements of a type that belongs to someone else. */
+/* One member of a packed type that is being built: `count` elements of `type`, which has no gaps.
+ * The member does not own `type`. */
 typedef struct member {
     MPI_Datatype type;
     uint64_t count, size; /* size of one element */
@@ -84,7 +87,9 @@ static gpmpi_status make_struct(const member *members, size_t count, MPI_Datatyp
     return status;
 }
 
-/* Describes `bytes` of a type as a member. One made of a single predefined type needs no twin. */
+/* Sets `m` to a member that holds `bytes` bytes of `type`. If the type is made of a single
+ * predefined type, the member uses that one, so the derived type needs no packed type of its
+ * own. */
 static gpmpi_status member_of(gpmpi_layout *layout, MPI_Datatype type, uint64_t bytes, member *m)
 {
     gpmpi_status status = GPMPI_OK;
@@ -98,7 +103,9 @@ static gpmpi_status member_of(gpmpi_layout *layout, MPI_Datatype type, uint64_t 
     return gpmpi_layout_packed_type(layout, type, &m->type);
 }
 
-/* Every constructor but struct only repeats its one nested type, until it has `size` bytes. */
+/* Lists the members of the packed type, merging neighbours of one type. A struct has a member for
+ * each nonempty block. Every other constructor just repeats its one nested type, up to `size`
+ * bytes. */
 static gpmpi_status list_members(const gpmpi_contents *c, uint64_t size, member *members,
                                  size_t *count)
 {
@@ -125,6 +132,7 @@ static gpmpi_status list_members(const gpmpi_contents *c, uint64_t size, member 
     return GPMPI_OK;
 }
 
+/* Builds the packed form of a derived type that contains more than one predefined type. */
 static gpmpi_status make_mixed(MPI_Datatype type, uint64_t size, MPI_Datatype *made)
 {
     gpmpi_contents contents;
@@ -143,7 +151,8 @@ static gpmpi_status make_mixed(MPI_Datatype type, uint64_t size, MPI_Datatype *m
     return status;
 }
 
-/* The right signature and offsets, but perhaps a padded extent. */
+/* Builds a type with the right signature and offsets. MPI may have padded its extent, which the
+ * caller corrects. */
 static gpmpi_status make_packed(gpmpi_layout *layout, MPI_Datatype type, MPI_Datatype *made)
 {
     if (layout->size == 0)
@@ -161,7 +170,7 @@ static gpmpi_status make_packed(gpmpi_layout *layout, MPI_Datatype type, MPI_Dat
     return status == GPMPI_OK ? gpmpi_layout_mpi_status(make_contiguous(m, made)) : status;
 }
 
-static gpmpi_status make_twin(gpmpi_layout *layout, MPI_Datatype type, MPI_Datatype *made)
+static gpmpi_status make_committed(gpmpi_layout *layout, MPI_Datatype type, MPI_Datatype *made)
 {
     MPI_Datatype packed = MPI_DATATYPE_NULL;
     gpmpi_status status = make_packed(layout, type, &packed);
@@ -181,7 +190,7 @@ static void retire_locked(gpmpi_packed_type *packed_type)
     LIST_INSERT_HEAD(&retired, packed_type, link);
 }
 
-static void free_twin(gpmpi_packed_type *packed_type)
+static void free_packed_type(gpmpi_packed_type *packed_type)
 {
     free_type(&packed_type->type);
     free(packed_type);
@@ -196,7 +205,7 @@ static void free_retired(void)
     while (next) {
         gpmpi_packed_type *packed_type = next;
         next = LIST_NEXT(packed_type, link);
-        free_twin(packed_type);
+        free_packed_type(packed_type);
     }
 }
 
@@ -207,7 +216,7 @@ static gpmpi_status build(gpmpi_layout *layout, MPI_Datatype type)
     if (!packed_type)
         return GPMPI_ERR_MEMORY;
     *packed_type = (gpmpi_packed_type){.owner = layout, .type = MPI_DATATYPE_NULL};
-    gpmpi_status status = make_twin(layout, type, &packed_type->type);
+    gpmpi_status status = make_committed(layout, type, &packed_type->type);
 
     pthread_mutex_lock(&lock);
     bool keep = status == GPMPI_OK && !atomic_load(&layout->packed_type);
@@ -217,7 +226,7 @@ static gpmpi_status build(gpmpi_layout *layout, MPI_Datatype type)
     }
     pthread_mutex_unlock(&lock);
     if (!keep)
-        free_twin(packed_type);
+        free_packed_type(packed_type);
     return status;
 }
 
@@ -243,7 +252,8 @@ void gpmpi_packed_type_retire(gpmpi_layout *layout)
     pthread_mutex_unlock(&lock);
 }
 
-/* Twins of live types go too: the MPI library would report them as leaked. */
+/* This also frees the packed types of datatypes that are still alive, which the MPI library would
+ * otherwise report as leaked. */
 void gpmpi_packed_type_finish(void)
 {
     pthread_mutex_lock(&lock);

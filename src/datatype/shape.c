@@ -1,4 +1,4 @@
-/* Walks, packs and unpacks shapes in host memory. */
+/* Walks over, packs and unpacks host memory that a shape (cuda/shape.h) describes. */
 #include <string.h>
 
 #include "datatype/layout.h"
@@ -6,6 +6,7 @@
 /* The copy loops are written once, and inlined for each direction and each common block size. */
 #define SPECIALISED static inline __attribute__((always_inline))
 
+/* The position of one leaf: its index in each dimension. */
 typedef struct cursor {
     uint64_t index[GPMPI_DIMS];
     int64_t offset; /* of the current leaf */
@@ -27,7 +28,8 @@ static cursor seek_leaf(const gpmpi_shape *shape, uint64_t number)
     return at;
 }
 
-/* `leaves` reaches at most to the end of the innermost axis. */
+/* Advances the cursor by `leaves`, which must reach no further than the end of the innermost
+ * dimension. */
 SPECIALISED void skip_leaves(const gpmpi_shape *shape, cursor *at, uint64_t leaves)
 {
     for (unsigned d = 0; d < shape->dims; d++, leaves = 1) {
@@ -128,7 +130,8 @@ SPECIALISED void copy_block(char *to, const char *from, uint64_t bytes)
         *to = *from;
 }
 
-/* The two sides of a copy. Only the side that `packing` names is written. */
+/* The two sides of a copy. With `packing`, data goes from `start` to `packed`; otherwise the other
+ * way. */
 typedef struct transfer {
     uintptr_t start; /* an integer, since offsets from MPI_BOTTOM are offsets from NULL */
     char *packed;

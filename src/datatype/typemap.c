@@ -1,5 +1,5 @@
-/* Forms: moving and repeating them, and writing them out as runs. */
-#include "datatype/layout_form.h"
+/* Shifts and repeats type maps, and writes them out as tables of runs. */
+#include "datatype/typemap.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +18,7 @@ static uint16_t alignment(uint64_t bits)
     return (uint16_t)(bits & -bits);
 }
 
+/* Whether repeating at `stride` would simply make `dim` longer. */
 static bool continues(const gpmpi_dim *dim, int64_t stride)
 {
     int64_t next = 0;
@@ -42,17 +43,17 @@ bool gpmpi_shape_repeat(gpmpi_shape *shape, uint64_t count, int64_t stride, unsi
     return true;
 }
 
-gpmpi_form gpmpi_form_bytes(uint64_t size)
+gpmpi_typemap gpmpi_typemap_bytes(uint64_t size)
 {
-    return (gpmpi_form){
+    return (gpmpi_typemap){
         .size = size, .high = (int64_t)size, .shape = {.leaf = size, .align = alignment(size)}};
 }
 
-gpmpi_form gpmpi_form_copy(const gpmpi_form *form)
+gpmpi_typemap gpmpi_typemap_copy(const gpmpi_typemap *map)
 {
-    if (form->runs)
-        atomic_fetch_add_explicit(&form->runs->references, 1, memory_order_relaxed);
-    return *form;
+    if (map->runs)
+        atomic_fetch_add_explicit(&map->runs->references, 1, memory_order_relaxed);
+    return *map;
 }
 
 void gpmpi_runs_release(gpmpi_runs *runs)
@@ -61,10 +62,10 @@ void gpmpi_runs_release(gpmpi_runs *runs)
         free(runs);
 }
 
-void gpmpi_form_clear(gpmpi_form *form)
+void gpmpi_typemap_clear(gpmpi_typemap *map)
 {
-    gpmpi_runs_release(form->runs);
-    *form = gpmpi_form_bytes(0);
+    gpmpi_runs_release(map->runs);
+    *map = gpmpi_typemap_bytes(0);
 }
 
 /* Adds index * stride to `offset`; false if the result is out of range. */
@@ -73,22 +74,23 @@ static bool advance(int64_t *offset, int64_t index, int64_t stride)
     int64_t distance = 0;
     return !__builtin_mul_overflow(index, stride, &distance) &&
            !__builtin_add_overflow(*offset, distance, offset) &&
-           *offset<GPMPI_FORM_SPAN && * offset> - GPMPI_FORM_SPAN;
+           *offset<GPMPI_TYPEMAP_SPAN && * offset> - GPMPI_TYPEMAP_SPAN;
 }
 
-gpmpi_status gpmpi_form_shift(gpmpi_form *form, int64_t index, int64_t stride)
+gpmpi_status gpmpi_typemap_shift(gpmpi_typemap *map, int64_t index, int64_t stride)
 {
-    if (form->size == 0)
+    if (map->size == 0)
         return GPMPI_OK;
-    bool fits = advance(&form->origin, index, stride) && advance(&form->low, index, stride) &&
-                advance(&form->high, index, stride);
+    bool fits = advance(&map->origin, index, stride) && advance(&map->low, index, stride) &&
+                advance(&map->high, index, stride);
     return fits ? GPMPI_OK : GPMPI_ERR_LIMIT;
 }
 
-static gpmpi_status fold_innermost_dim(gpmpi_form *form, uint64_t *steps)
+/* Frees a dimension by writing the innermost one out as runs, which become the new leaf. */
+static gpmpi_status unroll_innermost_dim(gpmpi_typemap *map, uint64_t *steps)
 {
-    gpmpi_shape *shape = &form->shape;
-    gpmpi_form leaf = *form;
+    gpmpi_shape *shape = &map->shape;
+    gpmpi_typemap leaf = *map;
     leaf.size = shape->leaf;
     leaf.shape.dims = 0;
 
@@ -101,25 +103,26 @@ static gpmpi_status fold_innermost_dim(gpmpi_form *form, uint64_t *steps)
     }
     shape->dims--;
     memmove(&shape->dim[0], &shape->dim[1], shape->dims * sizeof shape->dim[0]);
-    gpmpi_run_list_end(&list, list.count, form);
+    gpmpi_run_list_end(&list, list.count, map);
     return GPMPI_OK;
 }
 
-gpmpi_status gpmpi_form_repeat(gpmpi_form *form, int64_t count, int64_t stride, uint64_t *steps)
+gpmpi_status gpmpi_typemap_repeat(gpmpi_typemap *map, int64_t count, int64_t stride,
+                                  uint64_t *steps)
 {
-    if (count <= 0 || form->size == 0) {
-        gpmpi_form_clear(form);
+    if (count <= 0 || map->size == 0) {
+        gpmpi_typemap_clear(map);
         return GPMPI_OK;
     }
     int64_t size = 0;
-    if (!advance(&size, count, (int64_t)form->size) ||
-        !advance(stride < 0 ? &form->low : &form->high, count - 1, stride))
+    if (!advance(&size, count, (int64_t)map->size) ||
+        !advance(stride < 0 ? &map->low : &map->high, count - 1, stride))
         return GPMPI_ERR_LIMIT;
-    form->size = (uint64_t)size;
+    map->size = (uint64_t)size;
 
-    /* The last dim is left for the count of a call. */
-    while (!gpmpi_shape_repeat(&form->shape, (uint64_t)count, stride, GPMPI_DIMS - 1)) {
-        gpmpi_status status = fold_innermost_dim(form, steps);
+    /* One dimension stays free, for the count that an MPI call passes with the datatype. */
+    while (!gpmpi_shape_repeat(&map->shape, (uint64_t)count, stride, GPMPI_DIMS - 1)) {
+        gpmpi_status status = unroll_innermost_dim(map, steps);
         if (status != GPMPI_OK)
             return status;
     }
@@ -161,30 +164,31 @@ static gpmpi_status append_run(void *context, int64_t offset, uint64_t done, uin
     return GPMPI_OK;
 }
 
-gpmpi_status gpmpi_run_list_add(gpmpi_run_list *list, const gpmpi_form *form, uint64_t count,
+gpmpi_status gpmpi_run_list_add(gpmpi_run_list *list, const gpmpi_typemap *map, uint64_t count,
                                 int64_t stride, uint64_t *steps)
 {
-    const gpmpi_shape *shape = &form->shape;
-    /* There are no more pieces than bytes, and merging can at best halve them. */
-    uint64_t pieces = count * (form->size / shape->leaf) * (shape->runs ? shape->runs : 1);
+    const gpmpi_shape *shape = &map->shape;
+    /* `pieces` cannot overflow, as there are no more pieces than bytes. Merging adjacent pieces
+     * into one run can at best halve their number. */
+    uint64_t pieces = count * (map->size / shape->leaf) * (shape->runs ? shape->runs : 1);
     *steps += pieces;
     if (list->count + pieces / 2 > GPMPI_LAYOUT_MAX_RUNS || *steps > GPMPI_LAYOUT_MAX_STEPS)
         return GPMPI_ERR_LIMIT;
 
     if (list->count == 0)
-        list->origin = form->origin;
+        list->origin = map->origin;
     gpmpi_status status = GPMPI_OK;
     for (uint64_t i = 0; i < count && status == GPMPI_OK; i++) {
-        appender to = {list, form->origin + (int64_t)i * stride - list->origin};
-        status = gpmpi_shape_walk(shape, 0, form->size, append_run, &to);
+        appender to = {list, map->origin + (int64_t)i * stride - list->origin};
+        status = gpmpi_shape_walk(shape, 0, map->size, append_run, &to);
     }
     return status;
 }
 
-void gpmpi_run_list_end(gpmpi_run_list *list, uint32_t count, gpmpi_form *form)
+void gpmpi_run_list_end(gpmpi_run_list *list, uint32_t count, gpmpi_typemap *map)
 {
     gpmpi_runs *runs = list->runs;
-    gpmpi_shape *shape = &form->shape;
+    gpmpi_shape *shape = &map->shape;
     shape->leaf = count < list->count ? runs->run[count].packed : list->size;
 
     uint64_t bits = shape->leaf;
@@ -202,8 +206,8 @@ void gpmpi_run_list_end(gpmpi_run_list *list, uint32_t count, gpmpi_form *form)
         runs = trimmed ? trimmed : runs;
         atomic_init(&runs->references, 1);
     }
-    gpmpi_runs_release(form->runs);
-    form->runs = runs;
+    gpmpi_runs_release(map->runs);
+    map->runs = runs;
     shape->runs = runs ? count : 0;
     shape->table = runs ? (uintptr_t)runs->run : 0;
     *list = (gpmpi_run_list){0};

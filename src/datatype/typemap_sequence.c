@@ -1,20 +1,21 @@
-/* Puts forms in sequence, and finds the regularity in them. */
+/* Joins type maps in sequence, as the indexed and struct constructors do. Where the pieces turn out
+ * to be evenly spaced, the result uses dimensions instead of a long table of runs. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "datatype/layout_form.h"
+#include "datatype/typemap.h"
 
-/* Each axis found in a table at least halves it. */
+/* Each dimension found in a table of runs at least halves it, so there cannot be more than this. */
 enum {
     MAX_AXES = 32
 };
 
-static bool contiguous(const gpmpi_form *form)
+static bool contiguous(const gpmpi_typemap *map)
 {
-    return form->shape.dims == 0 && form->shape.runs == 0;
+    return map->shape.dims == 0 && map->shape.runs == 0;
 }
 
-static bool same_shape(const gpmpi_form *a, const gpmpi_form *b)
+static bool same_shape(const gpmpi_typemap *a, const gpmpi_typemap *b)
 {
     const gpmpi_shape *x = &a->shape;
     const gpmpi_shape *y = &b->shape;
@@ -25,19 +26,20 @@ static bool same_shape(const gpmpi_form *a, const gpmpi_form *b)
            memcmp(a->runs->run, b->runs->run, x->runs * sizeof(gpmpi_run)) == 0;
 }
 
-/* Takes `piece` into the regular part if it continues it. */
-static bool extend(gpmpi_sequence *sequence, const gpmpi_form *piece)
+/* Absorbs `piece` if it adjoins a lone contiguous pattern, or is the pattern's next repeat. Returns
+ * whether it did. */
+static bool extend(gpmpi_sequence *sequence, const gpmpi_typemap *piece)
 {
-    gpmpi_form *unit = &sequence->unit;
-    if (sequence->count == 1 && contiguous(unit) && contiguous(piece) &&
-        piece->origin == unit->high) {
-        unit->shape = gpmpi_form_bytes(unit->size + piece->size).shape;
-        unit->size += piece->size;
-        unit->high = piece->high;
+    gpmpi_typemap *pattern = &sequence->pattern;
+    if (sequence->count == 1 && contiguous(pattern) && contiguous(piece) &&
+        piece->origin == pattern->high) {
+        pattern->shape = gpmpi_typemap_bytes(pattern->size + piece->size).shape;
+        pattern->size += piece->size;
+        pattern->high = piece->high;
         return true;
     }
     int64_t stride = piece->origin - sequence->last_origin;
-    if ((sequence->count > 1 && stride != sequence->stride) || !same_shape(unit, piece))
+    if ((sequence->count > 1 && stride != sequence->stride) || !same_shape(pattern, piece))
         return false;
     sequence->stride = stride;
     sequence->last_origin = piece->origin;
@@ -45,21 +47,23 @@ static bool extend(gpmpi_sequence *sequence, const gpmpi_form *piece)
     return true;
 }
 
+/* Writes the repeats of the pattern out as runs. */
 static gpmpi_status spill(gpmpi_sequence *sequence, uint64_t *steps)
 {
-    return gpmpi_run_list_add(&sequence->list, &sequence->unit, sequence->count, sequence->stride,
-                              steps);
+    return gpmpi_run_list_add(&sequence->list, &sequence->pattern, sequence->count,
+                              sequence->stride, steps);
 }
 
-gpmpi_status gpmpi_sequence_add(gpmpi_sequence *sequence, const gpmpi_form *piece, int64_t index,
+gpmpi_status gpmpi_sequence_add(gpmpi_sequence *sequence, const gpmpi_typemap *piece, int64_t index,
                                 int64_t stride, uint64_t *steps)
 {
     if (piece->size == 0)
         return GPMPI_OK;
-    gpmpi_form moved = *piece;
+    gpmpi_typemap moved = *piece;
     bool first = sequence->count == 0;
     sequence->size += moved.size;
-    if (gpmpi_form_shift(&moved, index, stride) != GPMPI_OK || sequence->size >= GPMPI_FORM_SPAN)
+    if (gpmpi_typemap_shift(&moved, index, stride) != GPMPI_OK ||
+        sequence->size >= GPMPI_TYPEMAP_SPAN)
         return GPMPI_ERR_LIMIT;
     if (first || moved.low < sequence->low)
         sequence->low = moved.low;
@@ -69,8 +73,8 @@ gpmpi_status gpmpi_sequence_add(gpmpi_sequence *sequence, const gpmpi_form *piec
     if (!first && extend(sequence, &moved))
         return GPMPI_OK;
     gpmpi_status status = first ? GPMPI_OK : spill(sequence, steps);
-    gpmpi_form_clear(&sequence->unit);
-    sequence->unit = gpmpi_form_copy(&moved);
+    gpmpi_typemap_clear(&sequence->pattern);
+    sequence->pattern = gpmpi_typemap_copy(&moved);
     sequence->count = 1;
     sequence->last_origin = moved.origin;
     return status;
@@ -91,7 +95,8 @@ static bool periodic(const gpmpi_run_list *list, uint32_t count, uint32_t period
     return true;
 }
 
-/* A prime number of copies that make up the first `count` runs, or 1. */
+/* Returns a prime p such that the first `count` runs are p evenly spaced copies of one group of
+ * runs, or 1 if there is none. */
 static uint32_t find_copies(const gpmpi_run_list *list, uint32_t count)
 {
     uint32_t rest = count;
@@ -106,8 +111,9 @@ static uint32_t find_copies(const gpmpi_run_list *list, uint32_t count)
     return 1;
 }
 
-/* Peels axes off the table from the outside, so that a grid listed block by block needs none. */
-static gpmpi_status factor_list(gpmpi_run_list *list, gpmpi_form *form, uint64_t *steps)
+/* Turns repetition in the list into dimensions of `map`, outermost first. A regular grid that the
+ * program listed block by block then needs no table at all. */
+static gpmpi_status factor_list(gpmpi_run_list *list, gpmpi_typemap *map, uint64_t *steps)
 {
     gpmpi_dim axis[MAX_AXES];
     unsigned axes = 0;
@@ -116,39 +122,39 @@ static gpmpi_status factor_list(gpmpi_run_list *list, gpmpi_form *form, uint64_t
         count /= copies;
         axis[axes++] = (gpmpi_dim){copies, list->runs->run[count].offset};
     }
-    gpmpi_run_list_end(list, count, form);
+    gpmpi_run_list_end(list, count, map);
 
-    /* The caller knows the place, size and bounds of the whole. */
-    form->size = form->shape.leaf;
+    /* Only the shape and size are built here. The caller sets the origin and bounds. */
+    map->size = map->shape.leaf;
     gpmpi_status status = GPMPI_OK;
     while (axes-- > 0 && status == GPMPI_OK)
-        status = gpmpi_form_repeat(form, (int64_t)axis[axes].count, axis[axes].stride, steps);
+        status = gpmpi_typemap_repeat(map, (int64_t)axis[axes].count, axis[axes].stride, steps);
     return status;
 }
 
-static gpmpi_status build(gpmpi_sequence *sequence, gpmpi_form *form, uint64_t *steps)
+static gpmpi_status build(gpmpi_sequence *sequence, gpmpi_typemap *map, uint64_t *steps)
 {
-    gpmpi_form_clear(form);
+    gpmpi_typemap_clear(map);
     if (sequence->list.count == 0) {
-        *form = gpmpi_form_copy(&sequence->unit);
-        return gpmpi_form_repeat(form, (int64_t)sequence->count, sequence->stride, steps);
+        *map = gpmpi_typemap_copy(&sequence->pattern);
+        return gpmpi_typemap_repeat(map, (int64_t)sequence->count, sequence->stride, steps);
     }
     int64_t origin = sequence->list.origin;
     gpmpi_status status = spill(sequence, steps);
     if (status == GPMPI_OK)
-        status = factor_list(&sequence->list, form, steps);
-    form->origin = origin;
-    form->low = sequence->low;
-    form->high = sequence->high;
+        status = factor_list(&sequence->list, map, steps);
+    map->origin = origin;
+    map->low = sequence->low;
+    map->high = sequence->high;
     return status;
 }
 
-gpmpi_status gpmpi_sequence_end(gpmpi_sequence *sequence, gpmpi_status status, gpmpi_form *form,
+gpmpi_status gpmpi_sequence_end(gpmpi_sequence *sequence, gpmpi_status status, gpmpi_typemap *map,
                                 uint64_t *steps)
 {
     if (status == GPMPI_OK)
-        status = build(sequence, form, steps);
-    gpmpi_form_clear(&sequence->unit);
+        status = build(sequence, map, steps);
+    gpmpi_typemap_clear(&sequence->pattern);
     free(sequence->list.runs);
     return status;
 }
