@@ -1,3 +1,4 @@
+/* Counts each call, passes it to the listeners, and produces the report at the end. */
 #include "report/report.h"
 
 #include <errno.h>
@@ -14,7 +15,7 @@
 #include "util/settings.h"
 #include "util/units.h"
 
-/* Who wants to hear of each call. */
+/* The bits of gpmpi_report_listeners. */
 enum {
     STATS = 1,
     TRACE = 2,
@@ -34,8 +35,9 @@ static _Thread_local struct {
     uint8_t backend, reason;
 } last_route;
 
-/* The program may change its folder before MPI_Finalize. NULL if `path` must serve as it is. */
-static char *anchored(const char *path)
+/* Makes a relative path absolute, because the program may change its working directory before
+ * MPI_Finalize. Returns NULL if `path` must be used as it is. */
+static char *absolute_path(const char *path)
 {
     char *whole = NULL;
     char *folder = path && path[0] != '/' ? getcwd(NULL, 0) : NULL;
@@ -50,7 +52,7 @@ void gpmpi_report_start(void)
     gpmpi_report_listeners = 0;
     started_ns = gpmpi_now_ns();
     free(report_path);
-    report_path = anchored(gpmpi_config.report_file);
+    report_path = absolute_path(gpmpi_config.report_file);
 
     if (gpmpi_config.report && gpmpi_stats_start())
         gpmpi_report_listeners |= STATS;

@@ -1,4 +1,5 @@
-/* Counts calls by route, for gpmpi.h, the debug log, NVTX and GPMPI_REPORT. */
+/* Records the route that each call took. It feeds the counters of gpmpi.h, and three optional
+ * "listeners": the statistics for GPMPI_REPORT, an NVTX profiler, and the debug log. */
 #ifndef GPMPI_REPORT_REPORT_H
 #define GPMPI_REPORT_REPORT_H
 
@@ -13,27 +14,29 @@
 typedef struct gpmpi_report_call {
     gpmpi_kind kind;
     gpmpi_form form;
-    uint64_t start_ns; /* 0 unless a report or a profiler wants times */
+    uint64_t start_ns; /* 0 unless there is a listener */
 } gpmpi_report_call;
 
-/* Call once the settings are loaded. */
+/* Finds out which listeners there are. Call it after the settings are loaded, and before another
+ * thread may call MPI. */
 void gpmpi_report_start(void);
 
-/* Says that threads call MPI one at a time. Counting then needs no locked instruction, which would
- * wait for the stores that the MPI library has just made to other ranks' memory. */
+/* Says whether threads call MPI one at a time. If so, counting avoids an atomic increment, which
+ * would wait for the stores that the MPI library has just made to other ranks' memory. */
 void gpmpi_report_set_serial(bool one_at_a_time);
 
-/* These bracket each counted call, on one thread. With no report, debug log or profiler, the pair
- * costs a few nanoseconds. `bytes` is the size that rules match. */
+/* Call these before and after each counted call, on one thread. With no listener, the pair costs a
+ * few nanoseconds. `bytes` is the size that tuning rules match. */
 gpmpi_report_call gpmpi_report_begin(gpmpi_kind kind, gpmpi_form form);
 void gpmpi_report_end(const gpmpi_report_call *span, gpmpi_route route, uint64_t bytes);
 
-/* While this is 0 there is none of those, and gpmpi_report_count may stand for the pair. */
+/* Nonzero if there is a listener. While it is 0, a caller may replace gpmpi_report_begin and
+ * gpmpi_report_end with one gpmpi_report_count. */
 extern unsigned gpmpi_report_listeners;
 void gpmpi_report_count(gpmpi_route route);
 
-/* Collective over `comm`: merges the counts, and writes the report from the lowest rank that asked
- * for one. With MPI_COMM_NULL it writes this process's own. */
+/* Merges the ranks' statistics, and writes the report from the lowest rank that has GPMPI_REPORT
+ * set. It is collective over `comm`. With MPI_COMM_NULL it reports on this process alone. */
 void gpmpi_report_finish(MPI_Comm comm);
 
 #endif

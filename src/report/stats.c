@@ -1,3 +1,4 @@
+/* Keeps a counter for each kind, form, size range and route, and merges them over the ranks. */
 #include "report/stats.h"
 
 #include <stdatomic.h>
@@ -10,7 +11,8 @@
 #define CELLS ((size_t)GPMPI_KINDS * GPMPI_FORMS * RANGES * GPMPI_BACKENDS * GPMPI_REASONS)
 #define MAP_BYTES ((CELLS + 7) / 8)
 
-/* Rows merged by one reduction. A fixed batch needs no memory that a rank could fail to get. */
+/* Rows merged by one reduction. A batch of fixed size fits on the stack, so no rank can drop out of
+ * the collective for lack of memory. */
 #define BATCH 128
 
 enum {
@@ -36,7 +38,7 @@ typedef struct batch {
  * since other threads may still be counting. */
 static cell *cells;
 
-/* The least size of `range`. */
+/* The smallest size in `range`. */
 static uint64_t bound(size_t range)
 {
     if (range == 0)
@@ -83,7 +85,8 @@ static gpmpi_stats_row row_of(const batch *merged, size_t i)
     };
 }
 
-/* Sets a bit for each cell that any rank has used, and counts them. */
+/* Sets a bit in `map` for each cell that any rank has used, and adds their number to `used`.
+ * Returns false if MPI fails. */
 static bool map_used(MPI_Comm comm, uint8_t *map, size_t *used)
 {
     for (size_t index = 0; cells && index < CELLS; index++)
@@ -97,7 +100,8 @@ static bool map_used(MPI_Comm comm, uint8_t *map, size_t *used)
     return true;
 }
 
-/* Fills a zeroed batch with this rank's share of the used cells from `*next` on. */
+/* Fills a zeroed batch with this rank's counts for the cells in `map`, from `*next` on, and
+ * advances `*next`. */
 static void fill(batch *own, const uint8_t *map, size_t *next)
 {
     for (; *next < CELLS && own->count < BATCH; ++*next) {
@@ -114,7 +118,8 @@ static void fill(batch *own, const uint8_t *map, size_t *next)
     }
 }
 
-/* Never in place: MPICH 4.0 crashes on that for a large reduction whose root is not rank 0. */
+/* This avoids MPI_IN_PLACE, with which MPICH 4.0 crashes in a large reduction whose root is not
+ * rank 0. */
 static bool reduce(const batch *own, batch *merged, MPI_Comm comm, int root)
 {
     const int count = (int)own->count;

@@ -1,3 +1,4 @@
+/* Sends a finished report to its file, or to standard error. */
 #include "report/summary.h"
 
 #include <errno.h>
@@ -21,7 +22,8 @@ static bool save(const gpmpi_summary *summary, const char *path)
     return fclose(file) == 0 && written;
 }
 
-/* In one write if memory allows, so that other ranks' output does not land inside the table. */
+/* Prints the table on standard error. It uses one write if memory allows, so that other ranks'
+ * output does not land inside the table. */
 static void show(const gpmpi_summary *summary)
 {
     char *text = NULL;

@@ -20,12 +20,13 @@ typedef struct gpmpi_summary {
     size_t row_count;
 } gpmpi_summary;
 
-/* The caller checks `out` for errors. The JSON form also records the settings that are set. */
+/* These two write the report as a table and as JSON. The JSON also lists the GPMPI_* variables that
+ * are set. The caller checks `out` for errors. */
 void gpmpi_summary_text(const gpmpi_summary *summary, FILE *out);
 void gpmpi_summary_json(const gpmpi_summary *summary, FILE *out);
 
-/* Writes to `path`, as JSON if that ends in ".json". If it is NULL, or cannot be written, the text
- * goes to standard error. */
+/* Writes the report to `path`, as JSON if the name ends in ".json". If `path` is NULL or cannot be
+ * written, the table goes to standard error. */
 void gpmpi_summary_deliver(const gpmpi_summary *summary, const char *path);
 
 #endif

@@ -1,3 +1,4 @@
+/* Emits NVTX ranges and marks, or nothing if the toolkit has no NVTX headers. */
 #include "report/trace.h"
 
 #if __has_include(<nvtx3/nvToolsExt.h>)

@@ -7,10 +7,12 @@
 
 #include "util/names.h"
 
-/* Whether a profiler listens; never, if the build had no NVTX headers. Only then call the rest. */
+/* Returns whether a profiler is attached; always false in a build without NVTX headers. Call the
+ * other two functions only if it returned true. */
 bool gpmpi_trace_start(void);
 
-/* A range named for the call. Its route is known only at its end, so a mark in it gives that. */
+/* These open and close an NVTX range named after the call. The route is known only when the call
+ * ends, so gpmpi_trace_end records it as a mark inside the range. */
 void gpmpi_trace_begin(const char *call);
 void gpmpi_trace_end(const char *call, gpmpi_route route, uint64_t bytes);
 
