@@ -1,3 +1,4 @@
+/* Answers questions about GPU locality from hwloc's topology. */
 #include "topo/topo.h"
 
 #include <errno.h>
@@ -32,7 +33,7 @@ static hwloc_topology_t load(void)
     return NULL;
 }
 
-/* NULL if the topology cannot be had. */
+/* Returns the topology, loading it on the first call, or NULL if hwloc cannot load it. */
 static hwloc_topology_t machine(void)
 {
     pthread_mutex_lock(&lock);
@@ -44,7 +45,8 @@ static hwloc_topology_t machine(void)
     return topology;
 }
 
-/* The package, NUMA domain or machine that the device hangs from; NULL if it is unknown. */
+/* Returns the package, NUMA domain or machine that the device is attached to, or NULL if it is
+ * unknown. */
 static hwloc_obj_t home_of(const char *bus_id)
 {
     hwloc_topology_t topology = machine();
@@ -58,7 +60,8 @@ static hwloc_obj_t node_numbered(int node)
     return topology ? hwloc_get_numanode_obj_by_os_index(topology, (unsigned)node) : NULL;
 }
 
-/* The caller frees it. NULL on failure. `whose` is HWLOC_CPUBIND_THREAD or _PROCESS. */
+/* Returns the CPUs that the thread or process is bound to, for the caller to free, or NULL on
+ * failure. `whose` is HWLOC_CPUBIND_THREAD or HWLOC_CPUBIND_PROCESS. */
 static hwloc_cpuset_t binding(int whose)
 {
     hwloc_topology_t topology = machine();
@@ -72,7 +75,8 @@ static hwloc_cpuset_t binding(int whose)
 int gpmpi_topo_numa_node(const char *bus_id)
 {
     const struct hwloc_obj *home = home_of(bus_id);
-    /* A device that is equally near all nodes hangs from the root, as in most virtual machines. */
+    /* hwloc attaches a device that is equally near all nodes to the root, as in most virtual
+     * machines. */
     if (!home || hwloc_bitmap_isequal(home->nodeset, hwloc_get_root_obj(machine())->nodeset))
         return -1;
     return hwloc_bitmap_first(home->nodeset);
@@ -96,6 +100,8 @@ bool gpmpi_topo_runs_on(int node)
     return within;
 }
 
+/* Sets near[i] if device i is local to any of `cpus`, or its place is unknown. Returns how many are
+ * set. */
 static size_t mark_touching(hwloc_const_cpuset_t cpus, const char *const *bus_ids, size_t count,
                             bool *near)
 {
@@ -113,7 +119,8 @@ size_t gpmpi_topo_nearest(const char *const *bus_ids, size_t count, bool *near)
     size_t marked = 0;
     hwloc_cpuset_t cpus = binding(HWLOC_CPUBIND_PROCESS);
     if (cpus) {
-        /* Widen from the process's own cores, through its package, until a device is in reach. */
+        /* Try the process's own cores, then ever larger parts of the machine around them, until
+         * some device is local to one. */
         marked = mark_touching(cpus, bus_ids, count, near);
         for (const struct hwloc_obj *around = hwloc_get_obj_covering_cpuset(machine(), cpus);
              around && marked == 0; around = around->parent)
