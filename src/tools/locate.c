@@ -1,3 +1,4 @@
+/* Searches for the library relative to the running tool, so that an installed tree can be moved. */
 #include "tools/locate.h"
 
 #include <libgen.h>
@@ -7,7 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The folder is resolved, but not the library's own link, whose name stays the same for ever. */
+/* Returns the path of the library in base/below, for the caller to free, or NULL if it is not
+ * readable there. Symbolic links in the folder are resolved. The library's own link is not, because
+ * its name stays the same across versions. */
 static char *library_in(const char *base, const char *below)
 {
     char *given = NULL;
@@ -24,7 +27,7 @@ static char *library_in(const char *base, const char *below)
     return NULL;
 }
 
-/* Writes the way from folder `from` to folder `to`, as "../lib/gpmpi". */
+/* Writes the relative path from folder `from` to folder `to`, such as "../lib/gpmpi". */
 static void relative_path(const char *from, const char *to, char *path, size_t size)
 {
     size_t shared = 0;

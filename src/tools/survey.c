@@ -1,3 +1,4 @@
+/* Loads the CUDA driver for the tools, and queries its devices. */
 #include "tools/survey.h"
 
 #include <dlfcn.h>
@@ -5,8 +6,9 @@
 
 #include <cuda.h>
 
-/* Not the library's list: that one lacks cuInit on purpose, and rejects drivers that are too old to
- * use but can still say their version. */
+/* The tools do not use the library's list of driver functions (cuda/driver.h). That list lacks
+ * cuInit on purpose. It also rejects a driver that is too old, whose version the tools must still
+ * report. */
 #define SURVEY_LIST(X)                                                                             \
     X(cuInit)                                                                                      \
     X(cuDriverGetVersion)                                                                          \
@@ -24,7 +26,8 @@
     X(cuModuleLoadData)                                                                            \
     X(cuModuleUnload)
 
-/* Two steps, so that cuda.h's renaming to the current version happens first. */
+/* Stringifying in a second macro lets cuda.h first rename a function to its current version, such
+ * as cuDeviceTotalMem_v2. */
 #define SYMBOL(name) #name
 
 static struct {
@@ -67,7 +70,7 @@ static int attribute(CUdevice device, CUdevice_attribute which)
     return cu.cuDeviceGetAttribute(&value, which, device) == CUDA_SUCCESS ? value : 0;
 }
 
-/* What the driver will not say stays zero or empty. */
+/* A field whose query fails stays zero or empty. */
 static void describe(gpmpi_survey_gpu *gpu, int ordinal, int count)
 {
     CUdevice device = 0;

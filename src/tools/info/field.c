@@ -1,3 +1,4 @@
+/* Prints one labelled field of gpmpi-info's output, wrapping its text at word boundaries. */
 #include <stdarg.h>
 #include <stdio.h>
 

@@ -18,15 +18,16 @@
 
 extern const unsigned char gpmpi_fatbin[];
 
-/* A problem stops offloading, or the job. With a limit, gpmpi works but takes slower routes. */
-typedef enum gravity {
+/* A PROBLEM stops gpmpi from serving device buffers, or stops the job. With a LIMIT, gpmpi works
+ * but takes slower routes. */
+typedef enum severity {
     PROBLEM,
     LIMIT
-} gravity;
+} severity;
 
 static int problems;
 
-static void finding(gravity how_bad, const char *what, const char *cure)
+static void finding(severity how_bad, const char *what, const char *cure)
 {
     gpmpi_info_field(how_bad == PROBLEM ? "  problem" : "  limit", "%s", what);
     gpmpi_info_field("  cure", "%s", cure);
@@ -87,7 +88,7 @@ static void check_driver(const gpmpi_survey *survey)
             "compare CUDA_VISIBLE_DEVICES with nvidia-smi -L; in a batch job, ask for GPUs");
 }
 
-/* As major * 10000 + minor * 100 + patch; 0 if it cannot be loaded. */
+/* Returns NCCL's version as major * 10000 + minor * 100 + patch, or 0 if NCCL cannot be loaded. */
 static int nccl_version(void)
 {
     int version = 0;

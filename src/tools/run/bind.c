@@ -1,3 +1,4 @@
+/* Spreads a host's ranks over its GPUs, giving each rank one that is near its cores. */
 #include "tools/run/bind.h"
 
 #include <errno.h>
@@ -10,7 +11,8 @@
 #include "tools/survey.h"
 #include "topo/topo.h"
 
-/* Batch systems come last: an mpiexec inside a job passes their stale values on to every rank. */
+/* Batch systems' variables come last, because an mpiexec inside a job passes the job's one stale
+ * value on to every rank. */
 static const char *const local_rank_variables[] = {"OMPI_COMM_WORLD_LOCAL_RANK",
                                                    "MPI_LOCALRANKID",
                                                    "MV2_COMM_WORLD_LOCAL_RANK",
@@ -34,8 +36,9 @@ static bool find_local_rank(size_t *rank, gpmpi_message *why)
                                   "or srun, or set MPI_LOCALRANKID");
 }
 
-/* In a child, so that the program inherits nothing from the driver. `survey` is shared memory. */
-static bool survey_apart(gpmpi_survey *survey, gpmpi_message *why)
+/* Queries the driver in a child process, so that the MPI program inherits no driver state. `survey`
+ * must be in shared memory. */
+static bool survey_in_child(gpmpi_survey *survey, gpmpi_message *why)
 {
     const pid_t child = fork();
     if (child < 0)
@@ -60,11 +63,14 @@ static size_t common_divisor(size_t a, size_t b)
     return divisor;
 }
 
-/* Which of its group's `near` GPUs a rank takes, on a host with `groups` such groups (sockets).
- * Ranks cannot talk yet, and a launcher may fill one socket first (0 1 2 3 | 4 5 6 7) or deal ranks
- * out (0 2 4 6 | 1 3 5 7). Plain rank % near would use half the GPUs in the second case. Moving on
- * by one each time that the two cycles meet spreads the ranks evenly in both. */
-static size_t turn(size_t rank, size_t near, size_t groups)
+/* Returns which of the `near` GPUs next to its cores a rank takes, on a host with `groups` such
+ * groups of GPUs (sockets).
+ *
+ * The ranks cannot communicate yet, so each decides from its local rank alone. A launcher may fill
+ * one socket first (0 1 2 3 | 4 5 6 7) or alternate between sockets (0 2 4 6 | 1 3 5 7). In the
+ * second case, plain rank % near would use only half the GPUs. So the choice moves on by one after
+ * every lcm(near, groups) ranks, which spreads the ranks evenly in both cases. */
+static size_t index_among_near(size_t rank, size_t near, size_t groups)
 {
     if (groups <= 1)
         return rank % near;
@@ -83,12 +89,14 @@ static size_t choose_ordinal(const gpmpi_survey *survey, size_t rank)
     gpmpi_topo_finish();
 
     size_t ordinal = 0;
-    for (size_t skip = turn(rank, count, survey->count / count); !near[ordinal] || skip-- > 0;)
+    for (size_t skip = index_among_near(rank, count, survey->count / count);
+         !near[ordinal] || skip-- > 0;)
         ordinal++;
     return ordinal;
 }
 
-/* CUDA numbers the GPUs in the order of the user's list, whose entries may be UUIDs. */
+/* Writes how CUDA_VISIBLE_DEVICES must name GPU `ordinal`. If the user has set that variable, CUDA
+ * numbers the GPUs in the order of its entries, which may be UUIDs. */
 static void name_gpu(size_t ordinal, gpmpi_message *visible)
 {
     gpmpi_text list = gpmpi_text_of(getenv("CUDA_VISIBLE_DEVICES"));
@@ -110,7 +118,7 @@ bool gpmpi_bind_choose(gpmpi_message *visible, gpmpi_message *why)
         mmap(NULL, sizeof *survey, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (survey == MAP_FAILED)
         return gpmpi_message_add(why, "mmap: %s", strerror(errno));
-    const bool found = survey_apart(survey, why);
+    const bool found = survey_in_child(survey, why);
     if (found)
         name_gpu(choose_ordinal(survey, rank), visible);
     munmap(survey, sizeof *survey);

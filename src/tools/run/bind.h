@@ -6,8 +6,9 @@
 
 #include "util/text.h"
 
-/* Writes the value of CUDA_VISIBLE_DEVICES that leaves this rank its GPU alone. Returns false, with
- * the reason in `why`, if none can be chosen. This process does not initialise CUDA. */
+/* Chooses a GPU for this rank, and writes to `visible` the value of CUDA_VISIBLE_DEVICES that shows
+ * only that GPU. Returns false, with the reason in `why`, if none can be chosen. The calling
+ * process does not initialise CUDA. */
 bool gpmpi_bind_choose(gpmpi_message *visible, gpmpi_message *why);
 
 #endif

@@ -1,4 +1,4 @@
-/* gpmpi-run: prepares one rank's environment, then becomes its program. */
+/* gpmpi-run: sets up one rank's environment to preload gpmpi, then executes the MPI program. */
 #include <errno.h>
 #include <getopt.h>
 #include <libgen.h>
@@ -13,7 +13,7 @@
 #include "tools/run/bind.h"
 #include "util/settings.h"
 
-/* As env(1) has them, so that they are seldom the program's own. */
+/* The exit codes of env(1), which programs seldom use for themselves. */
 enum {
     EXIT_OWN_FAILURE = 125,
     EXIT_CANNOT_RUN = 126,
@@ -31,7 +31,8 @@ static const char usage[] =
     "\n"
     "GPMPI_REPORT=1 shows how each call was served. gpmpi-info checks this machine.\n";
 
-/* How applications that do not ask MPI learn that it takes device memory. */
+/* Some applications do not ask MPI whether it accepts device memory. These variables tell them that
+ * it does. */
 static const struct {
     const char *name, *value;
 } switches[] = {
@@ -94,7 +95,8 @@ static const char *launcher_flavor(void)
     return GPMPI_FLAVOR;
 }
 
-/* Builds for two MPIs can share a prefix, and then the plain name gpmpi-run serves both. */
+/* Builds for two MPIs can share a prefix, and one gpmpi-run then serves both. So this prefers the
+ * library for the launcher's MPI to the one that the tool was built with. */
 static char *find_library(void)
 {
     char *library = gpmpi_locate_library(launcher_flavor());
@@ -116,8 +118,9 @@ static void preload(void)
     if (strchr(library, ':'))
         fail(EXIT_OWN_FAILURE,
              "the dynamic linker cannot preload %s; move it to a path without ':'", library);
-    /* Spaces split LD_PRELOAD, but not LD_LIBRARY_PATH. A sanitizer or a profiler that is already
-     * preloaded needs to stay first. */
+    /* A space separates entries in LD_PRELOAD but not in LD_LIBRARY_PATH, so a folder with a space
+     * goes in the latter. gpmpi goes last in LD_PRELOAD, because a sanitizer or profiler that is
+     * already there must stay first. */
     if (strchr(library, ' ')) {
         add_to_list("LD_LIBRARY_PATH", dirname(library), true);
         add_to_list("LD_PRELOAD", GPMPI_LIBRARY_NAME, false);
@@ -129,7 +132,8 @@ static void preload(void)
 
 static void set_switches(void)
 {
-    /* With gpmpi disabled they would be false. A bad setting is for MPI_Init to report. */
+    /* With GPMPI_DISABLE set, the variables would be untrue. A bad setting is ignored here, because
+     * MPI_Init reports it. */
     char ignored[1];
     if (gpmpi_settings_load(ignored, sizeof ignored) && gpmpi_config.disable)
         return;
