@@ -10,12 +10,12 @@ src_tools_bench_gpmpi_bench_plain_SOURCES = $(src_tools_bench_gpmpi_bench_SOURCE
 src_tools_bench_gpmpi_bench_SOURCES = \
 	src/tools/bench/bare_nccl.c \
 	src/tools/bench/calls.c \
+	src/tools/bench/case.c \
 	src/tools/bench/comms.c \
+	src/tools/bench/data.c \
 	src/tools/bench/fail.c \
 	src/tools/bench/floor.c \
-	src/tools/bench/flow.c \
 	src/tools/bench/gpu.c \
-	src/tools/bench/job.c \
 	src/tools/bench/kernels.c \
 	src/tools/bench/library.c \
 	src/tools/bench/lists.c \
@@ -33,10 +33,10 @@ src_tools_bench_gpmpi_bench_SOURCES = \
 	src/tools/bench/scenario_layouts.c \
 	src/tools/bench/scenario_messages.c \
 	src/tools/bench/scenarios.c \
-	src/tools/bench/team.c \
 	src/tools/bench/terminal.c \
 	src/tools/bench/tune.c \
-	src/tools/bench/types.c
+	src/tools/bench/types.c \
+	src/tools/bench/world.c
 
 check_LTLIBRARIES += test/bench/spoil.la
 test_bench_spoil_la_SOURCES = test/bench/spoil.c

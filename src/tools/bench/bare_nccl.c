@@ -6,8 +6,7 @@
 
 #include "fail.h"
 #include "gpu.h"
-#include "scenarios.h"
-#include "team.h"
+#include "world.h"
 
 #define NCCL_LIST(X)                                                                               \
     X(ncclGetErrorString)                                                                          \
@@ -77,12 +76,12 @@ bool bench_nccl_serves(const bench_row *row)
 {
     ncclDataType_t type = ncclUint8;
     ncclRedOp_t op = ncclSum;
-    if (row->scenario->messages != NULL || row->form != BENCH_BLOCKING || !row->memory->on_gpu)
+    if (row->operation->point_to_point || row->form != BENCH_BLOCKING || !row->memory->on_gpu)
         return false;
     if (row->op != NULL)
-        return row->collective->flow.source == BENCH_FOLD_ALL && find_type(row->type, &type) &&
+        return row->operation->pattern.source == BENCH_REDUCE_ALL && find_type(row->type, &type) &&
                find_op(row->op->handle, &op);
-    return row->collective->flow.source != BENCH_FROM_NEIGHBOR;
+    return row->operation->pattern.source != BENCH_FROM_NEIGHBOR;
 }
 
 void bench_nccl_start(void)
@@ -92,43 +91,41 @@ void bench_nccl_start(void)
     void *library = dlopen("libnccl.so.2", RTLD_NOW);
     if (library == NULL)
         bench_fail("cannot load NCCL: %s", dlerror());
-#define X(name)                                                                                    \
-    nccl.name = (__typeof__(nccl.name))dlsym(library, #name);                                      \
-    if (nccl.name == NULL)                                                                         \
-        bench_fail("libnccl.so.2 lacks " #name);
+#define X(name) nccl.name = (__typeof__(nccl.name))bench_dlsym(library, #name, "update NCCL");
     NCCL_LIST(X)
 #undef X
 
     ncclUniqueId id = {0};
-    if (bench_team.rank == 0)
+    if (bench_world.rank == 0)
         NCCL(ncclGetUniqueId, &id);
-    bench_own.Bcast(&id, (int)sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-    bench_team_barrier(); /* NCCL blocks without progressing MPI */
-    NCCL(ncclCommInitRank, &comm, bench_team.ranks, id, bench_team.rank);
+    bench_pmpi.Bcast(&id, (int)sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
+    bench_world_barrier(); /* NCCL blocks without progressing MPI */
+    NCCL(ncclCommInitRank, &comm, bench_world.ranks, id, bench_world.rank);
 }
 
-static void fold(const bench_row *row, const bench_args *a)
+static void run_reduction(const bench_row *row, const bench_args *a)
 {
-    const bench_flow *flow = &row->collective->flow;
+    const bench_pattern *pattern = &row->operation->pattern;
     const size_t count = (size_t)a->count;
     ncclDataType_t type = ncclUint8;
     ncclRedOp_t op = ncclSum;
     find_type(row->type, &type);
     find_op(a->op, &op);
-    if (flow->send == BENCH_EACH_RANK)
+    if (pattern->send == BENCH_EACH_RANK)
         NCCL(ncclReduceScatter, a->send, a->recv, count, type, op, comm, bench_gpu.stream);
-    else if (flow->recv == BENCH_ONE_AT_ROOT)
+    else if (pattern->recv == BENCH_ONE_AT_ROOT)
         NCCL(ncclReduce, a->send, a->recv, count, type, op, BENCH_ROOT, comm, bench_gpu.stream);
     else
         NCCL(ncclAllReduce, a->send, a->recv, count, type, op, comm, bench_gpu.stream);
 }
 
 /* Gather, scatter and all-to-all, as NCCL's guide builds them. */
-static void exchange(const bench_flow *flow, const bench_args *a, size_t bytes)
+static void exchange(const bench_pattern *pattern, const bench_args *a, size_t bytes)
 {
-    const size_t sends = bench_flow_blocks(flow->send), recvs = bench_flow_blocks(flow->recv);
+    const size_t sends = bench_pattern_blocks(pattern->send),
+                 recvs = bench_pattern_blocks(pattern->recv);
     check(nccl.ncclGroupStart(), "ncclGroupStart");
-    /* A rank with a single block deals with the root, which is peer 0. */
+    /* A rank with a single block sends it to the root or receives it from the root, rank 0. */
     for (size_t peer = 0; peer < sends; peer++)
         NCCL(ncclSend, (char *)a->send + peer * bytes, bytes, ncclUint8, (int)peer, comm,
              bench_gpu.stream);
@@ -140,17 +137,17 @@ static void exchange(const bench_flow *flow, const bench_args *a, size_t bytes)
 
 void bench_nccl_run(const bench_row *row, const bench_args *args)
 {
-    const bench_flow *flow = &row->collective->flow;
+    const bench_pattern *pattern = &row->operation->pattern;
     const size_t bytes = (size_t)args->count * row->type->extent;
-    void *either = bench_team.rank == BENCH_ROOT ? args->send : args->recv;
+    void *either = bench_world.rank == BENCH_ROOT ? args->send : args->recv;
     if (row->op != NULL)
-        fold(row, args);
-    else if (flow->send == BENCH_ONE_AT_ROOT)
+        run_reduction(row, args);
+    else if (pattern->send == BENCH_ONE_AT_ROOT)
         NCCL(ncclBroadcast, either, either, bytes, ncclUint8, BENCH_ROOT, comm, bench_gpu.stream);
-    else if (flow->send == BENCH_ONE_BLOCK && flow->recv == BENCH_EACH_RANK)
+    else if (pattern->send == BENCH_ONE_BLOCK && pattern->recv == BENCH_EACH_RANK)
         NCCL(ncclAllGather, args->send, args->recv, bytes, ncclUint8, comm, bench_gpu.stream);
     else
-        exchange(flow, args, bytes);
+        exchange(pattern, args, bytes);
     bench_gpu_wait();
 }
 

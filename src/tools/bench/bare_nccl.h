@@ -1,4 +1,4 @@
-/* NCCL called directly, as the mark for gpmpi's nccl backend. */
+/* NCCL called directly, as the baseline for gpmpi's nccl backend. */
 #ifndef BENCH_BARE_NCCL_H
 #define BENCH_BARE_NCCL_H
 

@@ -7,7 +7,7 @@
 #endif
 
 #include "fail.h"
-#include "team.h"
+#include "world.h"
 
 /* Open MPI 5 has persistent collectives though it claims MPI 3; Open MPI 4 has them as MPIX_. */
 #if MPI_VERSION >= 4 || (defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION >= 5)
@@ -39,7 +39,7 @@
 #define W(buffer) a->buffer, a->counts, a->byte_displacements, a->types
 #define WIDE_W(buffer) a->buffer, a->counts, a->wide_displacements, a->types
 
-ISSUE(Bcast, bcast, bench_team.rank == BENCH_ROOT ? a->send : a->recv, a->count, a->type,
+ISSUE(Bcast, bcast, bench_world.rank == BENCH_ROOT ? a->send : a->recv, a->count, a->type,
       BENCH_ROOT)
 ISSUE(Reduce, reduce, REDUCTION, BENCH_ROOT)
 ISSUE(Allreduce, allreduce, REDUCTION)
@@ -69,38 +69,39 @@ static void issue_reduce_local(const bench_mpi *mpi, bench_form form, bench_args
 }
 
 #define ROW(name, send, recv, source)                                                              \
-    {                                                                                              \
-        {#name, "i" #name, INIT_NAME(name)}, {send, recv, source}, issue_##name                    \
-    }
+    {#name, "i" #name, INIT_NAME(name)}, {send, recv, source}, issue_##name, false
 
-const bench_collective bench_collectives[] = {
-    ROW(bcast, BENCH_ONE_AT_ROOT, BENCH_ONE_OFF_ROOT, BENCH_FROM_ROOT),
-    ROW(reduce, BENCH_ONE_BLOCK, BENCH_ONE_AT_ROOT, BENCH_FOLD_ALL),
-    ROW(allreduce, BENCH_ONE_BLOCK, BENCH_ONE_BLOCK, BENCH_FOLD_ALL),
-    ROW(gather, BENCH_ONE_BLOCK, BENCH_EACH_AT_ROOT, BENCH_FROM_EACH),
-    ROW(gatherv, BENCH_ONE_BLOCK, BENCH_EACH_AT_ROOT, BENCH_FROM_EACH),
-    ROW(scatter, BENCH_EACH_AT_ROOT, BENCH_ONE_BLOCK, BENCH_FROM_ROOT),
-    ROW(scatterv, BENCH_EACH_AT_ROOT, BENCH_ONE_BLOCK, BENCH_FROM_ROOT),
-    ROW(allgather, BENCH_ONE_BLOCK, BENCH_EACH_RANK, BENCH_FROM_EACH),
-    ROW(allgatherv, BENCH_ONE_BLOCK, BENCH_EACH_RANK, BENCH_FROM_EACH),
-    ROW(alltoall, BENCH_EACH_RANK, BENCH_EACH_RANK, BENCH_FROM_EACH),
-    ROW(alltoallv, BENCH_EACH_RANK, BENCH_EACH_RANK, BENCH_FROM_EACH),
-    ROW(alltoallw, BENCH_EACH_RANK, BENCH_EACH_RANK, BENCH_FROM_EACH),
-    ROW(reduce_scatter, BENCH_EACH_RANK, BENCH_ONE_BLOCK, BENCH_FOLD_ALL),
-    ROW(reduce_scatter_block, BENCH_EACH_RANK, BENCH_ONE_BLOCK, BENCH_FOLD_ALL),
-    ROW(scan, BENCH_ONE_BLOCK, BENCH_ONE_BLOCK, BENCH_FOLD_UP_TO_ME),
-    ROW(exscan, BENCH_ONE_OFF_LAST, BENCH_ONE_OFF_ROOT, BENCH_FOLD_BEFORE_ME),
-    ROW(neighbor_allgather, BENCH_ONE_BLOCK, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR),
-    ROW(neighbor_allgatherv, BENCH_ONE_BLOCK, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR),
-    ROW(neighbor_alltoall, BENCH_EACH_NEIGHBOR, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR),
-    ROW(neighbor_alltoallv, BENCH_EACH_NEIGHBOR, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR),
-    ROW(neighbor_alltoallw, BENCH_EACH_NEIGHBOR, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR),
-    {{"reduce_local"}, {BENCH_ONE_BLOCK, BENCH_ONE_BLOCK, BENCH_FOLD_OUTPUT}, issue_reduce_local},
+const bench_operation bench_collectives[] = {
+    {ROW(bcast, BENCH_ONE_AT_ROOT, BENCH_ONE_OFF_ROOT, BENCH_FROM_ROOT)},
+    {ROW(reduce, BENCH_ONE_BLOCK, BENCH_ONE_AT_ROOT, BENCH_REDUCE_ALL)},
+    {ROW(allreduce, BENCH_ONE_BLOCK, BENCH_ONE_BLOCK, BENCH_REDUCE_ALL)},
+    {ROW(gather, BENCH_ONE_BLOCK, BENCH_EACH_AT_ROOT, BENCH_FROM_EACH)},
+    {ROW(gatherv, BENCH_ONE_BLOCK, BENCH_EACH_AT_ROOT, BENCH_FROM_EACH)},
+    {ROW(scatter, BENCH_EACH_AT_ROOT, BENCH_ONE_BLOCK, BENCH_FROM_ROOT)},
+    {ROW(scatterv, BENCH_EACH_AT_ROOT, BENCH_ONE_BLOCK, BENCH_FROM_ROOT)},
+    {ROW(allgather, BENCH_ONE_BLOCK, BENCH_EACH_RANK, BENCH_FROM_EACH)},
+    {ROW(allgatherv, BENCH_ONE_BLOCK, BENCH_EACH_RANK, BENCH_FROM_EACH)},
+    {ROW(alltoall, BENCH_EACH_RANK, BENCH_EACH_RANK, BENCH_FROM_EACH)},
+    {ROW(alltoallv, BENCH_EACH_RANK, BENCH_EACH_RANK, BENCH_FROM_EACH)},
+    {ROW(alltoallw, BENCH_EACH_RANK, BENCH_EACH_RANK, BENCH_FROM_EACH)},
+    {ROW(reduce_scatter, BENCH_EACH_RANK, BENCH_ONE_BLOCK, BENCH_REDUCE_ALL)},
+    {ROW(reduce_scatter_block, BENCH_EACH_RANK, BENCH_ONE_BLOCK, BENCH_REDUCE_ALL)},
+    {ROW(scan, BENCH_ONE_BLOCK, BENCH_ONE_BLOCK, BENCH_INCLUSIVE_SCAN)},
+    {ROW(exscan, BENCH_ONE_OFF_LAST, BENCH_ONE_OFF_ROOT, BENCH_EXCLUSIVE_SCAN)},
+    {ROW(neighbor_allgather, BENCH_ONE_BLOCK, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR)},
+    {ROW(neighbor_allgatherv, BENCH_ONE_BLOCK, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR)},
+    {ROW(neighbor_alltoall, BENCH_EACH_NEIGHBOR, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR)},
+    {ROW(neighbor_alltoallv, BENCH_EACH_NEIGHBOR, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR)},
+    {ROW(neighbor_alltoallw, BENCH_EACH_NEIGHBOR, BENCH_EACH_NEIGHBOR, BENCH_FROM_NEIGHBOR)},
+    {{"reduce_local"},
+     {BENCH_ONE_BLOCK, BENCH_ONE_BLOCK, BENCH_REDUCE_LOCAL},
+     issue_reduce_local,
+     false},
 };
 
 const size_t bench_collective_count = BENCH_COUNT(bench_collectives);
 
-const bench_collective *bench_calls_find(const char *name)
+const bench_operation *bench_calls_find(const char *name)
 {
     for (size_t i = 0; i < bench_collective_count; i++)
         if (strcmp(bench_collectives[i].names[BENCH_BLOCKING], name) == 0)

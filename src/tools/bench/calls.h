@@ -1,9 +1,9 @@
-/* The collectives, in each of their forms. */
+/* The MPI calls that can be timed: the collectives, in each of their forms. */
 #ifndef BENCH_CALLS_H
 #define BENCH_CALLS_H
 
-#include "flow.h"
 #include "library.h"
+#include "pattern.h"
 
 typedef enum bench_form {
     BENCH_BLOCKING,
@@ -29,18 +29,20 @@ typedef struct bench_args {
     MPI_Status *statuses;
 } bench_args;
 
-typedef struct bench_collective {
+/* A collective, or an exchange of point-to-point messages. */
+typedef struct bench_operation {
     const char *names[BENCH_FORMS]; /* "allreduce", "iallreduce", "allreduce_init"; or NULL */
-    bench_flow flow;
-    /* Makes the MPI call. The other forms than the blocking one leave their requests in `args`, and
-     * always go to bench_public. */
+    bench_pattern pattern;
+    /* Makes the MPI call. The nonblocking and persistent forms leave their requests in `args`, and
+     * ignore `mpi`: they always go through gpmpi if it is loaded. */
     void (*issue)(const bench_mpi *mpi, bench_form form, bench_args *args);
-} bench_collective;
+    bool point_to_point;
+} bench_operation;
 
-extern const bench_collective bench_collectives[];
+extern const bench_operation bench_collectives[];
 extern const size_t bench_collective_count;
 
 /* The collective whose blocking form is `name`, or NULL. */
-const bench_collective *bench_calls_find(const char *name);
+const bench_operation *bench_calls_find(const char *name);
 
 #endif

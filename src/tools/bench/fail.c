@@ -1,8 +1,10 @@
 #include "fail.h"
 
+#include <dlfcn.h>
+#include <errno.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include <mpi.h>
@@ -32,8 +34,35 @@ void bench_fail(const char *format, ...)
 
 void *bench_calloc(size_t count, size_t size)
 {
-    void *memory = calloc(count > 0 ? count : 1, size);
+    return memset(bench_realloc(NULL, count, size), 0, count * size);
+}
+
+void *bench_realloc(void *items, size_t count, size_t size)
+{
+    void *memory = reallocarray(items, count > 0 ? count : 1, size);
     if (memory == NULL)
         bench_fail("no host memory for %zu items of %zu bytes", count, size);
     return memory;
+}
+
+void *bench_dlsym(void *library, const char *name, const char *advice)
+{
+    void *symbol = dlsym(library, name);
+    if (symbol == NULL)
+        bench_fail("cannot find %s (%s); %s", name, dlerror(), advice);
+    return symbol;
+}
+
+FILE *bench_fopen(const char *path, const char *mode)
+{
+    FILE *file = fopen(path, mode);
+    if (file == NULL)
+        bench_fail("cannot write %s: %s", path, strerror(errno));
+    return file;
+}
+
+void bench_fclose(FILE *file, const char *path)
+{
+    if (fclose(file) != 0)
+        bench_fail("cannot write %s: %s", path, strerror(errno));
 }

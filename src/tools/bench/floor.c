@@ -3,14 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "clock.h"
 #include "fail.h"
 #include "gpu.h"
 #include "kernels.h"
 #include "library.h"
 #include "measure.h"
 #include "memory.h"
-#include "team.h"
+#include "world.h"
 
 #define LAUNCHES 1001
 #define COPIES 5
@@ -26,11 +25,11 @@ static int gpu_leader;
 static void find_gpu_sharers(void)
 {
     CUuuid mine;
-    CUuuid *all = bench_calloc((size_t)bench_team.ranks, sizeof *all);
+    CUuuid *all = bench_calloc((size_t)bench_world.ranks, sizeof *all);
     BENCH_CU(cuDeviceGetUuid_v2, &mine, bench_gpu.device);
-    bench_own.Allgather(&mine, (int)sizeof mine, MPI_BYTE, all, (int)sizeof mine, MPI_BYTE,
-                        MPI_COMM_WORLD);
-    for (int rank = bench_team.ranks - 1; rank >= 0; rank--) {
+    bench_pmpi.Allgather(&mine, (int)sizeof mine, MPI_BYTE, all, (int)sizeof mine, MPI_BYTE,
+                         MPI_COMM_WORLD);
+    for (int rank = bench_world.ranks - 1; rank >= 0; rank--) {
         if (memcmp(&all[rank], &mine, sizeof mine) == 0) {
             gpu_leader = rank;
             bench_floor.gpu_ranks++;
@@ -86,20 +85,20 @@ static void measure_gpu(void)
 void bench_floor_measure(void)
 {
     find_gpu_sharers();
-    if (bench_team.rank == 0)
+    if (bench_world.rank == 0)
         measure_gpu();
-    bench_team_barrier();
-    bench_floor.launch_us = bench_team_max(bench_floor.launch_us);
-    bench_floor.copy_gb_s = bench_team_max(bench_floor.copy_gb_s);
+    bench_world_barrier();
+    bench_floor.launch_us = bench_world_max(bench_floor.launch_us);
+    bench_floor.copy_gb_s = bench_world_max(bench_floor.copy_gb_s);
 }
 
 double bench_floor_us(size_t traffic)
 {
-    double *by_gpu = bench_calloc((size_t)bench_team.ranks * 2, sizeof *by_gpu);
-    double *sums = by_gpu + bench_team.ranks;
+    double *by_gpu = bench_calloc((size_t)bench_world.ranks * 2, sizeof *by_gpu);
+    double *sums = by_gpu + bench_world.ranks;
     by_gpu[gpu_leader] = (double)traffic;
-    bench_own.Allreduce(by_gpu, sums, bench_team.ranks, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-    const double busiest = bench_team_max(sums[gpu_leader]);
+    bench_pmpi.Allreduce(by_gpu, sums, bench_world.ranks, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    const double busiest = bench_world_max(sums[gpu_leader]);
     free(by_gpu);
     return bench_floor.launch_us + busiest / bench_floor.copy_gb_s / 1e3;
 }

@@ -14,7 +14,7 @@ typedef struct bench_limits {
 /* All zeros until bench_floor_measure. */
 extern bench_limits bench_floor;
 
-/* Rank 0 measures its GPU while the others keep off theirs. CUDA must have been started. */
+/* Rank 0 measures its GPU while the other ranks wait. CUDA must have been started. */
 void bench_floor_measure(void);
 
 /* The floor of a call in which this rank reads and writes `traffic` bytes in all. The ranks of one

@@ -8,9 +8,10 @@
 
 #include "fail.h"
 
-/* Two levels, so that the name is the version that cuda.h has chosen, such as cuMemAlloc_v2. */
+/* FIND expands the name before QUOTE makes it a string, so it looks up the version that cuda.h has
+ * chosen, such as cuMemAlloc_v2. */
 #define QUOTE(name) #name
-#define SYMBOL(name) QUOTE(name)
+#define FIND(library, name) bench_dlsym(library, QUOTE(name), "CUDA 12 or later is needed")
 
 bench_device bench_gpu;
 
@@ -24,20 +25,12 @@ void bench_gpu_check(CUresult result, const char *call)
                (int)result);
 }
 
-static void *find(void *library, const char *name)
-{
-    void *symbol = dlsym(library, name);
-    if (symbol == NULL)
-        bench_fail("the CUDA driver lacks %s; CUDA 12 or later is needed", name);
-    return symbol;
-}
-
 static void *load_driver(void)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (library == NULL)
         bench_fail("cannot load the CUDA driver (%s); --memory host needs none", dlerror());
-#define X(name) bench_gpu.name = (__typeof__(bench_gpu.name))find(library, SYMBOL(name));
+#define X(name) bench_gpu.name = (__typeof__(bench_gpu.name))FIND(library, name);
     BENCH_DRIVER_LIST(X)
 #undef X
     return library;
@@ -49,7 +42,7 @@ static void name_driver(void *library)
     Dl_info info;
     char path[PATH_MAX];
     const char *number = NULL;
-    if (dladdr(find(library, "cuInit"), &info) != 0 && realpath(info.dli_fname, path) != NULL)
+    if (dladdr(FIND(library, cuInit), &info) != 0 && realpath(info.dli_fname, path) != NULL)
         number = strstr(path, "/libcuda.so.");
     number = number != NULL ? number + strlen("/libcuda.so.") : "";
 

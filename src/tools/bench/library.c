@@ -13,9 +13,9 @@ const bench_mpi bench_public = {
 #undef X
 };
 
-bench_mpi bench_own;
+bench_mpi bench_pmpi;
 
-/* Looked up, not linked, so that the same source runs on any MPI without gpmpi. */
+/* gpmpi's functions are looked up at run time, so that this source also runs without gpmpi. */
 static struct {
     __typeof__(gpmpi_version) *version;
     __typeof__(gpmpi_backend_name) *backend_name;
@@ -23,38 +23,36 @@ static struct {
     __typeof__(gpmpi_last_route) *last_route;
 } api;
 
-static void *find(void *library, const char *name)
-{
-    void *symbol = dlsym(library, name);
-    if (symbol == NULL)
-        bench_fail("cannot find %s: %s", name, dlerror());
-    return symbol;
-}
+#define SHARED_MPI "the MPI library must be a shared library"
+#define FIND_API(name)                                                                             \
+    api.name = (__typeof__(api.name))bench_dlsym(RTLD_DEFAULT, "gpmpi_" #name,                     \
+                                                 "use the gpmpi that this program was built with")
 
-/* gpmpi exports PMPI_ names too, so the library is known by a function that gpmpi leaves alone. */
+/* gpmpi exports PMPI_ names too. The MPI library is the file that holds one that gpmpi does not. */
 static void *open_mpi_library(void)
 {
     Dl_info info;
     void *library = NULL;
-    if (dladdr(find(RTLD_DEFAULT, "PMPI_Get_processor_name"), &info) != 0)
+    if (dladdr(dlsym(RTLD_DEFAULT, "PMPI_Get_processor_name"), &info) != 0)
         library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
     if (library == NULL)
-        bench_fail("cannot find the MPI library; it must be a shared library");
+        bench_fail(SHARED_MPI);
     return library;
 }
 
 void bench_library_load(void)
 {
     void *library = open_mpi_library();
-#define X(name) bench_own.name = (__typeof__(bench_own.name))find(library, "PMPI_" #name);
+#define X(name)                                                                                    \
+    bench_pmpi.name = (__typeof__(bench_pmpi.name))bench_dlsym(library, "PMPI_" #name, SHARED_MPI);
     BENCH_MPI_LIST(X)
 #undef X
     if (dlsym(RTLD_DEFAULT, "gpmpi_version") == NULL)
         return;
-    api.version = (__typeof__(api.version))find(RTLD_DEFAULT, "gpmpi_version");
-    api.backend_name = (__typeof__(api.backend_name))find(RTLD_DEFAULT, "gpmpi_backend_name");
-    api.call_count = (__typeof__(api.call_count))find(RTLD_DEFAULT, "gpmpi_call_count");
-    api.last_route = (__typeof__(api.last_route))find(RTLD_DEFAULT, "gpmpi_last_route");
+    FIND_API(version);
+    FIND_API(backend_name);
+    FIND_API(call_count);
+    FIND_API(last_route);
 }
 
 const char *bench_library_name(void)
@@ -66,7 +64,7 @@ const char *bench_library_name(void)
     MPI_Get_library_version(text, &length);
     text[strcspn(text, ",\n")] = '\0';
 
-    /* MPICH and its kin say "MPICH Version:", some blanks, and the number. */
+    /* MPICH and its derivatives print "MPICH Version:", some blanks, and the number. */
     char *word = strstr(text, "Version:");
     if (word != NULL) {
         const char *number = word + strlen("Version:");

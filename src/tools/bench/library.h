@@ -1,4 +1,4 @@
-/* Two ways into MPI, and gpmpi's API if the process has it. */
+/* MPI's functions with and without gpmpi, and gpmpi's API if the process has it. */
 #ifndef BENCH_LIBRARY_H
 #define BENCH_LIBRARY_H
 
@@ -51,9 +51,10 @@ typedef struct bench_mpi {
 /* What a program calls: gpmpi's functions where it is loaded. */
 extern const bench_mpi bench_public;
 
-/* The MPI library's own functions. Baselines use them so as to carry none of gpmpi's cost, and the
- * benchmark's bookkeeping so as not to sway gpmpi's routes. Valid after bench_library_load. */
-extern bench_mpi bench_own;
+/* The MPI library's own functions, which bypass gpmpi. Baselines use them to carry none of gpmpi's
+ * cost. The benchmark's bookkeeping uses them so that it cannot change gpmpi's routes. Valid after
+ * bench_library_load. */
+extern bench_mpi bench_pmpi;
 
 typedef struct bench_route {
     const char *backend, *reason; /* both NULL if gpmpi had no part in the call */

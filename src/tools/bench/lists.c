@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -25,11 +24,8 @@ static void add(bench_list *list, size_t item)
 {
     if (bench_lists_has(list, item))
         return;
-    size_t *items = realloc(list->items, (list->count + 1) * sizeof *items);
-    if (items == NULL)
-        bench_fail("no host memory for the command line");
-    items[list->count++] = item;
-    list->items = items;
+    list->items = bench_realloc(list->items, list->count + 1, sizeof item);
+    list->items[list->count++] = item;
 }
 
 static const char *skip_blanks(const char *text)

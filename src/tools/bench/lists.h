@@ -13,7 +13,7 @@ typedef struct bench_list {
     size_t *items, count;
 } bench_list;
 
-/* A name that a list may hold. Its group, and "all", stand for it too. */
+/* A name that a list may hold. Its group, and "all", select it too. */
 typedef struct bench_choice {
     const char *name; /* NULL for a gap in the table */
     const char *group;
@@ -21,6 +21,7 @@ typedef struct bench_choice {
 
 typedef bench_choice bench_choice_at(size_t index);
 
+/* The list gets the indices of the chosen names. */
 bool bench_lists_parse_names(bench_list *list, const char *text, bench_choice_at *choice_at,
                              size_t choices, char *error);
 

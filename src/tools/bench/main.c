@@ -4,17 +4,17 @@
 #include <stdlib.h>
 
 #include "bare_nccl.h"
+#include "case.h"
 #include "comms.h"
 #include "fail.h"
 #include "floor.h"
 #include "gpmpi.h"
 #include "gpu.h"
-#include "job.h"
 #include "output.h"
 #include "plan.h"
 #include "scenarios.h"
-#include "team.h"
 #include "tune.h"
+#include "world.h"
 
 #define EXIT_USAGE 2
 
@@ -32,14 +32,6 @@ static void start_cuda_early(const bench_options *options)
     }
 }
 
-static void start_cuda(const bench_options *options)
-{
-    bench_gpu_start(bench_team.local_rank);
-    bench_floor_measure();
-    if (bench_plan_has(options, BENCH_COUNTS_MEMORY))
-        bench_scenario_mark_footprint();
-}
-
 static void run_row(const bench_plan *plan, size_t index, const bench_options *options)
 {
     bench_row *row = &plan->rows[index];
@@ -53,8 +45,12 @@ static void run_rows(const bench_plan *plan, const bench_options *options)
     size_t early = 0;
     for (; early < plan->count && (plan->rows[early].scenario->traits & BENCH_BEFORE_CUDA); early++)
         run_row(plan, early, options);
-    if (bench_plan_needs_cuda(options))
-        start_cuda(options);
+    if (bench_plan_needs_cuda(options)) {
+        bench_gpu_start(bench_world.local_rank);
+        bench_floor_measure();
+    }
+    if (bench_plan_has(options, BENCH_COUNTS_MEMORY))
+        bench_scenario_mark_footprint();
     bench_output_header();
     for (size_t i = 0; i < plan->count; i++) {
         if (i >= early)
@@ -65,9 +61,10 @@ static void run_rows(const bench_plan *plan, const bench_options *options)
 
 static int run(const bench_plan *plan, const bench_options *options)
 {
-    const bool tunes = options->tune != NULL && bench_team.rank == 0;
+    const bool tunes = options->tune != NULL && bench_world.rank == 0;
+    /* A rules file that cannot be written fails before the run. Appending keeps its contents. */
     if (tunes)
-        bench_tune_probe(options->tune);
+        bench_fclose(bench_fopen(options->tune, "ae"), options->tune);
     bench_output_open(options);
     run_rows(plan, options);
     bench_output_close();
@@ -75,7 +72,7 @@ static int run(const bench_plan *plan, const bench_options *options)
         bench_tune_write(options->tune, plan);
     bench_nccl_stop();
     bench_comms_release();
-    bench_job_release_buffers();
+    bench_case_release_buffers();
 
     for (size_t i = 0; i < plan->count; i++)
         if (plan->rows[i].check == BENCH_WRONG)
@@ -90,11 +87,11 @@ static int run_with_mpi(const bench_options *options, bool refused, int *argc, c
         start_cuda_early(options);
     bench_scenario_start_mpi(argc, argv);
     bench_library_load();
-    bench_team_start();
+    bench_world_start();
 
     bench_plan plan = {0};
     const char *error = refused ? options->error : bench_plan_make(&plan, options);
-    if (error != NULL && bench_team.rank == 0)
+    if (error != NULL && bench_world.rank == 0)
         (void)fprintf(stderr, "gpmpi-bench: %s\nTry 'gpmpi-bench --help'.\n", error);
     const int status = error != NULL ? EXIT_USAGE : run(&plan, options);
     free(plan.rows);

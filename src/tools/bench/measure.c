@@ -3,10 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "clock.h"
 #include "fail.h"
 #include "library.h"
-#include "team.h"
+#include "world.h"
 
 /* More would not move the median. */
 #define MAX_ITERATIONS 100000.0
@@ -28,7 +27,7 @@ static double time_once(const bench_step *step)
 {
     if (step->prepare != NULL)
         step->prepare(step->context);
-    bench_team_barrier();
+    bench_world_barrier();
     const double start = bench_clock_us();
     step->run(step->context);
     return bench_clock_us() - start;
@@ -47,12 +46,12 @@ static double warm_up(const bench_step *steps, size_t count, bench_effort effort
         times[rounds++] = bench_clock_us() - start;
         /* One slow round may only have mapped a buffer, so it takes two after the first. */
         if (effort.slow_ends_warm_up && rounds > 2 &&
-            bench_team_any(fmin(times[rounds - 2], times[rounds - 1]) > SLOW_ROUND_US))
+            bench_world_any(fmin(times[rounds - 2], times[rounds - 1]) > SLOW_ROUND_US))
             break;
     }
     const double round_us = bench_measure_median(times + rounds / 2, rounds - rounds / 2);
     free(times);
-    return bench_team_max(round_us);
+    return bench_world_max(round_us);
 }
 
 size_t bench_measure(bench_step *steps, size_t count, bench_effort effort)
@@ -68,8 +67,8 @@ size_t bench_measure(bench_step *steps, size_t count, bench_effort effort)
 
     double *slowest = bench_calloc(iterations, sizeof *slowest);
     for (size_t s = 0; s < count; s++) {
-        bench_own.Allreduce(times + s * iterations, slowest, (int)iterations, MPI_DOUBLE, MPI_MAX,
-                            MPI_COMM_WORLD);
+        bench_pmpi.Allreduce(times + s * iterations, slowest, (int)iterations, MPI_DOUBLE, MPI_MAX,
+                             MPI_COMM_WORLD);
         steps[s].time_us = bench_measure_median(slowest, iterations);
     }
     free(slowest);

@@ -14,29 +14,23 @@ static size_t round_up(size_t bytes, size_t unit)
     return (bytes + unit - 1) / unit * unit;
 }
 
-static void *pointer_to(CUdeviceptr address)
-{
-    return (void *)(uintptr_t)address;
-}
-
 static void *allocate_device(size_t bytes)
 {
     CUdeviceptr address = 0;
     BENCH_CU(cuMemAlloc, &address, bytes);
-    return pointer_to(address);
+    return (void *)(uintptr_t)address;
 }
 
 static void *allocate_managed(size_t bytes)
 {
     CUdeviceptr address = 0;
     BENCH_CU(cuMemAllocManaged, &address, bytes, CU_MEM_ATTACH_GLOBAL);
-    return pointer_to(address);
+    return (void *)(uintptr_t)address;
 }
 
-static void release_device(void *data, size_t bytes)
+static void release_device(const bench_buffer *buffer)
 {
-    (void)bytes;
-    BENCH_CU(cuMemFree, bench_gpu_address(data));
+    BENCH_CU(cuMemFree, bench_gpu_address(buffer->data));
 }
 
 static void *allocate_pool(size_t bytes)
@@ -44,13 +38,12 @@ static void *allocate_pool(size_t bytes)
     CUdeviceptr address = 0;
     BENCH_CU(cuMemAllocAsync, &address, bytes, bench_gpu.stream);
     bench_gpu_wait();
-    return pointer_to(address);
+    return (void *)(uintptr_t)address;
 }
 
-static void release_pool(void *data, size_t bytes)
+static void release_pool(const bench_buffer *buffer)
 {
-    (void)bytes;
-    BENCH_CU(cuMemFreeAsync, bench_gpu_address(data), bench_gpu.stream);
+    BENCH_CU(cuMemFreeAsync, bench_gpu_address(buffer->data), bench_gpu.stream);
     bench_gpu_wait();
 }
 
@@ -86,15 +79,15 @@ static void *allocate_vmm(size_t bytes)
     }
     const CUmemAccessDesc access = {range.properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     BENCH_CU(cuMemSetAccess, address, range.bytes, &access, 1);
-    return pointer_to(address);
+    return (void *)(uintptr_t)address;
 }
 
-static void release_vmm(void *data, size_t bytes)
+static void release_vmm(const bench_buffer *buffer)
 {
-    const vmm_range range = vmm_range_for(bytes);
+    const vmm_range range = vmm_range_for(buffer->bytes);
     for (size_t at = 0; at < range.bytes; at += range.chunk)
-        BENCH_CU(cuMemUnmap, bench_gpu_address(data) + at, range.chunk);
-    BENCH_CU(cuMemAddressFree, bench_gpu_address(data), range.bytes);
+        BENCH_CU(cuMemUnmap, bench_gpu_address(buffer->data) + at, range.chunk);
+    BENCH_CU(cuMemAddressFree, bench_gpu_address(buffer->data), range.bytes);
 }
 
 static void *allocate_pinned(size_t bytes)
@@ -104,10 +97,9 @@ static void *allocate_pinned(size_t bytes)
     return data;
 }
 
-static void release_pinned(void *data, size_t bytes)
+static void release_pinned(const bench_buffer *buffer)
 {
-    (void)bytes;
-    BENCH_CU(cuMemFreeHost, data);
+    BENCH_CU(cuMemFreeHost, buffer->data);
 }
 
 static void *allocate_host(size_t bytes)
@@ -118,10 +110,9 @@ static void *allocate_host(size_t bytes)
     return data;
 }
 
-static void release_host(void *data, size_t bytes)
+static void release_host(const bench_buffer *buffer)
 {
-    (void)bytes;
-    free(data);
+    free(buffer->data);
 }
 
 const bench_memory bench_memories[BENCH_MEMORIES] = {
@@ -147,6 +138,6 @@ void *bench_memory_reserve(bench_buffer *buffer, const bench_memory *memory, siz
 void bench_memory_release(bench_buffer *buffer)
 {
     if (buffer->memory != NULL)
-        buffer->memory->release(buffer->data, buffer->bytes);
+        buffer->memory->release(buffer);
     *buffer = (bench_buffer){0};
 }

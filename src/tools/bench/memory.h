@@ -5,12 +5,19 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* All zeros is an empty buffer. */
+typedef struct bench_buffer {
+    const struct bench_memory *memory;
+    void *data;
+    size_t bytes;
+} bench_buffer;
+
 typedef struct bench_memory {
     const char *name;
     bool on_gpu; /* the benchmark reaches it only through the driver */
     bool needs_cuda;
     void *(*allocate)(size_t bytes);
-    void (*release)(void *data, size_t bytes);
+    void (*release)(const bench_buffer *buffer);
 } bench_memory;
 
 enum {
@@ -24,13 +31,6 @@ enum {
 };
 
 extern const bench_memory bench_memories[BENCH_MEMORIES];
-
-/* All zeros is an empty buffer. */
-typedef struct bench_buffer {
-    const bench_memory *memory;
-    void *data;
-    size_t bytes;
-} bench_buffer;
 
 /* Makes `buffer` at least `bytes` of `memory`, reallocating only if it is not; gives its data. */
 void *bench_memory_reserve(bench_buffer *buffer, const bench_memory *memory, size_t bytes);

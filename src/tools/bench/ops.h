@@ -8,12 +8,16 @@ typedef struct bench_op {
     const char *name;
     MPI_Op handle;
     unsigned groups; /* the bench_group bits that MPI allows it on */
-    /* An input, from random bits. Each rank has a different `turn` for one element, from 0 up. */
-    bench_value (*draw)(uint32_t random, int turn, bench_group group);
-    bench_value (*fold)(bench_value left, bench_value right);
 } bench_op;
 
 extern const bench_op bench_ops[];
 extern const size_t bench_op_count;
+
+/* One rank's operand for one element, made from random bits. For that element each rank has a
+ * different `position`, from 0 up. */
+bench_value bench_ops_operand(MPI_Op op, bench_group group, uint32_t random, uint32_t position);
+
+/* The op on two such operands, computed on the host. */
+bench_value bench_ops_apply(MPI_Op op, bench_value a, bench_value b);
 
 #endif

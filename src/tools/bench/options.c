@@ -39,7 +39,7 @@ typedef enum flag_id {
 
 static const struct {
     const char *name, *argument;
-    const char *fallback, *tune_fallback; /* the default, and another one under --tune */
+    const char *default_value, *tune_default; /* the default, and another one under --tune */
     const char *help;
 } flags[FLAGS] = {
     [SCENARIOS] = {"scenarios", "LIST", "collective", NULL, "what to measure; see below"},
@@ -55,7 +55,7 @@ static const struct {
     [METHODS] = {"methods", "LIST", "mpi", NULL,
                  "mpi, hand (staging through pinned memory), nccl (NCCL called directly)"},
     [BACKENDS] = {"backends", "LIST", "auto", "direct,nccl,staged",
-                  "what gpmpi is held to: auto, direct, nccl, staged"},
+                  "the backend that gpmpi must use: auto, direct, nccl, staged"},
     [BUDGET_MS] = {"budget-ms", "N", "30", NULL, "time to spend on each row, after its warm-up"},
     [ITERATIONS] = {"min-iterations", "N", "5", NULL, "the fewest timed iterations of a row"},
     [BUFFERS] = {"buffers", "N", "1000", NULL, "how many buffers the cycle scenario goes through"},
@@ -68,11 +68,6 @@ static const struct {
     [VERSION] = {"version", NULL, NULL, NULL, "print the version"},
 };
 
-static bench_choice scenario_at(size_t i)
-{
-    return (bench_choice){bench_scenarios[i].name, NULL};
-}
-
 static bench_choice call_at(size_t i)
 {
     static const char *const forms[BENCH_FORMS] = {"blocking", "nonblocking", "persistent"};
@@ -80,30 +75,19 @@ static bench_choice call_at(size_t i)
                           forms[i % BENCH_FORMS]};
 }
 
-static bench_choice memory_at(size_t i)
-{
-    return (bench_choice){bench_memories[i].name, NULL};
-}
+/* Defines a bench_choice_at for names that have no groups. `name` is an expression in `i`. */
+#define CHOICE_AT(function, name)                                                                  \
+    static bench_choice function(size_t i)                                                         \
+    {                                                                                              \
+        return (bench_choice){name, NULL};                                                         \
+    }
 
-static bench_choice type_at(size_t i)
-{
-    return (bench_choice){bench_types[i].name, NULL};
-}
-
-static bench_choice op_at(size_t i)
-{
-    return (bench_choice){bench_ops[i].name, NULL};
-}
-
-static bench_choice method_at(size_t i)
-{
-    return (bench_choice){bench_method_names[i], NULL};
-}
-
-static bench_choice backend_at(size_t i)
-{
-    return (bench_choice){bench_backend_names[i], NULL};
-}
+CHOICE_AT(scenario_at, bench_scenarios[i].name)
+CHOICE_AT(memory_at, bench_memories[i].name)
+CHOICE_AT(type_at, bench_types[i].name)
+CHOICE_AT(op_at, bench_ops[i].name)
+CHOICE_AT(method_at, bench_method_names[i])
+CHOICE_AT(backend_at, bench_backend_names[i])
 
 static bool parse_number(size_t *number, const char *text, long least, char *error)
 {
@@ -183,7 +167,7 @@ static bench_action collect(bench_options *options, int argc, char **argv, const
     return given[VERSION] != NULL ? BENCH_VERSION : BENCH_RUN;
 }
 
-/* A rule has no say about anything but the collective and the size. */
+/* A rule names only a collective and a range of sizes, so nothing else may vary. */
 static bench_action check_tuning(bench_options *o, const char *const *given)
 {
     if (given[SCENARIOS] != NULL || given[METHODS] != NULL)
@@ -213,9 +197,9 @@ bench_action bench_options_parse(bench_options *options, int argc, char **argv)
     for (flag_id flag = 0; flag < FLAGS; flag++) {
         const char *text = given[flag];
         if (text == NULL && options->tune != NULL)
-            text = flags[flag].tune_fallback;
+            text = flags[flag].tune_default;
         if (text == NULL)
-            text = flags[flag].fallback;
+            text = flags[flag].default_value;
         char why[BENCH_ERROR_BYTES];
         if (text != NULL && !parse_value(options, flag, text, why)) {
             (void)snprintf(options->error, sizeof options->error, "--%.20s: %.2000s",
@@ -245,8 +229,8 @@ void bench_options_print_help(void)
         printf("  --%s", flags[flag].name);
         if (flags[flag].argument != NULL)
             printf(" %s", flags[flag].argument);
-        if (flags[flag].fallback != NULL)
-            printf("  [%s]", flags[flag].fallback);
+        if (flags[flag].default_value != NULL)
+            printf("  [%s]", flags[flag].default_value);
         printf("\n      %s\n", flags[flag].help);
     }
     printf("\nScenarios:\n");

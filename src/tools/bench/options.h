@@ -27,7 +27,7 @@ typedef struct bench_options {
     char error[BENCH_ERROR_BYTES]; /* why, after BENCH_REFUSE */
 } bench_options;
 
-/* It calls no MPI function. Whatever it gives, bench_options_free is due. */
+/* It calls no MPI function. Call bench_options_free afterwards, whatever the result. */
 bench_action bench_options_parse(bench_options *options, int argc, char **argv);
 
 void bench_options_free(bench_options *options);

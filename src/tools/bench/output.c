@@ -9,8 +9,8 @@
 #include "floor.h"
 #include "gpu.h"
 #include "scenarios.h"
-#include "team.h"
 #include "terminal.h"
+#include "world.h"
 
 #define CLEAR_LINE "\033[K"
 /* Goes back to the margin, yet ends in a newline: Open MPI 5's launcher holds an unfinished line
@@ -52,18 +52,15 @@ static cell bytes_of(const bench_row *row)
 
 void bench_output_open(const bench_options *options)
 {
-    if (bench_team.rank != 0)
+    if (bench_world.rank != 0)
         return;
     label = or_else(options->label,
                     bench_library_gpmpi_version() != NULL ? "gpmpi" : bench_library_name());
     progress = options->progress || bench_terminal_watches();
     csv_name = options->csv;
     table = csv_name == NULL || strcmp(csv_name, "-") != 0;
-    if (csv_name == NULL)
-        return;
-    csv = table ? fopen(csv_name, "we") : stdout;
-    if (csv == NULL)
-        bench_fail("cannot write %s: %s", csv_name, strerror(errno));
+    if (csv_name != NULL)
+        csv = table ? bench_fopen(csv_name, "we") : stdout;
 }
 
 static void clear_progress(void)
@@ -77,7 +74,7 @@ static void print_table_header(void)
     const char *version = bench_library_gpmpi_version();
     printf("# %s %s%s, %d rank%s\n", bench_library_name(),
            version != NULL ? "with gpmpi " : "without gpmpi", or_else(version, ""),
-           bench_team.ranks, bench_team.ranks == 1 ? "" : "s");
+           bench_world.ranks, bench_world.ranks == 1 ? "" : "s");
     if (bench_gpu.started)
         printf("# %s, driver %s, %d of the ranks on it\n"
                "# floor: %.2f us a launch and wait, then %.0f GB/s read and written\n",
@@ -103,7 +100,7 @@ static void print_csv_line(const bench_row *row, bool names)
 {
     static const char *const checks[] = {"", "ok", "wrong"};
     const bool gpu = bench_gpu.started;
-    const cell ranks = number(bench_team.ranks, 0), bytes = bytes_of(row),
+    const cell ranks = number(bench_world.ranks, 0), bytes = bytes_of(row),
                iterations = number((double)row->iterations, 0), time = number(row->time_us, 4),
                floor = number(row->floor_us, 4), baseline = number(row->baseline_us, 4),
                launch = number(gpu ? bench_floor.launch_us : NAN, 4),
@@ -169,7 +166,7 @@ static void print_table_row(const bench_row *row)
     const bool compared = row->scenario->baseline != NULL;
     const int decimals = row->type == NULL && compared ? 3 : 1; /* host calls take nanoseconds */
     const cell time = number(row->time_us, decimals);
-    const cell mark = number(compared ? row->baseline_us : row->floor_us, decimals);
+    const cell reference = number(compared ? row->baseline_us : row->floor_us, decimals);
     const cell gap = compared ? number(row->time_us - row->baseline_us, decimals)
                               : number(row->time_us / row->floor_us, 2);
     const cell bytes = bytes_of(row);
@@ -179,7 +176,7 @@ static void print_table_row(const bench_row *row)
                    row->check == BENCH_WRONG ? "  WRONG RESULT" : "");
     printf(TABLE_ROW, or_else(row->call, "-"), row->type != NULL ? row->type->name : "-",
            row->op != NULL ? row->op->name : "-", row->memory != NULL ? row->memory->name : "-",
-           bench_method_names[row->method], or_dash(&bytes), or_dash(&time), or_dash(&mark),
+           bench_method_names[row->method], or_dash(&bytes), or_dash(&time), or_dash(&reference),
            or_dash(&gap), route.text);
     (void)fflush(stdout);
 }
@@ -204,6 +201,6 @@ void bench_output_row(const bench_row *row)
 
 void bench_output_close(void)
 {
-    if (csv != NULL && csv != stdout && fclose(csv) != 0)
-        bench_fail("cannot write %s: %s", csv_name, strerror(errno));
+    if (csv != NULL && csv != stdout)
+        bench_fclose(csv, csv_name);
 }

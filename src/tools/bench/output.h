@@ -9,7 +9,7 @@
 /* Opens the CSV file, so that a bad name fails before anything is measured. */
 void bench_output_open(const bench_options *options);
 
-/* Due once the GPU and its floor are known, if the run uses them. */
+/* Call it once the GPU and its floor are known, if the run uses them. */
 void bench_output_header(void);
 
 void bench_output_progress(const bench_row *row, size_t done, size_t total);

@@ -1,36 +1,66 @@
-/* The data in the buffers, in host memory. An input is a function of the seed, the rank and the
- * index, so each rank can work out its own result. It repeats with a prime period, so filling and
- * checking run at the speed of memcpy and memcmp. */
+/* A call's communication pattern: which ranks have which buffers, and whose data ends up where.
+ * Sizes, floors and expected results all follow from it. */
 #ifndef BENCH_PATTERN_H
 #define BENCH_PATTERN_H
 
-#include "flow.h"
-#include "ops.h"
+#include <stdbool.h>
+#include <stddef.h>
 
-/* No element that the patterns make is made of this byte. */
-#define BENCH_POISON 0xC3
+#define BENCH_ROOT 0
 
-/* A buffer is `rows` rows. A row holds `width` elements of each block, then `gap` unused ones. */
-typedef struct bench_grid {
-    size_t rows, width, gap;
-} bench_grid;
+/* In the halo exchange every rank sends this many messages, and receives as many. */
+#define BENCH_FACES 6
+
+/* Which ranks hold a buffer, and how many equal blocks are in it. */
+typedef enum bench_blocks {
+    BENCH_ONE_BLOCK,
+    BENCH_ONE_AT_ROOT,
+    BENCH_ONE_OFF_ROOT,
+    BENCH_ONE_OFF_LAST,
+    BENCH_ONE_AT_PAIR, /* ranks 0 and 1 */
+    BENCH_EACH_RANK,
+    BENCH_EACH_AT_ROOT,
+    BENCH_EACH_NEIGHBOR,
+    BENCH_EACH_FACE
+} bench_blocks;
+
+/* Whose input makes a block of the output. */
+typedef enum bench_source {
+    BENCH_FROM_ROOT,
+    BENCH_FROM_EACH,
+    BENCH_FROM_NEIGHBOR,
+    BENCH_FROM_PARTNER,
+    BENCH_FROM_FACE,
+    BENCH_REDUCE_ALL, /* this and the rest are reductions */
+    BENCH_INCLUSIVE_SCAN,
+    BENCH_EXCLUSIVE_SCAN,
+    BENCH_REDUCE_LOCAL /* the output is an input too, and starts as the next rank's data */
+} bench_source;
 
 typedef struct bench_pattern {
-    const bench_flow *flow;
-    const bench_type *type;
-    const bench_op *op; /* NULL if nothing is folded */
-    bench_grid grid;
-    uint32_t seed;
+    bench_blocks send, recv;
+    bench_source source;
 } bench_pattern;
 
-/* The bytes from the start to the end of this rank's buffer; 0 if it has none. */
-size_t bench_pattern_span(const bench_pattern *pattern, bench_share share);
+/* A block of the output is the reduction of input block `block` of ranks `first` to `last`. */
+typedef struct bench_origin {
+    int first, last;
+    size_t block;
+} bench_origin;
 
-/* Writes the first `bytes` bytes of the input of `rank`. */
-void bench_pattern_fill(const bench_pattern *pattern, int rank, char *data, size_t bytes);
+/* How many blocks this rank holds. */
+size_t bench_pattern_blocks(bench_blocks held);
 
-/* Whether `data` is this rank's result, with poison in its gaps. If not, `*wrong` becomes the index
- * of a wrong element. */
-bool bench_pattern_check(const bench_pattern *pattern, const char *data, size_t *wrong);
+/* How many blocks are in the largest buffer of any rank. */
+size_t bench_pattern_most_blocks(const bench_pattern *pattern);
+
+bench_origin bench_pattern_origin(const bench_pattern *pattern, size_t block);
+
+/* Finds this rank's neighbours on a ring, and gives their number: 1 below three ranks, else 2. */
+int bench_pattern_neighbors(int neighbors[2]);
+
+/* The rank to which this rank sends `face` (direction 1), or from which it receives it (-1). The
+ * faces go to the other ranks in turn, so there must be at least two ranks. */
+int bench_pattern_face_peer(int face, int direction);
 
 #endif

@@ -1,13 +1,12 @@
 #include "plan.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "bare_nccl.h"
 #include "fail.h"
 #include "scenarios.h"
-#include "team.h"
+#include "world.h"
 
 bool bench_plan_has(const bench_options *options, unsigned traits)
 {
@@ -33,24 +32,20 @@ static bool exists(const bench_row *row)
         return false;
     if (((traits & BENCH_GPU_MEMORY) && !row->memory->on_gpu) ||
         ((traits & BENCH_MOVES_BUFFERS) && row->form == BENCH_PERSISTENT) ||
-        (row->scenario->messages != NULL && bench_team.ranks < 2))
+        (row->operation->point_to_point && bench_world.ranks < 2))
         return false;
     return row->method != BENCH_NCCL || bench_nccl_serves(row);
 }
 
 static void add(bench_plan *plan, bench_row row)
 {
-    /* The room doubles whenever the count reaches a power of two. */
-    if ((plan->count & (plan->count - 1)) == 0) {
-        bench_row *rows = realloc(plan->rows, (2 * plan->count + 1) * sizeof *rows);
-        if (rows == NULL)
-            bench_fail("no host memory for %zu rows", plan->count);
-        plan->rows = rows;
-    }
+    /* The capacity doubles whenever the count reaches a power of two. */
+    if ((plan->count & (plan->count - 1)) == 0)
+        plan->rows = bench_realloc(plan->rows, 2 * plan->count + 1, sizeof row);
     plan->rows[plan->count++] = row;
 }
 
-/* The methods and backends of one size are neighbours, to be read side by side. */
+/* The methods and backends of one size are adjacent rows, so that they are easy to compare. */
 static void add_methods(bench_plan *plan, const bench_options *options, bench_row row)
 {
     const bool has_methods = row.scenario->traits & BENCH_HAS_METHODS;
@@ -68,11 +63,11 @@ static void add_methods(bench_plan *plan, const bench_options *options, bench_ro
 
 static void add_call(bench_plan *plan, const bench_options *options, bench_row row)
 {
-    const bool folds = bench_flow_folds(&row.collective->flow);
+    const bool reduces = row.operation->pattern.source >= BENCH_REDUCE_ALL;
     for (size_t t = 0; t < options->types.count; t++) {
         row.type = &bench_types[options->types.items[t]];
-        for (size_t o = 0; o < (folds ? options->ops.count : 1); o++) {
-            row.op = folds ? &bench_ops[options->ops.items[o]] : NULL;
+        for (size_t o = 0; o < (reduces ? options->ops.count : 1); o++) {
+            row.op = reduces ? &bench_ops[options->ops.items[o]] : NULL;
             for (size_t s = 0; s < options->sizes.count; s++) {
                 row.size = options->sizes.items[s];
                 add_methods(plan, options, row);
@@ -86,14 +81,14 @@ static void add_calls(bench_plan *plan, const bench_options *options, bench_row 
     const bench_scenario *scenario = row.scenario;
     for (const char *const *call = scenario->calls; *call != NULL; call++) {
         row.call = *call;
-        row.collective = scenario->messages != NULL ? scenario->messages : bench_calls_find(*call);
+        row.operation = scenario->messages != NULL ? scenario->messages : bench_calls_find(*call);
         row.form = strcmp(*call, BENCH_STARTALL) == 0 ? BENCH_PERSISTENT : BENCH_BLOCKING;
         add_call(plan, options, row);
     }
     for (size_t c = 0; scenario->calls[0] == NULL && c < options->calls.count; c++) {
-        row.collective = &bench_collectives[options->calls.items[c] / BENCH_FORMS];
+        row.operation = &bench_collectives[options->calls.items[c] / BENCH_FORMS];
         row.form = (bench_form)(options->calls.items[c] % BENCH_FORMS);
-        row.call = row.collective->names[row.form];
+        row.call = row.operation->names[row.form];
         add_call(plan, options, row);
     }
 }

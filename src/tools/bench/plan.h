@@ -13,8 +13,8 @@ typedef struct bench_plan {
 /* Every combination of the lists that exists here. Gives NULL, or why the run cannot be made. */
 const char *bench_plan_make(bench_plan *plan, const bench_options *options);
 
-/* Whether a chosen scenario has any of `traits`. It may be asked before MPI_Init, as may the
- * next. */
+/* Whether a chosen scenario has any of `traits`. This function and the next work before MPI_Init.
+ */
 bool bench_plan_has(const bench_options *options, unsigned traits);
 
 bool bench_plan_needs_cuda(const bench_options *options);

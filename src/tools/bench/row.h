@@ -34,7 +34,7 @@ extern const char *const bench_backend_names[BENCH_BACKENDS];
 typedef struct bench_row {
     const struct bench_scenario *scenario;
     const char *call;
-    const bench_collective *collective;
+    const bench_operation *operation;
     bench_form form;
     const bench_type *type;
     const bench_op *op;

@@ -5,13 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "clock.h"
+#include "case.h"
 #include "fail.h"
 #include "floor.h"
 #include "gpu.h"
-#include "job.h"
 #include "scenarios.h"
-#include "team.h"
+#include "world.h"
 
 /* gpmpi unmaps what the program has freed within 100 ms. */
 #define UNMAP_NS 200000000
@@ -33,7 +32,7 @@ void bench_scenario_init(bench_row *row, const bench_options *options)
 {
     (void)options;
     row->iterations = 1;
-    row->time_us = bench_team_max(init_us);
+    row->time_us = bench_world_max(init_us);
 }
 
 static bool is_pinned(CUdeviceptr address)
@@ -70,10 +69,10 @@ static double pinned_bytes(void)
 
 void bench_scenario_mark_footprint(void)
 {
-    bench_team_barrier();
+    bench_world_barrier();
     free_before = (double)bench_gpu_free_bytes();
     pinned_before = pinned_bytes();
-    bench_team_barrier();
+    bench_world_barrier();
 }
 
 /* Freed memory returns only as the other ranks unmap it, so wait until no more does. */
@@ -94,10 +93,10 @@ void bench_scenario_footprint(bench_row *row, const bench_options *options)
     const bool device = strcmp(row->call, "device") == 0;
     row->call = NULL;
     row->memory = &bench_memories[device ? BENCH_DEVICE : BENCH_PINNED];
-    bench_job_release_buffers();
-    bench_team_barrier();
+    bench_case_release_buffers();
+    bench_world_barrier();
     /* The driver tells only what is free on the whole GPU, so its ranks share the difference. */
     const double held = device ? (free_before - settled_free_bytes()) / bench_floor.gpu_ranks
                                : pinned_bytes() - pinned_before;
-    row->bytes = (size_t)fmax(bench_team_max(held), 0);
+    row->bytes = (size_t)fmax(bench_world_max(held), 0);
 }

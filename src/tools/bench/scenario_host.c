@@ -5,7 +5,7 @@
 #include "gpu.h"
 #include "measure.h"
 #include "scenarios.h"
-#include "team.h"
+#include "world.h"
 
 #define BATCH 100
 #define WARM_UP_BATCHES 4
@@ -28,21 +28,13 @@ static void allreduce_batch(void *context)
 static void blocking_batch(void *context)
 {
     exchange *e = context;
-    const bench_mpi *mpi = e->mpi;
     for (int i = 0; i < BATCH; i++) {
-        MPI_Request request = MPI_REQUEST_NULL;
-        /* A send to oneself may wait for its receive. */
-        if (e->partner == bench_team.rank)
-            mpi->Irecv(&e->received, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD, &request);
-        if (e->partner >= bench_team.rank)
-            mpi->Send(&e->sent, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD);
-        if (e->partner == bench_team.rank)
-            mpi->Wait(&request, MPI_STATUS_IGNORE);
-        else
-            mpi->Recv(&e->received, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD,
-                      MPI_STATUS_IGNORE);
-        if (e->partner < bench_team.rank)
-            mpi->Send(&e->sent, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD);
+        if (e->partner > bench_world.rank)
+            e->mpi->Send(&e->sent, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD);
+        e->mpi->Recv(&e->received, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
+        if (e->partner < bench_world.rank)
+            e->mpi->Send(&e->sent, 1, MPI_DOUBLE, e->partner, TAG, MPI_COMM_WORLD);
     }
 }
 
@@ -65,19 +57,21 @@ static void nonblocking_batch(void *context)
 /* Rank 0 pairs with rank 1, rank 2 with rank 3, and so on. */
 static exchange exchange_through(const bench_mpi *mpi)
 {
-    const int rank = bench_team.rank;
-    return (exchange){mpi, (rank ^ 1) < bench_team.ranks ? rank ^ 1 : rank, rank + 1, 0};
+    const int rank = bench_world.rank;
+    return (exchange){mpi, (rank ^ 1) < bench_world.ranks ? rank ^ 1 : rank, rank + 1, 0};
 }
 
 void bench_scenario_host_overhead(bench_row *row, const bench_options *options)
 {
-    exchange own = exchange_through(&bench_own), public = exchange_through(&bench_public);
-    void (*batch)(void *) =
-        strcmp(row->call, "send+recv") == 0 ? blocking_batch : nonblocking_batch;
+    exchange own = exchange_through(&bench_pmpi), public = exchange_through(&bench_public);
+    /* A blocking send to oneself may wait for its receive, so a rank without a partner uses Isend.
+     */
+    const bool blocking = strcmp(row->call, "send+recv") == 0 && own.partner != bench_world.rank;
+    void (*batch)(void *) = blocking ? blocking_batch : nonblocking_batch;
     double expected = own.partner + 1;
     if (strcmp(row->call, "allreduce") == 0) {
         batch = allreduce_batch;
-        expected = (double)bench_team.ranks * (bench_team.ranks + 1) / 2;
+        expected = (double)bench_world.ranks * (bench_world.ranks + 1) / 2;
     }
 
     bench_step steps[] = {{.run = batch, .context = &own}, {.run = batch, .context = &public}};
@@ -90,7 +84,7 @@ void bench_scenario_host_overhead(bench_row *row, const bench_options *options)
     row->bytes = sizeof own.sent;
     row->baseline_us = steps[0].time_us / BATCH;
     row->time_us = steps[1].time_us / BATCH;
-    row->check = bench_team_any(own.received != expected || public.received != expected)
+    row->check = bench_world_any(own.received != expected || public.received != expected)
                      ? BENCH_WRONG
                      : BENCH_RIGHT;
 }
@@ -109,7 +103,7 @@ void bench_scenario_host_overhead_mixed(bench_row *row, const bench_options *opt
     bench_gpu_copy(&e.received, &pair[1], sizeof e.received);
 
     bench_scenario_host_overhead(row, options);
-    if (bench_team_any(e.received != e.partner + 1))
+    if (bench_world_any(e.received != e.partner + 1))
         row->check = BENCH_WRONG;
     bench_memory_release(&buffer);
 }

@@ -1,23 +1,18 @@
 /* Derived datatypes, beside the same bytes moved contiguously. */
+#include "case.h"
 #include "gpu.h"
-#include "job.h"
 #include "scenarios.h"
-#include "team.h"
+#include "world.h"
 
 #define PENCIL_ROW_BYTES ((size_t)512)
 #define VECTOR_BLOCKS ((size_t)100000)
 
-static size_t at_least_one(size_t number)
-{
-    return number > 0 ? number : 1;
-}
-
 /* Both buffers are matrices, and each peer has a band of columns in them. */
-static void describe_pencils(bench_args *args, bench_grid grid)
+static void describe_pencils(bench_args *args, bench_matrix matrix)
 {
-    const int whole[] = {(int)grid.rows, (int)grid.width * bench_team.ranks};
-    const int band[] = {(int)grid.rows, (int)grid.width};
-    for (int peer = 0; peer < bench_team.ranks; peer++) {
+    const int whole[] = {(int)matrix.rows, (int)matrix.width * bench_world.ranks};
+    const int band[] = {(int)matrix.rows, (int)matrix.width};
+    for (int peer = 0; peer < bench_world.ranks; peer++) {
         const int start[] = {0, peer * band[1]};
         MPI_Type_create_subarray(2, whole, band, start, MPI_ORDER_C, args->type,
                                  &args->types[peer]);
@@ -29,30 +24,29 @@ static void describe_pencils(bench_args *args, bench_grid grid)
 
 void bench_scenario_transpose(bench_row *row, const bench_options *options)
 {
-    const bench_grid grid = {
-        .rows = at_least_one(row->size / (size_t)bench_team.ranks / PENCIL_ROW_BYTES),
-        .width = PENCIL_ROW_BYTES / row->type->extent};
+    const bench_matrix matrix = {.rows = row->size / (size_t)bench_world.ranks / PENCIL_ROW_BYTES,
+                                 .width = PENCIL_ROW_BYTES / row->type->extent};
     bench_row plain_row = *row;
-    plain_row.collective = bench_calls_find("alltoall");
-    bench_job plain, pencils;
-    bench_job_open_grid(&plain, &plain_row, options, grid);
-    bench_job_open_grid(&pencils, row, options, grid);
-    describe_pencils(&pencils.args, grid);
+    plain_row.operation = bench_calls_find("alltoall");
+    bench_case plain, pencils;
+    bench_case_open_matrix(&plain, &plain_row, options, matrix);
+    bench_case_open_matrix(&pencils, row, options, matrix);
+    describe_pencils(&pencils.args, pencils.spec.matrix);
 
-    bench_step steps[] = {{.run = bench_job_run, .context = &plain},
-                          {.run = bench_job_run, .context = &pencils}};
-    row->iterations = bench_measure(steps, 2, bench_job_settle(&pencils, options));
+    bench_step steps[] = {{.run = bench_case_run, .context = &plain},
+                          {.run = bench_case_run, .context = &pencils}};
+    row->iterations = bench_measure(steps, 2, bench_case_prepare(&pencils, options));
     row->baseline_us = steps[0].time_us;
-    bench_job_record(&pencils, &steps[1]);
+    bench_case_record(&pencils, &steps[1]);
 
-    for (int peer = 0; peer < bench_team.ranks; peer++)
+    for (int peer = 0; peer < bench_world.ranks; peer++)
         MPI_Type_free(&pencils.args.types[peer]);
-    bench_job_close(&pencils);
-    bench_job_close(&plain);
+    bench_case_close(&pencils);
+    bench_case_close(&plain);
 }
 
 typedef struct packing {
-    bench_job job;
+    bench_case c;
     bench_buffer packed;
 } packing;
 
@@ -75,41 +69,40 @@ static void copy_rows(void *to, size_t to_pitch, const void *from, size_t from_p
 static void pack_by_hand(void *context)
 {
     const packing *state = context;
-    const bench_job *job = &state->job;
-    const size_t width = job->pattern.grid.width, row_bytes = width * job->row->type->extent;
-    if (bench_team.rank == BENCH_ROOT)
-        copy_rows(state->packed.data, row_bytes, job->args.send, 2 * row_bytes, row_bytes);
-    bench_public.Bcast(state->packed.data, (int)(VECTOR_BLOCKS * width), job->row->type->handle,
-                       BENCH_ROOT, job->args.comm);
-    if (bench_team.rank != BENCH_ROOT)
-        copy_rows(job->args.recv, 2 * row_bytes, state->packed.data, row_bytes, row_bytes);
+    const bench_case *c = &state->c;
+    const size_t width = c->spec.matrix.width, row_bytes = width * c->row->type->extent;
+    if (bench_world.rank == BENCH_ROOT)
+        copy_rows(state->packed.data, row_bytes, c->args.send, 2 * row_bytes, row_bytes);
+    bench_public.Bcast(state->packed.data, (int)(VECTOR_BLOCKS * width), c->row->type->handle,
+                       BENCH_ROOT, c->args.comm);
+    if (bench_world.rank != BENCH_ROOT)
+        copy_rows(c->args.recv, 2 * row_bytes, state->packed.data, row_bytes, row_bytes);
 }
 
-/* The two do not take turns: packing by hand passes the GPU from rank to rank, and the call after
- * it would pay for that. */
+/* The call and its baseline do not alternate: packing by hand makes the GPU switch between
+ * processes, and the call after it would pay for that. */
 void bench_scenario_vector(bench_row *row, const bench_options *options)
 {
-    const size_t width = at_least_one(row->size / VECTOR_BLOCKS / row->type->extent);
+    const size_t whole = row->size / VECTOR_BLOCKS / row->type->extent;
+    const size_t width = whole > 0 ? whole : 1;
     packing state = {0};
-    bench_job *job = &state.job;
-    bench_job_open_grid(job, row, options, (bench_grid){VECTOR_BLOCKS, width, width});
+    bench_case *c = &state.c;
+    bench_case_open_matrix(c, row, options, (bench_matrix){VECTOR_BLOCKS, width, width});
     MPI_Type_vector((int)VECTOR_BLOCKS, (int)width, 2 * (int)width, row->type->handle,
-                    &job->args.type);
-    MPI_Type_commit(&job->args.type);
-    job->args.count = 1;
+                    &c->args.type);
+    MPI_Type_commit(&c->args.type);
+    c->args.count = 1;
 
-    const bench_effort effort = bench_job_settle(job, options);
-    bench_step typed = {.run = bench_job_run, .context = job};
-    row->iterations = bench_measure(&typed, 1, effort);
-    bench_job_record(job, &typed);
+    const bench_effort effort = bench_case_prepare(c, options);
+    bench_case_measure(c, (bench_step){.run = bench_case_run, .context = c}, effort);
 
     bench_memory_reserve(&state.packed, row->memory, row->bytes);
     bench_step by_hand = {.run = pack_by_hand, .context = &state};
     bench_measure(&by_hand, 1, effort);
     row->baseline_us = by_hand.time_us;
-    bench_job_check(job, &by_hand);
+    bench_case_check(c, &by_hand);
 
     bench_memory_release(&state.packed);
-    MPI_Type_free(&job->args.type);
-    bench_job_close(job);
+    MPI_Type_free(&c->args.type);
+    bench_case_close(c);
 }

@@ -5,10 +5,8 @@
 #define SWEEP (BENCH_HAS_BUFFERS | BENCH_HAS_METHODS | BENCH_HAS_BACKENDS)
 #define LAYOUT (BENCH_HAS_BUFFERS | BENCH_HAS_BACKENDS)
 #define MESSAGES (BENCH_HAS_BUFFERS | BENCH_HAS_METHODS)
-#define HOST_CALLS                                                                                 \
-    {                                                                                              \
-        "allreduce", "send+recv", "isend+irecv+wait"                                               \
-    }
+#define HOST_MESSAGES "send+recv", "isend+irecv+wait"
+#define LIBRARY_ALONE "the MPI library's own functions"
 
 const bench_scenario bench_scenarios[] = {
     {.name = "init",
@@ -20,14 +18,14 @@ const bench_scenario bench_scenarios[] = {
      .summary = "8-byte host calls in a process that has not started CUDA",
      .run = bench_scenario_host_overhead,
      .traits = BENCH_BEFORE_CUDA,
-     .calls = HOST_CALLS,
-     .baseline = "the MPI library's own functions"},
+     .calls = {"allreduce", HOST_MESSAGES},
+     .baseline = LIBRARY_ALONE},
     {.name = "host-overhead-cuda",
      .summary = "8-byte host calls in a process that has started CUDA",
      .run = bench_scenario_host_overhead,
      .traits = BENCH_NEEDS_CUDA,
-     .calls = HOST_CALLS,
-     .baseline = "the MPI library's own functions"},
+     .calls = {"allreduce", HOST_MESSAGES},
+     .baseline = LIBRARY_ALONE},
     {.name = "collective",
      .summary = "one call again and again, on the same buffers",
      .run = bench_scenario_collective,
@@ -80,8 +78,8 @@ const bench_scenario bench_scenarios[] = {
      .summary = "8-byte host messages between ranks that have exchanged device messages",
      .run = bench_scenario_host_overhead_mixed,
      .traits = BENCH_NEEDS_CUDA,
-     .calls = {"send+recv", "isend+irecv+wait"},
-     .baseline = "the MPI library's own functions"},
+     .calls = {HOST_MESSAGES},
+     .baseline = LIBRARY_ALONE},
     {.name = "footprint",
      .summary = "bytes of GPU and pinned memory that a rank holds after the run",
      .run = bench_scenario_footprint,

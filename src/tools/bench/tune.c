@@ -1,6 +1,5 @@
 #include "tune.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,26 +7,13 @@
 
 #include "fail.h"
 #include "gpu.h"
-#include "team.h"
+#include "world.h"
 
 /* A backend takes over only if it is this much faster, so that noise makes no rules. */
 #define CLEAR_WIN 0.95
 
-static FILE *open_or_fail(const char *path, const char *mode)
-{
-    FILE *file = fopen(path, mode);
-    if (file == NULL)
-        bench_fail("cannot write %s: %s", path, strerror(errno));
-    return file;
-}
-
-void bench_tune_probe(const char *path)
-{
-    (void)fclose(open_or_fail(path, "ae"));
-}
-
-/* A backend that cannot serve a call steps aside, and the time is then another's. */
-static bool counts(const bench_row *row)
+/* If the requested backend cannot serve a call, another one does. Such a row is left out. */
+static bool is_usable(const bench_row *row)
 {
     return row->check == BENCH_RIGHT && row->route.backend != NULL &&
            strcmp(row->route.backend, bench_backend_names[row->backend]) == 0;
@@ -36,8 +22,8 @@ static bool counts(const bench_row *row)
 static int by_collective_then_size(const void *left, const void *right)
 {
     const bench_row *a = left, *b = right;
-    if (a->collective != b->collective)
-        return a->collective < b->collective ? -1 : 1;
+    if (a->operation != b->operation)
+        return a->operation < b->operation ? -1 : 1;
     return (a->bytes > b->bytes) - (a->bytes < b->bytes);
 }
 
@@ -48,8 +34,8 @@ static const bench_row *take_winner(const bench_row **at, const bench_row *end,
     const bench_row *first = *at, *best = NULL;
     double best_us = 0;
     for (; *at < end && by_collective_then_size(*at, first) == 0; ++*at) {
-        const bool holds = previous != NULL && (*at)->backend == previous->backend;
-        const double us = (*at)->time_us * (holds ? CLEAR_WIN : 1);
+        const bool incumbent = previous != NULL && (*at)->backend == previous->backend;
+        const double us = (*at)->time_us * (incumbent ? CLEAR_WIN : 1);
         if (best == NULL || us < best_us) {
             best = *at;
             best_us = us;
@@ -74,7 +60,7 @@ static void print_collective(FILE *file, const bench_row **at, const bench_row *
 {
     const bench_row *winner = take_winner(at, end, NULL);
     size_t from = 0;
-    while (*at < end && (*at)->collective == winner->collective) {
+    while (*at < end && (*at)->operation == winner->operation) {
         const bench_row *next = take_winner(at, end, winner);
         if (next->backend != winner->backend) {
             const size_t to = (size_t)ceil(sqrt((double)winner->bytes * (double)next->bytes));
@@ -91,19 +77,18 @@ void bench_tune_write(const char *path, const bench_plan *plan)
     bench_row *rows = bench_calloc(plan->count, sizeof *rows);
     size_t count = 0;
     for (size_t i = 0; i < plan->count; i++)
-        if (counts(&plan->rows[i]))
+        if (is_usable(&plan->rows[i]))
             rows[count++] = plan->rows[i];
     qsort(rows, count, sizeof *rows, by_collective_then_size);
 
-    FILE *file = open_or_fail(path, "we");
+    FILE *file = bench_fopen(path, "we");
     (void)fprintf(
         file,
         "# Rules for GPMPI_TUNE_FILE, from gpmpi-bench --tune. They hold for jobs laid out\n"
         "# like this one: %d ranks, %s, %s memory, %s.\n",
-        bench_team.ranks, bench_gpu.name, plan->rows[0].memory->name, bench_library_name());
+        bench_world.ranks, bench_gpu.name, plan->rows[0].memory->name, bench_library_name());
     for (const bench_row *at = rows; at < rows + count;)
         print_collective(file, &at, rows + count);
-    if (fclose(file) != 0)
-        bench_fail("cannot write %s: %s", path, strerror(errno));
+    bench_fclose(file, path);
     free(rows);
 }

@@ -12,29 +12,20 @@
 /* x87 keeps 80 bits in a long double, and leaves the rest as it finds it. */
 #define LONG_DOUBLE_BYTES (LDBL_MANT_DIG == 64 ? 10 : sizeof(long double))
 
+/* Rows for a scalar, for two equal fields, and for a value with an int. In the last, each field is
+ * padded to the wider of the two. */
+#define TYPE(...)                                                                                  \
+    {                                                                                              \
+        __VA_ARGS__                                                                                \
+    }
 #define ONE(name, handle, group, encoding, bytes)                                                  \
-    {                                                                                              \
-        name, handle, group, bytes, {encoding, 0, bytes},                                          \
-        {                                                                                          \
-            BENCH_ABSENT, 0, 0                                                                     \
-        }                                                                                          \
-    }
+    TYPE(name, handle, group, bytes, {encoding, 0, bytes}, {BENCH_ABSENT, 0, 0})
 #define TWO(name, handle, group, encoding, bytes)                                                  \
-    {                                                                                              \
-        name, handle, group, 2 * (size_t)(bytes), {encoding, 0, bytes},                            \
-        {                                                                                          \
-            encoding, bytes, bytes                                                                 \
-        }                                                                                          \
-    }
-/* The int follows the value, and both are padded to the wider of the two. */
+    TYPE(name, handle, group, 2 * (size_t)(bytes), {encoding, 0, bytes}, {encoding, bytes, bytes})
 #define WIDER(bytes) ((bytes) > sizeof(int) ? (bytes) : sizeof(int))
 #define WITH_INT(name, handle, encoding, bytes)                                                    \
-    {                                                                                              \
-        name, handle, BENCH_PAIR, 2 * WIDER(bytes), {encoding, 0, bytes},                          \
-        {                                                                                          \
-            BENCH_SIGNED, WIDER(bytes), sizeof(int)                                                \
-        }                                                                                          \
-    }
+    TYPE(name, handle, BENCH_PAIR, 2 * WIDER(bytes), {encoding, 0, bytes},                         \
+         {BENCH_SIGNED, WIDER(bytes), sizeof(int)})
 
 const bench_type bench_types[] = {
     ONE("float", MPI_FLOAT, BENCH_FLOATING, BENCH_REAL, sizeof(float)),
@@ -98,7 +89,6 @@ bool bench_types_available(const bench_type *type)
 }
 
 typedef union scalar {
-    uint8_t u8;
     uint16_t u16;
     uint32_t u32;
     uint64_t u64;
@@ -106,18 +96,6 @@ typedef union scalar {
     double f64;
     long double wide;
 } scalar;
-
-static void encode_integer(scalar *out, uint32_t number, size_t bytes)
-{
-    if (bytes == sizeof out->u8)
-        out->u8 = (uint8_t)number;
-    else if (bytes == sizeof out->u16)
-        out->u16 = (uint16_t)number;
-    else if (bytes == sizeof out->u32)
-        out->u32 = number;
-    else
-        out->u64 = number;
-}
 
 /* The 16-bit formats are cut from a float: the numbers are exact in them, so nothing rounds. */
 static void encode_real(scalar *out, uint32_t number, const bench_field *field)
@@ -142,11 +120,10 @@ static size_t significant_bytes(const bench_field *field)
 
 static void store_field(const bench_field *field, uint32_t number, char *element)
 {
-    scalar value = {0};
+    /* CUDA's hosts are little-endian, so a narrower integer is the first bytes of this one. */
+    scalar value = {.u64 = number};
     if (field->encoding == BENCH_REAL || field->encoding == BENCH_BFLOAT)
         encode_real(&value, number, field);
-    else
-        encode_integer(&value, number, field->bytes);
     memcpy(element + field->offset, &value, significant_bytes(field));
 }
 

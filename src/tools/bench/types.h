@@ -40,7 +40,7 @@ typedef struct bench_type {
     bench_field first, second; /* real and imaginary part, or value and index */
 } bench_type;
 
-/* Both numbers are below 128, which every type holds exactly, save that an index is any rank. */
+/* Both numbers are below 128, which every type holds exactly. Only an index may be larger. */
 typedef struct bench_value {
     uint32_t first, second;
 } bench_value;
