@@ -2,10 +2,8 @@
 
 #include <stdlib.h>
 
-#include "coll/precheck.h"
 #include "cuda/gpu.h"
 #include "runtime/wait.h"
-#include "select/select.h"
 #include "util/arith.h"
 
 static uint32_t count_blocks(const gpmpi_operands *operands, gpmpi_direction dir)

@@ -8,6 +8,8 @@
 #include "datatype/op.h"
 #include "runtime/call.h"
 #include "runtime/comm.h"
+#include "util/arith.h"
+#include "util/facts.h"
 
 typedef struct gpmpi_side {
     uint32_t blocks;
@@ -54,6 +56,31 @@ gpmpi_status gpmpi_operands_classify(gpmpi_operands *operands);
 
 /* Waits for the application's work on the operands' GPUs; except on `gpu`, if `others_only`. */
 gpmpi_status gpmpi_operands_await(const gpmpi_operands *operands, bool others_only);
+
+/* Whether a side's arguments mean anything on this rank, MPI_IN_PLACE aside. */
+static inline bool gpmpi_side_counts(const gpmpi_call *call, const gpmpi_comm *comm,
+                                     gpmpi_direction dir)
+{
+    const gpmpi_collective *coll = &gpmpi_collectives[call->kind];
+    if (comm->inter && gpmpi_coll_rooted(coll))
+        return coll->who[dir] == GPMPI_ON_ROOT ? call->root == MPI_ROOT : call->root >= 0;
+    switch (coll->who[dir]) {
+    case GPMPI_ON_ROOT:
+        return call->root == (int)comm->rank;
+    case GPMPI_ON_OTHERS:
+        return call->root != (int)comm->rank;
+    case GPMPI_AFTER_FIRST:
+        return comm->rank > 0;
+    default:
+        return true;
+    }
+}
+
+/* The packed size of this rank's larger buffer. */
+static inline uint64_t gpmpi_operands_bytes(const gpmpi_operands *operands)
+{
+    return gpmpi_max(operands->side[GPMPI_DIR_SEND].bytes, operands->side[GPMPI_DIR_RECV].bytes);
+}
 
 /* A block that does not move (skipped, or for MPI_PROC_NULL) has its count but no bytes. */
 static inline gpmpi_block gpmpi_side_block(const gpmpi_side *side, uint32_t index)

@@ -6,7 +6,6 @@
 #include "runtime/real.h"
 #include "runtime/runtime.h"
 #include "runtime/wait.h"
-#include "select/select.h"
 #include "shm/arena.h"
 #include "shm/slot.h"
 #include "util/hash.h"
@@ -116,7 +115,7 @@ gpmpi_vote gpmpi_vote_make(const gpmpi_operands *operands, gpmpi_status status)
                        .block = gpmpi_max(out->largest, in->largest),
                        .gpu = gpu ? gpmpi_vote_gpu_id(gpu) : 0,
                        .root = operands->root,
-                       .traits = (uint16_t)(operands->traits | (gpu ? 0U : GPMPI_HAS_NO_GPU)),
+                       .traits = operands->traits | (gpu ? 0U : GPMPI_HAS_NO_GPU),
                        .kind = (uint8_t)operands->kind,
                        .form = (uint8_t)operands->form,
                        .op = (uint8_t)operands->op,
@@ -168,16 +167,18 @@ gpmpi_status gpmpi_vote_over_mpi(const gpmpi_operands *operands, const gpmpi_vot
     MPI_Request request = MPI_REQUEST_NULL;
     if (comm->vote_failure != GPMPI_OK)
         return comm->vote_failure;
-    comm->result = gpmpi_vote_result_of(vote, comm->rank);
-    if (GPMPI_REAL(Iallreduce)(MPI_IN_PLACE, &comm->result, 1, result_type, merge_op, comm->handle,
-                               &request) != MPI_SUCCESS)
+    _Static_assert(sizeof *result <= sizeof comm->vote_buffer, "the result must fit");
+    *result = gpmpi_vote_result_of(vote, comm->rank);
+    memcpy(comm->vote_buffer, result, sizeof *result);
+    if (GPMPI_REAL(Iallreduce)(MPI_IN_PLACE, comm->vote_buffer, 1, result_type, merge_op,
+                               comm->handle, &request) != MPI_SUCCESS)
         return GPMPI_ERR_MPI;
     gpmpi_status status = await(operands, &request);
     if (gpmpi_process.any_timeout)
         status = confirm(operands, status);
     comm->vote_failure = status;
     if (status == GPMPI_OK)
-        *result = comm->result;
+        memcpy(result, comm->vote_buffer, sizeof *result);
     else
         gpmpi_comm_hold(comm); /* for good: the library may yet write to it */
     return status;

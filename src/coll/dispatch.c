@@ -1,154 +1,188 @@
+/* The way of a collective call: describe it, agree on it if need be, select a backend, run it. */
 #include "coll/dispatch.h"
 
-#include "backend/staged/staged.h"
-#include "coll/task.h"
+#include "coll/coll.h"
+#include "coll/precheck.h"
 #include "coll/vote_mode.h"
-#include "cuda/pool.h"
+#include "cuda/retry.h"
 #include "report/report.h"
 #include "request/request.h"
 #include "runtime/error.h"
 #include "runtime/runtime.h"
 #include "shm/arena.h"
 
-static const gpmpi_route host_route = {GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY};
-
-static bool offloads(gpmpi_backend backend)
+static gpmpi_status pass_on(gpmpi_dispatch_state *work)
 {
-    return backend == GPMPI_BACKEND_DIRECT || backend == GPMPI_BACKEND_NCCL;
+    work->operation.code = gpmpi_call_issue(work->operation.call);
+    return GPMPI_OK;
 }
 
-/* False for arguments that the library will reject. */
-static bool describe(gpmpi_task *work)
+/* Finds out where the buffers are. Returns false for arguments that the MPI library will reject. */
+static bool describe(gpmpi_dispatch_state *work)
 {
+    gpmpi_operation *operation = &work->operation;
+    const gpmpi_operands *operands = &operation->operands;
     if (!work->described) {
         work->described = true;
-        work->status = gpmpi_operands_make(&work->operands, work->call, work->comm);
-        if (gpmpi_pool_make_room(work->status))
-            work->status = gpmpi_operands_make(&work->operands, work->call, work->comm);
-        work->bytes = gpmpi_max(work->bytes, gpmpi_max(work->operands.side[GPMPI_DIR_SEND].bytes,
-                                                       work->operands.side[GPMPI_DIR_RECV].bytes));
-        if (work->operands.gpu)
-            work->comm->gpu = work->operands.gpu;
+        operation->status =
+            GPMPI_RETRY(gpmpi_operands_make(&operation->operands, operation->call, work->comm));
+        work->facts.traits = operands->traits;
+        if (!work->facts.size_is_known)
+            work->facts.bytes = gpmpi_operands_bytes(operands);
+        if (operands->gpu)
+            work->comm->gpu = operands->gpu;
     }
-    return work->status != GPMPI_ERR_INVALID;
+    return operation->status != GPMPI_ERR_INVALID;
 }
 
-gpmpi_status gpmpi_task_run_unvoted(gpmpi_task *work, gpmpi_reason reason)
+static gpmpi_status run_blocking(const gpmpi_backend_ops *backend, gpmpi_operation *operation)
 {
-    if (!gpmpi_task_holds_device(work) || work->status == GPMPI_ERR_INVALID)
-        return gpmpi_task_pass_on(work);
-    work->route = (gpmpi_route){
-        GPMPI_BACKEND_STAGED,
-        work->requested.backend == GPMPI_BACKEND_STAGED ? work->requested.reason : reason};
-    if (work->status == GPMPI_OK && work->call->form != GPMPI_PERSISTENT)
-        work->status = gpmpi_operands_await(&work->operands, false);
-    if (work->status != GPMPI_OK)
-        return work->status;
-    return gpmpi_staged_whole(work->call, &work->operands, work->route, work->bytes, &work->code);
+    gpmpi_wait wait = {0};
+    gpmpi_status status = backend->init(operation);
+    if (status == GPMPI_OK && operation->refusal == GPMPI_WHY_NONE && !operation->finished)
+        status = backend->start(operation);
+    while (status == GPMPI_PENDING && (status = backend->test(operation, true)) == GPMPI_PENDING)
+        gpmpi_wait_pause(&wait);
+    backend->release(operation);
+    return status;
 }
 
-/* Whether the call goes past the gate, by what all ranks know alike. */
-static bool insists(const gpmpi_task *work)
+gpmpi_status gpmpi_coll_run(gpmpi_dispatch_state *work)
 {
-    return offloads(work->requested.backend) || work->precheck.reduces_16_bit_floats ||
-           work->call->form == GPMPI_PERSISTENT ||
-           (work->call->form == GPMPI_BLOCKING && work->precheck.bytes >= GPMPI_LARGE_BYTES);
+    gpmpi_operation *operation = &work->operation;
+    const gpmpi_backend_ops *backend = gpmpi_backends[work->route.backend];
+    operation->refusal = GPMPI_WHY_NONE;
+    operation->finished = false;
+    operation->tasks = NULL;
+    if (!backend)
+        return pass_on(work);
+    return operation->call->form == GPMPI_BLOCKING ? run_blocking(backend, operation)
+                                                   : gpmpi_coll_make_request(work);
 }
 
-static gpmpi_status run_on_team(gpmpi_task *work)
+/* A backend that refuses does so on all ranks, and the last in line never does. */
+static gpmpi_status run_after_vote(gpmpi_dispatch_state *work)
+{
+    gpmpi_status status = gpmpi_coll_vote(work);
+    while (status == GPMPI_OK) {
+        work->route = gpmpi_select(&work->comm->policy, &work->facts);
+        gpmpi_coll_withdraw(work, work->route.backend == GPMPI_BACKEND_HOST);
+        status = gpmpi_coll_run(work);
+        if (status != GPMPI_OK || work->operation.refusal == GPMPI_WHY_NONE)
+            break;
+        gpmpi_coll_note_refusal(work);
+    }
+    gpmpi_coll_withdraw(work, true);
+    return status;
+}
+
+static gpmpi_status run_unagreed(gpmpi_dispatch_state *work, gpmpi_reason reason)
+{
+    work->route = gpmpi_select_unagreed(&work->comm->policy, &work->facts, reason);
+    return gpmpi_coll_run(work);
+}
+
+/* Returns whether the user's promise has settled the call; it has then set `status`. */
+static bool run_by_promise(gpmpi_dispatch_state *work, gpmpi_status *status)
+{
+    gpmpi_route route;
+    if (!gpmpi_select_by_promise(&work->comm->policy, &work->facts, &route))
+        return false;
+    work->route = route;
+    *status = gpmpi_coll_run(work);
+    const gpmpi_reason refusal = work->operation.refusal;
+    if (*status != GPMPI_OK || refusal == GPMPI_WHY_NONE)
+        return true;
+    if (!gpmpi_select_refusal_stages(refusal))
+        return false;
+    *status = run_unagreed(work, refusal);
+    return true;
+}
+
+static gpmpi_status route_and_run(gpmpi_dispatch_state *work, bool may_be_device)
 {
     gpmpi_comm *comm = work->comm;
-    const bool counted = work->call->form != GPMPI_PERSISTENT && comm->size > 1;
-    const bool warm = counted ? gpmpi_vote_mode_pass(comm, gpmpi_task_holds_device(work))
-                              : gpmpi_task_holds_device(work);
-    if (!warm && (comm->size == 1 || !insists(work)))
-        return gpmpi_task_run_unvoted(work, GPMPI_WHY_COLD);
-    if (!describe(work))
-        return gpmpi_task_pass_on(work);
-    return work->call->form == GPMPI_NONBLOCKING ? gpmpi_task_run_decided(work)
-                                                 : gpmpi_task_run_voted(work);
-}
-
-/* Across hosts, or with no shared memory. */
-static gpmpi_status run_without_team(gpmpi_task *work)
-{
-    gpmpi_comm *comm = work->comm;
-    const gpmpi_collective *coll = &gpmpi_collectives[work->call->kind];
-    if (work->call->form == GPMPI_PERSISTENT && comm->policy.nccl_nonblocking)
-        return describe(work) ? gpmpi_task_run_voted(work) : gpmpi_task_pass_on(work);
-    if (work->call->form != GPMPI_BLOCKING)
-        return gpmpi_task_run_unvoted(work, comm->one_host ? GPMPI_WHY_NO_SHARED_MEMORY
-                                                           : GPMPI_WHY_NOT_BLOCKING);
-    if (insists(work) || (!coll->sized && gpmpi_vote_mode_probe(comm, coll)))
-        return describe(work) ? gpmpi_task_run_voted(work) : gpmpi_task_pass_on(work);
-    if (comm->one_host || gpmpi_host.failed)
-        return gpmpi_task_run_unvoted(work, comm->size > GPMPI_DIRECT_RANKS
-                                                ? GPMPI_WHY_TOO_MANY_RANKS
-                                                : GPMPI_WHY_NO_SHARED_MEMORY);
-    return gpmpi_task_run_unvoted(work, coll->sized ? GPMPI_WHY_SMALL : GPMPI_WHY_COLD);
-}
-
-static gpmpi_status run(gpmpi_task *work)
-{
-    gpmpi_comm *comm = work->comm;
-    const gpmpi_call *call = work->call;
-    if (work->precheck.may_be_device && !describe(work))
-        return gpmpi_task_pass_on(work);
-    if (comm->no_vote_reason != GPMPI_WHY_NONE)
-        return gpmpi_task_run_unvoted(work, comm->no_vote_reason);
+    const gpmpi_policy *policy = &comm->policy;
+    gpmpi_facts *facts = &work->facts;
     gpmpi_status status = GPMPI_OK;
-    if (gpmpi_task_run_promised(work, &status))
+    gpmpi_reason reason = GPMPI_WHY_NONE;
+    if (may_be_device && !describe(work))
+        return pass_on(work);
+    if (run_by_promise(work, &status))
         return status;
-    /* Connecting waits for all ranks, so it is left to a call that may. */
-    if (!comm->team_tried &&
-        (comm->size == 1 ? gpmpi_task_holds_device(work)
-                         : call->form != GPMPI_NONBLOCKING &&
-                               (insists(work) || gpmpi_collectives[call->kind].synchronises)))
-        gpmpi_comm_connect(comm);
-    if (comm->size == 1 && !gpmpi_task_holds_device(work))
-        return gpmpi_task_pass_on(work);
-    return comm->team ? run_on_team(work) : run_without_team(work);
+    if (!comm->team_tried && gpmpi_select_makes_team(policy, facts))
+        gpmpi_coll_make_team(comm);
+    facts->has_team = comm->team != NULL;
+    if (gpmpi_select_needs_vote_mode(policy, facts))
+        facts->warm = comm->team ? gpmpi_vote_mode_pass(comm, facts->traits & GPMPI_HAS_DEVICE)
+                                 : gpmpi_vote_mode_probe(comm, facts->synchronises);
+
+    const gpmpi_agreement agreement = gpmpi_select_agreement(policy, facts, &reason);
+    if (agreement == GPMPI_AGREE_NONE)
+        return run_unagreed(work, reason);
+    if (!describe(work))
+        return pass_on(work);
+    work->agreed = true;
+    if (agreement == GPMPI_AGREE_BY_VOTE)
+        return run_after_vote(work);
+    work->route = gpmpi_coll_follow_first_rank(work);
+    return gpmpi_coll_run(work);
+}
+
+static gpmpi_facts first_facts(const gpmpi_call *call, const gpmpi_comm *comm,
+                               const gpmpi_precheck *precheck)
+{
+    const gpmpi_collective *coll = &gpmpi_collectives[call->kind];
+    return (gpmpi_facts){.coll = call->kind,
+                         .form = call->form,
+                         .ranks = comm->size,
+                         .many_hosts = !comm->one_host,
+                         .has_no_arena = gpmpi_host.failed,
+                         .synchronises = coll->synchronises,
+                         .reduces_16_bit_floats = precheck->reduces_16_bit_floats,
+                         .no_vote_reason = comm->no_vote_reason,
+                         .size_is_known = coll->sized && !comm->inter,
+                         .bytes = precheck->bytes};
+}
+
+/* Whether a host call is already known to be cold. If so, the vote mode has counted it. */
+static bool skips_agreement(gpmpi_dispatch_state *work)
+{
+    gpmpi_comm *comm = work->comm;
+    return (comm->team || work->facts.size_is_known) &&
+           !gpmpi_select_must_agree(&comm->policy, &work->facts) &&
+           gpmpi_vote_mode_skip(&comm->vote_mode);
 }
 
 int gpmpi_dispatch(const gpmpi_call *call)
 {
-    gpmpi_task work; /* the operands are too large to clear on every host call */
+    gpmpi_dispatch_state work;
+    gpmpi_precheck precheck;
     if (!gpmpi_runtime_active())
         return gpmpi_call_issue(call);
     gpmpi_status status = gpmpi_comm_find(call->comm, &work.comm);
-    if (status != GPMPI_OK && gpmpi_pool_make_room(status))
-        status = gpmpi_comm_find(call->comm, &work.comm);
     if (status == GPMPI_ERR_INVALID ||
-        (status == GPMPI_OK && !gpmpi_precheck_call(call, work.comm, &work.precheck)))
+        (status == GPMPI_OK && !gpmpi_precheck_call(call, work.comm, &precheck)))
         return gpmpi_call_issue(call);
     if (status != GPMPI_OK)
         return gpmpi_error_raise(call->comm, gpmpi_kind_mpi_name(call->kind, call->form), status);
 
-    const gpmpi_policy *policy = &work.comm->policy;
     const gpmpi_report_call span = gpmpi_report_begin(call->kind, call->form);
     const uint64_t calls = work.comm->vote_mode.calls;
-    work.call = call;
-    work.route = work.requested = host_route;
-    work.bytes = work.precheck.bytes;
-    work.code = MPI_SUCCESS;
-    work.status = GPMPI_OK;
-    work.described = work.agreed = false;
-    if (policy->backend != GPMPI_BACKEND_HOST ||
-        (policy->rule_count > 0 && gpmpi_collectives[call->kind].sized))
-        work.requested = gpmpi_select_requested(policy, call->kind, work.precheck.bytes);
-    if (!work.precheck.may_be_device && !insists(&work) &&
-        (work.comm->team || gpmpi_collectives[call->kind].sized) &&
-        gpmpi_vote_mode_skip(&work.comm->vote_mode))
-        status = gpmpi_task_pass_on(&work);
-    else
-        status = run(&work);
-    if (work.code != MPI_SUCCESS && work.comm->vote_mode.calls == calls + 1 && !work.agreed)
-        gpmpi_vote_mode_undo(work.comm, work.code);
+    gpmpi_dispatch_state_init(&work, call);
+    work.facts = first_facts(call, work.comm, &precheck);
+    status = !precheck.may_be_device && skips_agreement(&work)
+                 ? pass_on(&work)
+                 : route_and_run(&work, precheck.may_be_device);
+
+    const int code = work.operation.code;
+    if (code != MPI_SUCCESS && work.comm->vote_mode.calls == calls + 1 && !work.agreed)
+        gpmpi_vote_mode_undo(work.comm, code);
     if (work.described)
-        gpmpi_operands_free(&work.operands);
-    gpmpi_report_end(&span, work.route, work.bytes);
+        gpmpi_operands_free(&work.operation.operands);
+    gpmpi_report_end(&span, work.route, work.facts.bytes);
     gpmpi_request_reap();
     if (status != GPMPI_OK)
         return gpmpi_error_raise(call->comm, gpmpi_kind_mpi_name(call->kind, call->form), status);
-    return work.code;
+    return code;
 }

@@ -37,13 +37,12 @@ GPMPI_FAST_PATH gpmpi_comm *gpmpi_fast_path_take(const gpmpi_call *call)
         (call->kind != GPMPI_BCAST && call->kind != GPMPI_REDUCE && call->kind != GPMPI_ALLREDUCE))
         return NULL;
     gpmpi_comm *comm = gpmpi_runtime_active() ? gpmpi_comm_recent(call->comm) : NULL;
-    if (!comm || comm->vote_mode.warm || comm->policy.backend != GPMPI_BACKEND_HOST ||
-        comm->policy.rule_count > 0 || gpmpi_report_listeners != 0)
+    if (!comm || comm->vote_mode.warm || gpmpi_report_listeners != 0)
         return NULL;
     const gpmpi_layout *layout = gpmpi_layout_predefined(in->type);
     const uint64_t count = (uint64_t)in->count;
-    return layout && !gpmpi_op_on_16_bit_floats(layout) && count < GPMPI_LARGE_BYTES &&
-                   count * layout->size < GPMPI_LARGE_BYTES &&
+    return layout && !gpmpi_op_on_16_bit_floats(layout) &&
+                   gpmpi_select_never_must_agree(&comm->policy, count, layout->size) &&
                    gpmpi_fast_path_on_host(out->buffer, in->buffer) &&
                    gpmpi_vote_mode_skip(&comm->vote_mode)
                ? comm

@@ -1,5 +1,6 @@
 #include "coll/precheck.h"
 
+#include "backend/operands.h"
 #include "cuda/driver.h"
 #include "datatype/block.h"
 #include "datatype/op.h"

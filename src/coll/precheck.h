@@ -14,23 +14,4 @@ typedef struct gpmpi_precheck {
 /* False for arguments that the MPI library will reject. */
 bool gpmpi_precheck_call(const gpmpi_call *call, const gpmpi_comm *comm, gpmpi_precheck *precheck);
 
-/* Whether a side's arguments mean anything on this rank, MPI_IN_PLACE aside. */
-static inline bool gpmpi_side_counts(const gpmpi_call *call, const gpmpi_comm *comm,
-                                     gpmpi_direction dir)
-{
-    const gpmpi_collective *coll = &gpmpi_collectives[call->kind];
-    if (comm->inter && gpmpi_coll_rooted(coll))
-        return coll->who[dir] == GPMPI_ON_ROOT ? call->root == MPI_ROOT : call->root >= 0;
-    switch (coll->who[dir]) {
-    case GPMPI_ON_ROOT:
-        return call->root == (int)comm->rank;
-    case GPMPI_ON_OTHERS:
-        return call->root != (int)comm->rank;
-    case GPMPI_AFTER_FIRST:
-        return comm->rank > 0;
-    default:
-        return true;
-    }
-}
-
 #endif

@@ -1,14 +1,9 @@
 #include "coll/vote_mode.h"
 
 #include "cuda/driver.h"
+#include "select/thresholds.h"
 #include "shm/team.h"
 #include "util/arith.h"
-
-#define USUAL_EPOCH 16
-#define HABIT_EPOCH 128
-#define HABIT_CALLS 1024
-#define QUIET_VOTES 16 /* useless votes in a row that cool a communicator */
-#define PROBE_PERIOD 256
 
 /* The shared word: calls before the host_only_until are cold. If WARM is set the rest are warm, and
  * the host_only_until stays where it is until a completed vote starts a new generation. */
@@ -29,9 +24,9 @@ static uint64_t host_only_until_of(uint64_t word)
  * it. */
 static uint64_t epoch(uint64_t cold_calls)
 {
-    if (cold_calls >= HABIT_CALLS && !gpmpi_driver_started())
-        return HABIT_EPOCH;
-    return gpmpi_min(1 + cold_calls / 4, USUAL_EPOCH);
+    if (cold_calls >= GPMPI_NO_CUDA_CALLS && !gpmpi_driver_started())
+        return GPMPI_COLD_CALLS_WITHOUT_CUDA;
+    return gpmpi_min(1 + cold_calls / 4, GPMPI_COLD_CALLS);
 }
 
 bool gpmpi_vote_mode_pass(gpmpi_comm *comm, bool device)
@@ -66,12 +61,12 @@ void gpmpi_vote_mode_undo(gpmpi_comm *comm, int code)
 }
 
 /* Calls 1, 2, 4 and so on of those that synchronise anyway, then one in every period. */
-bool gpmpi_vote_mode_probe(gpmpi_comm *comm, const gpmpi_collective *coll)
+bool gpmpi_vote_mode_probe(gpmpi_comm *comm, bool synchronises)
 {
-    if (comm->vote_mode.warm || !coll->synchronises)
+    if (comm->vote_mode.warm || !synchronises)
         return comm->vote_mode.warm;
     const uint64_t probes = ++comm->vote_mode.probes;
-    return probes % PROBE_PERIOD == 0 || (probes & (probes - 1)) == 0;
+    return probes % GPMPI_PROBE_PERIOD == 0 || (probes & (probes - 1)) == 0;
 }
 
 /* All ranks are in this call, so none can still need the old word; each tries to replace it, and
@@ -93,7 +88,7 @@ void gpmpi_vote_mode_settle(gpmpi_comm *comm, bool useful)
 {
     gpmpi_vote_mode *vote_mode = &comm->vote_mode;
     vote_mode->quiet = useful || !vote_mode->warm ? 0 : vote_mode->quiet + 1;
-    if (vote_mode->warm ? vote_mode->quiet < QUIET_VOTES : !useful)
+    if (vote_mode->warm ? vote_mode->quiet < GPMPI_USELESS_VOTES : !useful)
         return;
     vote_mode->warm = useful;
     vote_mode->quiet = 0;
@@ -132,16 +127,16 @@ gpmpi_route gpmpi_vote_mode_decide(gpmpi_comm *comm, gpmpi_route proposal)
     _Atomic uint64_t *entry =
         &comm->team->control->decision[comm->vote_mode.decided % GPMPI_DECISIONS];
     const uint64_t call = comm->vote_mode.calls;
-    const uint64_t mine = call << 10 | (uint64_t)proposal.reason << 2 | proposal.backend;
+    const uint64_t mine = call << 12 | (uint64_t)proposal.reason << 4 | proposal.backend;
     uint64_t word = atomic_load(entry);
-    while (word >> 10 < call && !atomic_compare_exchange_weak(entry, &word, mine))
+    while (word >> 12 < call && !atomic_compare_exchange_weak(entry, &word, mine))
         continue;
-    if (word >> 10 < call)
+    if (word >> 12 < call)
         word = mine;
-    const gpmpi_route route = {(gpmpi_backend)(word & 3), (gpmpi_reason)(word >> 2 & 0xff)};
+    const gpmpi_route route = {(gpmpi_backend)(word & 0xf), (gpmpi_reason)(word >> 4 & 0xff)};
     /* This call's reason is lost. But a queue that was full for the later call was full for this
      * one, since none went to `direct` in between. */
-    if (word >> 10 > call &&
+    if (word >> 12 > call &&
         (route.backend != GPMPI_BACKEND_STAGED || route.reason != GPMPI_WHY_QUEUE_FULL))
         return proposal.backend == GPMPI_BACKEND_DIRECT
                    ? (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD}

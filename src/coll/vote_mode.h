@@ -29,7 +29,7 @@ bool gpmpi_vote_mode_pass(gpmpi_comm *comm, bool device);
 void gpmpi_vote_mode_undo(gpmpi_comm *comm, int code);
 
 /* Without a team, whether a blocking call whose size is not known to all votes. */
-bool gpmpi_vote_mode_probe(gpmpi_comm *comm, const gpmpi_collective *coll);
+bool gpmpi_vote_mode_probe(gpmpi_comm *comm, bool synchronises);
 
 /* After a blocking call's vote: warms the communicator if voting was `useful`, or lets it cool. */
 void gpmpi_vote_mode_settle(gpmpi_comm *comm, bool useful);

@@ -7,5 +7,6 @@ libgpmpi_core_la_SOURCES += \
 	src/cuda/pin.c \
 	src/cuda/pointer.c \
 	src/cuda/pool.c \
+	src/cuda/retry.c \
 	src/cuda/scratch.c \
 	src/cuda/table.c

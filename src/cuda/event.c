@@ -1,5 +1,6 @@
 #include "cuda/event.h"
 
+#include "cuda/retry.h"
 #include "util/settings.h"
 
 gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream stream)
@@ -47,9 +48,9 @@ static gpmpi_status mark_application(gpmpi_event *event, gpmpi_gpu *gpu)
 gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu)
 {
     *event = (gpmpi_event){0};
-    if (!gpu || gpmpi_config.sync == GPMPI_SYNC_NONE || mark_application(event, gpu) == GPMPI_OK)
+    if (!gpu || gpmpi_config.sync == GPMPI_SYNC_NONE)
         return GPMPI_OK;
-    return mark_application(event, gpu);
+    return GPMPI_RETRY(mark_application(event, gpu));
 }
 
 gpmpi_status gpmpi_event_test(gpmpi_event *event)
@@ -58,15 +59,13 @@ gpmpi_status gpmpi_event_test(gpmpi_event *event)
         return GPMPI_OK;
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED; /* as in gpmpi_gpu_enter */
     const bool relaxed = gpmpi_cu.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS;
-    CUresult result = gpmpi_cu.cuEventQuery(event->handle);
-    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) /* a kernel's fault persists */
-        result = gpmpi_cu.cuEventQuery(event->handle);
+    const gpmpi_status status =
+        GPMPI_RETRY(gpmpi_query_status(gpmpi_cu.cuEventQuery(event->handle), "cuEventQuery"));
     if (relaxed)
         (void)gpmpi_cu.cuThreadExchangeStreamCaptureMode(&mode);
-    if (result == CUDA_ERROR_NOT_READY)
-        return GPMPI_PENDING;
-    gpmpi_event_drop(event);
-    return gpmpi_driver_check(result, "cuEventQuery");
+    if (status != GPMPI_PENDING)
+        gpmpi_event_drop(event);
+    return status;
 }
 
 void gpmpi_event_drop(gpmpi_event *event)

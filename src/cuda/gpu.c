@@ -6,6 +6,7 @@
 
 #include "cuda/pin.h"
 #include "cuda/pointer.h"
+#include "cuda/retry.h"
 #include "topo/topo.h"
 #include "util/arith.h"
 #include "util/hash.h"
@@ -43,8 +44,7 @@ static void pop(void)
 {
     CUcontext popped;
     /* Leaving our context current would move the application's work to another device. */
-    if (GPMPI_CU(cuCtxPopCurrent, &popped) != GPMPI_OK)
-        (void)GPMPI_CU(cuCtxPopCurrent, &popped);
+    (void)GPMPI_RETRY(GPMPI_CU(cuCtxPopCurrent, &popped));
 }
 
 static gpmpi_status describe(gpmpi_gpu *gpu)

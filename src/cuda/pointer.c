@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cuda/gpu.h"
+#include "cuda/retry.h"
 #include "util/arith.h"
 
 /* The driver reserves address space in larger pieces than this, so a granule that holds host memory
@@ -47,14 +48,20 @@ void gpmpi_pointer_start(void)
     bounds->heap_low = heap_start();
 }
 
-/* A query is safe to repeat, and a wrong guess is not. */
-static CUresult query(unsigned count, CUpointer_attribute *attributes, void **data,
-                      uint64_t address)
+static gpmpi_status query_once(unsigned count, CUpointer_attribute *attributes, void **data,
+                               uint64_t address)
 {
     const CUresult result = gpmpi_cu.cuPointerGetAttributes(count, attributes, data, address);
-    return result == CUDA_SUCCESS
-               ? result
-               : gpmpi_cu.cuPointerGetAttributes(count, attributes, data, address);
+    /* At exit, or in a forked child, no device memory is left. The answers then stay 0. */
+    if (result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_NOT_INITIALIZED)
+        return GPMPI_OK;
+    return gpmpi_driver_check(result, "cuPointerGetAttributes");
+}
+
+static gpmpi_status query(unsigned count, CUpointer_attribute *attributes, void **data,
+                          uint64_t address)
+{
+    return GPMPI_RETRY(query_once(count, attributes, data, address));
 }
 
 bool gpmpi_pointer_may_be_device(uint64_t address)
@@ -64,7 +71,7 @@ bool gpmpi_pointer_may_be_device(uint64_t address)
     void *data = &type;
     if (gpmpi_pointer_surely_host(address) || !gpmpi_driver_started())
         return false;
-    return query(1, &attribute, &data, address) != CUDA_SUCCESS || type != 0;
+    return query(1, &attribute, &data, address) != GPMPI_OK || type != 0;
 }
 
 uint64_t gpmpi_pointer_id(uint64_t address)
@@ -72,7 +79,7 @@ uint64_t gpmpi_pointer_id(uint64_t address)
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
     unsigned long long id = 0;
     void *data = &id;
-    return query(1, &attribute, &data, address) == CUDA_SUCCESS ? id : 0;
+    return query(1, &attribute, &data, address) == GPMPI_OK ? id : 0;
 }
 
 gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory)
@@ -95,19 +102,11 @@ gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory)
         .kind = GPMPI_MEMORY_HOST, .base = address / GRANULE * GRANULE, .size = GRANULE};
     if (gpmpi_pointer_surely_host(address))
         return GPMPI_OK;
-    const CUresult result = query(sizeof data / sizeof *data, attributes, data, address);
-    /* At exit, or in a forked child, no device memory is left. */
-    if (result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_NOT_INITIALIZED)
-        return GPMPI_OK;
-    if (result != CUDA_SUCCESS)
-        return gpmpi_driver_check(result, "cuPointerGetAttributes");
-    if (type != CU_MEMORYTYPE_DEVICE && !managed)
-        return GPMPI_OK;
+    const gpmpi_status status = query(sizeof data / sizeof *data, attributes, data, address);
+    if (status != GPMPI_OK || (type != CU_MEMORYTYPE_DEVICE && !managed))
+        return status;
     *memory = (gpmpi_memory){ipc && !managed ? GPMPI_MEMORY_IPC : GPMPI_MEMORY_DEVICE, NULL, id,
                              base, size};
-    gpmpi_status status = GPMPI_ERR_CUDA;
-    for (int attempt = 0; attempt < 2 && status != GPMPI_OK; attempt++)
-        status = context ? gpmpi_gpu_of_context(context, &memory->gpu)
-                         : gpmpi_gpu_of_device(ordinal, &memory->gpu);
-    return status;
+    return GPMPI_RETRY(context ? gpmpi_gpu_of_context(context, &memory->gpu)
+                               : gpmpi_gpu_of_device(ordinal, &memory->gpu));
 }

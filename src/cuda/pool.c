@@ -91,14 +91,6 @@ void gpmpi_pool_put(gpmpi_buffer *buffer)
     *buffer = (gpmpi_buffer){0};
 }
 
-bool gpmpi_pool_make_room(gpmpi_status status)
-{
-    if (status != GPMPI_ERR_MEMORY)
-        return false;
-    gpmpi_pool_trim();
-    return true;
-}
-
 void gpmpi_pool_trim(void)
 {
     pthread_mutex_lock(&lock);

@@ -34,8 +34,4 @@ void gpmpi_pool_put(gpmpi_buffer *buffer);
 /* Unpins and unmaps the parts of the pool that are not in use. */
 void gpmpi_pool_trim(void);
 
-/* Whether a step that ended with `status` is worth one more try; if host memory was short, this
- * gives back what is idle. It is for steps whose failure would leave other ranks waiting. */
-bool gpmpi_pool_make_room(gpmpi_status status);
-
 #endif

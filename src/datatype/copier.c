@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cuda/launch.h"
+#include "cuda/retry.h"
 #include "cuda/table.h"
 #include "runtime/wait.h"
 #include "util/arith.h"
@@ -137,12 +138,9 @@ static void move_on_host(const move *work)
         gpmpi_shape_unpack(&shape, start, work->from, work->bytes, packed);
 }
 
-/* Entering a context fails before it has done anything, so it can be tried again. */
 static bool enter(gpmpi_copier *copier, gpmpi_guard *guard)
 {
-    gpmpi_status status = gpmpi_gpu_enter(copier->gpu, guard);
-    if (status != GPMPI_OK)
-        status = gpmpi_gpu_enter(copier->gpu, guard);
+    const gpmpi_status status = GPMPI_RETRY(gpmpi_gpu_enter(copier->gpu, guard));
     note(copier, status);
     return status == GPMPI_OK;
 }

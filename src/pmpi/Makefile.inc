@@ -5,6 +5,7 @@ libgpmpi_la_SOURCES += \
 	src/pmpi/constructors.c \
 	src/pmpi/gpu_query.c \
 	src/pmpi/init.c \
+	src/pmpi/lifecycle.c \
 	src/pmpi/p2p.c \
 	src/pmpi/pack.c \
 	src/pmpi/refuse.c \

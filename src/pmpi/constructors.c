@@ -1,5 +1,6 @@
 /* Blocking constructors of intracommunicators: where the ranks can set up shared memory for
  * free. */
+#include "coll/dispatch.h"
 #include "pmpi/entry.h"
 #include "runtime/comm.h"
 #include "runtime/error.h"
@@ -11,7 +12,7 @@ static int adopt(int code, const char *call, MPI_Comm parent, MPI_Info info, con
     if (code != MPI_SUCCESS || !gpmpi_runtime_active())
         return code;
     const bool outside = parent == MPI_COMM_NULL || gpmpi_comm_is_outside(parent);
-    return gpmpi_error_raise(parent, call, gpmpi_comm_adopt(*made, outside, info));
+    return gpmpi_error_raise(parent, call, gpmpi_coll_adopt(*made, outside, info));
 }
 
 #define CONSTRUCTOR(name, parent, info, parameters, arguments)                                     \

@@ -1,11 +1,11 @@
 /* Starting MPI, and ending a session. MPI_Finalize needs no entry point: see runtime/runtime.c. */
 #include "pmpi/entry.h"
-#include "runtime/runtime.h"
+#include "pmpi/lifecycle.h"
 
 static int started(int code)
 {
     if (code == MPI_SUCCESS)
-        gpmpi_runtime_start_world();
+        gpmpi_runtime_start_world(&gpmpi_layers);
     return code;
 }
 
@@ -29,7 +29,7 @@ GPMPI_ENTRY(Session_init, (MPI_Info info, MPI_Errhandler handler, MPI_Session *s
     gpmpi_real_check();
     const int code = GPMPI_REAL(Session_init)(info, handler, session);
     if (code == MPI_SUCCESS)
-        gpmpi_runtime_start_session(*session);
+        gpmpi_runtime_start_session(&gpmpi_layers, *session);
     return code;
 }
 

@@ -1,3 +1,4 @@
+/* When the progress thread runs, and when it sleeps. */
 #include "request/progress_thread.h"
 
 #include <pthread.h>
@@ -6,20 +7,21 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "shm/ipc.h"
+#include "request/progress.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/thread.h"
 
-/* Waking a thread costs its waker microseconds, so for a while after any work it polls instead. */
+/* Waking a sleeping thread costs the caller microseconds. So the thread stays alert for a while
+ * after any work: it naps, and looks for new work by itself. */
 #define BUSY_NAP (20 * GPMPI_US)
 #define ALERT_NAP (200 * GPMPI_US)
 #define ALERT_SPAN (50 * GPMPI_MS)
-#define SWEEP_PERIOD                                                                               \
-    (20 * GPMPI_MS) /* freed memory returns after two: the owner's and the importer's */
 
-static pthread_mutex_t chores_lock = PTHREAD_MUTEX_INITIALIZER;
-static gpmpi_chore *chores;
+/* Freed device memory returns after two periods: one of its owner and one of the importer. */
+#define SWEEP_PERIOD (20 * GPMPI_MS)
+
+static bool (*_Atomic sweeper)(void);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the rest, but for the atomics */
 static pthread_cond_t wakeup = PTHREAD_COND_INITIALIZER;
@@ -32,21 +34,11 @@ static bool woken, stopping;
  * wakes it. */
 static atomic_bool alert, sweeping;
 
-static bool do_chores(void)
-{
-    bool busy = false;
-    pthread_mutex_lock(&chores_lock);
-    for (gpmpi_chore *chore = chores; chore; chore = chore->next)
-        busy |= chore->advance(chore);
-    pthread_mutex_unlock(&chores_lock);
-    return busy;
-}
-
 /* Returns whether anything is left to watch. */
 static bool sweep_once(void)
 {
-    const bool exports = gpmpi_export_sweep(), imports = gpmpi_import_sweep();
-    return exports || imports;
+    bool (*function)(void) = atomic_load(&sweeper);
+    return function && function();
 }
 
 /* The second look may only set the flag: a caller may have set it since. */
@@ -83,7 +75,7 @@ static void *serve(void *unused)
         const uint64_t now = gpmpi_now_ns();
         if (now - last_work >= ALERT_SPAN)
             atomic_store(&alert, false);
-        const bool busy = do_chores();
+        const bool busy = gpmpi_progress_advance_all();
         if (busy) {
             last_work = now;
             atomic_store(&alert, true);
@@ -100,7 +92,7 @@ static void *serve(void *unused)
     return unused;
 }
 
-void gpmpi_progress_thread_finish(void)
+void gpmpi_progress_finish(void)
 {
     if (process != 0 && process != getpid())
         return;
@@ -124,13 +116,13 @@ static void start(void)
     const int error = gpmpi_thread_start(&thread, "gpmpi", serve, NULL);
     if (error != 0) {
         GPMPI_WARN_ONCE(
-            "cannot start the helper thread (%s): until that succeeds, nonblocking collectives "
+            "cannot start the progress thread (%s): until that succeeds, nonblocking collectives "
             "advance only while they are tested, and freed memory returns late",
             strerror(error));
         return;
     }
     process = getpid();
-    (void)atexit(gpmpi_progress_thread_finish);
+    (void)atexit(gpmpi_progress_finish);
 }
 
 static void wake(atomic_bool *mode)
@@ -151,25 +143,9 @@ void gpmpi_progress_thread_alert(void)
     wake(&alert);
 }
 
-void gpmpi_progress_thread_watch_mappings(void)
+void gpmpi_progress_sweep(bool (*function)(void))
 {
+    if (atomic_load(&sweeper) != function)
+        atomic_store(&sweeper, function);
     wake(&sweeping);
-}
-
-void gpmpi_progress_thread_add(gpmpi_chore *chore)
-{
-    pthread_mutex_lock(&chores_lock);
-    chore->next = chores;
-    chores = chore;
-    pthread_mutex_unlock(&chores_lock);
-}
-
-void gpmpi_progress_thread_remove(gpmpi_chore *chore)
-{
-    pthread_mutex_lock(&chores_lock);
-    gpmpi_chore **link = &chores;
-    while (*link != chore)
-        link = &(*link)->next;
-    *link = chore->next;
-    pthread_mutex_unlock(&chores_lock);
 }

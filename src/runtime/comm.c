@@ -6,9 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "cuda/retry.h"
 #include "runtime/runtime.h"
-#include "shm/arena.h"
-#include "shm/team.h"
 #include "util/settings.h"
 
 static int keyval = MPI_KEYVAL_INVALID;
@@ -20,14 +19,20 @@ gpmpi_comm *_Atomic gpmpi_comm_slots[1 << GPMPI_COMM_SLOT_BITS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards both lists */
 static gpmpi_comm *live, *spare;
 
+static void destroy_part(gpmpi_comm_part *part)
+{
+    if (part)
+        part->destroy(part);
+}
+
+/* The backends' parts may refer to the team, so it goes last. */
 static void disconnect(gpmpi_comm *comm)
 {
-    if (comm->nccl)
-        comm->nccl->destroy(comm->nccl);
-    if (comm->direct)
-        comm->direct->destroy(comm->direct);
-    gpmpi_team_destroy(comm->team);
-    comm->nccl = comm->direct = NULL;
+    for (int backend = 0; backend < GPMPI_BACKENDS; backend++) {
+        destroy_part(comm->parts[backend]);
+        comm->parts[backend] = NULL;
+    }
+    destroy_part((gpmpi_comm_part *)comm->team);
     comm->team = NULL;
 }
 
@@ -114,7 +119,8 @@ static void locate(gpmpi_comm *comm, MPI_Comm handle, bool outside)
     if (comm->inter || outside || gpmpi_process.world == MPI_COMM_NULL)
         return;
     PMPI_Comm_group(handle, &group);
-    comm->one_host = comm->size <= gpmpi_host.size && within(group, gpmpi_host.group);
+    comm->one_host =
+        comm->size <= gpmpi_process.host_size && within(group, gpmpi_process.host_group);
     if (comm->one_host || handle == MPI_COMM_WORLD || within(group, gpmpi_process.world_group))
         comm->no_vote_reason = GPMPI_WHY_NONE;
     PMPI_Group_free(&group);
@@ -188,7 +194,7 @@ gpmpi_status gpmpi_comm_find(MPI_Comm handle, gpmpi_comm **comm)
     *comm = gpmpi_comm_recent(handle);
     if (*comm)
         return GPMPI_OK;
-    return handle == MPI_COMM_NULL ? GPMPI_ERR_INVALID : find(handle, false, comm);
+    return handle == MPI_COMM_NULL ? GPMPI_ERR_INVALID : GPMPI_RETRY(find(handle, false, comm));
 }
 
 bool gpmpi_comm_is_outside(MPI_Comm handle)
@@ -197,14 +203,6 @@ bool gpmpi_comm_is_outside(MPI_Comm handle)
     int found = 0;
     return PMPI_Comm_get_attr(handle, keyval, &comm, &found) == MPI_SUCCESS && found &&
            comm->from_session;
-}
-
-void gpmpi_comm_connect(gpmpi_comm *comm)
-{
-    if (comm->team_tried || !comm->one_host || comm->no_vote_reason != GPMPI_WHY_NONE)
-        return;
-    comm->team_tried = true;
-    comm->team = gpmpi_team_create(comm->handle, gpmpi_comm_degree(comm));
 }
 
 static void read_backend(gpmpi_comm *comm, MPI_Info info)
@@ -230,20 +228,13 @@ static void read_backend(gpmpi_comm *comm, MPI_Info info)
                value);
 }
 
-gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, bool outside, MPI_Info info)
+gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, bool outside, MPI_Info info, gpmpi_comm **adopted)
 {
-    gpmpi_comm *comm = NULL;
-    if (handle == MPI_COMM_NULL)
-        return GPMPI_OK;
-    gpmpi_status status = find(handle, outside, &comm);
-    if (status == GPMPI_ERR_MEMORY) /* the others are about to wait for this rank */
-        status = find(handle, outside, &comm);
+    const gpmpi_status status = GPMPI_RETRY(find(handle, outside, adopted));
     if (status != GPMPI_OK)
         return status;
-    comm->from_session = outside;
+    (*adopted)->from_session = outside;
     if (info != MPI_INFO_NULL)
-        read_backend(comm, info);
-    if (comm->size > 1) /* one rank can connect whenever it likes */
-        gpmpi_comm_connect(comm);
+        read_backend(*adopted, info);
     return GPMPI_OK;
 }

@@ -10,7 +10,6 @@
 
 #include <mpi.h>
 
-#include "shm/vote.h"
 #include "util/rules.h"
 #include "util/status.h"
 
@@ -20,7 +19,7 @@ typedef struct gpmpi_neighbor {
     int32_t tag;
 } gpmpi_neighbor;
 
-/* The first member of a backend's state for a communicator. */
+/* The first member of what a higher layer keeps for a communicator. */
 typedef struct gpmpi_comm_part {
     void (*destroy)(struct gpmpi_comm_part *part);
 } gpmpi_comm_part;
@@ -49,16 +48,16 @@ typedef struct gpmpi_comm {
     gpmpi_reason no_vote_reason; /* why its ranks never vote, or GPMPI_WHY_NONE */
     gpmpi_vote_mode vote_mode;
     gpmpi_policy policy;
-    struct gpmpi_team *team;
-    struct gpmpi_gpu *gpu; /* that of this rank's last device buffer */
+    struct gpmpi_team *team; /* it begins with a gpmpi_comm_part */
+    struct gpmpi_gpu *gpu;   /* that of this rank's last device buffer */
     bool has_topology;
     uint32_t degree[2]; /* by gpmpi_direction */
     gpmpi_neighbor *links[2];
-    gpmpi_reason refused[GPMPI_BACKENDS]; /* lasting refusals, which all ranks have heard */
-    uint64_t refused_placement;           /* under which they were made */
-    gpmpi_comm_part *direct, *nccl;
+    gpmpi_reason refused[GPMPI_BACKENDS];   /* lasting refusals, which all ranks have heard */
+    uint64_t refused_placement;             /* under which they were made */
+    gpmpi_comm_part *parts[GPMPI_BACKENDS]; /* each backend's state, or NULL */
     /* The buffers of a vote through MPI. After a timeout the library still owns them. */
-    gpmpi_vote_result result;
+    uint64_t vote_buffer[16];
     int gave_up;
     gpmpi_status vote_failure; /* once one has failed, all later ones do */
     atomic_uint references;
@@ -93,16 +92,12 @@ static inline gpmpi_comm *gpmpi_comm_recent(MPI_Comm handle)
                : NULL;
 }
 
-/* Collective, for a communicator that a blocking constructor has just made; accepts MPI_COMM_NULL.
- * `outside` says that it comes from a session. The info key "gpmpi_backend" overrides
- * GPMPI_BACKEND. */
-gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, bool outside, MPI_Info info);
+/* Makes the state of a communicator that a blocking constructor has just returned. `outside` says
+ * that it comes from a session. The info key "gpmpi_backend" overrides GPMPI_BACKEND. */
+gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, bool outside, MPI_Info info, gpmpi_comm **adopted);
 
 /* Whether a communicator was adopted as coming from a session. */
 bool gpmpi_comm_is_outside(MPI_Comm handle);
-
-/* Collective: gives a communicator on one host its team, unless that has been tried. */
-void gpmpi_comm_connect(gpmpi_comm *comm);
 
 /* This rank's largest number of neighbours, or -1 without a topology. */
 static inline int gpmpi_comm_degree(const gpmpi_comm *comm)

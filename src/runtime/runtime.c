@@ -5,20 +5,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "backend/nccl/nccl.h"
-#include "backend/vote.h"
-#include "cuda/pool.h"
-#include "cuda/scratch.h"
-#include "datatype/layout.h"
+#include "cuda/gpu.h"
+#include "cuda/pointer.h"
 #include "report/report.h"
-#include "request/progress_thread.h"
-#include "request/request.h"
 #include "runtime/comm.h"
 #include "runtime/error.h"
 #include "runtime/real.h"
 #include "runtime/wait.h"
-#include "shm/arena.h"
-#include "shm/ipc.h"
 #include "topo/topo.h"
 #include "util/clock.h"
 #include "util/hash.h"
@@ -36,6 +29,7 @@ gpmpi_runtime gpmpi_process = {.world = MPI_COMM_NULL, .world_group = MPI_GROUP_
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* orders starts and finishes */
 static unsigned users;                                   /* the world and each session */
 static MPI_Comm self = MPI_COMM_NULL;
+static const gpmpi_lifecycle *lifecycle;
 static char settings_error[1024];
 
 static void load_settings_once(void)
@@ -82,7 +76,7 @@ static void start_process(MPI_Comm own)
     gpmpi_report_start();
     gpmpi_pointer_start();
     gpmpi_process.mpi_is_aware = gpmpi_driver_load() && library_is_aware();
-    require(gpmpi_layout_start(self), self);
+    require(lifecycle->start_process(self), self);
     require(gpmpi_comm_start(), self);
     atomic_store(&gpmpi_process.active, true);
 }
@@ -91,9 +85,8 @@ static void finish_process(void)
 {
     atomic_store(&gpmpi_process.active, false);
     gpmpi_comm_finish(true);
-    gpmpi_layout_finish();
+    lifecycle->finish_process();
     PMPI_Comm_free(&self);
-    gpmpi_release_caches();
     gpmpi_gpu_finish();
     gpmpi_topo_finish();
 }
@@ -158,17 +151,8 @@ static int finish_world(MPI_Comm comm, int keyval, void *value, void *extra)
     (void)keyval;
     (void)value;
     (void)extra;
-    gpmpi_request_finish();
+    lifecycle->finish_world();
     pthread_mutex_lock(&lock);
-    gpmpi_report_finish(gpmpi_process.world);
-    gpmpi_comm_finish(false);
-    gpmpi_nccl_finish();
-    gpmpi_progress_thread_finish();
-    /* No rank may end, and so free its memory, while another still maps it. */
-    gpmpi_import_trim();
-    GPMPI_REAL(Barrier)(gpmpi_process.world);
-    gpmpi_arena_finish();
-    gpmpi_vote_finish();
     PMPI_Group_free(&gpmpi_process.world_group);
     PMPI_Comm_free(&gpmpi_process.world);
     if (--users == 0)
@@ -189,17 +173,15 @@ static void bootstrap_world(void)
     }
     PMPI_Query_thread(&level);
     gpmpi_report_set_serial(users == 1 && level != MPI_THREAD_MULTIPLE);
-    require(gpmpi_arena_start(world), world);
-    require(gpmpi_vote_start(), world);
-    PMPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
     gpmpi_process.world = world;
-    require(gpmpi_comm_adopt(MPI_COMM_WORLD, false, MPI_INFO_NULL), world);
+    require(lifecycle->start_world(world), world);
+    PMPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finish_world, &keyval, NULL);
     PMPI_Comm_set_attr(MPI_COMM_SELF, keyval, NULL);
     PMPI_Comm_free_keyval(&keyval);
 }
 
-void gpmpi_runtime_start_world(void)
+void gpmpi_runtime_start_world(const gpmpi_lifecycle *layers)
 {
     int rank = 0;
     PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -217,12 +199,13 @@ void gpmpi_runtime_start_world(void)
     if (gpmpi_config.disable)
         return;
     pthread_mutex_lock(&lock);
+    lifecycle = layers;
     bootstrap_world();
     pthread_mutex_unlock(&lock);
 }
 
 #if GPMPI_HAVE_MPI4_CALLS
-void gpmpi_runtime_start_session(MPI_Session session)
+void gpmpi_runtime_start_session(const gpmpi_lifecycle *layers, MPI_Session session)
 {
     MPI_Group group = MPI_GROUP_NULL;
     MPI_Comm own = MPI_COMM_NULL;
@@ -233,6 +216,7 @@ void gpmpi_runtime_start_session(MPI_Session session)
     if (gpmpi_config.disable)
         return;
     pthread_mutex_lock(&lock);
+    lifecycle = layers;
     gpmpi_report_set_serial(false);
     if (users++ == 0) {
         gpmpi_settings_warn_unknown();
@@ -250,8 +234,7 @@ void gpmpi_runtime_finish_session(void)
         return;
     pthread_mutex_lock(&lock);
     if (--users == 0) {
-        gpmpi_request_finish();
-        gpmpi_report_finish(MPI_COMM_NULL);
+        lifecycle->finish_last_session();
         finish_process();
     }
     pthread_mutex_unlock(&lock);
@@ -261,13 +244,4 @@ void gpmpi_runtime_finish_session(void)
 int gpmpi_available(void)
 {
     return load_settings() && !gpmpi_config.disable && gpmpi_driver_load();
-}
-
-void gpmpi_release_caches(void)
-{
-    gpmpi_export_trim();
-    gpmpi_import_trim();
-    gpmpi_arena_trim();
-    gpmpi_scratch_trim();
-    gpmpi_pool_trim();
 }

@@ -1,2 +1,5 @@
 libgpmpi_core_la_SOURCES += \
-	src/select/select.c
+	src/select/agreement.c \
+	src/select/select.c \
+	src/select/strategy.c \
+	src/select/thresholds.c

@@ -13,7 +13,9 @@
 #include <unistd.h>
 
 #include "cuda/pin.h"
+#include "request/progress.h"
 #include "runtime/real.h"
+#include "runtime/runtime.h"
 #include "runtime/wait.h"
 #include "shm/ipc.h"
 #include "util/clock.h"
@@ -123,7 +125,7 @@ static bool attach(MPI_Comm host)
     PMPI_Comm_rank(host, &rank);
     PMPI_Comm_size(host, &size);
     gpmpi_host.rank = (uint32_t)rank;
-    gpmpi_host.size = (uint32_t)size;
+    gpmpi_host.size = gpmpi_process.host_size = (uint32_t)size;
     part_bytes = SHARES_OFFSET + 256 * GPMPI_MIB + 8 * GPMPI_MIB * gpmpi_min(gpmpi_host.size, 128);
     int attached = rank == 0 && create(&offer);
     GPMPI_REAL(Bcast)(&offer, (int)sizeof offer, MPI_BYTE, 0, host);
@@ -138,7 +140,7 @@ static bool attach(MPI_Comm host)
     if (!attached)
         unmap();
     else
-        PMPI_Comm_group(host, &gpmpi_host.group);
+        PMPI_Comm_group(host, &gpmpi_process.host_group);
     return attached;
 }
 
@@ -198,7 +200,7 @@ void gpmpi_arena_finish(void)
     }
     unmap();
     pthread_mutex_unlock(&lock);
-    PMPI_Group_free(&gpmpi_host.group);
+    PMPI_Group_free(&gpmpi_process.host_group);
 }
 
 bool gpmpi_arena_alive(uint32_t rank)
@@ -302,6 +304,17 @@ bool gpmpi_arena_claim_completion_flag(struct gpmpi_gpu *gpu)
     const bool claimed = flag_pin.owner == gpu;
     pthread_mutex_unlock(&lock);
     return claimed;
+}
+
+static bool sweep_mappings(void)
+{
+    const bool exports = gpmpi_export_sweep(), imports = gpmpi_import_sweep();
+    return exports || imports;
+}
+
+void gpmpi_arena_watch_mappings(void)
+{
+    gpmpi_progress_sweep(sweep_mappings);
 }
 
 void gpmpi_arena_trim(void)

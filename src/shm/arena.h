@@ -19,8 +19,7 @@ struct gpmpi_gpu;
 
 typedef struct gpmpi_arena {
     char *base;
-    uint64_t id;     /* random, and so different for each host */
-    MPI_Group group; /* the ranks that share it */
+    uint64_t id; /* random, and so different for each host */
     uint32_t rank, size;
     bool failed; /* the host's other ranks could not share it */
 } gpmpi_arena;
@@ -57,6 +56,10 @@ bool gpmpi_arena_claim_completion_flag(struct gpmpi_gpu *gpu);
 
 /* One more than the rank that last launched for any team on a GPU, or 0. Only a hint: relaxed. */
 _Atomic uint32_t *gpmpi_arena_last_launcher(const struct gpmpi_gpu *gpu);
+
+/* Has the progress thread withdraw this rank's exports as the application frees them, and unmap
+ * what other ranks withdraw. Call it after exporting or mapping an allocation. */
+void gpmpi_arena_watch_mappings(void);
 
 /* Unpins the bounce buffers that are not in use. */
 void gpmpi_arena_trim(void);

@@ -50,7 +50,7 @@ typedef struct gpmpi_slot {
     };
 } gpmpi_slot;
 
-_Static_assert(sizeof(gpmpi_slot) == 128, "a ballot and the progress take a cache line each");
+_Static_assert(sizeof(gpmpi_slot) == 128, "the vote and the flags take a cache line each");
 
 /* The body of a post: the rank's buffers. Bytes that have not changed since the slot's last turn
  * are not written again, so that they stay in the launcher's cache. */

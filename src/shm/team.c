@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "runtime/real.h"
-#include "select/select.h"
+#include "runtime/runtime.h"
 #include "shm/arena.h"
 #include "util/log.h"
 
@@ -38,10 +38,15 @@ static void find_host_ranks(gpmpi_team *team, MPI_Comm comm)
     for (uint32_t rank = 0; rank < team->size; rank++)
         ranks[rank] = (int)rank;
     PMPI_Comm_group(comm, &group);
-    PMPI_Group_translate_ranks(group, (int)team->size, ranks, gpmpi_host.group, host_ranks);
+    PMPI_Group_translate_ranks(group, (int)team->size, ranks, gpmpi_process.host_group, host_ranks);
     PMPI_Group_free(&group);
     for (uint32_t rank = 0; rank < team->size; rank++)
         team->host_rank[rank] = (uint32_t)host_ranks[rank];
+}
+
+static void destroy_part(gpmpi_comm_part *part)
+{
+    gpmpi_team_destroy((gpmpi_team *)part);
 }
 
 gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree)
@@ -56,7 +61,9 @@ gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree)
     gpmpi_team *team = malloc(sizeof *team + (size_t)size * sizeof(uint32_t));
     int64_t agreed[2] = {0, !team}; /* the offset, and whether anyone failed */
     if (team) {
-        *team = (gpmpi_team){.rank = (uint32_t)rank,
+        *team = (gpmpi_team){.part = {destroy_part},
+                             .tasks = GPMPI_TASK_LIST_INITIALIZER,
+                             .rank = (uint32_t)rank,
                              .size = (uint32_t)size,
                              .seen = (uint32_t)size,
                              .capacity = (uint32_t)(degree > size ? degree : size),
@@ -80,8 +87,10 @@ gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree)
 
 void gpmpi_team_destroy(gpmpi_team *team)
 {
-    if (team)
-        gpmpi_arena_leave(team->offset, 1);
+    if (!team)
+        return;
+    gpmpi_task_list_destroy(&team->tasks);
+    gpmpi_arena_leave(team->offset, 1);
     free(team);
 }
 
@@ -125,6 +134,14 @@ void gpmpi_team_publish(gpmpi_team *team, const gpmpi_vote *vote)
     gpmpi_slot *slot = gpmpi_team_slot(team, team->rank);
     slot->vote = *vote;
     atomic_store(&slot->seq, team->seq);
+}
+
+void gpmpi_team_delay_polling(const gpmpi_team *team, const gpmpi_vote *vote, uint64_t delay_ns)
+{
+    if (team->size > 2 && team->rank != team->last_launcher &&
+        vote->reach[GPMPI_DIR_SEND] == GPMPI_REACH_ALL &&
+        vote->reach[GPMPI_DIR_RECV] == GPMPI_REACH_ALL)
+        gpmpi_wait_spin_until(vote->arrived_ns + delay_ns);
 }
 
 static bool has_voted(const gpmpi_team *team, uint32_t rank)

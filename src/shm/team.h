@@ -8,6 +8,9 @@
 
 #include <mpi.h>
 
+#include "request/progress.h"
+#include "runtime/call.h"
+#include "runtime/comm.h"
 #include "runtime/wait.h"
 #include "shm/slot.h"
 
@@ -23,7 +26,7 @@ typedef struct gpmpi_control_block {
     /* Bit 0: a rank has left for good. Above it: the ranks that are about to. Sequentially
      * consistent. */
     _Alignas(128) _Atomic uint32_t abandoned;
-    /* backend/direct/blocking.c: how many waits have been put off and then made up for, above the
+    /* backend/operation.c: how many waits have been put off and then made up for, above the
      * status of the last. Stored with release by the rank that waited. */
     _Alignas(128) _Atomic uint64_t deferred_syncs;
     /* By each rank, relaxed: the GPU that it last showed, 1 for none, 0 before its first word. */
@@ -31,6 +34,9 @@ typedef struct gpmpi_control_block {
 } gpmpi_control_block;
 
 typedef struct gpmpi_team {
+    gpmpi_comm_part part;
+    /* The nonblocking calls on the team. While it has any, its lock guards the rest. */
+    gpmpi_task_list tasks;
     gpmpi_control_block *control;
     gpmpi_slot *slots;
     char *buffers, *spares;
@@ -44,6 +50,10 @@ typedef struct gpmpi_team {
     int32_t awaited;   /* whom the last poll after the posts was waiting for, or -1 */
     uint64_t suspect;  /* the turn and rank that the watch last found dead */
     gpmpi_status left; /* why this rank gave the team up */
+    /* Every rank works these three out alike. */
+    uint32_t last_launcher;
+    uint32_t streak;         /* that launcher's calls in a row for which no rank came late */
+    uint64_t deferred_syncs; /* the count in the control block's word of that name */
     uint32_t host_rank[];
 } gpmpi_team;
 
@@ -85,6 +95,11 @@ void gpmpi_team_publish(gpmpi_team *team, const gpmpi_vote *vote);
 
 /* GPMPI_PENDING until all have cast; or an error, on every rank, if one has given up first. */
 gpmpi_status gpmpi_team_collect(gpmpi_team *team, gpmpi_vote_result *result);
+
+/* After publishing `vote`: a rank that will probably only wait for the launcher idles until
+ * `delay_ns` after its arrival. Its polling would take the slots' cache lines from the ranks that
+ * are about to write them, and it has the whole launch to catch up. */
+void gpmpi_team_delay_polling(const gpmpi_team *team, const gpmpi_vote *vote, uint64_t delay_ns);
 
 /* The number of distinct GPUs that hold the buffers of a gathered turn. */
 uint32_t gpmpi_team_gpus(const gpmpi_team *team, const gpmpi_vote_result *result);

@@ -6,7 +6,6 @@
 
 #include "datatype/op.h"
 #include "runtime/call.h"
-#include "select/select.h"
 #include "util/arith.h"
 #include "util/hash.h"
 #include "util/log.h"

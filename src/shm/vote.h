@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "util/facts.h"
 #include "util/status.h"
 
 /* With its turn number it fits one cache line. */
@@ -16,7 +17,7 @@ typedef struct gpmpi_vote {
     uint64_t gpu;          /* names a GPU of a host; 0 if the rank has none */
     uint64_t arrived_ns;
     int32_t root;
-    uint16_t traits; /* GPMPI_HAS_* */
+    uint32_t traits; /* GPMPI_HAS_* */
     uint8_t kind, form, op, kernel;
     uint8_t status;     /* a gpmpi_status: the rank has already failed */
     uint8_t reach[2];   /* for each side, a gpmpi_reach */

@@ -1,5 +1,6 @@
 /* Who launches, on a team whose votes are written by hand. */
 #include "backend/direct/transfer.h"
+#include "select/thresholds.h"
 #include "util_support.h"
 
 enum {
@@ -44,6 +45,7 @@ static uint32_t launcher_of(gpmpi_transfer *transfer, const seq *given)
                                    (given->mps ? GPMPI_HAS_MPS : 0),
                          .launched_last = rank == given->launched_last};
     transfer->operands = &operands;
+    transfer->thresholds = &gpmpi_select_thresholds;
     transfer->launchers = 0;
     gpmpi_transfer_begin(transfer, &(gpmpi_vote_result){0}, (gpmpi_mode){0});
     transfer->operands = NULL;

@@ -85,6 +85,8 @@ START_TEST(each_row_takes_its_route)
 {
     gpmpi_facts facts = rows[_i].facts;
     facts.ranks = facts.ranks ? facts.ranks : 4;
+    facts.size_is_known = true;
+    facts.has_team = !facts.many_hosts;
     const gpmpi_route route = gpmpi_select(rows[_i].policy, &facts);
     ck_assert_str_eq(gpmpi_backend_name(route.backend), rows[_i].backend);
     ck_assert_str_eq(gpmpi_reason_name(route.reason), rows[_i].reason);
@@ -105,10 +107,39 @@ START_TEST(refusals_end_in_staging)
 }
 END_TEST
 
+/* No rank of an Ialltoallv knows the size that rules match, only that it is at least its own. */
+START_TEST(a_rule_needs_every_possible_size)
+{
+    const gpmpi_rule ranges[] = {{UINT32_MAX, 0, K, GPMPI_BACKEND_STAGED},
+                                 {UINT32_MAX, 0, UINT64_MAX, GPMPI_BACKEND_DIRECT}};
+    const gpmpi_policy policy = {.rules = ranges, .rule_count = 2};
+    gpmpi_facts facts = {.coll = GPMPI_ALLTOALLV, .bytes = K - 1};
+    ck_assert_int_eq(gpmpi_select_requested(&policy, &facts).backend, GPMPI_BACKEND_HOST);
+    facts.bytes = K;
+    ck_assert_int_eq(gpmpi_select_requested(&policy, &facts).backend, GPMPI_BACKEND_DIRECT);
+    facts.bytes = K - 1;
+    facts.size_is_known = true;
+    ck_assert_int_eq(gpmpi_select_requested(&policy, &facts).backend, GPMPI_BACKEND_STAGED);
+}
+END_TEST
+
+/* A rank of a Gather that sends 256 B must export as the rule for the root's 1 KiB says. */
+START_TEST(exports_follow_the_rule_for_the_calls_size)
+{
+    const gpmpi_rule ranges[] = {{UINT32_MAX, 0, K, GPMPI_BACKEND_STAGED},
+                                 {UINT32_MAX, K, UINT64_MAX, GPMPI_BACKEND_DIRECT}};
+    const gpmpi_policy policy = {.rules = ranges, .rule_count = 2};
+    const gpmpi_facts facts = {.coll = GPMPI_GATHER, .size_is_known = true, .bytes = K};
+    ck_assert_int_eq(gpmpi_select_exports(&policy, &facts, K / 4, false), GPMPI_EXPORT_ALWAYS);
+}
+END_TEST
+
 int main(void)
 {
     TCase *tests = tcase_create("select");
     tcase_add_loop_test(tests, each_row_takes_its_route, 0, COUNT(rows));
     tcase_add_loop_test(tests, refusals_end_in_staging, 0, COUNT(rows));
+    tcase_add_test(tests, a_rule_needs_every_possible_size);
+    tcase_add_test(tests, exports_follow_the_rule_for_the_calls_size);
     return run_case("select", tests);
 }

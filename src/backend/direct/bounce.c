@@ -6,10 +6,6 @@
 #include "cuda/scratch.h"
 #include "shm/arena.h"
 
-/* A copy within the GPU costs its rank a context switch, and one to or from the host does not. From
- * this size the host link is the greater cost. */
-#define DEVICE_BOUNCE_BYTES (4 * GPMPI_MIB)
-
 /* On the heap, so that it can be left behind for good. */
 typedef struct gpmpi_bounce_memory {
     gpmpi_scratch scratch;
@@ -45,7 +41,8 @@ static bool wants_device_bounce(const gpmpi_transfer *transfer)
         (transfer->launchers == 1 &&
          gpmpi_team_slot(team, first)->vote.gpu != own_slot(transfer)->vote.gpu))
         return false;
-    return transfer->operands->gpu->mps || transfer->bytes >= DEVICE_BOUNCE_BYTES ||
+    return transfer->operands->gpu->mps ||
+           transfer->bytes >= transfer->thresholds->device_bounce_bytes ||
            transfer->launch.role != GPMPI_ROLE_DONE;
 }
 

@@ -3,13 +3,12 @@
 
 #include "backend/direct/roles.h"
 #include "cuda/table.h"
-#include "request/progress_thread.h"
 #include "shm/arena.h"
 #include "util/clock.h"
 
 typedef struct exposure {
     gpmpi_transfer *transfer;
-    gpmpi_eagerness eagerness;
+    gpmpi_export_policy exports;
     gpmpi_vote *vote;
     uint64_t last_id; /* consecutive blocks are mostly in one allocation */
     uint16_t last_index;
@@ -35,7 +34,7 @@ gpmpi_export_result gpmpi_transfer_export(gpmpi_transfer *transfer, const gpmpi_
     if (result == GPMPI_EXPORT_HELD) {
         transfer->exports[transfer->export_count++] = index;
         *ref = ref_of(memory, index, address);
-        gpmpi_progress_thread_watch_mappings();
+        gpmpi_arena_watch_mappings();
     }
     return result;
 }
@@ -51,14 +50,14 @@ bool gpmpi_transfer_export_own(gpmpi_transfer *transfer, uint64_t address, gpmpi
 static bool share(exposure *work, const gpmpi_block *block, gpmpi_block_desc *posted)
 {
     const gpmpi_memory *memory = &block->memory;
-    if (memory->kind != GPMPI_MEMORY_IPC || work->eagerness == GPMPI_EXPORT_NEVER)
+    if (memory->kind != GPMPI_MEMORY_IPC || work->exports == GPMPI_EXPORT_NEVER)
         return false;
     if (memory->id == work->last_id) {
         posted->ref = ref_of(memory, work->last_index, posted->address);
         return true;
     }
     const gpmpi_export_result result =
-        gpmpi_transfer_export(work->transfer, memory, work->eagerness == GPMPI_EXPORT_ALWAYS,
+        gpmpi_transfer_export(work->transfer, memory, work->exports == GPMPI_EXPORT_ALWAYS,
                               posted->address, &posted->ref);
     if (result != GPMPI_EXPORT_HELD) {
         work->vote->traits |= result == GPMPI_EXPORT_NEW ? GPMPI_HAS_NEW : GPMPI_HAS_UNMAPPABLE;
@@ -131,13 +130,14 @@ static bool overlaps_itself(const gpmpi_operands *operands)
     return before > 0 && before < operands->side[GPMPI_DIR_RECV].bytes;
 }
 
-void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operands *operands,
-                           gpmpi_eagerness eagerness, gpmpi_vote *vote)
+void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operation *operation,
+                           gpmpi_export_policy exports, gpmpi_vote *vote)
 {
-    exposure work = {transfer, transfer->team->size > 1 ? eagerness : GPMPI_EXPORT_NEVER, vote, 0,
-                     0};
+    const gpmpi_operands *operands = &operation->operands;
+    exposure work = {transfer, transfer->team->size > 1 ? exports : GPMPI_EXPORT_NEVER, vote, 0, 0};
     memset(&transfer->operands, 0, sizeof *transfer - offsetof(gpmpi_transfer, operands));
     transfer->operands = operands;
+    transfer->thresholds = operation->thresholds;
     /* Before the exports, which take time of their own the first time. */
     if (operands->gpu && transfer->team->size > 1) {
         vote->arrived_ns = gpmpi_now_ns();

@@ -1,5 +1,6 @@
 /* The launcher: it runs each round once the bounce buffers are full, and tells the team. */
 #include "backend/direct/roles.h"
+#include "cuda/retry.h"
 #include "shm/arena.h"
 
 /* A faulted kernel never sets its flag, so now and then the stream is asked. */
@@ -88,13 +89,10 @@ static gpmpi_status test_round(gpmpi_transfer *transfer)
         return GPMPI_PENDING;
     if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
         return gpmpi_gpu_alive(gpu) ? GPMPI_PENDING : GPMPI_ERR_CUDA;
-    CUresult result = gpmpi_cu.cuStreamQuery(stream_of(transfer));
-    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) /* a fault persists */
-        result = gpmpi_cu.cuStreamQuery(stream_of(transfer));
+    const gpmpi_status status =
+        GPMPI_RETRY(gpmpi_query_status(gpmpi_cu.cuStreamQuery(stream_of(transfer)), "a kernel"));
     gpmpi_gpu_leave(&guard);
-    return result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY
-               ? GPMPI_PENDING
-               : gpmpi_driver_check(result, "a kernel");
+    return status == GPMPI_OK ? GPMPI_PENDING : status;
 }
 
 /* Nobody writes until every launcher has mapped everything, so that any of them can still

@@ -1,5 +1,5 @@
 /* MPI_Reduce_local. An operand that is not on the GPU passes through pinned memory, in chunks. */
-#include "backend/direct/direct.h"
+#include "backend/direct/local.h"
 #include "backend/direct/roles.h"
 
 #define CHUNK_BYTES (4096 * GPMPI_COARSE_GRAIN)

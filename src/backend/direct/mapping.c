@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "backend/direct/roles.h"
-#include "request/progress_thread.h"
 #include "shm/arena.h"
 
 typedef struct mapper {
@@ -134,7 +133,7 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer)
     }
     gpmpi_gpu_leave(&guard);
     if (transfer->import_count > 0)
-        gpmpi_progress_thread_watch_mappings();
+        gpmpi_arena_watch_mappings();
     return refusal;
 }
 

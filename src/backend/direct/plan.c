@@ -47,28 +47,12 @@ static void spread(plan *work, uint32_t sender, uint32_t block)
     gpmpi_launch_copy(work->launch, work->bytes, work->views, work->views + 1, work->count - 1);
 }
 
-/* Which rank's block ends up in block `block` of `receiver`. It reads only the posts. */
-static uint32_t find_source(const gpmpi_transfer *transfer, uint32_t receiver, uint32_t block,
-                            uint32_t *sender)
-{
-    const gpmpi_pattern pattern = transfer->operands->coll->pattern;
-    *sender = pattern == GPMPI_PATTERN_SCATTER ? (uint32_t)transfer->operands->root : block;
-    if (pattern != GPMPI_PATTERN_NEIGHBORS)
-        return pattern == GPMPI_PATTERN_GATHER || pattern == GPMPI_PATTERN_ALLGATHER ? 0 : receiver;
-    const gpmpi_block_desc *in =
-        &gpmpi_peer_buffer_of(transfer->team, receiver, GPMPI_DIR_RECV).blocks[block];
-    *sender = in->peer < 0 ? receiver : (uint32_t)in->peer;
-    const gpmpi_peer_buffer out = gpmpi_peer_buffer_of(transfer->team, *sender, GPMPI_DIR_SEND);
-    for (uint32_t i = 0; in->peer >= 0 && i < out.side.blocks; i++)
-        if (out.blocks[i].peer == (int32_t)receiver && out.blocks[i].tag == in->tag)
-            return i;
-    return UINT32_MAX - 1; /* a block that no side has, and so empty */
-}
-
 static void deliver(plan *work, uint32_t receiver, uint32_t block)
 {
     uint32_t sender = 0;
-    const uint32_t source = find_source(work->transfer, receiver, block, &sender);
+    const uint32_t source =
+        gpmpi_peer_buffer_source(work->transfer->team, work->transfer->operands->coll->pattern,
+                                 work->transfer->operands->root, receiver, block, &sender);
     work->count = 0;
     if (take(work, sender, GPMPI_DIR_SEND, source) && take(work, receiver, GPMPI_DIR_RECV, block))
         gpmpi_launch_copy(work->launch, work->bytes, work->views, work->views + 1, 1);
@@ -192,26 +176,5 @@ void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launc
     case GPMPI_PATTERN_EXSCAN:
         fold(&work, ranks - 1, 0, 1, ranks, true);
         break;
-    }
-}
-
-void gpmpi_transfer_explain(const gpmpi_transfer *transfer, const gpmpi_vote *own)
-{
-    const gpmpi_team *team = transfer->team;
-    const gpmpi_pattern pattern = transfer->operands->coll->pattern;
-    for (uint32_t receiver = 0; receiver < team->size; receiver++) {
-        const gpmpi_peer_buffer in = gpmpi_peer_buffer_of(team, receiver, GPMPI_DIR_RECV);
-        const bool folds = pattern == GPMPI_PATTERN_REDUCE_SCATTER;
-        for (uint32_t block = 0; block < (folds ? team->size : in.side.blocks); block++) {
-            uint32_t sender = 0;
-            const uint32_t source = find_source(transfer, receiver, block, &sender);
-            const gpmpi_peer_buffer out = gpmpi_peer_buffer_of(team, sender, GPMPI_DIR_SEND);
-            const uint64_t sent = gpmpi_peer_buffer_bytes(&out, source),
-                           expected = gpmpi_peer_buffer_bytes(&in, folds ? 0 : block);
-            if (sent != expected && (int32_t)block != in.side.skip) {
-                gpmpi_vote_log_sizes(own, sender, sent, receiver, expected);
-                return;
-            }
-        }
     }
 }

@@ -67,9 +67,6 @@ gpmpi_export_result gpmpi_transfer_export(gpmpi_transfer *transfer, const gpmpi_
 /* The same for memory of gpmpi's own. */
 bool gpmpi_transfer_export_own(gpmpi_transfer *transfer, uint64_t address, gpmpi_ipc_ref *ref);
 
-/* The posted description of a rank's side, with no addresses. */
-gpmpi_peer_buffer gpmpi_peer_buffer_of(const gpmpi_team *team, uint32_t rank, gpmpi_direction dir);
-
 void gpmpi_bounce_begin(gpmpi_transfer *transfer);
 void gpmpi_bounce_step(gpmpi_transfer *transfer);
 void gpmpi_bounce_release(gpmpi_transfer *transfer);

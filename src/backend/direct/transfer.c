@@ -5,16 +5,10 @@
 #include "shm/arena.h"
 #include "util/clock.h"
 
-/* Handing the GPU from one process to the next takes twice this. So a rank that arrives this much
- * after the last launcher has most likely been computing, and its context is the one that is
- * loaded. */
-#define LATE_NS (70 * GPMPI_US)
-
-/* After this many calls with nobody late, one late rank has more likely lost its core for a
- * moment. */
-#define STEADY_CALLS 32
-
-#define POLL_DELAY_NS (2 * GPMPI_US)
+static void destroy_part(gpmpi_comm_part *part)
+{
+    gpmpi_transfer_destroy((gpmpi_transfer *)part);
+}
 
 gpmpi_transfer *gpmpi_transfer_create(gpmpi_team *team)
 {
@@ -26,6 +20,7 @@ gpmpi_transfer *gpmpi_transfer_create(gpmpi_team *team)
         free(exports);
         return NULL;
     }
+    transfer->part.destroy = destroy_part;
     transfer->team = team;
     transfer->exports = exports;
     return transfer;
@@ -55,18 +50,19 @@ static bool can_launch(const gpmpi_transfer *transfer, uint32_t rank)
 
 static bool is_late(const gpmpi_transfer *transfer, uint32_t rank, uint32_t after)
 {
-    return vote_of(transfer, rank)->arrived_ns >= vote_of(transfer, after)->arrived_ns + LATE_NS;
+    return vote_of(transfer, rank)->arrived_ns >=
+           vote_of(transfer, after)->arrived_ns + transfer->thresholds->late_ns;
 }
 
 /* Under MPS any rank will do, and the team's own has the mappings. */
 static uint32_t find_previous(const gpmpi_transfer *transfer)
 {
-    const gpmpi_vote *last = vote_of(transfer, transfer->last_launcher);
+    const gpmpi_vote *last = vote_of(transfer, transfer->team->last_launcher);
     if (!last->launched_last && !(last->traits & GPMPI_HAS_MPS))
         for (uint32_t rank = 0; rank < transfer->team->size; rank++)
             if (vote_of(transfer, rank)->launched_last)
                 return rank;
-    return transfer->last_launcher;
+    return transfer->team->last_launcher;
 }
 
 /* The rank whose context ran last. */
@@ -87,21 +83,14 @@ static uint32_t pick_launcher(gpmpi_transfer *transfer)
     if ((vote_of(transfer, previous)->traits & GPMPI_HAS_MPS) &&
         transfer->operands->form == GPMPI_BLOCKING)
         late = early = 0;
-    const bool stays = able && late <= (transfer->streak >= STEADY_CALLS ? 1U : 0U);
-    transfer->last_launcher = stays ? previous : latest;
-    transfer->streak =
-        able && late + early == 0 ? (uint32_t)gpmpi_min(transfer->streak + 1, STEADY_CALLS) : 0;
-    return transfer->last_launcher;
-}
-
-/* Polling a post takes its cache line from the rank that is about to write it. A bystander has the
- * whole launch to catch up. */
-void gpmpi_transfer_delay_polling(const gpmpi_transfer *transfer, const gpmpi_vote *vote)
-{
-    if (transfer->team->size > 2 && transfer->team->rank != transfer->last_launcher &&
-        vote->reach[GPMPI_DIR_SEND] == GPMPI_REACH_ALL &&
-        vote->reach[GPMPI_DIR_RECV] == GPMPI_REACH_ALL)
-        gpmpi_wait_spin_until(vote->arrived_ns + POLL_DELAY_NS);
+    const bool stays =
+        able && late <= (transfer->team->streak >= transfer->thresholds->steady_calls ? 1U : 0U);
+    transfer->team->last_launcher = stays ? previous : latest;
+    transfer->team->streak =
+        able && late + early == 0
+            ? (uint32_t)gpmpi_min(transfer->team->streak + 1, transfer->thresholds->steady_calls)
+            : 0;
+    return transfer->team->last_launcher;
 }
 
 /* The lowest rank on each GPU. */
@@ -287,24 +276,6 @@ void gpmpi_transfer_end(gpmpi_transfer *transfer)
         gpmpi_bounce_release(transfer);
     while (transfer->export_count > 0)
         gpmpi_export_release(transfer->exports[--transfer->export_count]);
-}
-
-gpmpi_peer_buffer gpmpi_peer_buffer_of(const gpmpi_team *team, uint32_t rank, gpmpi_direction dir)
-{
-    const gpmpi_buffer_desc *buffers = gpmpi_team_buffers(team, rank);
-    const gpmpi_side_desc *out = &buffers->side[GPMPI_DIR_SEND];
-    const uint32_t before = out->regular && out->blocks > 0 ? 1 : out->blocks;
-    const uint32_t first = dir == GPMPI_DIR_RECV ? before : 0;
-    return (gpmpi_peer_buffer){.side = buffers->side[dir],
-                               .blocks = &buffers->block[first],
-                               .shapes = &gpmpi_team_shapes(team, rank)[first]};
-}
-
-uint64_t gpmpi_peer_buffer_bytes(const gpmpi_peer_buffer *peer, uint32_t block)
-{
-    if (block >= peer->side.blocks || (int32_t)block == peer->side.skip)
-        return 0;
-    return peer->blocks[peer->side.regular ? 0 : block].bytes;
 }
 
 uint64_t gpmpi_transfer_piece(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_direction dir,

@@ -7,11 +7,10 @@
 #ifndef GPMPI_BACKEND_DIRECT_TRANSFER_H
 #define GPMPI_BACKEND_DIRECT_TRANSFER_H
 
-#include "backend/operands.h"
+#include "backend/backend.h"
 #include "cuda/launch.h"
 #include "datatype/copier.h"
-#include "select/select.h"
-#include "shm/team.h"
+#include "shm/peer_buffer.h"
 
 typedef struct gpmpi_transfer gpmpi_transfer;
 
@@ -32,16 +31,6 @@ typedef struct gpmpi_mode {
     gpmpi_gpu *gpu;
 } gpmpi_mode;
 
-/* One side of one rank, as the launcher reaches it. */
-typedef struct gpmpi_peer_buffer {
-    gpmpi_side_desc side;
-    const gpmpi_block_desc *blocks;
-    const gpmpi_shape_desc *shapes;
-    uint64_t bounce;     /* the rank's bounce buffer, or 0 if this side is reached in place */
-    uint64_t first_slot; /* where its first block is in the bounce buffer, in chunks */
-    uint64_t *addresses; /* in place: for each posted block its start, then its table */
-} gpmpi_peer_buffer;
-
 typedef enum gpmpi_role {
     GPMPI_ROLE_DONE,  /* or not this rank's */
     GPMPI_ROLE_AWAIT, /* the other role's part of the round */
@@ -52,10 +41,8 @@ typedef enum gpmpi_role {
 
 /* It lasts as long as its team, and serves one turn at a time. */
 struct gpmpi_transfer {
+    gpmpi_comm_part part;
     gpmpi_team *team;
-    uint32_t last_launcher;
-    uint32_t streak;               /* its calls in a row for which no rank came late */
-    uint64_t deferred_syncs;       /* the count in the board's word of that name */
     uint16_t *exports;             /* held for this turn */
     gpmpi_peer_buffer (*peers)[2]; /* these four are made when the rank first launches */
     uint64_t *addresses;
@@ -64,6 +51,7 @@ struct gpmpi_transfer {
 
     /* From here on, each turn starts from zero. */
     const gpmpi_operands *operands;
+    const gpmpi_thresholds *thresholds;
     uint32_t export_count, import_count;
     bool any_pinned;
     bool sync_deferred; /* GPMPI_HAS_DEFERRED_SYNC still holds */
@@ -100,23 +88,10 @@ struct gpmpi_transfer {
 gpmpi_transfer *gpmpi_transfer_create(gpmpi_team *team);
 void gpmpi_transfer_destroy(gpmpi_transfer *transfer);
 
-/* Mapping and unmapping an allocation can take a millisecond or two, on each rank in turn. From
- * this size, that pays even if the allocation never comes again. */
-#define GPMPI_EAGER_BYTES (UINT64_C(32) << 20)
-
-typedef enum gpmpi_eagerness {
-    GPMPI_EXPORT_NEVER, /* nobody is likely to map them */
-    GPMPI_EXPORT_REUSED,
-    GPMPI_EXPORT_ALWAYS
-} gpmpi_eagerness;
-
 /* Writes the body of this rank's post, and the reach, time and traits of its vote. It absorbs any
  * failure: what cannot be exported goes through a bounce buffer. */
-void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operands *operands,
-                           gpmpi_eagerness eagerness, gpmpi_vote *vote);
-
-/* After casting: a rank that is likely to be a bystander lets the launcher read the posts first. */
-void gpmpi_transfer_delay_polling(const gpmpi_transfer *transfer, const gpmpi_vote *vote);
+void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operation *operation,
+                           gpmpi_export_policy exports, gpmpi_vote *vote);
 
 /* Picks the launchers and offers this rank's bounce buffer. `vote result` may be that of a larger
  * group. */
@@ -137,13 +112,8 @@ gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer);
 
 void gpmpi_transfer_end(gpmpi_transfer *transfer);
 
-/* For launchers: a block's bytes in all, and as the bytes and view of its piece of the round that
- * begins at `from`. */
-uint64_t gpmpi_peer_buffer_bytes(const gpmpi_peer_buffer *peer, uint32_t block);
+/* For launchers: the bytes and the view of a block's piece in the round that begins at `from`. */
 uint64_t gpmpi_transfer_piece(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_direction dir,
                               uint32_t block, uint64_t from, gpmpi_view *view);
-
-/* After a vote result whose balance is not 0: logs the first pair of posts that disagree. */
-void gpmpi_transfer_explain(const gpmpi_transfer *transfer, const gpmpi_vote *own);
 
 #endif

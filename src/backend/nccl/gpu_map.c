@@ -215,7 +215,7 @@ static gpmpi_status create(const gpmpi_operands *operands, uint64_t placement)
         status = fill_in(map, operands, infos, (uint64_t)agreed[1]);
     free(infos);
     if (possible && status == GPMPI_OK)
-        comm->nccl = &map->part;
+        comm->parts[GPMPI_BACKEND_NCCL] = &map->part;
     else
         destroy((gpmpi_comm_part *)map);
     return status;
@@ -225,11 +225,13 @@ gpmpi_status gpmpi_gpu_map_make(const gpmpi_operands *operands, uint64_t placeme
                                 gpmpi_reason *refusal)
 {
     gpmpi_comm *comm = operands->comm;
-    if (comm->nccl && gpmpi_gpu_map_of(comm)->placement != placement) {
-        destroy(comm->nccl);
-        comm->nccl = NULL;
+    if (comm->parts[GPMPI_BACKEND_NCCL] && gpmpi_gpu_map_of(comm)->placement != placement) {
+        destroy(comm->parts[GPMPI_BACKEND_NCCL]);
+        comm->parts[GPMPI_BACKEND_NCCL] = NULL;
     }
-    const gpmpi_status status = comm->nccl ? GPMPI_OK : create(operands, placement);
-    *refusal = comm->nccl ? gpmpi_gpu_map_of(comm)->refusal : GPMPI_WHY_NO_RESOURCES;
+    const gpmpi_status status =
+        comm->parts[GPMPI_BACKEND_NCCL] ? GPMPI_OK : create(operands, placement);
+    *refusal =
+        comm->parts[GPMPI_BACKEND_NCCL] ? gpmpi_gpu_map_of(comm)->refusal : GPMPI_WHY_NO_RESOURCES;
     return status;
 }

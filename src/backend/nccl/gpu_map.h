@@ -45,7 +45,7 @@ typedef struct gpmpi_gpu_map {
 
 static inline gpmpi_gpu_map *gpmpi_gpu_map_of(const gpmpi_comm *comm)
 {
-    return (gpmpi_gpu_map *)comm->nccl;
+    return (gpmpi_gpu_map *)comm->parts[GPMPI_BACKEND_NCCL];
 }
 
 /* The number of a rank that is in this crew. */

@@ -1,5 +1,6 @@
 #include "backend/staged/host_copy.h"
 
+#include "cuda/retry.h"
 #include "runtime/runtime.h"
 #include "runtime/wait.h"
 #include "util/arith.h"
@@ -80,7 +81,7 @@ gpmpi_status gpmpi_host_copy_load(gpmpi_host_copy *copy)
     const gpmpi_status status = gpmpi_wait_application(copy->block.memory.gpu);
     if (status != GPMPI_OK || !copy->copy.data)
         return status;
-    return pack(copy) == GPMPI_OK ? GPMPI_OK : pack(copy);
+    return GPMPI_RETRY(pack(copy));
 }
 
 /* A library that takes device memory may write at any time, so then the wait comes first. */
@@ -130,11 +131,19 @@ void gpmpi_host_copy_unload(gpmpi_host_copy *copy, uint64_t bytes)
     unpack(copy);
 }
 
+/* The first try waits for the copies in flight. A second one starts them again first. */
+static gpmpi_status finish_unpack(gpmpi_host_copy *copy, bool *tried)
+{
+    if (*tried) {
+        copy->copier.status = gpmpi_wait_application(copy->block.memory.gpu);
+        unpack(copy);
+    }
+    *tried = true;
+    return gpmpi_copier_wait(&copy->copier);
+}
+
 gpmpi_status gpmpi_host_copy_wait(gpmpi_host_copy *copy)
 {
-    if (copy->arrived == 0 || gpmpi_copier_wait(&copy->copier) == GPMPI_OK)
-        return GPMPI_OK;
-    copy->copier.status = gpmpi_wait_application(copy->block.memory.gpu);
-    unpack(copy);
-    return gpmpi_copier_wait(&copy->copier);
+    bool tried = false;
+    return copy->arrived == 0 ? GPMPI_OK : GPMPI_RETRY(finish_unpack(copy, &tried));
 }

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "cuda/retry.h"
 #include "runtime/error.h"
 #include "util/arith.h"
 
@@ -354,13 +355,19 @@ void gpmpi_staging_start(gpmpi_staging *staging, gpmpi_direction dir)
         gpmpi_copier_flush(&staging->copier);
 }
 
+/* The first try waits for the copies in flight. A second one starts them again first. */
+static gpmpi_status finish_copies(gpmpi_staging *staging, gpmpi_direction dir, bool *tried)
+{
+    if (*tried)
+        gpmpi_staging_start(staging, dir);
+    *tried = true;
+    return gpmpi_copier_wait(&staging->copier);
+}
+
 gpmpi_status gpmpi_staging_finish(gpmpi_staging *staging, gpmpi_direction dir)
 {
-    gpmpi_status status = gpmpi_copier_wait(&staging->copier);
-    if (status != GPMPI_OK) {
-        gpmpi_staging_start(staging, dir);
-        status = gpmpi_copier_wait(&staging->copier);
-    }
+    bool tried = false;
+    const gpmpi_status status = GPMPI_RETRY(finish_copies(staging, dir, &tried));
     if (status != GPMPI_OK || dir == GPMPI_DIR_RECV)
         return status;
     if (staging->preload)

@@ -1,4 +1,4 @@
-/* gpmpi-info --explain. gpmpi_select answers for calls whose ranks vote; the rest are here. */
+/* gpmpi-info --explain: it states a call's facts, and prints what src/select makes of them. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,58 +15,37 @@ typedef struct answer {
     const char *note;
 } answer;
 
-/* Before a vote, rules apply only where every rank knows the call's size. */
-static gpmpi_route early_request(const gpmpi_question *question)
+/* The facts that the library would find, with the question's size as that of every rank. */
+static gpmpi_facts facts_of(const gpmpi_question *question)
 {
-    gpmpi_policy policy = gpmpi_config.policy;
-    if (question->kind == GPMPI_REDUCE_LOCAL || !gpmpi_collectives[question->kind].sized)
-        policy.rule_count = 0;
-    return gpmpi_select_requested(&policy, question->kind, question->bytes);
-}
-
-/* Why the ranks would not vote, as coll/dispatch.c has it; GPMPI_WHY_NONE if they would. */
-static gpmpi_reason why_no_vote(const gpmpi_question *question)
-{
-    if (question->intercomm)
-        return GPMPI_WHY_INTERCOMM;
-    if (question->ranks == 1)
-        return GPMPI_WHY_NONE;
-    const bool blocking = question->form == GPMPI_BLOCKING;
-    const bool sized = gpmpi_collectives[question->kind].sized;
-    const gpmpi_backend requested = early_request(question).backend;
-    if (question->hosts > 1 && !blocking)
-        return gpmpi_config.policy.nccl_nonblocking ? GPMPI_WHY_NONE : GPMPI_WHY_NOT_BLOCKING;
-    if (requested == GPMPI_BACKEND_DIRECT || requested == GPMPI_BACKEND_NCCL ||
-        question->form == GPMPI_PERSISTENT ||
-        (blocking && sized && question->bytes >= GPMPI_LARGE_BYTES))
-        return GPMPI_WHY_NONE;
-    if (question->hosts > 1 && sized)
-        return GPMPI_WHY_SMALL;
-    return question->cold ? GPMPI_WHY_COLD : GPMPI_WHY_NONE;
-}
-
-static gpmpi_route voted_route(const gpmpi_question *question)
-{
+    const bool local = question->kind == GPMPI_REDUCE_LOCAL;
+    const gpmpi_collective *coll = &gpmpi_collectives[local ? GPMPI_ALLREDUCE : question->kind];
     gpmpi_facts facts = {.coll = question->kind,
                          .form = question->form,
-                         .bytes = question->bytes,
                          .ranks = question->ranks,
-                         .gpus = question->gpus,
                          .many_hosts = question->hosts > 1,
-                         .traits = question->traits};
+                         .has_team = question->hosts == 1 && question->ranks <= GPMPI_DIRECT_RANKS,
+                         .synchronises = coll->synchronises,
+                         .warm = !question->cold,
+                         .no_vote_reason =
+                             question->intercomm ? GPMPI_WHY_INTERCOMM : GPMPI_WHY_NONE,
+                         .size_is_known = coll->sized && !question->intercomm,
+                         .bytes = question->bytes,
+                         .traits = question->traits,
+                         .gpus = question->gpus};
+    /* What the backends find out only when they try. */
     if (question->no_nccl)
         facts.refused[GPMPI_BACKEND_NCCL] = GPMPI_WHY_NO_NCCL;
+    if (question->form != GPMPI_BLOCKING && question->gpus < question->ranks)
+        facts.refused[GPMPI_BACKEND_NCCL] = GPMPI_WHY_NOT_BLOCKING;
     if (question->no_peer_access && question->gpus > 1)
         facts.refused[GPMPI_BACKEND_DIRECT] = GPMPI_WHY_NO_PEER_ACCESS;
-    return gpmpi_select(&gpmpi_config.policy, &facts);
+    return facts;
 }
 
 static answer work_out(const gpmpi_question *question)
 {
     const gpmpi_route host = {GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY};
-    const char *no_vote = question->traits & GPMPI_HAS_HOST
-                              ? "the ranks do not vote, so those with host buffers report host"
-                              : NULL;
     if (gpmpi_config.disable)
         return (answer){{GPMPI_BACKEND_HOST, GPMPI_WHY_NONE},
                         "GPMPI_DISABLE hands every call to the MPI library as it is"};
@@ -77,12 +56,12 @@ static answer work_out(const gpmpi_question *question)
     if (question->kind >= GPMPI_COLLS)
         return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT},
                         "an MPI library that is CUDA-aware gets the call as it is"};
-    const gpmpi_reason unvoted = why_no_vote(question);
-    if (unvoted != GPMPI_WHY_NONE && early_request(question).backend == GPMPI_BACKEND_STAGED)
-        return (answer){early_request(question), no_vote};
-    if (unvoted != GPMPI_WHY_NONE)
-        return (answer){{GPMPI_BACKEND_STAGED, unvoted}, no_vote};
-    return (answer){voted_route(question), NULL};
+    const gpmpi_facts facts = facts_of(question);
+    gpmpi_agreement agreement = GPMPI_AGREE_NONE;
+    const gpmpi_route route = gpmpi_select_predict(&gpmpi_config.policy, &facts, &agreement);
+    const bool differs = agreement == GPMPI_AGREE_NONE && (question->traits & GPMPI_HAS_HOST);
+    return (answer){route, differs ? "the ranks do not vote, so those with host buffers report host"
+                                   : NULL};
 }
 
 static const char *plural(uint32_t count)

@@ -1,43 +1,14 @@
 /* Blocking calls. */
-#include "backend/nccl/abort_message.h"
-#include "backend/nccl/convoy.h"
 #include "backend/nccl/nccl.h"
 #include "backend/vote.h"
-
-/* With less scratch than this, there would be so many rounds that staging is better. */
-#define LEAST_SCRATCH GPMPI_MIB
 
 typedef struct call {
     gpmpi_executor executor;
     gpmpi_nccl_task task; /* used in full only by the leader */
-    const gpmpi_vote_result *result;
+    const gpmpi_operation *operation;
     gpmpi_wait wait;
     gpmpi_watchdog watchdog;
 } call;
-
-/* Whether NCCL can work on this rank's buffers with no copy before or after. */
-static bool takes_as_is(const gpmpi_operands *operands, const gpmpi_gpu *gpu)
-{
-    const uint32_t width = gpmpi_nccl_reduction(operands->kernel).width;
-    if ((operands->traits & (GPMPI_HAS_GAPS | GPMPI_HAS_IRREGULAR)) ||
-        !gpmpi_nccl_task_reaches(operands, gpu))
-        return false;
-    for (const gpmpi_side *side = operands->side; side < operands->side + 2; side++) {
-        const gpmpi_block *first = side->list ? side->list : &side->first;
-        if (width > 0 && side->bytes > 0 && gpmpi_block_start(first) % width != 0)
-            return false;
-    }
-    return true;
-}
-
-uint16_t gpmpi_nccl_traits(const gpmpi_operands *operands)
-{
-    const gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
-    const gpmpi_gpu *gpu = gpmpi_vote_gpu(operands);
-    const bool stale = map && map->leads && !gpmpi_convoy_serves(map, gpu);
-    return (uint16_t)((stale ? GPMPI_HAS_NCCL_STALE : 0) |
-                      (takes_as_is(operands, gpu) ? 0 : GPMPI_HAS_NCCL_COPIES));
-}
 
 /* Whether the vote result shows that no rank needs a bounce buffer or scratch, and so that none can
  * refuse. */
@@ -45,7 +16,8 @@ static bool needs_nothing(const call *work)
 {
     const gpmpi_nccl_task *task = &work->task;
     const gpmpi_collective *coll = task->operands->coll;
-    if (task->map->gpu_count < task->map->ranks || (work->result->traits & GPMPI_HAS_NCCL_COPIES))
+    if (task->map->gpu_count < task->map->ranks ||
+        (work->operation->result.traits & GPMPI_HAS_NCCL_COPIES))
         return false;
     if (task->in_place &&
         (coll->pattern == GPMPI_PATTERN_ALLTOALL || coll->pattern == GPMPI_PATTERN_REDUCE_SCATTER))
@@ -75,7 +47,7 @@ static gpmpi_status test_rounds(gpmpi_executor *executor)
 static gpmpi_status run_alone(call *work)
 {
     gpmpi_status status;
-    gpmpi_nccl_task_begin(&work->task, 0, work->result->block);
+    gpmpi_nccl_task_begin(&work->task, 0, work->operation->result.block);
     while ((status = test_rounds(&work->executor)) == GPMPI_PENDING)
         gpmpi_wait_pause(&work->wait);
     return status;
@@ -83,12 +55,7 @@ static gpmpi_status run_alone(call *work)
 
 static void pause_on_team(call *work)
 {
-    const gpmpi_operands *operands = work->task.operands;
-    gpmpi_wait_pause(&work->wait);
-    if (work->wait.waited_ns > GPMPI_WATCH_AFTER_NS)
-        gpmpi_team_watchdog(work->task.map->team, &work->watchdog,
-                            gpmpi_kind_mpi_name(operands->kind, operands->form),
-                            operands->comm->handle);
+    gpmpi_operation_pause(work->task.operands, work->task.map->team, &work->wait, &work->watchdog);
 }
 
 /* Brings the crew's buffers within the leader's reach. It sets the relay's transfer once that needs
@@ -98,22 +65,23 @@ static gpmpi_status exchange_in_gpu_group(call *work)
     gpmpi_nccl_task *task = &work->task;
     const gpmpi_gpu_map *map = task->map;
     gpmpi_vote vote = gpmpi_vote_make(task->operands, GPMPI_OK);
-    const gpmpi_eagerness eagerness =
-        vote.bytes >= GPMPI_EAGER_BYTES ? GPMPI_EXPORT_ALWAYS : GPMPI_EXPORT_REUSED;
+    const gpmpi_export_policy exports = vote.bytes >= work->operation->thresholds->map_at_once_bytes
+                                            ? GPMPI_EXPORT_ALWAYS
+                                            : GPMPI_EXPORT_REUSED;
     gpmpi_vote_result gpu_group;
     gpmpi_status status = gpmpi_team_begin(map->team);
     if (status != GPMPI_OK)
         return status;
     task->transfer = map->transfer;
-    gpmpi_transfer_expose(task->transfer, task->operands,
-                          map->leads ? GPMPI_EXPORT_NEVER : eagerness, &vote);
+    gpmpi_transfer_expose(task->transfer, work->operation,
+                          map->leads ? GPMPI_EXPORT_NEVER : exports, &vote);
     gpmpi_team_publish(map->team, &vote);
     while ((status = gpmpi_team_collect(map->team, &gpu_group)) == GPMPI_PENDING)
         pause_on_team(work);
     if (status != GPMPI_OK)
         return status;
     gpmpi_transfer_begin(
-        task->transfer, work->result,
+        task->transfer, &work->operation->result,
         (gpmpi_mode){.executor = &work->executor, .leader = map->leader, .gpu = task->gpu});
     while ((status = gpmpi_team_status(map->team)) == GPMPI_OK &&
            !gpmpi_transfer_set_up(task->transfer))
@@ -123,11 +91,10 @@ static gpmpi_status exchange_in_gpu_group(call *work)
 }
 
 /* Takes scratch, and lowers the chunk until a round fits in it. */
-static bool fit_scratch(gpmpi_nccl_task *task)
+static bool fit_scratch(gpmpi_nccl_task *task, uint64_t least)
 {
     uint64_t need = gpmpi_nccl_task_measure(task);
-    if (need > 0 &&
-        !gpmpi_scratch_get(&task->scratch, task->gpu, gpmpi_min(need, LEAST_SCRATCH), need))
+    if (need > 0 && !gpmpi_scratch_get(&task->scratch, task->gpu, gpmpi_min(need, least), need))
         return false;
     while (need > task->scratch.extent.bytes) {
         task->chunk /= gpmpi_divide_up(need, task->scratch.extent.bytes);
@@ -150,7 +117,8 @@ static gpmpi_status get_ready(call *work, gpmpi_reason *refusal)
         else if ((status = exchange_in_gpu_group(work)) == GPMPI_OK)
             *refusal = task->transfer->refusal;
     }
-    if (status == GPMPI_OK && *refusal == GPMPI_WHY_NONE && map->leads && !fit_scratch(task))
+    if (status == GPMPI_OK && *refusal == GPMPI_WHY_NONE && map->leads &&
+        !fit_scratch(task, work->operation->thresholds->nccl_least_scratch_bytes))
         *refusal = GPMPI_WHY_NO_RESOURCES;
     return status;
 }
@@ -196,10 +164,12 @@ static gpmpi_status run_with_agreement(call *work, gpmpi_reason *refusal)
     return status;
 }
 
-gpmpi_status gpmpi_nccl_run(const gpmpi_operands *operands, const gpmpi_vote_result *result,
-                            gpmpi_reason *refusal)
+gpmpi_status gpmpi_nccl_run(gpmpi_operation *operation)
 {
-    gpmpi_convoy_drain();
+    const gpmpi_operands *operands = &operation->operands;
+    const gpmpi_vote_result *result = &operation->result;
+    gpmpi_reason *refusal = &operation->refusal;
+    gpmpi_progress_drain(&gpmpi_nccl_tasks);
     gpmpi_status status = gpmpi_gpu_map_make(operands, result->placement, refusal);
     if (status == GPMPI_OK && *refusal == GPMPI_WHY_NONE)
         status = gpmpi_nccl_connect(operands, result, refusal);
@@ -211,16 +181,9 @@ gpmpi_status gpmpi_nccl_run(const gpmpi_operands *operands, const gpmpi_vote_res
                           .gpu = gpmpi_vote_gpu(operands),
                           .in_place = (result->traits & GPMPI_HAS_IN_PLACE) != 0,
                           .chunk = gpmpi_max(result->block, 1)},
-                 .result = result};
+                 .operation = operation};
     if (work.task.map->leads)
         gpmpi_comm_cache_touch(work.task.map->cached);
     work.task.whole = needs_nothing(&work);
     return work.task.whole ? run_alone(&work) : run_with_agreement(&work, refusal);
-}
-
-void gpmpi_nccl_finish(void)
-{
-    gpmpi_convoy_finish();
-    gpmpi_abort_message_finish();
-    gpmpi_comm_cache_drop_all();
 }

@@ -1,0 +1,236 @@
+/* The direct backend: gpmpi's own kernels, on the buffers of ranks that share a host.
+ *
+ * Each rank publishes a description of its buffers with its vote, and transfer.c then moves the
+ * data. A blocking call has voted before it comes here. A request votes when its turn on the team
+ * comes, since it may not wait for the other ranks when it starts. */
+#include "backend/direct/local.h"
+#include "backend/direct/transfer.h"
+#include "backend/vote.h"
+#include "runtime/real.h"
+#include "util/log.h"
+
+typedef enum stage {
+    STAGE_SYNC, /* waiting for the application's GPU work */
+    STAGE_VOTE,
+    STAGE_TRANSFER
+} stage;
+
+typedef struct state {
+    gpmpi_transfer *transfer;
+    gpmpi_team *own_team; /* persistent requests may start in any order, so each has a team */
+    gpmpi_event event;    /* follows the application's work from before the start */
+    gpmpi_watchdog watchdog;
+    stage stage;
+    bool on_host;
+} state;
+
+_Static_assert(sizeof(state) <= GPMPI_OPERATION_STATE_BYTES, "the state must fit");
+
+static state *state_of(gpmpi_operation *operation)
+{
+    return (state *)operation->state;
+}
+
+/* The communicator's transfer, made on first need; NULL without a team, or without memory. */
+static gpmpi_transfer *transfer_of(gpmpi_comm *comm)
+{
+    gpmpi_comm_part **part = &comm->parts[GPMPI_BACKEND_DIRECT];
+    if (!*part && comm->team)
+        *part = (gpmpi_comm_part *)gpmpi_transfer_create(comm->team);
+    return (gpmpi_transfer *)*part;
+}
+
+static void prepare(gpmpi_operation *operation)
+{
+    gpmpi_comm *comm = operation->operands.comm;
+    gpmpi_transfer *transfer = transfer_of(comm);
+    if (transfer)
+        gpmpi_transfer_expose(transfer, operation, operation->exports, &operation->vote);
+    else if (comm->team)
+        operation->vote.status = GPMPI_ERR_MEMORY;
+}
+
+static void withdraw(gpmpi_operation *operation)
+{
+    gpmpi_comm_part *part = operation->operands.comm->parts[GPMPI_BACKEND_DIRECT];
+    if (part)
+        gpmpi_transfer_end((gpmpi_transfer *)part);
+}
+
+/* Collective. */
+static void init_persistent(gpmpi_operation *operation, state *own)
+{
+    const gpmpi_comm *comm = operation->operands.comm;
+    own->own_team = gpmpi_team_create(comm->handle, gpmpi_comm_degree(comm));
+    if (!own->own_team) {
+        operation->refusal = GPMPI_WHY_NO_SHARED_MEMORY;
+        return;
+    }
+    own->transfer = gpmpi_transfer_create(own->own_team);
+    int ready = own->transfer != NULL;
+    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &ready, 1, MPI_INT, MPI_MIN, comm->handle);
+    operation->refusal = ready ? GPMPI_WHY_NONE : GPMPI_WHY_NO_RESOURCES;
+    operation->tasks = &own->own_team->tasks;
+}
+
+static void abandon(gpmpi_operation *operation)
+{
+    const gpmpi_team *team = state_of(operation)->own_team;
+    gpmpi_team_abandon(team ? team : operation->operands.comm->team);
+}
+
+static gpmpi_status init(gpmpi_operation *operation)
+{
+    gpmpi_comm *comm = operation->operands.comm;
+    state *own = state_of(operation);
+    *own = (state){0};
+    if (operation->call->kind == GPMPI_REDUCE_LOCAL)
+        return GPMPI_OK;
+    if (operation->operands.form == GPMPI_PERSISTENT) {
+        init_persistent(operation, own);
+        return GPMPI_OK;
+    }
+    own->transfer = transfer_of(comm);
+    operation->tasks = &comm->team->tasks;
+    if (!own->transfer)
+        abandon(operation);
+    return own->transfer ? GPMPI_OK : GPMPI_ERR_MEMORY;
+}
+
+static gpmpi_status reduce_local(gpmpi_operation *operation)
+{
+    const gpmpi_side *side = operation->operands.side;
+    return gpmpi_direct_reduce_local(&side[GPMPI_DIR_SEND].first, &side[GPMPI_DIR_RECV].first,
+                                     operation->operands.kernel, &operation->refusal);
+}
+
+/* The last launcher may have deferred its wait for the default stream. If it launches again, and
+ * only its kernels touch its buffers, the GPU does that waiting. */
+static gpmpi_status start_blocking(gpmpi_operation *operation, state *own)
+{
+    const uint32_t previous = own->transfer->team->last_launcher;
+    gpmpi_status status = GPMPI_OK;
+    gpmpi_transfer_begin(own->transfer, &operation->result, (gpmpi_mode){0});
+    if (operation->sync_deferred && !gpmpi_transfer_launches_alone(own->transfer, previous))
+        status = gpmpi_operation_sync_deferred(operation, previous);
+    own->transfer->sync_deferred = operation->sync_deferred;
+    own->stage = STAGE_TRANSFER;
+    return status == GPMPI_OK ? GPMPI_PENDING : status;
+}
+
+static gpmpi_status start_request(gpmpi_operation *operation, state *own)
+{
+    gpmpi_status status = operation->status;
+    *own = (state){.transfer = own->transfer, .own_team = own->own_team, .stage = STAGE_SYNC};
+    if (gpmpi_task_list_length(operation->tasks) == 0)
+        gpmpi_team_prefetch(own->transfer->team);
+    if (status == GPMPI_OK)
+        status = gpmpi_operands_await(&operation->operands, true);
+    if (status == GPMPI_OK)
+        status = gpmpi_event_after_application(&own->event, operation->operands.gpu);
+    operation->vote = gpmpi_vote_make(&operation->operands, status);
+    return GPMPI_PENDING;
+}
+
+static gpmpi_status start(gpmpi_operation *operation)
+{
+    state *own = state_of(operation);
+    if (operation->operands.form != GPMPI_BLOCKING)
+        return start_request(operation, own);
+    return own->transfer ? start_blocking(operation, own) : reduce_local(operation);
+}
+
+static gpmpi_status publish_vote(gpmpi_operation *operation, state *own)
+{
+    gpmpi_team *team = own->transfer->team;
+    gpmpi_status status = gpmpi_event_test(&own->event);
+    if (status == GPMPI_PENDING)
+        return status;
+    if (status != GPMPI_OK)
+        operation->vote.status = (uint8_t)status;
+    status = gpmpi_team_begin(team);
+    if (status != GPMPI_OK)
+        return status;
+    gpmpi_transfer_expose(own->transfer, operation,
+                          own->on_host ? GPMPI_EXPORT_NEVER : operation->exports, &operation->vote);
+    gpmpi_team_publish(team, &operation->vote);
+    gpmpi_team_delay_polling(team, &operation->vote, operation->thresholds->poll_delay_ns);
+    own->stage = STAGE_VOTE;
+    return GPMPI_OK;
+}
+
+static gpmpi_status collect_votes(gpmpi_operation *operation, state *own)
+{
+    const gpmpi_operands *operands = &operation->operands;
+    gpmpi_vote_result result;
+    const gpmpi_status status =
+        gpmpi_team_collect_checked(own->transfer->team, &operation->vote, &result);
+    if (status != GPMPI_OK)
+        return status;
+    if (result.traits & GPMPI_HAS_IRREGULAR) /* too late to hand it to the MPI library */
+        return operands->opaque ? GPMPI_ERR_LIMIT
+                                : (operands->aliased ? GPMPI_ERR_BUFFER : GPMPI_ERR_PEER);
+    own->on_host |= !(result.traits & GPMPI_HAS_DEVICE);
+    gpmpi_transfer_begin(own->transfer, &result, (gpmpi_mode){.on_host = own->on_host});
+    own->stage = STAGE_TRANSFER;
+    return GPMPI_OK;
+}
+
+/* A request cannot go to another backend any more. So after a refusal all ranks vote again, for a
+ * transfer in which nothing is mapped or launched. */
+static gpmpi_status repeat_on_host(const gpmpi_operands *operands, state *own, gpmpi_reason refusal)
+{
+    if (own->on_host)
+        return GPMPI_ERR_MEMORY;
+    GPMPI_WARN_ONCE("%s goes through host memory, without kernels: %s",
+                    gpmpi_kind_mpi_name(operands->kind, operands->form),
+                    gpmpi_reason_meaning(refusal));
+    own->on_host = true;
+    own->stage = STAGE_SYNC;
+    return GPMPI_PENDING;
+}
+
+static gpmpi_status test(gpmpi_operation *operation, bool may_call_mpi)
+{
+    const gpmpi_operands *operands = &operation->operands;
+    state *own = state_of(operation);
+    gpmpi_status status = own->stage == STAGE_SYNC ? publish_vote(operation, own) : GPMPI_OK;
+    if (status != GPMPI_OK)
+        return status;
+    if (own->stage == STAGE_VOTE)
+        status = collect_votes(operation, own);
+    if (status == GPMPI_OK)
+        status = gpmpi_transfer_step(own->transfer);
+    if (status == GPMPI_PENDING) {
+        if (may_call_mpi)
+            gpmpi_team_watchdog(own->transfer->team, &own->watchdog,
+                                gpmpi_kind_mpi_name(operands->kind, operands->form),
+                                operands->comm->handle);
+        return status;
+    }
+    const gpmpi_reason refusal = own->transfer->refusal;
+    gpmpi_transfer_end(own->transfer);
+    if (status != GPMPI_OK || refusal == GPMPI_WHY_NONE)
+        return status;
+    if (operands->form != GPMPI_BLOCKING)
+        return repeat_on_host(operands, own, refusal);
+    operation->refusal = refusal;
+    return GPMPI_OK;
+}
+
+static void release(gpmpi_operation *operation)
+{
+    const state *own = state_of(operation);
+    if (!own->own_team)
+        return;
+    gpmpi_team_destroy(own->own_team);
+    gpmpi_transfer_destroy(own->transfer);
+}
+
+const gpmpi_backend_ops gpmpi_direct_ops = {.prepare = prepare,
+                                            .withdraw = withdraw,
+                                            .init = init,
+                                            .start = start,
+                                            .test = test,
+                                            .release = release,
+                                            .abort = abandon};

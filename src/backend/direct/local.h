@@ -1,0 +1,13 @@
+/* MPI_Reduce_local on the GPU. */
+#ifndef GPMPI_BACKEND_DIRECT_LOCAL_H
+#define GPMPI_BACKEND_DIRECT_LOCAL_H
+
+#include "datatype/block.h"
+#include "datatype/op.h"
+#include "util/names.h"
+
+/* At least one of the blocks is on a GPU. If it sets `refusal`, it has written nothing. */
+gpmpi_status gpmpi_direct_reduce_local(const gpmpi_block *in, const gpmpi_block *inout,
+                                       gpmpi_kernel kernel, gpmpi_reason *refusal);
+
+#endif

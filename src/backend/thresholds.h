@@ -1,0 +1,24 @@
+/* The tunable limits that backends work by. src/select/thresholds.h gives their values and the
+ * reasons for them; a backend finds them in its operation. */
+#ifndef GPMPI_BACKEND_THRESHOLDS_H
+#define GPMPI_BACKEND_THRESHOLDS_H
+
+#include <stdint.h>
+
+typedef struct gpmpi_thresholds {
+    uint64_t map_at_once_bytes;
+    uint64_t device_bounce_bytes;
+    uint64_t late_ns;
+    uint32_t steady_calls;
+    uint64_t poll_delay_ns;
+    uint64_t nccl_least_scratch_bytes;
+} gpmpi_thresholds;
+
+/* Which of its cudaMalloc allocations a rank exports, so that other ranks can map them. */
+typedef enum gpmpi_export_policy {
+    GPMPI_EXPORT_NEVER,
+    GPMPI_EXPORT_REUSED, /* those that have been in an earlier call */
+    GPMPI_EXPORT_ALWAYS
+} gpmpi_export_policy;
+
+#endif

@@ -1,0 +1,188 @@
+/* How the ranks of a call come to one route: by a vote, or by following the first to arrive. */
+#include "backend/vote.h"
+#include "coll/coll.h"
+#include "coll/dispatch.h"
+#include "coll/vote_mode.h"
+#include "runtime/runtime.h"
+#include "shm/peer_buffer.h"
+#include "util/settings.h"
+
+void gpmpi_coll_make_team(gpmpi_comm *comm)
+{
+    if (comm->team_tried || !comm->one_host || comm->no_vote_reason != GPMPI_WHY_NONE)
+        return;
+    comm->team_tried = true;
+    comm->team = gpmpi_team_create(comm->handle, gpmpi_comm_degree(comm));
+}
+
+gpmpi_status gpmpi_coll_adopt(MPI_Comm handle, bool outside, MPI_Info info)
+{
+    gpmpi_comm *comm = NULL;
+    if (handle == MPI_COMM_NULL)
+        return GPMPI_OK;
+    const gpmpi_status status = gpmpi_comm_adopt(handle, outside, info, &comm);
+    if (status == GPMPI_OK && comm->size > 1) /* a single rank can make its team at any time */
+        gpmpi_coll_make_team(comm);
+    return status;
+}
+
+void gpmpi_coll_select_exports(gpmpi_operation *operation, const gpmpi_facts *facts)
+{
+    const gpmpi_comm *comm = operation->operands.comm;
+    operation->exports =
+        gpmpi_select_exports(&comm->policy, facts, gpmpi_operands_bytes(&operation->operands),
+                             atomic_load_explicit(&comm->many_gpus, memory_order_relaxed));
+}
+
+/* Asking whether the default stream is idle is slow in a process that has run kernels. So a rank
+ * that expects to launch votes without asking, and leaves the waiting to the GPU. Not where ranks
+ * can time out: a kernel that is still held back would then write to buffers after their call. */
+static bool defers_sync(const gpmpi_operands *operands, const gpmpi_team *idle_team)
+{
+    return idle_team && idle_team->streak > 0 && idle_team->last_launcher == idle_team->rank &&
+           operands->gpu && !operands->many_gpus &&
+           gpmpi_config.sync == GPMPI_SYNC_DEFAULT_STREAM && !gpmpi_process.any_timeout;
+}
+
+static void make_vote(gpmpi_dispatch_state *work)
+{
+    gpmpi_operation *operation = &work->operation;
+    const gpmpi_team *team = work->comm->team;
+    const gpmpi_team *idle_team = team && gpmpi_task_list_length(&team->tasks) == 0 ? team : NULL;
+    if (idle_team)
+        gpmpi_team_prefetch(idle_team);
+    operation->synced = work->facts.form == GPMPI_BLOCKING;
+    const bool defers = operation->synced && defers_sync(&operation->operands, idle_team);
+    if (operation->status == GPMPI_OK && operation->synced && !defers)
+        operation->status = gpmpi_operands_await(&operation->operands, false);
+    operation->vote = gpmpi_vote_make(&operation->operands, operation->status);
+    operation->vote.traits |= defers ? GPMPI_HAS_DEFERRED_SYNC : 0U;
+}
+
+static void prepare_backends(gpmpi_dispatch_state *work)
+{
+    gpmpi_operation *operation = &work->operation;
+    operation->candidates = gpmpi_select_candidates(&work->comm->policy, &work->facts);
+    gpmpi_coll_select_exports(operation, &work->facts);
+    for (unsigned backend = 0; backend < GPMPI_BACKENDS; backend++) {
+        if (gpmpi_backends[backend] && gpmpi_backends[backend]->prepare) {
+            gpmpi_backends[backend]->prepare(operation);
+            work->prepared |= 1U << backend;
+        }
+    }
+}
+
+void gpmpi_coll_withdraw(gpmpi_dispatch_state *work, bool all)
+{
+    for (gpmpi_backend backend = GPMPI_BACKEND_HOST; work->prepared >> backend != 0; backend++) {
+        if (!(work->prepared >> backend & 1))
+            continue;
+        if (all ||
+            (backend != work->route.backend &&
+             gpmpi_select_obstacle(&work->comm->policy, &work->facts, backend) != GPMPI_WHY_NONE)) {
+            gpmpi_backends[backend]->withdraw(&work->operation);
+            work->prepared &= ~(1U << backend);
+        }
+    }
+}
+
+static gpmpi_status vote_on_team(gpmpi_dispatch_state *work, gpmpi_team *team)
+{
+    gpmpi_operation *operation = &work->operation;
+    gpmpi_wait wait = {0};
+    gpmpi_watchdog watchdog = {0};
+    gpmpi_vote_mode_show_gpu(work->comm,
+                             work->facts.traits & GPMPI_HAS_DEVICE ? operation->vote.gpu : 0);
+    gpmpi_progress_drain(&team->tasks);
+    gpmpi_status status = gpmpi_team_begin(team);
+    if (status != GPMPI_OK)
+        return status;
+    prepare_backends(work);
+    gpmpi_team_publish(team, &operation->vote);
+    gpmpi_team_delay_polling(team, &operation->vote, GPMPI_POLL_DELAY_NS);
+    while ((status = gpmpi_team_collect_checked(team, &operation->vote, &operation->result)) ==
+           GPMPI_PENDING)
+        gpmpi_operation_pause(&operation->operands, team, &wait, &watchdog);
+    return status;
+}
+
+static gpmpi_status vote_over_mpi(gpmpi_dispatch_state *work)
+{
+    gpmpi_operation *operation = &work->operation;
+    prepare_backends(work);
+    gpmpi_status status =
+        gpmpi_vote_over_mpi(&operation->operands, &operation->vote, &operation->result);
+    if (status == GPMPI_OK)
+        status = gpmpi_vote_check(&operation->result, &operation->vote);
+    if (status == GPMPI_ERR_SIZES_DIFFER && gpmpi_vote_unbalanced(&operation->result))
+        gpmpi_vote_explain(&operation->operands, &operation->vote);
+    return status;
+}
+
+static void adopt_result(gpmpi_facts *facts, const gpmpi_comm *comm,
+                         const gpmpi_vote_result *result)
+{
+    facts->size_is_known = true;
+    facts->bytes = result->bytes;
+    facts->traits = result->traits;
+    facts->gpus = comm->team ? gpmpi_team_gpus(comm->team, result)
+                             : 1U + (result->least_gpu < result->greatest_gpu);
+    /* Lasting refusals concern calls between GPUs. */
+    if (comm->refused_placement == result->placement && (facts->gpus > 1 || facts->many_hosts))
+        for (int backend = 0; backend < GPMPI_BACKENDS; backend++)
+            facts->refused[backend] = comm->refused[backend];
+}
+
+gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work)
+{
+    gpmpi_comm *comm = work->comm;
+    gpmpi_operation *operation = &work->operation;
+    gpmpi_facts *facts = &work->facts;
+    make_vote(work);
+    const gpmpi_status status = comm->team ? vote_on_team(work, comm->team) : vote_over_mpi(work);
+    if (status != GPMPI_OK)
+        return status;
+    adopt_result(facts, comm, &operation->result);
+    if (facts->form == GPMPI_BLOCKING && comm->size > 1)
+        gpmpi_vote_mode_settle(comm, gpmpi_select_vote_was_useful(facts));
+    if (facts->traits & GPMPI_HAS_DEVICE)
+        atomic_store_explicit(&comm->many_gpus, facts->gpus > 1, memory_order_relaxed);
+    const gpmpi_layout *reduced = operation->operands.reduced_type;
+    operation->sync_deferred = (facts->traits & GPMPI_HAS_DEFERRED_SYNC) != 0;
+    operation->chunk_bytes =
+        gpmpi_select_chunk(facts, operation->result.block, reduced ? reduced->size : 1);
+    return GPMPI_OK;
+}
+
+/* What will not change while the ranks stay on their GPUs is not tried again. */
+void gpmpi_coll_note_refusal(gpmpi_dispatch_state *work)
+{
+    gpmpi_comm *comm = work->comm;
+    const gpmpi_reason refusal = work->operation.refusal;
+    const uint64_t placement = work->operation.result.placement;
+    work->facts.refused[work->route.backend] = refusal;
+    if (refusal != GPMPI_WHY_NO_PEER_ACCESS && refusal != GPMPI_WHY_NO_NCCL)
+        return;
+    for (int other = 0; other < GPMPI_BACKENDS && comm->refused_placement != placement; other++)
+        comm->refused[other] = GPMPI_WHY_NONE;
+    comm->refused_placement = placement;
+    comm->refused[work->route.backend] = refusal;
+}
+
+gpmpi_route gpmpi_coll_follow_first_rank(gpmpi_dispatch_state *work)
+{
+    gpmpi_comm *comm = work->comm;
+    gpmpi_operation *operation = &work->operation;
+    gpmpi_facts *facts = &work->facts;
+    const struct gpmpi_gpu *gpu = operation->operands.gpu;
+    gpmpi_vote_mode_show_gpu(comm, gpu ? gpmpi_vote_gpu_id(gpu) : 0);
+    const int gpus = comm->size > 1 ? gpmpi_vote_mode_gpus(comm) : 1;
+    facts->gpus = gpus > 1 ? 2 : 1;
+    facts->queue_is_full = gpmpi_task_list_length(&comm->team->tasks) >= GPMPI_DECISIONS - 1;
+    gpmpi_route route =
+        gpmpi_select_proposal(&comm->policy, facts, operation->status != GPMPI_OK, gpus >= 0);
+    if (comm->size > 1)
+        route = gpmpi_vote_mode_decide(comm, route);
+    gpmpi_coll_select_exports(operation, facts);
+    return gpmpi_select_adopted(&comm->policy, facts, route);
+}

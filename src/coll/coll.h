@@ -1,0 +1,65 @@
+/* What the files of src/coll share. */
+#ifndef GPMPI_COLL_COLL_H
+#define GPMPI_COLL_COLL_H
+
+#include "backend/backend.h"
+#include "select/select.h"
+
+/* One collective call on its way from its entry point to a backend. */
+typedef struct gpmpi_dispatch_state {
+    gpmpi_comm *comm;
+    gpmpi_facts facts;
+    gpmpi_route route;
+    bool described;    /* the operands have been made, and must be freed */
+    bool agreed;       /* the other ranks have heard of this call */
+    uint32_t prepared; /* bit b is set while backend b awaits its `withdraw` */
+    gpmpi_operation operation;
+} gpmpi_dispatch_state;
+
+/* Clears all that src/coll reads before it writes it. The whole is too large to clear for every
+ * host call. */
+static inline void gpmpi_dispatch_state_init(gpmpi_dispatch_state *work, const gpmpi_call *call)
+{
+    gpmpi_operation *operation = &work->operation;
+    work->route = (gpmpi_route){GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY};
+    work->described = work->agreed = false;
+    work->prepared = 0;
+    operation->call = call;
+    operation->status = GPMPI_OK;
+    operation->synced = operation->sync_deferred = false;
+    operation->thresholds = &gpmpi_select_thresholds;
+    operation->chunk_bytes = 0;
+    operation->refusal = GPMPI_WHY_NONE;
+    operation->code = MPI_SUCCESS;
+}
+
+/* dispatch.c. Runs the operation on the backend of `work->route`. If that refuses, the outcome is
+ * GPMPI_OK and the operation's `refusal` is set. */
+gpmpi_status gpmpi_coll_run(gpmpi_dispatch_state *work);
+
+/* request.c. The same for a nonblocking or persistent call: it makes the program's request, which
+ * takes over the operands. */
+gpmpi_status gpmpi_coll_make_request(gpmpi_dispatch_state *work);
+
+/* agree.c. */
+
+/* Collective: gives a communicator on one host its team, unless that has been tried. */
+void gpmpi_coll_make_team(gpmpi_comm *comm);
+
+/* Collective: prepares the backends, votes, and replaces this rank's facts by those of all ranks.
+ * It first waits for the nonblocking calls before it on the team. */
+gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work);
+
+/* Withdraws the prepared backends: all, or those that can no longer be selected. */
+void gpmpi_coll_withdraw(gpmpi_dispatch_state *work, bool all);
+
+/* Notes, for this call and perhaps for later ones, that the selected backend has refused. */
+void gpmpi_coll_note_refusal(gpmpi_dispatch_state *work);
+
+/* For a nonblocking call: this rank's route, by the proposal of the first rank to arrive. */
+gpmpi_route gpmpi_coll_follow_first_rank(gpmpi_dispatch_state *work);
+
+/* Sets the operation's `exports`, from facts that are still this rank's own. */
+void gpmpi_coll_select_exports(gpmpi_operation *operation, const gpmpi_facts *facts);
+
+#endif

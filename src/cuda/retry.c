@@ -1,0 +1,10 @@
+#include "cuda/retry.h"
+
+#include "cuda/pool.h"
+
+bool gpmpi_retry_prepare(gpmpi_status status)
+{
+    if (status == GPMPI_ERR_MEMORY)
+        gpmpi_pool_trim();
+    return status == GPMPI_ERR_MEMORY || status == GPMPI_ERR_CUDA;
+}

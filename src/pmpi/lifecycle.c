@@ -1,0 +1,59 @@
+#include "pmpi/lifecycle.h"
+
+#include "backend/backend.h"
+#include "backend/vote.h"
+#include "coll/dispatch.h"
+#include "cuda/pool.h"
+#include "cuda/scratch.h"
+#include "report/report.h"
+#include "request/request.h"
+#include "shm/arena.h"
+
+static gpmpi_status start_world(MPI_Comm world)
+{
+    gpmpi_status status = gpmpi_arena_start(world);
+    if (status == GPMPI_OK)
+        status = gpmpi_vote_start();
+    return status == GPMPI_OK ? gpmpi_coll_adopt(MPI_COMM_WORLD, false, MPI_INFO_NULL) : status;
+}
+
+static void finish_world(void)
+{
+    gpmpi_request_finish();
+    gpmpi_report_finish(gpmpi_process.world);
+    gpmpi_comm_finish(false);
+    gpmpi_backends_finish();
+    gpmpi_progress_finish();
+    /* No rank may end, and so free its memory, while another still maps it. */
+    gpmpi_import_trim();
+    GPMPI_REAL(Barrier)(gpmpi_process.world);
+    gpmpi_arena_finish();
+    gpmpi_vote_finish();
+}
+
+static void finish_last_session(void)
+{
+    gpmpi_request_finish();
+    gpmpi_report_finish(MPI_COMM_NULL);
+}
+
+static void finish_process(void)
+{
+    gpmpi_layout_finish();
+    gpmpi_release_caches();
+}
+
+const gpmpi_lifecycle gpmpi_layers = {.start_process = gpmpi_layout_start,
+                                      .start_world = start_world,
+                                      .finish_world = finish_world,
+                                      .finish_last_session = finish_last_session,
+                                      .finish_process = finish_process};
+
+void gpmpi_release_caches(void)
+{
+    gpmpi_export_trim();
+    gpmpi_import_trim();
+    gpmpi_arena_trim();
+    gpmpi_scratch_trim();
+    gpmpi_pool_trim();
+}

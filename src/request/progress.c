@@ -1,0 +1,123 @@
+#include "request/progress.h"
+
+#include "request/progress_thread.h"
+#include "runtime/wait.h"
+
+/* The progress thread holds the lock while it advances the lists. */
+static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
+static gpmpi_task_list *queue;
+
+/* The caller holds the list's lock. */
+static void advance(gpmpi_task_list *list, bool may_call_mpi)
+{
+    for (gpmpi_task *task; (task = list->head);) {
+        const gpmpi_status status = task->progress(task, may_call_mpi);
+        if (status == GPMPI_PENDING)
+            return;
+        list->head = task->next;
+        atomic_fetch_sub(&list->length, 1);
+        atomic_store_explicit(&task->outcome, status, memory_order_release);
+    }
+}
+
+static void try_to_advance(gpmpi_task_list *list, bool may_call_mpi)
+{
+    if (pthread_mutex_trylock(&list->lock) != 0)
+        return;
+    advance(list, may_call_mpi);
+    pthread_mutex_unlock(&list->lock);
+}
+
+static void unlink_list(const gpmpi_task_list *list)
+{
+    *list->previous = list->next;
+    if (list->next)
+        list->next->previous = list->previous;
+}
+
+/* gpmpi_progress_add raises the length and then reads `queued`; this does the reverse. Both are
+ * sequentially consistent, so a list with a task cannot drop out of the queue. */
+static void dequeue_if_empty(gpmpi_task_list *list)
+{
+    atomic_store(&list->queued, false);
+    if (gpmpi_task_list_length(list) > 0)
+        atomic_store(&list->queued, true);
+    else
+        unlink_list(list);
+}
+
+static void enqueue(gpmpi_task_list *list)
+{
+    pthread_mutex_lock(&queue_lock);
+    if (!atomic_exchange(&list->queued, true)) {
+        list->next = queue;
+        list->previous = &queue;
+        if (queue)
+            queue->previous = &list->next;
+        queue = list;
+    }
+    pthread_mutex_unlock(&queue_lock);
+}
+
+/* A thread of the program that polls a list does the work sooner, and with a warmer cache. */
+bool gpmpi_progress_advance_all(void)
+{
+    pthread_mutex_lock(&queue_lock);
+    for (gpmpi_task_list *list = queue; list; list = list->next) {
+        if (atomic_exchange_explicit(&list->polled, false, memory_order_relaxed))
+            continue;
+        if (gpmpi_task_list_length(list) > 0)
+            try_to_advance(list, false);
+        else
+            dequeue_if_empty(list);
+    }
+    const bool busy = queue != NULL;
+    pthread_mutex_unlock(&queue_lock);
+    return busy;
+}
+
+void gpmpi_progress_add(gpmpi_task_list *list, gpmpi_task *task)
+{
+    task->next = NULL;
+    atomic_store_explicit(&task->outcome, GPMPI_PENDING, memory_order_relaxed);
+    atomic_store_explicit(&list->polled, true, memory_order_relaxed);
+    pthread_mutex_lock(&list->lock);
+    *(list->head ? &list->tail->next : &list->head) = task;
+    list->tail = task;
+    atomic_fetch_add(&list->length, 1);
+    advance(list, true);
+    pthread_mutex_unlock(&list->lock);
+    if (!atomic_load(&list->queued))
+        enqueue(list);
+    gpmpi_progress_thread_alert();
+}
+
+static void poll_list(gpmpi_task_list *list)
+{
+    atomic_store_explicit(&list->polled, true, memory_order_relaxed);
+    try_to_advance(list, true);
+}
+
+gpmpi_status gpmpi_progress_test(gpmpi_task_list *list, const gpmpi_task *task)
+{
+    if (atomic_load_explicit(&task->outcome, memory_order_acquire) == GPMPI_PENDING)
+        poll_list(list);
+    return atomic_load_explicit(&task->outcome, memory_order_acquire);
+}
+
+void gpmpi_progress_drain(gpmpi_task_list *list)
+{
+    for (gpmpi_wait wait = {0}; gpmpi_task_list_length(list) > 0; gpmpi_wait_pause(&wait))
+        poll_list(list);
+}
+
+void gpmpi_task_list_destroy(gpmpi_task_list *list)
+{
+    pthread_mutex_lock(&queue_lock);
+    if (atomic_exchange(&list->queued, false))
+        unlink_list(list);
+    pthread_mutex_unlock(&queue_lock);
+    pthread_mutex_lock(&list->lock); /* another thread may be about to unlock it */
+    pthread_mutex_unlock(&list->lock);
+    pthread_mutex_destroy(&list->lock);
+}

@@ -1,0 +1,49 @@
+/* How the selected backend goes about a call. */
+#include "select/select.h"
+
+#define CHUNK_ALIGNMENT 64 /* in elements, or in bytes where nothing is reduced */
+
+gpmpi_export_policy gpmpi_select_exports(const gpmpi_policy *policy, const gpmpi_facts *facts,
+                                         uint64_t own_bytes, bool many_gpus)
+{
+    const gpmpi_backend requested = gpmpi_select_requested(policy, facts).backend;
+    if (requested == GPMPI_BACKEND_DIRECT)
+        return GPMPI_EXPORT_ALWAYS;
+    if (requested == GPMPI_BACKEND_STAGED || many_gpus ||
+        (facts->traits & (GPMPI_HAS_HOST_OP | GPMPI_HAS_IRREGULAR)))
+        return GPMPI_EXPORT_NEVER; /* no rank is likely to map them */
+    return own_bytes >= GPMPI_MAP_AT_ONCE_BYTES || facts->form == GPMPI_PERSISTENT
+               ? GPMPI_EXPORT_ALWAYS
+               : GPMPI_EXPORT_REUSED;
+}
+
+static uint64_t blocks_on_a_side(const gpmpi_collective *coll, uint32_t ranks)
+{
+    if (coll->pattern == GPMPI_PATTERN_NEIGHBORS)
+        return GPMPI_CHUNK_NEIGHBORS;
+    return coll->split[GPMPI_DIR_SEND] == GPMPI_SPLIT_ONE &&
+                   coll->split[GPMPI_DIR_RECV] == GPMPI_SPLIT_ONE
+               ? 1
+               : ranks;
+}
+
+/* Ranks may describe one type signature by different derived types, so a reduction is divided only
+ * if its type is predefined.
+ *
+ * Chunks travel as bytes. That also spares a host rank a fault of MPICH 4.0, which cannot unpack a
+ * struct from a contiguous message that arrives in fragments. So a call that mixes host memory and
+ * gaps goes in chunks at any size. */
+uint64_t gpmpi_select_chunk(const gpmpi_facts *facts, uint64_t largest_block, uint64_t element)
+{
+    const gpmpi_collective *coll = &gpmpi_collectives[facts->coll];
+    const bool mixed = (facts->traits & GPMPI_HAS_HOST) && (facts->traits & GPMPI_HAS_GAPS) &&
+                       !gpmpi_coll_reduces(coll);
+    if (facts->form != GPMPI_BLOCKING ||
+        (facts->traits & (GPMPI_HAS_IRREGULAR | GPMPI_HAS_DERIVED_OP)) ||
+        (!mixed && facts->bytes <= 2 * GPMPI_CHUNK_SIDE_BYTES))
+        return 0;
+    const uint64_t share = GPMPI_CHUNK_SIDE_BYTES / blocks_on_a_side(coll, facts->ranks);
+    const uint64_t chunk =
+        gpmpi_round_up(gpmpi_max(share, GPMPI_CHUNK_BLOCK_BYTES), CHUNK_ALIGNMENT * element);
+    return mixed || largest_block > chunk ? chunk : 0;
+}
