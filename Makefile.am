@@ -1,9 +1,10 @@
-# One make for the whole tree. Each folder's fragment appends to the lists below, with paths
-# written from the top.
+# One non-recursive make builds the whole tree. Each folder has a fragment (*.inc) that appends to
+# the lists below, with paths relative to the top folder.
 
 ACLOCAL_AMFLAGS = -I m4
 
-# For fragments. A target with its own _CPPFLAGS, _CFLAGS or _LDFLAGS repeats the AM_ one in it.
+# Variables that fragments may use. A target's own _CPPFLAGS, _CFLAGS or _LDFLAGS replaces the AM_
+# variable, so it must include that variable.
 #   $(CC)                      MPI's wrapper, so everything can include mpi.h and call MPI
 #   $(CUDA_CPPFLAGS), $(NCCL_CPPFLAGS), $(HWLOC_CFLAGS)   already in AM_CPPFLAGS
 #   $(UNIT_CFLAGS), $(UNIT_LIBS)   _CFLAGS and _LDADD of a unit test: check and the core library
@@ -17,7 +18,8 @@ ACLOCAL_AMFLAGS = -I m4
 # is on the command line, since only make knows the final prefix.
 AM_CPPFLAGS = -D_GNU_SOURCE -DGPMPI_LIBDIR='"$(flavordir)"' -I$(srcdir)/include -I$(srcdir)/src \
 	$(NCCL_CPPFLAGS) $(CUDA_CPPFLAGS) $(HWLOC_CFLAGS)
-# Without contraction the host folds to the same bits as the kernels.
+# -ffp-contract=off forbids fused multiply-adds, so that a reduction on the CPU gives the same bits
+# as in a kernel.
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -fno-semantic-interposition -ffp-contract=off
 AM_LDFLAGS = -pthread
 PLAIN_LINK = $(AM_LDFLAGS) -no-install
@@ -104,7 +106,7 @@ clean-local:
 pkgconfigdir = $(libdir)/pkgconfig
 tool_names = `for tool in $(notdir $(bin_PROGRAMS)); do echo $$tool | sed '$(transform)'; done`
 
-# The library's folder counts as data to automake, so this hook runs after it is installed.
+# automake treats the library's folder as data, so this hook runs after the library is installed.
 install-data-hook:
 	$(MKDIR_P) '$(DESTDIR)$(pkgconfigdir)'
 	sed -e 's|[@]flavordir@|$(flavordir)|; s|[@]includedir@|$(includedir)|' \
@@ -127,16 +129,16 @@ uninstall-hook:
 	    '$(DESTDIR)$(libdir)/libgpmpi.so' '$(DESTDIR)$(libdir)/libgpmpi.so.$(ABI)'
 
 # The tarball takes every file that git tracks, so no fragment has to list its headers and data.
-# It carries the list, so that a tarball can be made from it in turn.
+# It includes that list as MANIFEST, so that `make dist` also works in an unpacked tarball.
 dist-hook:
 	(cd $(srcdir) && if test -e .git; then git ls-files; else cat MANIFEST; fi) >$(distdir)/MANIFEST
 	chmod -R u+w $(distdir)
 	tar -C $(srcdir) -cf - -T $(distdir)/MANIFEST | tar -C $(distdir) -xf - --skip-old-files
 
-# Inherit this build's MPI, toolkit and GPUs.
+# `make distcheck` configures with the same MPI, CUDA toolkit and GPU architectures as this build.
 AM_DISTCHECK_CONFIGURE_FLAGS = $(shell $(abs_builddir)/config.status --config)
 
-# How to compile any C file of the tree, a flag to a line, for scripts/lint.
+# For scripts/lint: the flags that compile any C file of the tree, one on each line.
 CLEANFILES += lint-flags
 lint-flags: Makefile $(BUILT_SOURCES)
 	$(AM_V_GEN)printf '%s\n' -std=c11 $(DEFS) -I$(abs_builddir) -I$(abs_srcdir)/test \

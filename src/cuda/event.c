@@ -19,9 +19,10 @@ gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream str
     return status;
 }
 
-/* The legacy stream counts as busy while any blocking stream is, so the query is only a shortcut.
- * While the application captures a graph, querying it would end the capture. */
-static gpmpi_status mark_legacy_stream(gpmpi_event *event, gpmpi_gpu *gpu)
+/* The query only saves recording an event when the legacy default stream is idle. It cannot be
+ * polled instead, since it says busy while any blocking stream is. It is skipped while the
+ * application captures a graph, because it would end the capture. */
+static gpmpi_status record_after_legacy_stream(gpmpi_event *event, gpmpi_gpu *gpu)
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     if (gpmpi_cu.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture) !=
@@ -31,7 +32,7 @@ static gpmpi_status mark_legacy_stream(gpmpi_event *event, gpmpi_gpu *gpu)
     return gpmpi_event_record(event, gpu, gpu->blocking_stream);
 }
 
-static gpmpi_status mark_application(gpmpi_event *event, gpmpi_gpu *gpu)
+static gpmpi_status record_after_application(gpmpi_event *event, gpmpi_gpu *gpu)
 {
     gpmpi_guard guard;
     gpmpi_status status = gpmpi_gpu_enter(gpu, &guard);
@@ -40,7 +41,7 @@ static gpmpi_status mark_application(gpmpi_event *event, gpmpi_gpu *gpu)
     if (gpmpi_config.sync == GPMPI_SYNC_DEVICE)
         status = gpmpi_driver_check(gpmpi_cu.cuCtxSynchronize(), "cuCtxSynchronize");
     else
-        status = mark_legacy_stream(event, gpu);
+        status = record_after_legacy_stream(event, gpu);
     gpmpi_gpu_leave(&guard);
     return status;
 }
@@ -50,7 +51,7 @@ gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu)
     *event = (gpmpi_event){0};
     if (!gpu || gpmpi_config.sync == GPMPI_SYNC_NONE)
         return GPMPI_OK;
-    return GPMPI_RETRY(mark_application(event, gpu));
+    return GPMPI_RETRY(record_after_application(event, gpu));
 }
 
 gpmpi_status gpmpi_event_test(gpmpi_event *event)

@@ -174,8 +174,9 @@ static gpmpi_status make_stream(CUstream *stream, unsigned flags, int priority)
     return *stream ? GPMPI_OK : GPMPI_CU(cuStreamCreateWithPriority, stream, flags, priority);
 }
 
-/* Some platforms cannot register memory, and even staging needs the flag: it shows whether the
- * context still lives. */
+/* Creates the page of completion flags. If the platform cannot register memory, the driver
+ * allocates the page. Even the staged backend needs it, since gpmpi_gpu_alive looks at its buffer
+ * id. */
 static gpmpi_status make_flag(gpmpi_gpu *gpu)
 {
     gpmpi_status status = GPMPI_OK;
@@ -193,7 +194,9 @@ static gpmpi_status make_flag(gpmpi_gpu *gpu)
     return GPMPI_OK;
 }
 
-/* What one attempt makes, the next keeps. Communication goes before the application's kernels. */
+/* Creates the streams and the flags. After a failure, the next attempt keeps what has been created.
+ * The streams have the highest priority, so that communication runs ahead of the application's
+ * kernels. */
 static gpmpi_status prepare(gpmpi_gpu *gpu)
 {
     int least = 0, greatest = 0;
@@ -242,7 +245,8 @@ void gpmpi_gpu_leave(gpmpi_guard *guard)
 
 static void destroy(gpmpi_gpu *gpu)
 {
-    (void)GPMPI_CU(cuStreamSynchronize, gpu->stream); /* a kernel outlives its flag by a moment */
+    /* A kernel is still running for a moment after it has stored its completion flag. */
+    (void)GPMPI_CU(cuStreamSynchronize, gpu->stream);
     (void)GPMPI_CU(cuStreamSynchronize, gpu->blocking_stream);
     while (gpu->event_count > 0)
         (void)GPMPI_CU(cuEventDestroy, gpu->events[--gpu->event_count]);
@@ -257,7 +261,7 @@ static void destroy(gpmpi_gpu *gpu)
         (void)GPMPI_CU(cuMemFreeHost, (void *)gpu->flag);
     else if (GPMPI_CU(cuMemHostUnregister, (void *)gpu->flag) == GPMPI_OK)
         munmap((void *)gpu->flag, FLAG_BYTES);
-    /* A session may still use the context, and then starts afresh. */
+    /* An MPI session may use the context again, and then creates all this anew. */
     gpu->stream = gpu->nccl_stream = gpu->blocking_stream = NULL;
     gpu->module = NULL;
     gpu->counter = 0;

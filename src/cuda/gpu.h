@@ -13,8 +13,8 @@
 
 #define GPMPI_SPARE_EVENTS 32
 
-/* A record is never freed, so pointers to it stay good after its context has gone. A reset context
- * has a new id, and so a new record. */
+/* The record of one context. It is never freed, so pointers to it stay valid after the context has
+ * been destroyed. After a device reset, the context has a new id and gets a new record. */
 typedef struct gpmpi_gpu {
     struct gpmpi_gpu *next;
     CUcontext context;
@@ -22,18 +22,18 @@ typedef struct gpmpi_gpu {
     CUdevice device;
     uint64_t key; /* a hash of the device's UUID, above 1 */
     uint32_t processors;
-    bool mps; /* processes share the device without switching contexts */
+    bool mps; /* under MPS, processes share the device without context switches */
 
     pthread_mutex_t lock;     /* guards what follows, up to `kernels_ready` */
     atomic_bool ready;        /* the streams and the flag exist */
-    CUstream stream;          /* copies and kernels; nothing on it ever waits for anything else */
-    CUstream blocking_stream; /* a blocking stream: work on it waits for the legacy stream alone */
+    CUstream stream;          /* for copies and kernels; it never waits for another stream */
+    CUstream blocking_stream; /* its work waits for the legacy default stream, and no other */
     CUstream nccl_stream;
-    _Atomic uint64_t *flag; /* a registered page: the last tickets finished */
-    uint64_t flag_id;       /* its buffer id, which ends with the context */
-    bool flag_registered;   /* else the driver allocated it */
+    _Atomic uint64_t *flag; /* a pinned page of completion flags; see gpmpi_launch_flag */
+    uint64_t flag_id;       /* that page's buffer id, which is gone once the context is */
+    bool flag_registered;   /* gpmpi registered the page; otherwise the driver allocated it */
 
-    CUevent events[GPMPI_SPARE_EVENTS];
+    CUevent events[GPMPI_SPARE_EVENTS]; /* idle, for reuse by cuda/event.c */
     uint32_t event_count;
     CUdeviceptr scratch; /* cuda/scratch.c */
     gpmpi_extents scratch_extents;
@@ -43,20 +43,22 @@ typedef struct gpmpi_gpu {
     atomic_bool kernels_ready;
 } gpmpi_gpu;
 
-/* The record of a live context. */
+/* Finds or creates the record of a context, which must still exist. */
 gpmpi_status gpmpi_gpu_of_context(CUcontext context, gpmpi_gpu **gpu);
 
-/* For memory that belongs to a device but to no context: the current context if it is on that
- * device, else the device's primary context if the application has one. */
+/* Chooses a context for memory that belongs to a device but to no context. That is the current
+ * context if it is on that device, or else the device's primary context if the application has
+ * created it. Failing both, it is the current context, if there is one. */
 gpmpi_status gpmpi_gpu_of_device(int ordinal, gpmpi_gpu **gpu);
 
-/* The calling thread's context, or NULL. */
+/* Returns the record of the calling thread's current context, or NULL. */
 gpmpi_gpu *gpmpi_gpu_current(void);
 
-/* The first of all records; follow `next`. */
+/* Returns the head of the list of all records, which are linked by `next`. */
 gpmpi_gpu *gpmpi_gpu_first(void);
 
-/* Whether a context that has been entered still exists. It does not touch the context's handle. */
+/* Returns whether a context that gpmpi has entered before still exists. It does not use the
+ * context's handle, which may be dangling. */
 bool gpmpi_gpu_alive(const gpmpi_gpu *gpu);
 
 /* The NUMA node nearest the device, or -1. */
@@ -65,8 +67,9 @@ int gpmpi_gpu_numa_node(const gpmpi_gpu *gpu);
 /* Whether kernels on `gpu` can reach the memory of the device with this key. */
 bool gpmpi_gpu_reaches(const gpmpi_gpu *gpu, uint64_t key);
 
-/* Driver calls go between enter and leave, which restores the thread's context. They nest. Entering
- * makes the streams on first need; if it fails there is nothing to leave. */
+/* gpmpi_gpu_enter makes the context current, and gpmpi_gpu_leave restores the thread's previous
+ * one. Driver calls go between the two, and such pairs may nest. The first entry creates gpmpi's
+ * streams. After a failed gpmpi_gpu_enter, do not call gpmpi_gpu_leave. */
 typedef struct gpmpi_guard {
     bool pushed;
     CUstreamCaptureMode mode;

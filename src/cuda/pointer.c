@@ -21,7 +21,8 @@ extern void *__libc_stack_end;
 
 gpmpi_host_bounds gpmpi_pointer_bounds;
 
-/* Where the break began: field 47 of /proc/self/stat. Failing that, where it is now. */
+/* Returns the start of the heap, which is field 47 of /proc/self/stat. If that is unreadable or
+ * implausible, returns the current program break. */
 static uint64_t heap_start(void)
 {
     char line[1024];
@@ -52,7 +53,8 @@ static gpmpi_status query_once(unsigned count, CUpointer_attribute *attributes, 
                                uint64_t address)
 {
     const CUresult result = gpmpi_cu.cuPointerGetAttributes(count, attributes, data, address);
-    /* At exit, or in a forked child, no device memory is left. The answers then stay 0. */
+    /* At exit, or in a forked child, no device memory is left. The attributes then stay 0, which
+     * means host memory. */
     if (result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_NOT_INITIALIZED)
         return GPMPI_OK;
     return gpmpi_driver_check(result, "cuPointerGetAttributes");

@@ -1,4 +1,4 @@
-/* What kind of memory an address is in. Everything here is thread-safe. */
+/* Finds out what kind of memory an address is in. Everything here is thread-safe. */
 #ifndef GPMPI_CUDA_POINTER_H
 #define GPMPI_CUDA_POINTER_H
 
@@ -8,10 +8,12 @@
 #include "util/status.h"
 
 typedef enum gpmpi_memory_kind {
-    GPMPI_MEMORY_HOST,   /* pageable or pinned */
-    GPMPI_MEMORY_IPC,    /* within one allocation that other processes can map */
-    GPMPI_MEMORY_DEVICE, /* pools, cuMemCreate, managed, or several allocations: one context's */
-    GPMPI_MEMORY_MIXED   /* a datatype that spans host and device, or several contexts */
+    GPMPI_MEMORY_HOST, /* pageable or pinned */
+    GPMPI_MEMORY_IPC,  /* within one allocation that other processes can map */
+    /* Device memory of one context that other processes cannot map: from a pool or cuMemCreate,
+     * managed, or spread over several allocations. */
+    GPMPI_MEMORY_DEVICE,
+    GPMPI_MEMORY_MIXED /* a datatype that spans host and device, or several contexts */
 } gpmpi_memory_kind;
 
 typedef struct gpmpi_memory {
@@ -21,7 +23,8 @@ typedef struct gpmpi_memory {
     uint64_t base, size;   /* a range known to be of this kind; for a device, the allocation */
 } gpmpi_memory;
 
-/* Notes where the main thread's stack and the heap are, to spare the driver questions on them. */
+/* Records where the main thread's stack and the heap are, so that addresses in them need no driver
+ * query. */
 void gpmpi_pointer_start(void);
 
 typedef struct gpmpi_host_bounds {
@@ -32,8 +35,8 @@ extern gpmpi_host_bounds gpmpi_pointer_bounds;
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the C library's name */
 extern void *__curbrk;
 
-/* Whether it is in one of those. The driver takes 170 ns to say that it does not know an
- * address. */
+/* Returns whether the address is in the main thread's stack or the heap. This saves the 170 ns that
+ * the driver takes to say that it does not know an address. */
 static inline bool gpmpi_pointer_surely_host(uint64_t address)
 {
     const gpmpi_host_bounds *bounds = &gpmpi_pointer_bounds;
@@ -42,10 +45,11 @@ static inline bool gpmpi_pointer_surely_host(uint64_t address)
             address < (uintptr_t)__atomic_load_n(&__curbrk, __ATOMIC_RELAXED));
 }
 
-/* False only for host memory. */
+/* Returns false only if the address is certainly in host memory. */
 bool gpmpi_pointer_may_be_device(uint64_t address);
 
-/* Never gives GPMPI_MEMORY_MIXED. CUDA must have started. */
+/* Describes the memory at `address`. The kind is never GPMPI_MEMORY_MIXED. The application must
+ * have initialised CUDA. */
 gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory);
 
 /* The buffer id of the allocation or registration at `address`, or 0. */

@@ -1,5 +1,6 @@
-/* Buffers for buffered sends. What such a buffer holds is the library's business alone, so host
- * memory stands in for device memory until the program detaches it. */
+/* MPI_Buffer_attach and its relatives. Only the MPI library uses the contents of an attached
+ * buffer. So if the program attaches device memory that the library cannot access, gpmpi attaches
+ * host memory instead, and gives the program its own address back at the detach. */
 #include <pthread.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -17,7 +18,8 @@ typedef struct substitute {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the list */
 static substitute *attached;
 
-/* Changes `*buffer` to memory that the library can use. False if there is none. */
+/* Replaces `*buffer` by host memory if the MPI library cannot access it. Returns false if that
+ * memory cannot be allocated. */
 static bool replace(void **buffer, int64_t bytes)
 {
     if (!gpmpi_p2p_unreachable(*buffer, bytes, MPI_BYTE))
@@ -34,7 +36,8 @@ static bool replace(void **buffer, int64_t bytes)
     return true;
 }
 
-/* Undoes `replace`, for a buffer that the library does not hold, and gives the program's own. */
+/* Undoes `replace`, and returns the program's own buffer. The MPI library must not have `buffer`
+ * attached. */
 static void *restore(void *buffer)
 {
     pthread_mutex_lock(&lock);
@@ -68,7 +71,8 @@ static int after_detach(int code, void **buffer)
 #define LIST(...) __VA_ARGS__
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and lists. */
-/* `owner` is the argument before the buffer, if any; `comm` takes the error. */
+/* Defines an attach and a detach function. `owner` is the argument before the buffer, if any.
+ * Errors are raised on `comm`. */
 #define PAIR(attach, detach, N, owner_parameter, owner, comm)                                      \
     GPMPI_ENTRY(attach, (LIST owner_parameter void *buffer, N size), (LIST owner buffer, size))    \
     {                                                                                              \

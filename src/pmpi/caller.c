@@ -1,4 +1,4 @@
-/* Telling the MPI library's calls to itself from everyone else's, by where they come from. */
+/* Tells by the return address whether a PMPI_ call comes from the MPI library itself. */
 #include <link.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -8,10 +8,11 @@
 
 #define REMEMBERED 64
 
-/* A loaded file's code. Libraries that call MPI are not unloaded while it runs. */
+/* The address range of a loaded file's code. Caching it is safe, because libraries that call MPI
+ * are not unloaded while MPI runs. */
 typedef struct code {
     uintptr_t start;
-    _Atomic uintptr_t end; /* stored last, with release */
+    _Atomic uintptr_t end; /* stored last, with release order, to publish the entry */
     bool library;
 } code;
 

@@ -1,10 +1,17 @@
-/* The collectives' entry points: each describes its call and hands it on. */
+/* The entry points of the collectives. Each puts its arguments in a gpmpi_call. A host call that is
+ * known to need no vote goes straight to the MPI library (coll/fast_path.h), and any other goes to
+ * gpmpi_dispatch.
+ *
+ * Each COLLECTIVE row near the end of this file defines all forms of one collective: blocking,
+ * nonblocking, persistent and large-count. ENTRY holds the body that they share. */
 #include "coll/dispatch.h"
 #include "coll/fast_path.h"
 #include "pmpi/entry.h"
 
-/* A group of arguments has three spellings: as parameters (_P), with counts of type N and
- * displacements of type D; as arguments (_A); and as the fields of a gpmpi_call (_F). */
+/* Collectives are built from groups of arguments. Each group has three macros:
+ * - _P lists it as parameters, with counts of type N and displacements of type D.
+ * - _A lists it as the arguments of a call.
+ * - _F lists it as the fields of a gpmpi_call. */
 #define BOTH(...)                                                                                  \
     .side[GPMPI_DIR_SEND] = {sendbuf, __VA_ARGS__}, .side[GPMPI_DIR_RECV] = {recvbuf, __VA_ARGS__}
 
@@ -45,13 +52,13 @@
 #define RECVW_F                                                                                    \
     .side[GPMPI_DIR_RECV] = {recvbuf, .counts = recvcounts, .displs = rdispls, .types = recvtypes}
 
-#define FOLD_P(N, D) const void *sendbuf, void *recvbuf, N count, MPI_Datatype type
-#define FOLD_A sendbuf, recvbuf, count, type
-#define FOLD_F BOTH(.count = count, .type = type)
+#define REDUCTION_P(N, D) const void *sendbuf, void *recvbuf, N count, MPI_Datatype type
+#define REDUCTION_A sendbuf, recvbuf, count, type
+#define REDUCTION_F BOTH(.count = count, .type = type)
 
-#define FOLDV_P(N, D) const void *sendbuf, void *recvbuf, const N counts[], MPI_Datatype type
-#define FOLDV_A sendbuf, recvbuf, counts, type
-#define FOLDV_F BOTH(.type = type, .counts = counts)
+#define REDUCTIONV_P(N, D) const void *sendbuf, void *recvbuf, const N counts[], MPI_Datatype type
+#define REDUCTIONV_A sendbuf, recvbuf, counts, type
+#define REDUCTIONV_F BOTH(.type = type, .counts = counts)
 
 #define OP_P(N, D) MPI_Op op
 #define OP_A op
@@ -61,7 +68,7 @@
 #define ROOT_A root
 #define ROOT_F .root = root
 
-/* What ends each form's list. */
+/* The last group of arguments, which depends on the form. */
 #define BLOCKING_P MPI_Comm comm
 #define BLOCKING_A comm
 #define BLOCKING_F .comm = comm
@@ -75,7 +82,8 @@
 #define TWO(a, b, spelling) a##spelling, b##spelling
 #define THREE(a, b, c, spelling) a##spelling, b##spelling, c##spelling
 
-/* `LIST(groups..., spelling)` spells all of a collective's groups. */
+/* LIST is TWO or THREE. `LIST(groups..., spelling)` expands each of a collective's groups with the
+ * suffix _P, _A or _F. */
 #define CALL(id, shape, is_wide, LIST, ...)                                                        \
     (&(const gpmpi_call){GPMPI_##id, GPMPI_##shape, is_wide, LIST(__VA_ARGS__, _F), shape##_F})
 #define ENTRY(name, id, shape, is_wide, N, D, LIST, ...)                                           \
@@ -112,8 +120,8 @@
     WIDE_FORMS(Name, Iname, id, __VA_ARGS__)
 
 COLLECTIVE(Bcast, Ibcast, BCAST, int, TWO, BUFFER, ROOT)
-COLLECTIVE(Reduce, Ireduce, REDUCE, int, THREE, FOLD, OP, ROOT)
-COLLECTIVE(Allreduce, Iallreduce, ALLREDUCE, int, TWO, FOLD, OP)
+COLLECTIVE(Reduce, Ireduce, REDUCE, int, THREE, REDUCTION, OP, ROOT)
+COLLECTIVE(Allreduce, Iallreduce, ALLREDUCE, int, TWO, REDUCTION, OP)
 COLLECTIVE(Gather, Igather, GATHER, int, THREE, SEND, RECV, ROOT)
 COLLECTIVE(Gatherv, Igatherv, GATHERV, int, THREE, SEND, RECVV, ROOT)
 COLLECTIVE(Scatter, Iscatter, SCATTER, int, THREE, SEND, RECV, ROOT)
@@ -123,10 +131,11 @@ COLLECTIVE(Allgatherv, Iallgatherv, ALLGATHERV, int, TWO, SEND, RECVV)
 COLLECTIVE(Alltoall, Ialltoall, ALLTOALL, int, TWO, SEND, RECV)
 COLLECTIVE(Alltoallv, Ialltoallv, ALLTOALLV, int, TWO, SENDV, RECVV)
 COLLECTIVE(Alltoallw, Ialltoallw, ALLTOALLW, int, TWO, SENDW, RECVW)
-COLLECTIVE(Reduce_scatter, Ireduce_scatter, REDUCE_SCATTER, int, TWO, FOLDV, OP)
-COLLECTIVE(Reduce_scatter_block, Ireduce_scatter_block, REDUCE_SCATTER_BLOCK, int, TWO, FOLD, OP)
-COLLECTIVE(Scan, Iscan, SCAN, int, TWO, FOLD, OP)
-COLLECTIVE(Exscan, Iexscan, EXSCAN, int, TWO, FOLD, OP)
+COLLECTIVE(Reduce_scatter, Ireduce_scatter, REDUCE_SCATTER, int, TWO, REDUCTIONV, OP)
+COLLECTIVE(Reduce_scatter_block, Ireduce_scatter_block, REDUCE_SCATTER_BLOCK, int, TWO, REDUCTION,
+           OP)
+COLLECTIVE(Scan, Iscan, SCAN, int, TWO, REDUCTION, OP)
+COLLECTIVE(Exscan, Iexscan, EXSCAN, int, TWO, REDUCTION, OP)
 COLLECTIVE(Neighbor_allgather, Ineighbor_allgather, NEIGHBOR_ALLGATHER, int, TWO, SEND, RECV)
 COLLECTIVE(Neighbor_allgatherv, Ineighbor_allgatherv, NEIGHBOR_ALLGATHERV, int, TWO, SEND, RECVV)
 COLLECTIVE(Neighbor_alltoall, Ineighbor_alltoall, NEIGHBOR_ALLTOALL, int, TWO, SEND, RECV)
@@ -134,9 +143,9 @@ COLLECTIVE(Neighbor_alltoallv, Ineighbor_alltoallv, NEIGHBOR_ALLTOALLV, int, TWO
 COLLECTIVE(Neighbor_alltoallw, Ineighbor_alltoallw, NEIGHBOR_ALLTOALLW, MPI_Aint, TWO, SENDW, RECVW)
 
 #define LOCAL(name, is_wide, N)                                                                    \
-    GPMPI_ENTRY(name, (FOLD_P(N, int), MPI_Op op), (FOLD_A, op))                                   \
+    GPMPI_ENTRY(name, (REDUCTION_P(N, int), MPI_Op op), (REDUCTION_A, op))                         \
     {                                                                                              \
-        const gpmpi_call call = {GPMPI_REDUCE_LOCAL, GPMPI_BLOCKING, is_wide, FOLD_F, OP_F};       \
+        const gpmpi_call call = {GPMPI_REDUCE_LOCAL, GPMPI_BLOCKING, is_wide, REDUCTION_F, OP_F};  \
         return gpmpi_dispatch_local(&call);                                                        \
     }
 

@@ -1,12 +1,12 @@
-/* Blocking constructors of intracommunicators: where the ranks can set up shared memory for
- * free. */
+/* The blocking constructors of intracommunicators. They are collective and may block anyway, so
+ * gpmpi uses them to set up the new communicator's shared memory. */
 #include "coll/dispatch.h"
 #include "pmpi/entry.h"
 #include "runtime/comm.h"
 #include "runtime/error.h"
 #include "runtime/runtime.h"
 
-/* With no parent, it comes from a session. */
+/* `parent` is MPI_COMM_NULL for a communicator that is made from a session's group. */
 static int adopt(int code, const char *call, MPI_Comm parent, MPI_Info info, const MPI_Comm *made)
 {
     if (code != MPI_SUCCESS || !gpmpi_runtime_active())

@@ -8,8 +8,8 @@
 
 #include "runtime/real.h"
 
-/* Whether code at `address` belongs to the MPI library, its components or gpmpi. Its language
- * bindings do not count: they call on the application's behalf. */
+/* Returns whether the code at `address` belongs to the MPI library, its components or gpmpi. The
+ * library's language bindings do not count, since they call on the application's behalf. */
 bool gpmpi_caller_is_library(const void *address);
 
 /* Begins the definition of a function that serves both MPI_name and PMPI_name, which Fortran

@@ -14,7 +14,8 @@ static bool may_be_device(const void *buffer, int64_t count, MPI_Datatype type, 
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and lists. */
-/* `arguments` names some of the variables that both functions have. */
+/* Defines an entry point, and a function issue_NAME that makes the same call to the MPI library.
+ * `arguments` is used in both, so issue_NAME has local variables named like the parameters. */
 #define PACKING(function, KIND, N, P, datarep, communicator, parameters, arguments)                \
     static int issue_##function(gpmpi_pack_call *call)                                             \
     {                                                                                              \

@@ -1,5 +1,5 @@
-/* Calls that gpmpi does not stage: one-sided, I/O and partitioned. Given memory that the library
- * would fault on, they fail with MPI_ERR_BUFFER. */
+/* Calls for which gpmpi does not handle device memory: one-sided, I/O and partitioned. If the MPI
+ * library would crash on the buffer, they fail with MPI_ERR_BUFFER instead. */
 #include "p2p/message.h"
 #include "pmpi/entry.h"
 #include "runtime/runtime.h"
@@ -96,8 +96,9 @@ static bool bad_on_any_rank(const void *base, int64_t bytes, MPI_Comm comm)
            (origin, count, type, result, result_count, result_type, TARGET_ARGUMENTS, op),         \
            (op != MPI_NO_OP && BAD_ORIGIN) || bad_for(target, result, result_count, result_type))
 
-/* I/O. Errors on files return by default, and many programs go on. So the call is still made, with
- * no data: the other ranks of a collective are not left waiting, and a request can be completed. */
+/* I/O. Errors on files return by default, and many programs carry on after one. So gpmpi still
+ * makes the call, with a count of 0. Then the other ranks of a collective are not left waiting, and
+ * the program gets a request that it can complete. */
 #define FILE_CALL(name, parameters, arguments)                                                     \
     GPMPI_ENTRY(name, parameters, arguments)                                                       \
     {                                                                                              \
@@ -107,7 +108,8 @@ static bool bad_on_any_rank(const void *base, int64_t bytes, MPI_Comm comm)
         return refused && code == MPI_SUCCESS ? refuse_file("MPI_" #name, file) : code;            \
     }
 
-/* A read and a write, `before` and `after` the verb in their names; `last` ends their lists. */
+/* Defines a read and a write function. `before` and `after` surround "read" or "write" in their
+ * names. `place` is their first parameters, and `last` their final one. */
 #define FILE_PAIR(before, after, N, place, place_arguments, last, last_argument)                   \
     FILE_CALL(File_##before##read##after,                                                          \
               (LIST place, void *buffer, N count, MPI_Datatype type LIST last),                    \

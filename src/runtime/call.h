@@ -1,4 +1,5 @@
-/* One description for every collective, in every form, with either width of counts. */
+/* gpmpi_call holds the arguments of any collective, in any form, with either width of counts.
+ * gpmpi_collectives says what those arguments mean for each collective. */
 #ifndef GPMPI_RUNTIME_CALL_H
 #define GPMPI_RUNTIME_CALL_H
 
@@ -9,12 +10,14 @@
 
 #include "util/names.h"
 
+/* A call has two "sides": its send buffer and its receive buffer, each with its counts and
+ * types. */
 typedef enum gpmpi_direction {
     GPMPI_DIR_SEND,
     GPMPI_DIR_RECV
-} gpmpi_direction; /* the send side and the receive side */
+} gpmpi_direction;
 
-/* The arguments of one side. Which of them count is the row's business. */
+/* The arguments of one side. The collective's gpmpi_split says which of them are used. */
 typedef struct gpmpi_arguments {
     const void *buffer;
     int64_t count;
@@ -27,7 +30,7 @@ typedef struct gpmpi_arguments {
 typedef struct gpmpi_call {
     gpmpi_kind kind;
     gpmpi_form form;
-    bool wide; /* a _c function */
+    bool wide; /* a large-count function, such as MPI_Allreduce_c */
     int root;
     gpmpi_arguments side[2];
     MPI_Op op;
@@ -44,7 +47,7 @@ typedef enum gpmpi_pattern {
     GPMPI_PATTERN_ALLGATHER,
     GPMPI_PATTERN_ALLTOALL,
     GPMPI_PATTERN_NEIGHBORS,
-    GPMPI_PATTERN_REDUCE, /* this and the rest fold */
+    GPMPI_PATTERN_REDUCE, /* this and the following patterns are reductions */
     GPMPI_PATTERN_ALLREDUCE,
     GPMPI_PATTERN_REDUCE_SCATTER,
     GPMPI_PATTERN_SCAN,
@@ -54,24 +57,24 @@ typedef enum gpmpi_pattern {
 /* How a side's arguments divide its buffer into blocks. */
 typedef enum gpmpi_split {
     GPMPI_SPLIT_ONE,    /* one block of `count` */
-    GPMPI_SPLIT_EACH,   /* `count` for each peer, in a row */
+    GPMPI_SPLIT_EACH,   /* a block of `count` for each peer, one after another */
     GPMPI_SPLIT_OWN,    /* one block of counts[rank] */
-    GPMPI_SPLIT_LISTED, /* `counts`, in a row */
+    GPMPI_SPLIT_LISTED, /* blocks of `counts`, one after another */
     GPMPI_SPLIT_VARIED, /* `counts` at `displs` */
     GPMPI_SPLIT_TYPED   /* `counts` of `types` at `displs` in bytes */
 } gpmpi_split;
 
-/* The ranks on which a side counts. */
+/* The ranks on which MPI uses a side's arguments. */
 typedef enum gpmpi_who {
     GPMPI_ON_ALL,
     GPMPI_ON_ROOT,
-    GPMPI_ON_OTHERS,
-    GPMPI_AFTER_FIRST
+    GPMPI_ON_OTHERS,  /* all but the root */
+    GPMPI_AFTER_FIRST /* all but rank 0 */
 } gpmpi_who;
 
 typedef struct gpmpi_collective {
     gpmpi_pattern pattern;
-    gpmpi_split split[2];
+    gpmpi_split split[2]; /* this and `who` are indexed by gpmpi_direction */
     gpmpi_who who[2];
     bool sized; /* every rank can tell the call's size from its own arguments */
     bool
@@ -90,7 +93,8 @@ static inline bool gpmpi_coll_rooted(const gpmpi_collective *coll)
     return coll->who[GPMPI_DIR_SEND] == GPMPI_ON_ROOT || coll->who[GPMPI_DIR_RECV] == GPMPI_ON_ROOT;
 }
 
-/* Whether all blocks of all ranks have one size. Otherwise sizes agree only pair by pair. */
+/* Returns whether all blocks of all ranks have one size. Otherwise only each sender and its
+ * receiver know a block's size. */
 static inline bool gpmpi_coll_uniform(const gpmpi_collective *coll)
 {
     return coll->pattern != GPMPI_PATTERN_NEIGHBORS &&
@@ -118,7 +122,7 @@ static inline int64_t gpmpi_call_displ_at(const gpmpi_call *call, gpmpi_directio
                                         : ((const int *)displs)[index];
 }
 
-/* Makes exactly this call to the MPI library, and returns its error code. */
+/* Makes this call to the MPI library, with its arguments unchanged, and returns the error code. */
 int gpmpi_call_issue(const gpmpi_call *call);
 
 #endif

@@ -12,8 +12,9 @@
 
 static int keyval = MPI_KEYVAL_INVALID;
 
-/* An attribute lookup would take half of a host call's budget. A stale entry here is harmless:
- * states are recycled, never freed, while MPI runs, and each knows its handle. */
+/* A cache of states, indexed by a hash of the handle. An attribute lookup would cost half of the
+ * time that gpmpi may add to a host call. A stale entry is harmless: while MPI runs, states are
+ * reused but never freed, and a reader compares the state's handle with its own. */
 gpmpi_comm *_Atomic gpmpi_comm_slots[1 << GPMPI_COMM_SLOT_BITS];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards both lists */
@@ -54,6 +55,7 @@ void gpmpi_comm_release(gpmpi_comm *comm)
     pthread_mutex_unlock(&lock);
 }
 
+/* The attribute's delete callback: MPI calls it when the communicator is freed. */
 static int forget(MPI_Comm handle, int key, void *value, void *extra)
 {
     gpmpi_comm *comm = value;
@@ -87,8 +89,8 @@ static gpmpi_comm *first_voting(void)
     return comm;
 }
 
-/* A state stays attached, since its handle may be one that the program has freed and the library
- * only keeps for pending requests. It just stops being of use. */
+/* The attributes are not deleted. The program may already have freed a handle, which the MPI
+ * library then keeps only for pending requests. The states are just marked as never voting. */
 void gpmpi_comm_finish(bool all)
 {
     for (gpmpi_comm *comm; (comm = first_voting());) {
@@ -111,7 +113,8 @@ static bool within(MPI_Group group, MPI_Group larger)
     return left == 0;
 }
 
-/* Every member comes to the same answers. */
+/* Finds out whether the communicator is on one host, and whether it can vote. All its ranks get the
+ * same answers. */
 static void locate(gpmpi_comm *comm, MPI_Comm handle, bool outside)
 {
     MPI_Group group;
@@ -135,7 +138,8 @@ static gpmpi_comm *allocate(void)
     pthread_mutex_unlock(&lock);
     if (!comm && !(comm = malloc(sizeof *comm)))
         return NULL;
-    /* Other threads may be reading the handle through a stale entry. */
+    /* `handle` is not cleared, since other threads may be reading it through a stale cache
+     * entry. */
     memset(&comm->rank, 0, sizeof *comm - offsetof(gpmpi_comm, rank));
     atomic_store(&comm->references, 1);
     return comm;
@@ -158,7 +162,7 @@ static gpmpi_status create(MPI_Comm handle, bool outside, gpmpi_comm **created)
     comm->inter = inter;
     comm->policy = gpmpi_config.policy;
     locate(comm, handle, outside);
-    if (!comm->one_host || size == 1) /* it has no gate in shared memory to ask */
+    if (!comm->one_host || size == 1) /* it shares no vote mode with other ranks */
         comm->vote_mode.host_only_until = UINT64_MAX;
     atomic_store(&comm->handle, handle);
     gpmpi_status status = inter ? GPMPI_OK : gpmpi_comm_read_topology(comm);

@@ -1,6 +1,6 @@
-/* What gpmpi keeps for each communicator, as an attribute. MPI lets one thread at a time make
- * collective calls on a communicator, and only that thread touches this, unless a field says
- * more. */
+/* The state that gpmpi attaches to each communicator as an attribute. MPI lets only one thread at a
+ * time make collective calls on a communicator. Only that thread touches the state, unless a
+ * field's comment says otherwise. */
 #ifndef GPMPI_RUNTIME_COMM_H
 #define GPMPI_RUNTIME_COMM_H
 
@@ -19,21 +19,22 @@ typedef struct gpmpi_neighbor {
     int32_t tag;
 } gpmpi_neighbor;
 
-/* The first member of what a higher layer keeps for a communicator. */
+/* State that a higher layer keeps for a communicator begins with this member, so that this layer
+ * can destroy it without knowing its type. */
 typedef struct gpmpi_comm_part {
     void (*destroy)(struct gpmpi_comm_part *part);
 } gpmpi_comm_part;
 
 /* This rank's view of which calls vote; see coll/vote_mode.h. */
 typedef struct gpmpi_vote_mode {
-    uint64_t calls;           /* made so far */
-    uint64_t host_only_until; /* the calls before this are known to be cold */
-    uint64_t cooled;          /* the call at which it last cooled */
+    uint64_t calls;           /* collective calls made so far */
+    uint64_t host_only_until; /* calls with a lower number are known to be cold */
+    uint64_t cooled;          /* the call at which it last turned cold or warm after a vote */
     uint64_t decided;         /* nonblocking calls that went to `direct` */
-    uint64_t probes;
-    uint32_t quiet; /* votes in a row that found no use for voting */
-    uint8_t generation;
-    bool warm;
+    uint64_t probes;          /* cold calls that gpmpi_vote_mode_probe has considered for a vote */
+    uint32_t quiet;           /* consecutive votes that turned out to be unnecessary */
+    uint8_t generation;       /* counts the resets of the team's shared vote mode */
+    bool warm;                /* calls vote; a cold communicator's calls do not */
 } gpmpi_vote_mode;
 
 typedef struct gpmpi_comm {
@@ -43,34 +44,38 @@ typedef struct gpmpi_comm {
     bool inter;
     bool from_session;
     bool one_host;
-    bool team_tried;
-    atomic_bool many_gpus; /* as of the last vote, which the progress thread may have counted */
+    bool team_tried;             /* gpmpi_team_create has been called, and may have failed */
+    atomic_bool many_gpus;       /* the last vote with device memory found several GPUs */
     gpmpi_reason no_vote_reason; /* why its ranks never vote, or GPMPI_WHY_NONE */
     gpmpi_vote_mode vote_mode;
     gpmpi_policy policy;
-    struct gpmpi_team *team; /* it begins with a gpmpi_comm_part */
-    struct gpmpi_gpu *gpu;   /* that of this rank's last device buffer */
+    struct gpmpi_team *team; /* NULL if it has none; begins with a gpmpi_comm_part */
+    struct gpmpi_gpu *gpu;   /* the GPU of this rank's last device buffer */
     bool has_topology;
-    uint32_t degree[2]; /* by gpmpi_direction */
-    gpmpi_neighbor *links[2];
-    gpmpi_reason refused[GPMPI_BACKENDS];   /* lasting refusals, which all ranks have heard */
-    uint64_t refused_placement;             /* under which they were made */
+    uint32_t degree[2];       /* by gpmpi_direction */
+    gpmpi_neighbor *links[2]; /* the neighbours, likewise */
+    /* Why a backend has declined in a way that will not change. It is equal on all ranks, and holds
+     * while the vote result's `placement` equals `refused_placement`. */
+    gpmpi_reason refused[GPMPI_BACKENDS];
+    uint64_t refused_placement;
     gpmpi_comm_part *parts[GPMPI_BACKENDS]; /* each backend's state, or NULL */
-    /* The buffers of a vote through MPI. After a timeout the library still owns them. */
+    /* The next two are the buffers of a vote that is sent through MPI. They are kept here because,
+     * after a timeout, the MPI library may still write to them. */
     uint64_t vote_buffer[16];
     int gave_up;
-    gpmpi_status vote_failure; /* once one has failed, all later ones do */
+    gpmpi_status vote_failure; /* once such a vote has failed, all later ones fail too */
     atomic_uint references;
     struct gpmpi_comm *next, **previous;
 } gpmpi_comm;
 
 gpmpi_status gpmpi_comm_start(void);
 
-/* Ends all voting; with `all`, no state is made afterwards either. */
+/* Stops voting on every communicator, and destroys their teams and backend state. With `all`, no
+ * communicator gets a state afterwards either. */
 void gpmpi_comm_finish(bool all);
 
-/* The state of a communicator, made on first need, with no communication. GPMPI_ERR_INVALID if the
- * handle is not a communicator. */
+/* Finds the state of a communicator, and creates it on first use, without communication. Returns
+ * GPMPI_ERR_INVALID if the handle is not a communicator. */
 gpmpi_status gpmpi_comm_find(MPI_Comm handle, gpmpi_comm **comm);
 
 #define GPMPI_COMM_SLOT_BITS 8
@@ -82,7 +87,7 @@ static inline gpmpi_comm *_Atomic *gpmpi_comm_slot(MPI_Comm handle)
                              (64 - GPMPI_COMM_SLOT_BITS)];
 }
 
-/* The state of a communicator if it is at hand without asking MPI, else NULL. */
+/* Returns the state of a communicator if it is in the cache, or else NULL. It does not call MPI. */
 static inline gpmpi_comm *gpmpi_comm_recent(MPI_Comm handle)
 {
     gpmpi_comm *comm = atomic_load_explicit(gpmpi_comm_slot(handle), memory_order_acquire);
@@ -92,8 +97,9 @@ static inline gpmpi_comm *gpmpi_comm_recent(MPI_Comm handle)
                : NULL;
 }
 
-/* Makes the state of a communicator that a blocking constructor has just returned. `outside` says
- * that it comes from a session. The info key "gpmpi_backend" overrides GPMPI_BACKEND. */
+/* Creates the state of a communicator that a blocking constructor has just returned. `outside` says
+ * that it comes from a session, and so lies outside MPI_COMM_WORLD. The info key "gpmpi_backend"
+ * overrides GPMPI_BACKEND. */
 gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, bool outside, MPI_Info info, gpmpi_comm **adopted);
 
 /* Whether a communicator was adopted as coming from a session. */
@@ -107,7 +113,8 @@ static inline int gpmpi_comm_degree(const gpmpi_comm *comm)
                : -1;
 }
 
-/* A pending call holds the state, since the program may free the communicator. */
+/* A pending call holds a reference to the state, since the program may free the communicator
+ * first. */
 void gpmpi_comm_hold(gpmpi_comm *comm);
 void gpmpi_comm_release(gpmpi_comm *comm);
 

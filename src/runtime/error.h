@@ -1,4 +1,4 @@
-/* The boundary at which a status becomes an MPI error. */
+/* Turns a gpmpi_status into an MPI error. This happens once, as a call returns to the program. */
 #ifndef GPMPI_RUNTIME_ERROR_H
 #define GPMPI_RUNTIME_ERROR_H
 
@@ -18,8 +18,8 @@ const char *gpmpi_error_text(gpmpi_status status);
  * calls the error handler of `comm` (MPI_COMM_NULL: the default one), and returns the class. */
 int gpmpi_error_raise(MPI_Comm comm, const char *call, gpmpi_status status);
 
-/* Whether a call on `comm` that the library refuses may still return MPI_SUCCESS. Recent MPICH does
- * that once a handler of the program's own has run. */
+/* Returns whether the MPI library may return MPI_SUCCESS from a failed call on `comm`. Recent MPICH
+ * does so after it has run an error handler that the program defined. */
 bool gpmpi_error_may_hide(MPI_Comm comm);
 
 #endif

@@ -1,4 +1,4 @@
-/* From a description back to the MPI library's function. */
+/* Turns a gpmpi_call back into a call to the MPI library's function. */
 #include "runtime/call.h"
 #include "runtime/real.h"
 
@@ -7,12 +7,12 @@
 #define RECEIVED(N) buffer, (N)in->count, in->type
 #define SENT_V(types) out->buffer, out->counts, out->displs, out->types
 #define RECEIVED_V(types) buffer, in->counts, in->displs, in->types
-#define FOLDED(N) out->buffer, buffer, (N)in->count, in->type, call->op
+#define REDUCED(N) out->buffer, buffer, (N)in->count, in->type, call->op
 
 #define COLLECTIVES(X, N)                                                                          \
     X(BCAST, Bcast, Ibcast, RECEIVED(N), call->root)                                               \
-    X(REDUCE, Reduce, Ireduce, FOLDED(N), call->root)                                              \
-    X(ALLREDUCE, Allreduce, Iallreduce, FOLDED(N))                                                 \
+    X(REDUCE, Reduce, Ireduce, REDUCED(N), call->root)                                             \
+    X(ALLREDUCE, Allreduce, Iallreduce, REDUCED(N))                                                \
     X(GATHER, Gather, Igather, SENT(N), RECEIVED(N), call->root)                                   \
     X(GATHERV, Gatherv, Igatherv, SENT(N), RECEIVED_V(type), call->root)                           \
     X(SCATTER, Scatter, Iscatter, SENT(N), RECEIVED(N), call->root)                                \
@@ -24,9 +24,9 @@
     X(ALLTOALLW, Alltoallw, Ialltoallw, SENT_V(types), RECEIVED_V(types))                          \
     X(REDUCE_SCATTER, Reduce_scatter, Ireduce_scatter, out->buffer, buffer, in->counts, in->type,  \
       call->op)                                                                                    \
-    X(REDUCE_SCATTER_BLOCK, Reduce_scatter_block, Ireduce_scatter_block, FOLDED(N))                \
-    X(SCAN, Scan, Iscan, FOLDED(N))                                                                \
-    X(EXSCAN, Exscan, Iexscan, FOLDED(N))                                                          \
+    X(REDUCE_SCATTER_BLOCK, Reduce_scatter_block, Ireduce_scatter_block, REDUCED(N))               \
+    X(SCAN, Scan, Iscan, REDUCED(N))                                                               \
+    X(EXSCAN, Exscan, Iexscan, REDUCED(N))                                                         \
     X(NEIGHBOR_ALLGATHER, Neighbor_allgather, Ineighbor_allgather, SENT(N), RECEIVED(N))           \
     X(NEIGHBOR_ALLGATHERV, Neighbor_allgatherv, Ineighbor_allgatherv, SENT(N), RECEIVED_V(type))   \
     X(NEIGHBOR_ALLTOALL, Neighbor_alltoall, Ineighbor_alltoall, SENT(N), RECEIVED(N))              \
@@ -56,13 +56,13 @@ int gpmpi_call_issue(const gpmpi_call *call)
     void *buffer = (void *)in->buffer;
     switch (KEY(call->kind, call->form, call->wide)) {
         COLLECTIVES(MPI3_CASES, int)
-        CASE(REDUCE_LOCAL, BLOCKING, 0, Reduce_local, FOLDED(int))
+        CASE(REDUCE_LOCAL, BLOCKING, 0, Reduce_local, REDUCED(int))
 #if GPMPI_HAVE_MPI4_CALLS
         COLLECTIVES(PERSISTENT_CASE, int)
 #endif
 #if MPI_VERSION >= 4
         COLLECTIVES(WIDE_CASES, MPI_Count)
-        CASE(REDUCE_LOCAL, BLOCKING, 1, Reduce_local_c, FOLDED(MPI_Count))
+        CASE(REDUCE_LOCAL, BLOCKING, 1, Reduce_local_c, REDUCED(MPI_Count))
 #endif
     default:
         return MPI_ERR_INTERN;

@@ -21,7 +21,7 @@ static void count_neighbors(MPI_Comm handle, int topology, int rank, int degree[
     degree[GPMPI_DIR_SEND] = degree[GPMPI_DIR_RECV];
 }
 
-/* `unused` has room for the weights of both ways. */
+/* `unused` receives the edge weights, and must have room for those of both directions. */
 static void list_neighbors(MPI_Comm handle, int topology, int rank, const int degree[2],
                            int *const peers[2], int *unused)
 {
@@ -39,8 +39,10 @@ static void list_neighbors(MPI_Comm handle, int topology, int rank, const int de
     }
 }
 
-/* On a grid, what goes out downwards comes in from above, even if both neighbours are one rank
- * (MPI 4.0, section 8.6). In a graph, repeated edges match in their order. */
+/* Gives each neighbour the tag that matches a send block with a receive block. In a Cartesian
+ * topology, the block sent to the lower neighbour is the one that it receives from its upper
+ * neighbour, even if both neighbours are the same rank (MPI 4.0, section 8.6). In a graph, repeated
+ * edges match in their order. */
 static void link_up(gpmpi_neighbor *links, const int *peers, int degree, int topology,
                     gpmpi_direction dir, int *edges_to)
 {

@@ -23,8 +23,9 @@ void *gpmpi_real_find(const char *name)
     return function;
 }
 
-/* Any loaded MPI counts, since Python and Julia load theirs late and privately. The two families
- * disagree on every handle, so nothing but this query, which has none, is safe to call. */
+/* Every loaded MPI library is checked, since Python and Julia load theirs late and with RTLD_LOCAL.
+ * MPICH and Open MPI define all handles differently. So the only safe call is
+ * MPI_Get_library_version, which takes no handle. */
 static void check_library(const char *path)
 {
     static char version[8192]; /* the larger of the families' limits */

@@ -1,4 +1,5 @@
-/* The MPI library's own functions, past the entry points that gpmpi exports. */
+/* Calls the MPI library's own functions, bypassing the entry points that gpmpi exports under the
+ * same names. */
 #ifndef GPMPI_RUNTIME_REAL_H
 #define GPMPI_RUNTIME_REAL_H
 
@@ -6,15 +7,15 @@
 
 #include <mpi.h>
 
-/* Persistent collectives, sessions and MPI_Isendrecv. Open MPI 5 has them, but calls itself MPI 3.1
- * for want of the large-count forms. */
+/* Whether the MPI library has persistent collectives, sessions and MPI_Isendrecv. Open MPI 5 has
+ * them, but reports MPI 3.1 because it lacks the large-count forms. */
 #if MPI_VERSION >= 4 || (defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION >= 5)
 #define GPMPI_HAVE_MPI4_CALLS 1
 #else
 #define GPMPI_HAVE_MPI4_CALLS 0
 #endif
 
-/* The next definition of `name` after gpmpi's. Without one it stops the process, saying so. */
+/* Returns the next definition of `name` after gpmpi's. If there is none, it logs that and exits. */
 void *gpmpi_real_find(const char *name);
 
 /* GPMPI_REAL(Send)(...) calls the library's PMPI_Send. Each use remembers the address. */
@@ -28,7 +29,8 @@ void *gpmpi_real_find(const char *name);
         (__typeof__(PMPI_##name) *)found;                                                          \
     })
 
-/* Stops the process, naming both, if it runs under another MPI than gpmpi was built for. */
+/* Exits if the program has loaded a different MPI from the one that gpmpi was built for. The
+ * message names both. */
 void gpmpi_real_check(void);
 
 #endif

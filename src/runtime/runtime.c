@@ -17,9 +17,9 @@
 #include "util/hash.h"
 #include "util/settings.h"
 
-/* MPI_Init has just brought the ranks together, so they need far less than a stall's patience. */
-#define GREETING_NS (5 * GPMPI_SECOND)
-#define GREETING UINT32_C(0x9e3779b1)
+/* MPI_Init has just synchronised the ranks, so the handshake warns much sooner than other waits. */
+#define HANDSHAKE_WARN_NS (5 * GPMPI_SECOND)
+#define HANDSHAKE_VALUE UINT32_C(0x9e3779b1)
 #define PRELOAD_HINT                                                                               \
     "most likely some were started without the preload. Set LD_PRELOAD on every rank, as "         \
     "`mpiexec gpmpi-run PROGRAM` does"
@@ -45,7 +45,7 @@ static bool load_settings(void)
     return settings_error[0] == '\0';
 }
 
-/* Launchers cut a rank's output short once the job is aborted. */
+/* Pauses before aborting, because mpiexec drops output that it has not yet forwarded. */
 static _Noreturn void stop_job(MPI_Comm comm)
 {
     (void)usleep(100000);
@@ -68,7 +68,7 @@ static bool library_is_aware(void)
     return query && query() == 1;
 }
 
-/* Takes over `own`, a communicator of this process alone. */
+/* Takes ownership of `own`, a communicator that holds only this process. */
 static void start_process(MPI_Comm own)
 {
     self = own;
@@ -91,7 +91,7 @@ static void finish_process(void)
     gpmpi_topo_finish();
 }
 
-static void await_greeting(MPI_Request *request)
+static void await_handshake(MPI_Request *request)
 {
     const uint64_t start = gpmpi_now_ns();
     gpmpi_wait wait = {0};
@@ -100,24 +100,25 @@ static void await_greeting(MPI_Request *request)
         const bool timeout =
             gpmpi_config.timeout > 0 &&
             (double)(gpmpi_now_ns() - start) > gpmpi_config.timeout * (double)GPMPI_SECOND;
-        if (timeout || gpmpi_now_ns() - start > GREETING_NS)
+        if (timeout || gpmpi_now_ns() - start > HANDSHAKE_WARN_NS)
             GPMPI_WARN_ONCE("MPI_Init is still waiting for other ranks; " PRELOAD_HINT);
         if (timeout)
             require(GPMPI_ERR_TIMEOUT, MPI_COMM_WORLD);
     }
 }
 
-/* A rank without gpmpi never joins in; or a call of its own does, as Open MPI's MPI_Comm_dup will,
- * and then the sum is wrong. */
-static void greet(void)
+/* Checks that every rank has loaded gpmpi, by summing a known value. A rank without gpmpi usually
+ * never joins the reduction, and the wait then warns. Or one of its own calls matches the
+ * reduction, as Open MPI's MPI_Comm_dup does, and then the sum is wrong. */
+static void handshake(void)
 {
     int size = 0;
-    uint32_t sum = GREETING;
+    uint32_t sum = HANDSHAKE_VALUE;
     MPI_Request request = MPI_REQUEST_NULL;
     PMPI_Comm_size(MPI_COMM_WORLD, &size);
     GPMPI_REAL(Iallreduce)(MPI_IN_PLACE, &sum, 1, MPI_UINT32_T, MPI_SUM, MPI_COMM_WORLD, &request);
-    await_greeting(&request);
-    if (sum == GREETING * (uint32_t)size)
+    await_handshake(&request);
+    if (sum == HANDSHAKE_VALUE * (uint32_t)size)
         return;
     GPMPI_ERROR("MPI_Init met another call on other ranks; " PRELOAD_HINT);
     stop_job(MPI_COMM_WORLD);
@@ -187,14 +188,14 @@ void gpmpi_runtime_start_world(const gpmpi_lifecycle *layers)
     PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
     gpmpi_log_set_rank(rank);
     if (!load_settings()) {
-        if (rank != 0) /* usually all have the same complaint, and one telling is enough */
+        if (rank != 0) /* usually all ranks have the same error, so let rank 0 report it */
             (void)usleep(1000000);
         GPMPI_ERROR("%s", settings_error);
         stop_job(MPI_COMM_WORLD);
     }
     if (rank == 0)
         gpmpi_settings_warn_unknown();
-    greet();
+    handshake();
     compare_settings(rank);
     if (gpmpi_config.disable)
         return;

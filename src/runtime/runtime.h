@@ -1,4 +1,5 @@
-/* gpmpi's life in a process: from the first MPI_Init or MPI_Session_init to the last finalize. */
+/* Starts gpmpi at the process's first MPI_Init or MPI_Session_init, and finishes it at the last
+ * MPI_Finalize or MPI_Session_finalize. */
 #ifndef GPMPI_RUNTIME_RUNTIME_H
 #define GPMPI_RUNTIME_RUNTIME_H
 
@@ -19,8 +20,8 @@ typedef struct gpmpi_runtime {
      * has only sessions. */
     MPI_Comm world;
     MPI_Group world_group;
-    MPI_Group host_group; /* the ranks that share this one's arena, which sets these two */
-    uint32_t host_size;
+    MPI_Group host_group; /* the ranks that share this rank's arena; set by shm/arena.c */
+    uint32_t host_size;   /* the size of that group */
 } gpmpi_runtime;
 
 extern gpmpi_runtime gpmpi_process;
@@ -30,8 +31,9 @@ static inline bool gpmpi_runtime_active(void)
     return atomic_load_explicit(&gpmpi_process.active, memory_order_acquire);
 }
 
-/* How the layers above this one start and finish. A process runs from its first MPI_Init or
- * MPI_Session_init to its last finalize. The world's two functions are collective. */
+/* Callbacks that start and finish the layers above this one. The two for the process run at its
+ * first init and its last finalize, of either the world or a session. The two for the world run in
+ * MPI_Init and MPI_Finalize, and are collective. */
 typedef struct gpmpi_lifecycle {
     gpmpi_status (*start_process)(MPI_Comm self);
     gpmpi_status (*start_world)(MPI_Comm world);
@@ -40,12 +42,13 @@ typedef struct gpmpi_lifecycle {
     void (*finish_process)(void);
 } gpmpi_lifecycle;
 
-/* Collective, after the library's MPI_Init. What the user must put right (a bad setting, settings
- * that differ) stops the job here. MPI_Finalize undoes it by itself. */
+/* Collective. Call it after the MPI library's MPI_Init. It aborts the job if a setting is invalid
+ * or differs between ranks. MPI_Finalize undoes it through an attribute callback. */
 void gpmpi_runtime_start_world(const gpmpi_lifecycle *layers);
 
 #if GPMPI_HAVE_MPI4_CALLS
-/* After the library's MPI_Session_init, and before its MPI_Session_finalize. */
+/* Call the first after the MPI library's MPI_Session_init, and the second before its
+ * MPI_Session_finalize. */
 void gpmpi_runtime_start_session(const gpmpi_lifecycle *layers, MPI_Session session);
 void gpmpi_runtime_finish_session(void);
 #endif

@@ -11,12 +11,13 @@
 #define CLOCK_POLLS 16          /* polls for each reading of the clock */
 #define SPIN_NS (25 * GPMPI_US) /* a small collective is over by then */
 #define YIELD_NS (500 * GPMPI_US)
-#define LOOK_NS (200 * GPMPI_MS)
-#define ABSENT_NS GPMPI_SECOND
+#define LOOK_NS (200 * GPMPI_MS) /* between checks for dead ranks */
+#define ABSENT_NS GPMPI_SECOND   /* a longer gap between polls restarts the watchdog */
 
 bool gpmpi_wait_oversubscribed;
 
-/* Nothing is ever sent with tag 0 on the private communicator, so the probe cannot return early. */
+/* Nothing is ever sent with tag 0 on the private communicator. So the probe never finds a message,
+ * which would let it return without making progress. */
 void gpmpi_wait_progress(void)
 {
     int found = 0;

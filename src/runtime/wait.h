@@ -1,4 +1,5 @@
-/* Waiting on a thread that may call MPI. */
+/* Polling loops that keep MPI progressing, and a watchdog for waits on other ranks. They are for
+ * threads that may call MPI. */
 #ifndef GPMPI_RUNTIME_WAIT_H
 #define GPMPI_RUNTIME_WAIT_H
 
@@ -16,13 +17,15 @@ typedef struct gpmpi_wait {
     uint32_t polls;
 } gpmpi_wait;
 
-/* Whether this host has more ranks than cores, so that spinning only delays the awaited. */
+/* Whether this host has more ranks than cores. Spinning would then only delay the awaited rank. */
 extern bool gpmpi_wait_oversubscribed;
 
-/* Goes between polls: spins for some microseconds, then keeps MPI progressing, then yields too. */
+/* Call this between polls. For the first microseconds of a wait it only spins. Then it also lets
+ * MPI progress, and later it yields the core too. */
 void gpmpi_wait_pause(gpmpi_wait *wait);
 
-/* Idles until a time that is microseconds away, unless the core is wanted. It calls no MPI. */
+/* Spins until the time `ns`, which should be microseconds away. It returns at once if the host is
+ * oversubscribed. It does not call MPI. */
 void gpmpi_wait_spin_until(uint64_t ns);
 
 /* Lets the MPI library make progress once. */
@@ -33,8 +36,8 @@ gpmpi_status gpmpi_wait_event(gpmpi_event *event);
 /* Waits for the application's work on `gpu`, as GPMPI_SYNC says. `gpu` may be NULL. */
 gpmpi_status gpmpi_wait_application(gpmpi_gpu *gpu);
 
-/* Times a wait for other ranks. Zero it first. Time in which nobody polls does not count, so a
- * nonblocking call may stay open for as long as its program computes. */
+/* Times a wait for other ranks. Zero it first. The timing restarts after a second without a poll,
+ * so a nonblocking call may stay pending for as long as the program computes. */
 typedef struct gpmpi_watchdog {
     uint64_t since_ns, last_ns, looked_ns;
     uint32_t polls;
@@ -49,16 +52,17 @@ typedef enum gpmpi_alarm {
 } gpmpi_alarm;
 
 #define GPMPI_STALL_SECONDS 60
-#define GPMPI_WATCH_AFTER_NS 1000000 /* a shorter wait need not be watched */
+#define GPMPI_WATCH_AFTER_NS 1000000 /* a shorter wait needs no watchdog */
 
 gpmpi_alarm gpmpi_watchdog_poll(gpmpi_watchdog *watchdog);
 
-/* Logs a warning or a timeout: `call` on `comm` (which may be null) still waits for `whom`. */
+/* For a warning or a timeout, logs that `call` on `comm` is still waiting for `whom`. `comm` may be
+ * MPI_COMM_NULL. */
 void gpmpi_watchdog_log(const gpmpi_watchdog *watchdog, gpmpi_alarm alarm, const char *call,
                         MPI_Comm comm, const char *whom);
 
-/* Completes a collective request of gpmpi's own, under a watch. After GPMPI_ERR_TIMEOUT the request
- * is still active, and its buffers must never be freed. */
+/* Waits, with a watchdog, for a collective request that gpmpi itself has started. After
+ * GPMPI_ERR_TIMEOUT the request is still active, and its buffers must never be freed. */
 gpmpi_status gpmpi_wait_request(MPI_Request *request, const char *call, MPI_Comm comm,
                                 const char *whom);
 

@@ -22,27 +22,34 @@
 #include "util/hash.h"
 #include "util/log.h"
 
-/* Each rank's part: a page, its export table, its bell, its bounce buffer, its shares. The first
- * rank's page holds the arena's id and the GPUs' tenants. */
+/* Each rank's part of the arena holds, in order: a header page, its export table, its completion
+ * flags, its bounce buffer, and the "shares" that gpmpi_arena_share allocates. Rank 0's header page
+ * holds the arena's id, which rank 0 writes before the others attach, and the last launcher of each
+ * GPU. */
 #define PAGE (64 * GPMPI_KIB)
 #define BOUNCE_OFFSET (2 * GPMPI_MIB)
 #define FLAG_OFFSET (BOUNCE_OFFSET - PAGE)
 #define SHARES_OFFSET (BOUNCE_OFFSET + GPMPI_BOUNCE_BYTES)
-#define GPU_LINES 251 /* cache lines; GPUs that share one cost only a poorer choice of launcher */
-#define SHARE_HEADER 128 /* the count of users, which each lowers, with release, as it leaves */
+/* Cache lines for last launchers. If two GPUs hash to one, the choice of launcher is only
+ * poorer. */
+#define GPU_LINES 251
+/* A share begins with its count of users. Each user decrements it, with release order, as it
+ * leaves. The rank that allocated the share loads it with acquire order before reusing the
+ * memory. */
+#define SHARE_HEADER 128
 
 _Static_assert(PAGE + sizeof(gpmpi_export_table) <= FLAG_OFFSET, "the export table must fit");
 
 typedef struct bounce {
     gpmpi_pin pin;
-    uint32_t holds;
+    uint32_t holds; /* calls of this rank whose kernels may be using it */
 } bounce;
 
-/* What the first rank of a host tells the others. */
-typedef struct invitation {
+/* What rank 0 of a host broadcasts, so that the other ranks can open its memfd. */
+typedef struct memfd_address {
     uint64_t id, inode;
     int64_t pid, fd;
-} invitation;
+} memfd_address;
 
 gpmpi_arena gpmpi_host;
 
@@ -52,7 +59,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next four
 static gpmpi_extents shares, own_bounce;
 static bounce *bounces;
 static gpmpi_pin flag_pin;
-static struct gpmpi_gpu *_Atomic flag_owner; /* the bell's owner, for reading without the lock */
+/* A copy of flag_pin.owner that can be read without the lock. */
+static struct gpmpi_gpu *_Atomic flag_owner;
 
 static void unmap(void)
 {
@@ -71,7 +79,8 @@ static struct flock byte_lock(uint32_t rank)
     return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
 }
 
-/* A rank locks its byte of the file for as long as it lives: the kernel drops the lock at death. */
+/* Maps the arena. Each rank also locks one byte of the file. Linux drops that lock when the process
+ * dies, which is how gpmpi_arena_alive can tell. */
 static bool map(void)
 {
     const uint64_t bytes = part_bytes * gpmpi_host.size;
@@ -86,52 +95,53 @@ static bool map(void)
     return bounces && fcntl(fd, F_SETLK, &mine) == 0;
 }
 
-static bool create(invitation *offer)
+static bool create(memfd_address *address)
 {
     struct stat file;
     uint64_t id = 0;
     if (getrandom(&id, sizeof id, GRND_NONBLOCK) != (ssize_t)sizeof id)
         id = gpmpi_hash(gpmpi_now_ns(), (uint64_t)getpid());
-    id &= ~UINT64_C(2); /* the bit that every GPU's key has set */
+    id &= ~UINT64_C(2); /* every GPU's key has this bit set, so id ^ key is above 1 */
     gpmpi_host.id = id;
     fd = memfd_create("gpmpi", MFD_CLOEXEC);
     if (fd < 0 || fchmod(fd, S_IRUSR | S_IWUSR) != 0 || fstat(fd, &file) != 0 ||
         ftruncate(fd, (off_t)(part_bytes * gpmpi_host.size)) != 0 || !map())
         return false;
     memcpy(gpmpi_host.base, &id, sizeof id);
-    *offer = (invitation){id, file.st_ino, getpid(), fd};
+    *address = (memfd_address){id, file.st_ino, getpid(), fd};
     return true;
 }
 
 /* In another PID namespace the path may lead to some other file, which must not even be opened. */
-static bool join(const invitation *offer)
+static bool join(const memfd_address *address)
 {
     char path[64];
     struct stat file;
-    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)offer->pid, (int)offer->fd);
-    if (offer->pid == 0 || stat(path, &file) != 0 || file.st_ino != offer->inode ||
+    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)address->pid, (int)address->fd);
+    if (address->pid == 0 || stat(path, &file) != 0 || file.st_ino != address->inode ||
         (uint64_t)file.st_size != part_bytes * gpmpi_host.size)
         return false;
     fd = open(path, O_RDWR | O_CLOEXEC);
-    gpmpi_host.id = offer->id;
-    return fd >= 0 && map() && memcmp(gpmpi_host.base, &offer->id, sizeof offer->id) == 0;
+    gpmpi_host.id = address->id;
+    return fd >= 0 && map() && memcmp(gpmpi_host.base, &address->id, sizeof address->id) == 0;
 }
 
-/* Collective; the same answer on all. Room for shares grows with the host, as teams do. */
+/* Collective. Returns the same answer on all ranks. A host with more ranks gets more room for
+ * shares, because its teams are larger. */
 static bool attach(MPI_Comm host)
 {
     int rank = 0, size = 0;
-    invitation offer = {0};
+    memfd_address address = {0};
     PMPI_Comm_rank(host, &rank);
     PMPI_Comm_size(host, &size);
     gpmpi_host.rank = (uint32_t)rank;
     gpmpi_host.size = gpmpi_process.host_size = (uint32_t)size;
     part_bytes = SHARES_OFFSET + 256 * GPMPI_MIB + 8 * GPMPI_MIB * gpmpi_min(gpmpi_host.size, 128);
-    int attached = rank == 0 && create(&offer);
-    GPMPI_REAL(Bcast)(&offer, (int)sizeof offer, MPI_BYTE, 0, host);
+    int attached = rank == 0 && create(&address);
+    GPMPI_REAL(Bcast)(&address, (int)sizeof address, MPI_BYTE, 0, host);
     if (rank != 0)
-        attached = join(&offer);
-    if (!attached && (rank == 0 || offer.pid != 0))
+        attached = join(&address);
+    if (!attached && (rank == 0 || address.pid != 0))
         GPMPI_WARN(
             "cannot share memory with this host's ranks (%s), so they count as separate hosts; "
             "run them as one user, in one PID namespace",
@@ -144,7 +154,8 @@ static bool attach(MPI_Comm host)
     return attached;
 }
 
-/* Ranks that are bound to cores show only their own, so all the masks are merged. */
+/* Finds out whether the host has more ranks than cores. A rank that is bound to cores sees only its
+ * own, so the affinity masks of all ranks are merged. */
 static void count_cores(MPI_Comm node)
 {
     cpu_set_t cores;

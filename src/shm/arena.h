@@ -1,5 +1,6 @@
-/* The memory that the ranks of one host share. It has no name in any file system, so nothing is
- * left of it however they end, and its pages exist only once they are touched. */
+/* The arena is the memory that the ranks of one host share. It is a memfd, with no name in any file
+ * system, so nothing is left behind even if the ranks crash. Its pages exist only once they are
+ * touched. */
 #ifndef GPMPI_SHM_ARENA_H
 #define GPMPI_SHM_ARENA_H
 
@@ -19,42 +20,48 @@ struct gpmpi_gpu;
 
 typedef struct gpmpi_arena {
     char *base;
-    uint64_t id; /* random, and so different for each host */
-    uint32_t rank, size;
-    bool failed; /* the host's other ranks could not share it */
+    uint64_t id;         /* random, and so different for each host */
+    uint32_t rank, size; /* among the ranks that share the arena */
+    bool failed; /* the host's ranks could not share memory, so this rank has its own arena */
 } gpmpi_arena;
 
 extern gpmpi_arena gpmpi_host;
 
-/* Collective over `world`. Ranks are one host if they can share memory and NCCL_HOSTID is equal. */
+/* Collective over `world`. Ranks count as one host if they can share memory and have the same
+ * NCCL_HOSTID. */
 gpmpi_status gpmpi_arena_start(MPI_Comm world);
 void gpmpi_arena_finish(void);
 
-/* Whether a rank of this host still runs and has not finalised. */
+/* Returns whether a rank of this host is still running and has not finalised. */
 bool gpmpi_arena_alive(uint32_t rank);
 
-/* Zeroed memory for `users` ranks, from this rank's part: its offset in the arena, or 0 if there is
- * no room. It is reused once each has left. */
+/* Allocates zeroed memory for `users` ranks, from this rank's part of the arena. Returns its offset
+ * in the arena, or 0 if there is no room. The memory is reused once gpmpi_arena_leave has been
+ * called for all its users. */
 uint64_t gpmpi_arena_share(uint64_t bytes, uint32_t users);
 void gpmpi_arena_leave(uint64_t offset, uint32_t users);
 
-/* Each rank has a bounce buffer, through which it passes data that others cannot map. This takes
- * `most` bytes of it, or what is free if that is `least`, and returns the offset in the arena, or
- * 0. */
+/* Each rank has a bounce buffer, through which it passes data that other ranks cannot map. This
+ * takes `most` bytes of it, or fewer if need be, but at least `least`. Returns their offset in the
+ * arena, or 0 if there is no room. */
 uint64_t gpmpi_arena_take_bounce(gpmpi_extent *extent, uint64_t least, uint64_t most);
 void gpmpi_arena_give_bounce(const gpmpi_extent *extent);
 
-/* Lets kernels reach a rank's bounce buffer, until the matching release. */
+/* Registers a rank's bounce buffer with CUDA, so that kernels can access it until the matching
+ * release. Returns false if CUDA refuses. */
 bool gpmpi_arena_pin_bounce(uint32_t rank, struct gpmpi_gpu *gpu);
 void gpmpi_arena_release_bounce(uint32_t rank);
 
-/* Each rank has a bell: a word in which its kernels store their tickets, for all to see. */
+/* Returns a rank's page of completion flags (see gpmpi_launch_flag). That rank's kernels store
+ * their launch ids there, with release order, and any rank may poll them with acquire order. */
 _Atomic uint64_t *gpmpi_arena_completion_flag(uint32_t rank);
 
-/* Whether kernels of `gpu` may ring this rank's bell. One context at a time can. */
+/* Registers this rank's completion flags for `gpu`, and returns whether its kernels may write them.
+ * Only one context at a time may. */
 bool gpmpi_arena_claim_completion_flag(struct gpmpi_gpu *gpu);
 
-/* One more than the rank that last launched for any team on a GPU, or 0. Only a hint: relaxed. */
+/* Returns a word that holds 1 + the rank that last launched on this GPU for any team, or 0 if none
+ * has. Each launcher stores it. It is only a hint, so the order is relaxed. */
 _Atomic uint32_t *gpmpi_arena_last_launcher(const struct gpmpi_gpu *gpu);
 
 /* Has the progress thread withdraw this rank's exports as the application frees them, and unmap

@@ -31,7 +31,7 @@ uint32_t gpmpi_peer_buffer_source(const gpmpi_team *team, gpmpi_pattern pattern,
     for (uint32_t i = 0; in->peer >= 0 && i < out.side.blocks; i++)
         if (out.blocks[i].peer == (int32_t)receiver && out.blocks[i].tag == in->tag)
             return i;
-    return UINT32_MAX - 1; /* a block that no side has, and so an empty one */
+    return UINT32_MAX - 1; /* no side has this block, so its size counts as 0 */
 }
 
 static void log_unequal_sizes(const gpmpi_team *team, const gpmpi_vote *own)

@@ -9,10 +9,11 @@
 #include "shm/arena.h"
 #include "util/log.h"
 
+/* In the control block's `abandoned`: the flag, and the unit of the count above it. */
 #define LEFT 1U
 #define LEAVING 2U
 
-/* Returns the bytes that the team needs. */
+/* Points `team` at the parts of its shared memory, which starts at `base`. Returns their size. */
 static uint64_t lay_out(gpmpi_team *team, char *base)
 {
     const uint64_t blocks = 2 * (uint64_t)team->capacity, slot_count = 2 * (uint64_t)team->size;
@@ -106,8 +107,8 @@ void gpmpi_team_abandon(const gpmpi_team *team)
     atomic_fetch_or(&team->control->abandoned, LEFT);
 }
 
-/* A rank may not launch again until the turn counter has come round, and its old mark would then
- * say that it has finished. */
+/* Clears the stage flags every 2^31 votes. Otherwise, if a rank did not launch again until the
+ * sequence number had wrapped around, its old flag would say that it had finished. */
 static void expire_marks(const gpmpi_team *team)
 {
     gpmpi_slot *slot = gpmpi_team_slot(team, team->rank);
@@ -149,7 +150,8 @@ static bool has_voted(const gpmpi_team *team, uint32_t rank)
     return atomic_load(&gpmpi_team_slot(team, rank)->seq) == team->seq;
 }
 
-/* It reads every post that may be missing, with no branch between, so the cache misses overlap. */
+/* Loads every slot whose vote may be missing, with no branch between the loads, so that the cache
+ * misses overlap. */
 static bool all_have_voted(gpmpi_team *team)
 {
     uint32_t first_missing = team->size;
@@ -162,8 +164,8 @@ static bool all_have_voted(gpmpi_team *team)
 gpmpi_status gpmpi_team_collect(gpmpi_team *team, gpmpi_vote_result *result)
 {
     const bool complete = all_have_voted(team);
-    /* Read after the posts. A rank that leaves does the reverse, so one of the two sees the
-     * other. */
+    /* This rank loads the votes and then `abandoned`. A rank in `leave` writes `abandoned` and then
+     * loads the votes. So they cannot both go ahead. */
     const uint32_t abandoned = atomic_load(&team->control->abandoned);
     if (abandoned & LEFT)
         return gpmpi_team_status(team);
@@ -200,7 +202,7 @@ static bool is_awaited(const gpmpi_team *team, uint32_t rank)
     return team->seen < team->size ? !has_voted(team, rank) : team->awaited == (int32_t)rank;
 }
 
-/* Returns how many there are. */
+/* Describes in `text` the ranks that this rank is waiting for, and returns their number. */
 static uint32_t list_awaited(const gpmpi_team *team, char *text, size_t size)
 {
     char list[GPMPI_DIRECT_RANKS * 5 + 1] = "";
@@ -215,20 +217,22 @@ static uint32_t list_awaited(const gpmpi_team *team, char *text, size_t size)
     return count;
 }
 
-/* While a post is missing nobody has touched a buffer, and after this nobody will. If the last post
- * comes in first, the rank stays. */
+/* Abandons the team. While a vote is missing, no rank has touched a buffer, and after this none
+ * will. If the last vote arrives first, the other ranks may already be using this rank's buffers,
+ * so it stays in the call. */
 static void leave(gpmpi_team *team, gpmpi_status why)
 {
-    const bool gathering = team->seen < team->size;
+    const bool collecting = team->seen < team->size;
     atomic_fetch_add(&team->control->abandoned, LEAVING);
-    if (!gathering || !all_have_voted(team)) {
+    if (!collecting || !all_have_voted(team)) {
         team->left = why;
         atomic_fetch_or(&team->control->abandoned, LEFT);
     }
     atomic_fetch_sub(&team->control->abandoned, LEAVING);
 }
 
-/* A rank may do its part and end between a poll and this check, so it must be missed twice. */
+/* Abandons the team if an awaited rank has died. That rank may have done its part and exited since
+ * the last poll, so two checks in a row must find it both awaited and dead. */
 static void look_for_dead(gpmpi_team *team, const char *call)
 {
     for (uint32_t rank = 0; rank < team->size; rank++) {

@@ -1,8 +1,15 @@
-/* A team: shared memory in which the ranks of a group on one host meet, turn by turn.
+/* A team is the shared memory through which the ranks of a communicator on one host run
+ * collectives. A persistent request has a team of its own.
  *
- * Each rank has two slots, and posts turn t in slot t % 2. That is safe because it posts t only
- * when it has seen all posts of t - 1, and a rank posts t - 1 only when it has done with t - 2. One
- * thread at a time may use a team. Only creation and the watch call MPI. */
+ * The ranks use a team for one vote at a time, and count the votes with a sequence number. For
+ * each, a rank calls gpmpi_team_begin, describes its buffers, publishes its vote in its slot, and
+ * collects the votes of all ranks.
+ *
+ * Each rank has two slots, and uses slot s % 2 for sequence number s. Two are enough: a rank begins
+ * s only after it has seen every rank's vote s - 1, and a rank publishes s - 1 only after it has
+ * finished with s - 2.
+ *
+ * One thread at a time may use a team. Only gpmpi_team_create and gpmpi_team_watchdog call MPI. */
 #ifndef GPMPI_SHM_TEAM_H
 #define GPMPI_SHM_TEAM_H
 
@@ -14,54 +21,65 @@
 #include "runtime/wait.h"
 #include "shm/slot.h"
 
+/* Entries in the ring of routes that have been decided for nonblocking calls. */
 #define GPMPI_DECISIONS 1024
 
-/* A chunk of this many bytes holds whole elements of every type that a kernel folds. */
+/* A chunk of this many bytes holds whole elements of every type that a kernel reduces. */
 #define GPMPI_GRAIN UINT64_C(48)
 
+/* The part of a team's shared memory that belongs to no single rank. */
 typedef struct gpmpi_control_block {
-    /* coll/vote_mode.c; any rank changes these by compare-and-swap. */
+    /* Which calls vote, and the routes of nonblocking calls (see coll/vote_mode.c). Any rank
+     * changes these two by compare-and-swap, sequentially consistent. */
     _Alignas(128) _Atomic uint64_t vote_mode;
     _Alignas(128) _Atomic uint64_t decision[GPMPI_DECISIONS];
-    /* Bit 0: a rank has left for good. Above it: the ranks that are about to. Sequentially
-     * consistent. */
+    /* Bit 0 is set once a rank has abandoned the team. The higher bits count the ranks that are
+     * deciding whether to. Any rank writes it, sequentially consistent. */
     _Alignas(128) _Atomic uint32_t abandoned;
-    /* backend/operation.c: how many waits have been put off and then made up for, above the
-     * status of the last. Stored with release by the rank that waited. */
+    /* A launcher may defer its wait for the default stream, and then have to make it after the vote
+     * (see backend/operation.c). The low byte is the status of the last such wait, and the higher
+     * bits count these waits. The rank that waited stores it, with release order. */
     _Alignas(128) _Atomic uint64_t deferred_syncs;
-    /* By each rank, relaxed: the GPU that it last showed, 1 for none, 0 before its first word. */
+    /* For each rank: the id of the GPU that it last used, 1 if it has none, or 0 if it has not said
+     * yet. Only that rank stores it, with relaxed order. */
     _Alignas(128) _Atomic uint64_t gpu[];
 } gpmpi_control_block;
 
+/* One rank's private view of a team. */
 typedef struct gpmpi_team {
     gpmpi_comm_part part;
-    /* The nonblocking calls on the team. While it has any, its lock guards the rest. */
+    /* The team's pending nonblocking calls. While there are any, the list's lock guards the other
+     * fields. */
     gpmpi_task_list tasks;
     gpmpi_control_block *control;
     gpmpi_slot *slots;
-    char *buffers, *spares;
-    uint64_t offset, buffers_bytes;
-    uint64_t
-        spare_bytes; /* each rank's bounce buffer of last resort, which no other team can take */
+    char *buffers; /* a gpmpi_buffer_desc for each slot */
+    /* A small bounce buffer for each rank, as a last resort. No other team can take these. */
+    char *spares;
+    uint64_t offset;        /* of the team's memory in the arena */
+    uint64_t buffers_bytes; /* from one entry of `buffers` to the next */
+    uint64_t spare_bytes;   /* likewise for `spares` */
     uint32_t rank, size;
-    uint32_t capacity; /* blocks on a side */
-    uint32_t seq;      /* the last that this rank posted */
-    uint32_t seen;     /* ranks known to have posted it */
-    int32_t awaited;   /* whom the last poll after the posts was waiting for, or -1 */
-    uint64_t suspect;  /* the turn and rank that the watch last found dead */
-    gpmpi_status left; /* why this rank gave the team up */
-    /* Every rank works these three out alike. */
+    uint32_t capacity; /* the most blocks that a send or receive buffer can have */
+    uint32_t seq;      /* this rank's current sequence number */
+    uint32_t seen;     /* all ranks below this one are known to have published vote `seq` */
+    int32_t awaited;   /* once all have voted: the rank that the last poll waited for, or -1 */
+    uint64_t suspect;  /* the sequence number and rank that the watchdog last found dead */
+    gpmpi_status left; /* why this rank abandoned the team, or GPMPI_OK */
+    /* Every rank computes the same values for these three. */
     uint32_t last_launcher;
-    uint32_t streak;         /* that launcher's calls in a row for which no rank came late */
-    uint64_t deferred_syncs; /* the count in the control block's word of that name */
-    uint32_t host_rank[];
+    uint32_t streak;         /* its consecutive launches for which no rank arrived late */
+    uint64_t deferred_syncs; /* equals the count in the control block's `deferred_syncs` */
+    uint32_t host_rank[];    /* each member's rank in the arena */
 } gpmpi_team;
 
-/* Collective over `comm`, whose ranks are all on this host; `degree` is this rank's largest number
- * of neighbours, or -1 on all ranks. It gives NULL on all ranks or on none. */
+/* Collective over `comm`, whose ranks must all be on this host. `degree` is this rank's largest
+ * number of neighbours, or -1 on all ranks if `comm` has no topology. Returns NULL, on all ranks,
+ * if `comm` is too large or memory is short. */
 gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree);
 void gpmpi_team_destroy(gpmpi_team *team);
 
+/* These three return what `rank` writes for the current sequence number. */
 static inline gpmpi_slot *gpmpi_team_slot(const gpmpi_team *team, uint32_t rank)
 {
     return &team->slots[2 * rank + team->seq % 2];
@@ -77,7 +95,7 @@ static inline gpmpi_shape_desc *gpmpi_team_shapes(const gpmpi_team *team, uint32
     return (gpmpi_shape_desc *)&gpmpi_team_buffers(team, rank)->block[(size_t)2 * team->capacity];
 }
 
-/* Claims the cache line of this rank's next vote, while the rank prepares it. */
+/* Fetches the cache line of this rank's next vote for writing, while the rank prepares the vote. */
 static inline void gpmpi_team_prefetch(const gpmpi_team *team)
 {
     const gpmpi_slot *slot = &team->slots[2 * team->rank + (team->seq + 1) % 2];
@@ -88,30 +106,35 @@ static inline void gpmpi_team_prefetch(const gpmpi_team *team)
 #endif
 }
 
-/* Begins the next turn, in which the rank writes its body and then casts its vote. It fails if
- * the team has been given up, since others may still be reading the slot. */
+/* Advances to the next sequence number. The rank may then describe its buffers, and must publish
+ * its vote last. Fails if the team has been abandoned, since other ranks may then still be reading
+ * the slot. */
 gpmpi_status gpmpi_team_begin(gpmpi_team *team);
 void gpmpi_team_publish(gpmpi_team *team, const gpmpi_vote *vote);
 
-/* GPMPI_PENDING until all have cast; or an error, on every rank, if one has given up first. */
+/* Returns GPMPI_PENDING until all ranks have published, and then merges their votes into `result`.
+ * If a rank abandons the team first, it returns an error on every rank. */
 gpmpi_status gpmpi_team_collect(gpmpi_team *team, gpmpi_vote_result *result);
 
-/* After publishing `vote`: a rank that will probably only wait for the launcher idles until
- * `delay_ns` after its arrival. Its polling would take the slots' cache lines from the ranks that
- * are about to write them, and it has the whole launch to catch up. */
+/* Call this after publishing `vote`. A rank that will probably only wait for the launcher idles
+ * until `delay_ns` after its arrival. If it polled at once, it would take the slots' cache lines
+ * from the ranks that are about to write them. It can catch up while the kernel is being
+ * launched. */
 void gpmpi_team_delay_polling(const gpmpi_team *team, const gpmpi_vote *vote, uint64_t delay_ns);
 
-/* The number of distinct GPUs that hold the buffers of a gathered turn. */
+/* Returns the number of distinct GPUs that hold the call's buffers. All votes must have been
+ * collected. */
 uint32_t gpmpi_team_gpus(const gpmpi_team *team, const gpmpi_vote_result *result);
 
-/* GPMPI_OK, or why nobody should wait on this team any longer. */
+/* Returns GPMPI_OK, or an error once any rank has abandoned the team. */
 gpmpi_status gpmpi_team_status(const gpmpi_team *team);
 
-/* Gives the team up, for a rank that cannot take the turn that the others will. Any thread may. */
+/* Makes the team's pending and later calls fail on all ranks. A rank calls this when it cannot join
+ * a vote that the others will wait for. Any thread may call it. */
 void gpmpi_team_abandon(const gpmpi_team *team);
 
-/* Goes between polls of a turn. It warns of a stall, and gives the team up on a timeout or a
- * death. */
+/* Call this between polls of the team. It warns of a long wait, and abandons the team if
+ * GPMPI_TIMEOUT passes or an awaited rank has died. */
 void gpmpi_team_watchdog(gpmpi_team *team, gpmpi_watchdog *watchdog, const char *call,
                          MPI_Comm comm);
 

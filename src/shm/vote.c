@@ -14,15 +14,15 @@ gpmpi_vote_result gpmpi_vote_result_of(const gpmpi_vote *vote, uint32_t rank)
 {
     const bool uniform = gpmpi_coll_uniform(&gpmpi_collectives[vote->kind]);
     const bool device = (vote->traits & GPMPI_HAS_DEVICE) != 0;
-    const gpmpi_signature said = {uniform ? vote->check : 0,
-                                  vote->root,
-                                  vote->kind,
-                                  vote->form,
-                                  vote->op,
-                                  vote->kernel,
-                                  rank};
-    return (gpmpi_vote_result){.least = said,
-                               .greatest = said,
+    const gpmpi_signature signature = {uniform ? vote->check : 0,
+                                       vote->root,
+                                       vote->kind,
+                                       vote->form,
+                                       vote->op,
+                                       vote->kernel,
+                                       rank};
+    return (gpmpi_vote_result){.least = signature,
+                               .greatest = signature,
                                .bytes = vote->bytes,
                                .block = vote->block,
                                .balance = uniform ? 0 : vote->check,
@@ -38,7 +38,8 @@ static int compare(const gpmpi_signature *a, const gpmpi_signature *b)
     return memcmp(a, b, offsetof(gpmpi_signature, rank));
 }
 
-/* `sign` is -1 to keep the least, and 1 the greatest. */
+/* Keeps the lesser signature if `sign` is -1, and the greater if it is 1. The lower rank wins a
+ * tie. */
 static void keep(gpmpi_signature *kept, const gpmpi_signature *other, int sign)
 {
     const int order = compare(other, kept);
@@ -68,15 +69,15 @@ static const char *name_of(uint8_t kind, uint8_t form)
 static const char *reduced_type_name(uint8_t kernel)
 {
     static const char *const names[] = {
-#define X(name, team, rule) #team,
+#define X(name, lane, rule) #lane,
         GPMPI_KERNEL_LIST(X)
 #undef X
             "a type without a kernel"};
     return names[kernel];
 }
 
-static gpmpi_status tell_difference(const char *call, const gpmpi_signature *a,
-                                    const gpmpi_signature *b)
+static gpmpi_status log_difference(const char *call, const gpmpi_signature *a,
+                                   const gpmpi_signature *b)
 {
     const int first = (int)a->rank, second = (int)b->rank;
     if (a->kind != b->kind || a->form != b->form) {
@@ -110,15 +111,15 @@ gpmpi_status gpmpi_vote_check(const gpmpi_vote_result *result, const gpmpi_vote 
         return (gpmpi_status)own->status;
     if (result->status != GPMPI_OK)
         return result->status == GPMPI_ERR_SIZES_DIFFER ? GPMPI_ERR_SIZES_DIFFER : GPMPI_ERR_PEER;
-    /* A rank whose type is past the limits knows no sizes. */
-    const bool blind = (result->traits & GPMPI_HAS_IRREGULAR) != 0;
+    /* A rank whose datatype is past gpmpi's limits cannot report its sizes. */
+    const bool sizes_unknown = (result->traits & GPMPI_HAS_IRREGULAR) != 0;
     gpmpi_signature a = result->least, b = result->greatest;
-    if (blind)
+    if (sizes_unknown)
         a.size = b.size = a.kernel = b.kernel = 0;
     if (compare(&a, &b) != 0)
-        return tell_difference(name_of(own->kind, own->form), a.rank < b.rank ? &a : &b,
-                               a.rank < b.rank ? &b : &a);
-    return result->balance == 0 || blind ? GPMPI_OK : GPMPI_ERR_SIZES_DIFFER;
+        return log_difference(name_of(own->kind, own->form), a.rank < b.rank ? &a : &b,
+                              a.rank < b.rank ? &b : &a);
+    return result->balance == 0 || sizes_unknown ? GPMPI_OK : GPMPI_ERR_SIZES_DIFFER;
 }
 
 bool gpmpi_vote_unbalanced(const gpmpi_vote_result *result)
