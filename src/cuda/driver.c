@@ -39,6 +39,8 @@ static void load(void)
 #define X(name) gpmpi_cu.name = (__typeof__(name) *)find(library, QUOTE(name), &complete);
     GPMPI_DRIVER_LIST(X)
 #undef X
+    gpmpi_cu.cuCtxRecordEvent =
+        (__typeof__(gpmpi_cu.cuCtxRecordEvent))dlsym(library, "cuCtxRecordEvent");
     atomic_store(&loaded, complete);
 }
 

@@ -61,6 +61,7 @@ typedef struct gpmpi_driver {
 #define X(name) __typeof__(name) *(name);
     GPMPI_DRIVER_LIST(X)
 #undef X
+    CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event); /* NULL before CUDA 12.5 */
 } gpmpi_driver;
 
 /* Valid once gpmpi_driver_load has returned true. */

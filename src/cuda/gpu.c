@@ -250,6 +250,7 @@ static void destroy(gpmpi_gpu *gpu)
     (void)GPMPI_CU(cuStreamSynchronize, gpu->blocking_stream);
     while (gpu->event_count > 0)
         (void)GPMPI_CU(cuEventDestroy, gpu->events[--gpu->event_count]);
+    gpmpi_idle_forget(&gpu->idle_probe);
     if (gpu->module)
         (void)GPMPI_CU(cuModuleUnload, gpu->module);
     if (gpu->counter)

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "cuda/driver.h"
+#include "cuda/idle.h"
 #include "cuda/kernel.h"
 #include "util/extents.h"
 
@@ -41,6 +42,7 @@ typedef struct gpmpi_gpu {
     CUdeviceptr counter;
     CUfunction _Atomic functions[GPMPI_KERNELS][GPMPI_ENTRIES];
     atomic_bool kernels_ready;
+    gpmpi_idle_probe idle_probe; /* cuda/launch.c */
 } gpmpi_gpu;
 
 /* Finds or creates the record of a context, which must still exist. */

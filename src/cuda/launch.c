@@ -31,6 +31,12 @@ static const char *const truncated_names[GPMPI_KERNELS][GPMPI_ENTRIES] = {
 #undef X
 };
 
+/* Returns NULL if the kernel has no such entry point. */
+static const char *name_of(gpmpi_kernel kernel, gpmpi_entry entry)
+{
+    return entry == GPMPI_ENTRY_FULL ? names[kernel] : truncated_names[kernel][entry];
+}
+
 /* The last launch id given out. All contexts share one series, so ids keep rising when a completion
  * flag passes from one context to another. */
 static _Atomic uint64_t launch_ids;
@@ -123,21 +129,41 @@ static gpmpi_entry entry_for(const gpmpi_launch *launch, const gpmpi_batch *batc
                : GPMPI_ENTRY_SHORT;
 }
 
-static gpmpi_status find_function(const gpmpi_launch *launch, gpmpi_entry entry,
+static gpmpi_status find_function(gpmpi_gpu *gpu, gpmpi_kernel kernel, gpmpi_entry entry,
                                   CUfunction *function)
 {
-    CUfunction _Atomic *known = &launch->gpu->functions[launch->kernel][entry];
+    CUfunction _Atomic *known = &gpu->functions[kernel][entry];
     *function = atomic_load_explicit(known, memory_order_acquire);
     if (*function)
         return GPMPI_OK;
-    gpmpi_status status = gpmpi_launch_prepare(launch->gpu);
+    gpmpi_status status = gpmpi_launch_prepare(gpu);
     if (status == GPMPI_OK)
-        status = GPMPI_CU(cuModuleGetFunction, function, launch->gpu->module,
-                          entry == GPMPI_ENTRY_FULL ? names[launch->kernel]
-                                                    : truncated_names[launch->kernel][entry]);
+        status = GPMPI_CU(cuModuleGetFunction, function, gpu->module, name_of(kernel, entry));
     if (status == GPMPI_OK)
         atomic_store_explicit(known, *function, memory_order_release);
     return status;
+}
+
+/* Returns whether every entry point of the two copy kernels is known. If `look_up` is set, it looks
+ * up those that are not. */
+static bool has_copy_functions(gpmpi_gpu *gpu, bool look_up)
+{
+    for (gpmpi_kernel kernel = GPMPI_KERNEL_copy; kernel <= GPMPI_KERNEL_strided; kernel++) {
+        for (gpmpi_entry entry = GPMPI_ENTRY_FULL; entry < GPMPI_ENTRIES; entry++) {
+            CUfunction function =
+                atomic_load_explicit(&gpu->functions[kernel][entry], memory_order_acquire);
+            if (!function && name_of(kernel, entry) &&
+                (!look_up || find_function(gpu, kernel, entry, &function) != GPMPI_OK))
+                return false;
+        }
+    }
+    return true;
+}
+
+bool gpmpi_launch_prepare_if_idle(gpmpi_gpu *gpu)
+{
+    return has_copy_functions(gpu, false) ||
+           (gpmpi_idle_test(&gpu->idle_probe, gpu->context) && has_copy_functions(gpu, true));
 }
 
 static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint64_t *launch_id)
@@ -145,7 +171,7 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
     gpmpi_gpu *gpu = launch->gpu;
     CUfunction function = NULL;
     const gpmpi_entry entry = entry_for(launch, batch);
-    gpmpi_status status = find_function(launch, entry, &function);
+    gpmpi_status status = find_function(gpu, launch->kernel, entry, &function);
     if (status != GPMPI_OK)
         return status;
     const uint64_t most =

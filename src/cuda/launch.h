@@ -42,6 +42,12 @@ static inline _Atomic uint64_t *gpmpi_launch_flag(_Atomic uint64_t *page, bool b
  * call tries again. */
 gpmpi_status gpmpi_launch_prepare(gpmpi_gpu *gpu);
 
+/* Returns whether copies, plain or strided, can be launched without waiting for the application's
+ * kernels or holding them up. Loading a kernel would do both, so this loads the copy kernels only
+ * if it finds the context idle. It never waits for the application. After false, copy by other
+ * means and ask again next time. */
+bool gpmpi_launch_prepare_if_idle(gpmpi_gpu *gpu);
+
 /* Starts collecting work for `stream`. If `gpu` is NULL, the calling thread runs each batch itself,
  * and all operands must be in host memory. */
 void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream);

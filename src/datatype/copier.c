@@ -8,7 +8,7 @@
 #include "runtime/wait.h"
 #include "util/arith.h"
 
-#define BOUNCE_BYTES (4 * GPMPI_MIB)
+#define BOUNCE_BYTES GPMPI_POOL_BOUNCE_BYTES
 
 typedef struct move {
     gpmpi_copier *copier;
@@ -87,9 +87,9 @@ static gpmpi_status bounce_move(const move *work, const gpmpi_shape *shape)
 {
     gpmpi_gpu *gpu = work->copier->gpu;
     gpmpi_buffer bounce;
-    gpmpi_status status = gpmpi_pool_get(&bounce, gpmpi_min(work->bytes, BOUNCE_BYTES), gpu);
-    if (status == GPMPI_OK && !bounce.pinned)
-        status = GPMPI_ERR_MEMORY;
+    gpmpi_status status = GPMPI_OK;
+    if (!gpmpi_pool_get_bounce(&bounce, gpu))
+        return GPMPI_ERR_MEMORY;
     for (uint64_t done = 0; status == GPMPI_OK && done < work->bytes; done += BOUNCE_BYTES) {
         const move piece = {work->copier,
                             work->block,
@@ -106,7 +106,7 @@ static gpmpi_status bounce_move(const move *work, const gpmpi_shape *shape)
         if (status == GPMPI_OK && work->pack)
             memcpy(packed, bounce.data, piece.bytes);
     }
-    gpmpi_pool_put(&bounce);
+    gpmpi_pool_put_bounce(&bounce);
     return status;
 }
 
@@ -119,6 +119,7 @@ static void move_on_gpu(move *work)
         return;
     }
     if (work->block->memory.kind != GPMPI_MEMORY_MIXED &&
+        (!work->copier->nonblocking || gpmpi_launch_prepare_if_idle(work->copier->gpu)) &&
         (work->place.visible ? launch_move(work, &shape) : bounce_move(work, &shape)) == GPMPI_OK)
         return;
     note(work->copier, gpmpi_shape_walk(&shape, work->from, work->bytes, copy_run, work));

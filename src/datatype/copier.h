@@ -19,8 +19,9 @@ typedef struct gpmpi_copier {
     gpmpi_gpu *gpu; /* where moves are in flight */
     gpmpi_event event;
     gpmpi_status status;
-    bool on_blocking_stream;  /* if set while it is idle, its next move, a plain copy, goes on the
-                                 GPU's gate */
+    bool on_blocking_stream; /* if set while it is idle, its next move, a plain copy, goes on the
+                                GPU's gate */
+    bool nonblocking; /* if set while it is idle, it loads kernels only if the context is idle */
     uint64_t to, from, bytes; /* a copy held back, to join the next: small ones cost far more */
 } gpmpi_copier;
 

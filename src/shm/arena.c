@@ -185,8 +185,8 @@ gpmpi_status gpmpi_arena_start(MPI_Comm world)
     for (uint32_t rank = 0; rank < gpmpi_host.size; rank++)
         bounces[rank].pin = (gpmpi_pin){gpmpi_host.base + rank * part_bytes + BOUNCE_OFFSET,
                                         GPMPI_BOUNCE_BYTES, NULL};
-    shares = (gpmpi_extents){part_bytes - SHARES_OFFSET, NULL};
-    own_bounce = (gpmpi_extents){GPMPI_BOUNCE_BYTES, NULL};
+    shares = (gpmpi_extents){.bytes = part_bytes - SHARES_OFFSET};
+    own_bounce = (gpmpi_extents){.bytes = GPMPI_BOUNCE_BYTES};
     gpmpi_export_start(
         (gpmpi_export_table *)(gpmpi_host.base + gpmpi_host.rank * part_bytes + PAGE));
     return gpmpi_import_start((const gpmpi_export_table *)(gpmpi_host.base + PAGE), part_bytes,

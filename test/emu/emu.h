@@ -19,6 +19,7 @@ long emu_live_streams(void);       /* created ones, not the default streams */
 long emu_live_events(void);
 long emu_live_modules(void);
 long emu_kernels_launched(void);
+long emu_calls(const char *function); /* of an entry point, named without its version suffix */
 
 /* Replaces EMU_FAIL and restarts its count; NULL or "" turns it off. */
 void emu_fail_set(const char *text);

@@ -22,3 +22,11 @@ test_unit_test_emu_nccl_CFLAGS = $(UNIT_CFLAGS)
 test_unit_test_emu_nccl_LDFLAGS = $(PLAIN_LINK)
 test_unit_test_emu_nccl_LDADD = $(EMU_TEST_LIBS) $(CHECK_LIBS) -lm
 test_unit_test_emu_nccl_DEPENDENCIES = test/emu/lib/libnccl.so.2
+
+# gpmpi's own code on the stand-in. The run path makes it load the stand-in even beside a real driver.
+check_PROGRAMS += test/unit/test_staging
+test_unit_test_staging_SOURCES = test/unit/test_staging.c test/unit/emu_support.c
+test_unit_test_staging_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_staging_LDFLAGS = $(PLAIN_LINK) \
+	-Wl,--disable-new-dtags,-rpath,$(abs_builddir)/test/emu/lib
+test_unit_test_staging_LDADD = $(UNIT_LIBS) test/emu/lib/libcuda.so.1

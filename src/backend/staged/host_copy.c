@@ -24,11 +24,13 @@ gpmpi_route gpmpi_host_copy_route(void)
 gpmpi_status gpmpi_host_copy_open(gpmpi_host_copy *copy, bool receives, void **buffer,
                                   MPI_Datatype *type)
 {
-    if (!gpmpi_host_copy_on_device(copy) || gpmpi_process.mpi_is_aware)
+    if (!copy->forced && (!gpmpi_host_copy_on_device(copy) || gpmpi_process.mpi_is_aware))
         return GPMPI_OK;
+    if (!copy->block.layout)
+        return copy->block.count == 0 ? GPMPI_OK : GPMPI_ERR_LIMIT;
     gpmpi_status status = gpmpi_layout_packed_type(copy->block.layout, *type, type);
     if (status == GPMPI_OK)
-        status = (receives ? gpmpi_pool_get_for_receive : gpmpi_pool_get)(
+        status = (receives ? gpmpi_pool_get_for_receive : gpmpi_pool_get_untouched)(
             &copy->copy, copy->block.bytes, copy->block.memory.gpu);
     if (status != GPMPI_OK)
         return status;
@@ -41,6 +43,9 @@ void gpmpi_host_copy_close(gpmpi_host_copy *copy)
 {
     if (!copy->copy.data)
         return;
+    if (copy->stage == GPMPI_DELIVERY_COPYING) /* the GPU may still be reading the buffer */
+        (void)gpmpi_copier_wait(&copy->copier);
+    copy->stage = GPMPI_DELIVERY_NONE;
     gpmpi_event_drop(&copy->event);
     gpmpi_pool_put(&copy->copy);
     gpmpi_layout_release(copy->block.layout);
@@ -48,11 +53,7 @@ void gpmpi_host_copy_close(gpmpi_host_copy *copy)
 
 gpmpi_status gpmpi_host_copy_refresh(gpmpi_host_copy *copy)
 {
-    if (!copy->copy.data)
-        return GPMPI_OK;
-    const gpmpi_status status = gpmpi_block_classify(&copy->block, NULL);
-    gpmpi_pool_refresh(&copy->copy, copy->block.memory.gpu);
-    return status;
+    return copy->copy.data ? gpmpi_block_classify(&copy->block, NULL) : GPMPI_OK;
 }
 
 static gpmpi_status pack(gpmpi_host_copy *copy)
@@ -62,8 +63,9 @@ static gpmpi_status pack(gpmpi_host_copy *copy)
     return gpmpi_copier_wait(&copy->copier);
 }
 
-/* Whether the GPU can wait for the application's work, which spares a query. For pageable or
- * managed memory the driver may make the host wait too, and MPI would not progress. */
+/* Whether the pack can go on the blocking stream, where the GPU itself waits for the application's
+ * work. That saves asking the driver first. For pageable or managed memory the driver may make the
+ * calling thread wait too, and MPI would not progress meanwhile. */
 static bool may_use_blocking_stream(const gpmpi_host_copy *copy)
 {
     gpmpi_shape shape;
@@ -72,9 +74,10 @@ static bool may_use_blocking_stream(const gpmpi_host_copy *copy)
            !gpmpi_block_shape(&copy->block, &shape);
 }
 
-/* A move changes nothing that it reads, so one that failed can be made again. */
+/* A pack or unpack changes nothing that it reads, so one that failed can be repeated. */
 gpmpi_status gpmpi_host_copy_load(gpmpi_host_copy *copy)
 {
+    gpmpi_pool_refresh(&copy->copy, copy->block.memory.gpu);
     copy->copier.on_blocking_stream = may_use_blocking_stream(copy);
     if (copy->copier.on_blocking_stream && pack(copy) == GPMPI_OK)
         return GPMPI_OK;
@@ -84,7 +87,8 @@ gpmpi_status gpmpi_host_copy_load(gpmpi_host_copy *copy)
     return GPMPI_RETRY(pack(copy));
 }
 
-/* A library that takes device memory may write at any time, so then the wait comes first. */
+/* Without a host copy, the MPI library may write the buffer at any time after the receive is
+ * posted. So the application's work must finish first. */
 gpmpi_status gpmpi_host_copy_expect(gpmpi_host_copy *copy)
 {
     if (!copy->copy.data)
@@ -105,7 +109,8 @@ static bool has_data(const MPI_Status *status)
     return !cancelled;
 }
 
-/* A status holds a number of bytes, whatever the type; after truncation, perhaps the sender's. */
+/* A status holds a number of bytes, whatever the datatype. After truncation that may be the number
+ * that was sent, which is more than arrived. */
 uint64_t gpmpi_host_copy_received(const gpmpi_host_copy *copy, const MPI_Status *status)
 {
     MPI_Count bytes = 0;
@@ -115,35 +120,67 @@ uint64_t gpmpi_host_copy_received(const gpmpi_host_copy *copy, const MPI_Status 
     return bytes > 0 ? gpmpi_min((uint64_t)bytes, copy->block.bytes) : 0;
 }
 
-static void unpack(gpmpi_host_copy *copy)
+void gpmpi_host_copy_arrived(gpmpi_host_copy *copy, uint64_t bytes)
 {
+    copy->arrived = copy->copy.data ? bytes : 0;
+    copy->retried = false;
+    copy->stage = copy->arrived > 0 ? GPMPI_DELIVERY_WAITING : GPMPI_DELIVERY_NONE;
+    if (copy->arrived > 0)
+        gpmpi_pool_refresh(&copy->copy, copy->block.memory.gpu);
+}
+
+/* Starts the unpack, unless the application's work is still running. */
+static void try_unpack(gpmpi_host_copy *copy, bool nonblocking)
+{
+    const gpmpi_status status = gpmpi_event_test(&copy->event);
+    if (status == GPMPI_PENDING)
+        return;
+    copy->copier = (gpmpi_copier){.status = status, .nonblocking = nonblocking};
     gpmpi_copier_unpack(&copy->copier, &copy->block, 0, copy->arrived,
                         gpmpi_packed_address_in(&copy->copy, 0));
     gpmpi_copier_flush(&copy->copier);
+    copy->stage = GPMPI_DELIVERY_COPYING;
+}
+
+static gpmpi_status advance(gpmpi_host_copy *copy, bool nonblocking)
+{
+    if (copy->stage == GPMPI_DELIVERY_WAITING)
+        try_unpack(copy, nonblocking);
+    if (copy->stage != GPMPI_DELIVERY_COPYING)
+        return copy->stage == GPMPI_DELIVERY_NONE ? GPMPI_OK : GPMPI_PENDING;
+    gpmpi_status status = gpmpi_copier_test(&copy->copier);
+    if (status == GPMPI_PENDING)
+        return status;
+    copy->stage = GPMPI_DELIVERY_NONE;
+    if (status == GPMPI_OK || copy->retried || !gpmpi_retry_prepare(status))
+        return status;
+    /* The failure may have been the event's, so the second try marks the application's work anew.
+     */
+    copy->retried = true;
+    status = gpmpi_event_after_application(&copy->event, copy->block.memory.gpu);
+    if (status != GPMPI_OK)
+        return status;
+    copy->stage = GPMPI_DELIVERY_WAITING;
+    return GPMPI_PENDING;
+}
+
+gpmpi_status gpmpi_host_copy_test(gpmpi_host_copy *copy)
+{
+    return advance(copy, true);
 }
 
 void gpmpi_host_copy_unload(gpmpi_host_copy *copy, uint64_t bytes)
 {
-    copy->arrived = copy->copy.data ? bytes : 0;
-    if (copy->arrived == 0)
-        return;
-    copy->copier.status = gpmpi_wait_event(&copy->event);
-    unpack(copy);
-}
-
-/* The first try waits for the copies in flight. A second one starts them again first. */
-static gpmpi_status finish_unpack(gpmpi_host_copy *copy, bool *tried)
-{
-    if (*tried) {
-        copy->copier.status = gpmpi_wait_application(copy->block.memory.gpu);
-        unpack(copy);
-    }
-    *tried = true;
-    return gpmpi_copier_wait(&copy->copier);
+    gpmpi_host_copy_arrived(copy, bytes);
+    if (copy->stage == GPMPI_DELIVERY_WAITING)
+        try_unpack(copy, false);
 }
 
 gpmpi_status gpmpi_host_copy_wait(gpmpi_host_copy *copy)
 {
-    bool tried = false;
-    return copy->arrived == 0 ? GPMPI_OK : GPMPI_RETRY(finish_unpack(copy, &tried));
+    gpmpi_wait wait = {0};
+    gpmpi_status status;
+    while ((status = advance(copy, false)) == GPMPI_PENDING)
+        gpmpi_wait_pause(&wait);
+    return status;
 }

@@ -1,21 +1,33 @@
-/* One buffer of a call, and the host copy that the library is given in its place. */
+/* One buffer of a call, and the packed copy in host memory that the MPI library gets in its place.
+ * A send "loads" the host copy from the buffer. A receive "unloads" it into the buffer, which is
+ * also called its delivery. */
 #ifndef GPMPI_BACKEND_STAGED_HOST_COPY_H
 #define GPMPI_BACKEND_STAGED_HOST_COPY_H
 
 #include "datatype/copier.h"
 #include "util/names.h"
 
-/* All zero, it is host memory, for which every function here does nothing. It may be moved until it
- * is opened. */
+typedef enum gpmpi_delivery_stage {
+    GPMPI_DELIVERY_NONE,    /* nothing has arrived, or it has been delivered */
+    GPMPI_DELIVERY_WAITING, /* the unpack has not started */
+    GPMPI_DELIVERY_COPYING
+} gpmpi_delivery_stage;
+
+/* A zeroed one stands for a host buffer, for which every function here does nothing. The struct may
+ * move until it is opened. One thread may use it at a time. */
 typedef struct gpmpi_host_copy {
     gpmpi_block block;
-    gpmpi_buffer copy;
+    bool forced; /* set before opening: make a copy even of host memory, or over a CUDA-aware MPI */
+    gpmpi_buffer copy; /* `copy.data` is NULL if the library uses the program's buffer */
+    /* Further fields are private to this module. */
     gpmpi_event event; /* the application's work from before the receive was posted */
     gpmpi_copier copier;
-    uint64_t arrived; /* bytes on their way from `copy` */
+    uint64_t arrived; /* the bytes to deliver */
+    gpmpi_delivery_stage stage;
+    bool retried; /* the delivery has failed once */
 } gpmpi_host_copy;
 
-/* Fills in `block`. GPMPI_ERR_INVALID means that the call is the library's to reject. */
+/* Fills in `block`. GPMPI_ERR_INVALID means that the MPI library will reject the call. */
 gpmpi_status gpmpi_host_copy_describe(gpmpi_host_copy *copy, const void *buffer, int64_t count,
                                       MPI_Datatype type);
 
@@ -24,30 +36,41 @@ static inline bool gpmpi_host_copy_on_device(const gpmpi_host_copy *copy)
     return copy->block.memory.kind != GPMPI_MEMORY_HOST;
 }
 
-/* The route of every call that has a host copy on a device. */
+/* The route of every call that has a host copy of device memory. */
 gpmpi_route gpmpi_host_copy_route(void);
 
-/* Makes room for the copy, unless the library takes device memory, and puts it and its packed type
- * in place of the arguments. Whatever the outcome, the host copy must be closed. */
+/* Gets a buffer for the copy, and replaces `buffer` and `type` by it and its packed type. It does
+ * nothing if the MPI library can take the program's buffer and `forced` is not set. It is cheap at
+ * any size: memory is touched and pinned only once there is data to load or unload. A forced copy
+ * of a datatype past the limits fails with GPMPI_ERR_LIMIT. Whatever the outcome, the host copy
+ * must be closed. */
 gpmpi_status gpmpi_host_copy_open(gpmpi_host_copy *copy, bool receives, void **buffer,
                                   MPI_Datatype *type);
 void gpmpi_host_copy_close(gpmpi_host_copy *copy);
 
-/* Before each use of a long-lived host copy: the memory at its address may be another allocation.
- */
+/* Classifies the buffer again. A persistent request needs this at each start, because the memory at
+ * its address may be another allocation by then. */
 gpmpi_status gpmpi_host_copy_refresh(gpmpi_host_copy *copy);
 
 /* Before a send: waits for the application's work, and fills the copy. */
 gpmpi_status gpmpi_host_copy_load(gpmpi_host_copy *copy);
 
-/* Before a receive: marks the application's work, which may still use the buffer. */
+/* Before a receive: marks the application's work, which may still use the buffer. The delivery
+ * comes after that work. If there is no copy, this call waits for it instead. */
 gpmpi_status gpmpi_host_copy_expect(gpmpi_host_copy *copy);
 
 /* The bytes that a receive has put in the copy. `status->MPI_ERROR` must be set. */
 uint64_t gpmpi_host_copy_received(const gpmpi_host_copy *copy, const MPI_Status *status);
 
-/* After a receive: starts to deliver the copy's first `bytes`, then waits until they are there. */
+/* After a receive: the first call asks for the delivery of the copy's first `bytes`, and the second
+ * waits for it. A delivery that fails is tried once more. */
 void gpmpi_host_copy_unload(gpmpi_host_copy *copy, uint64_t bytes);
 gpmpi_status gpmpi_host_copy_wait(gpmpi_host_copy *copy);
+
+/* The same for a caller that polls. gpmpi_host_copy_test returns GPMPI_PENDING, or the outcome, and
+ * GPMPI_OK from then on. It makes no MPI call, and never waits for the application's work. It does
+ * wait for its own copies out of pageable memory, as the driver does. */
+void gpmpi_host_copy_arrived(gpmpi_host_copy *copy, uint64_t bytes);
+gpmpi_status gpmpi_host_copy_test(gpmpi_host_copy *copy);
 
 #endif

@@ -1,8 +1,40 @@
-/* The counts that leak tests ask for. */
+/* The counts that tests ask for. */
+#include <string.h>
+
 #include "driver.h"
 #include "space.h"
 
 emu_counts emu_count;
+
+/* A hash table, keyed by the address of each entry point's __func__. */
+#define CALL_SLOTS 509
+static struct {
+    const char *function;
+    long count;
+} calls[CALL_SLOTS];
+
+void emu_count_call(const char *function)
+{
+    size_t slot = (uintptr_t)function % CALL_SLOTS;
+    while (calls[slot].function && calls[slot].function != function)
+        slot = (slot + 1) % CALL_SLOTS;
+    calls[slot].function = function;
+    calls[slot].count++;
+}
+
+long emu_calls(const char *function)
+{
+    const size_t length = strlen(function);
+    long value = 0;
+    pthread_mutex_lock(&emu_lock);
+    for (size_t slot = 0; slot < CALL_SLOTS; slot++) {
+        const char *name = calls[slot].function;
+        if (name && strcspn(name, "_") == length && memcmp(name, function, length) == 0)
+            value += calls[slot].count;
+    }
+    pthread_mutex_unlock(&emu_lock);
+    return value;
+}
 
 static long read_count(const long *count)
 {

@@ -57,6 +57,9 @@ typedef struct emu_counts {
 
 extern emu_counts emu_count;
 
+/* Counts a call of an entry point, for emu_calls. `function` must never be freed. */
+void emu_count_call(const char *function);
+
 /* device.c. A CUdevice is an ordinal among the visible devices; a GPU is one of the job's. */
 
 CUresult emu_device_discover(void);
@@ -123,6 +126,9 @@ CUresult emu_queue_run(CUstream stream, emu_task *task, void *argument);
 /* Makes later work on `stream` wait until `other` has finished `ticket`. */
 void emu_queue_order(CUstream stream, CUstream other, uint64_t ticket);
 
+/* Makes later work on `stream` wait for the work now on all the streams of its context. */
+void emu_queue_order_context(CUstream stream);
+
 /* These three drop the lock while they wait. */
 void emu_queue_await(CUstream stream, uint64_t ticket);
 void emu_queue_drain(CUstream stream);
@@ -135,6 +141,7 @@ bool emu_queue_on_worker(void);
 
 /* stream.c */
 
+CUstream emu_stream_new(CUcontext context, unsigned flags, long *count);
 bool emu_stream_is_legacy(CUstream stream);
 bool emu_stream_is_blocking(CUstream stream);
 

@@ -41,6 +41,7 @@ bool emu_enter(const char *function, unsigned needs, const void *caller)
         refusal = injected_error(function);
     else {
         pthread_mutex_lock(&emu_lock);
+        emu_count_call(function);
         refusal = admit(needs);
         if (refusal != CUDA_SUCCESS)
             pthread_mutex_unlock(&emu_lock);

@@ -1,5 +1,11 @@
-/* Events. A recorded event is a ticket of a stream. */
+/* Events. A recorded event is a ticket of a stream. An event of a whole context has a hidden stream
+ * of its own, which waits for the others. */
 #include "driver.h"
+
+#define CONTEXT_EVENTS_VERSION 12050
+#if CUDA_VERSION < CONTEXT_EVENTS_VERSION
+__attribute__((visibility("default"))) CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
+#endif
 
 struct CUevent_st {
     emu_handle handle;
@@ -60,6 +66,24 @@ static CUresult record(CUevent event, CUstream stream)
     return result;
 }
 
+static CUresult record_context(CUcontext context, CUevent event)
+{
+    if (emu_env_number("EMU_DRIVER_VERSION", CONTEXT_EVENTS_VERSION) < CONTEXT_EVENTS_VERSION)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    CUresult result = emu_context_check(context);
+    if (result == CUDA_SUCCESS)
+        result = emu_capture_check_context(context);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (!emu_handle_check(event) || event->handle.context != context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    event->stream = emu_stream_new(context, CU_STREAM_NON_BLOCKING, NULL);
+    emu_queue_order_context(event->stream);
+    event->ticket = event->stream->issued;
+    event->captured = false;
+    return CUDA_SUCCESS;
+}
+
 static CUresult await(CUevent event, bool block)
 {
     if (!emu_handle_check(event))
@@ -115,6 +139,11 @@ CUresult cuEventDestroy(CUevent event)
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
     return EMU_ENTER(EMU_FAILABLE) ? emu_leave(record(event, stream)) : emu_refusal();
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
+{
+    return EMU_ENTER(EMU_FAILABLE) ? emu_leave(record_context(context, event)) : emu_refusal();
 }
 
 CUresult cuEventQuery(CUevent event)

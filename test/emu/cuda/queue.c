@@ -141,6 +141,13 @@ void emu_queue_order(CUstream stream, CUstream other, uint64_t ticket)
         append(stream, (item){.after = other, .after_ticket = ticket});
 }
 
+void emu_queue_order_context(CUstream stream)
+{
+    for (CUstream other = busy; other; other = other->next_busy)
+        if (other->handle.context == stream->handle.context)
+            emu_queue_order(stream, other, other->issued);
+}
+
 /* The legacy stream and the blocking streams of its context wait for each other. */
 static bool implicitly_ordered(CUstream a, CUstream b)
 {

@@ -6,7 +6,7 @@
 #define GREATEST_PRIORITY (-5)
 #define PER_THREAD_SLOTS 64
 
-static CUstream new_stream(CUcontext context, unsigned flags, long *count)
+CUstream emu_stream_new(CUcontext context, unsigned flags, long *count)
 {
     CUstream stream = emu_handle_new(sizeof *stream, "stream", count);
     stream->handle.context = context;
@@ -37,7 +37,7 @@ static CUstream per_thread_stream(CUcontext context)
     }
     if (!vacant)
         emu_die("a thread has per-thread streams in more than %d contexts", PER_THREAD_SLOTS);
-    *vacant = new_stream(context, CU_STREAM_DEFAULT, NULL);
+    *vacant = emu_stream_new(context, CU_STREAM_DEFAULT, NULL);
     return *vacant;
 }
 
@@ -56,7 +56,7 @@ static CUresult resolve_in(CUcontext context, CUstream *stream)
     if (result != CUDA_SUCCESS)
         return result;
     if (!context->legacy)
-        context->legacy = new_stream(context, CU_STREAM_DEFAULT, NULL);
+        context->legacy = emu_stream_new(context, CU_STREAM_DEFAULT, NULL);
     *stream = *stream == CU_STREAM_PER_THREAD ? per_thread_stream(context) : context->legacy;
     return CUDA_SUCCESS;
 }
@@ -91,7 +91,7 @@ static CUresult create(CUstream *stream, unsigned flags)
 {
     if (!stream || flags > CU_STREAM_NON_BLOCKING)
         return CUDA_ERROR_INVALID_VALUE;
-    *stream = new_stream(emu_context_current(), flags, &emu_count.streams);
+    *stream = emu_stream_new(emu_context_current(), flags, &emu_count.streams);
     return CUDA_SUCCESS;
 }
 
