@@ -1,4 +1,4 @@
-/* Random calls over several communicators, in spells of host and of device memory, while each rank
+/* Random calls over several communicators, in phases of host and of device memory, while each rank
  * dawdles at random. Ranks compare routes only at the end, so that nothing holds a quick one back.
  * --seed=N repeats the calls, though not the timing; --steps=N sets how many there are.
  * With --threads, two threads of each rank do all this at once. */
@@ -13,19 +13,19 @@
 #define SLOTS 12 /* calls that a rank may have open */
 #define LARGEST (300 * KIB)
 
-typedef enum spell {
-    SPELL_HOST,
-    SPELL_DEVICE,
-    SPELL_ONE_RANK, /* only the last rank holds device memory */
-    SPELL_ANY
-} spell;
+typedef enum phase {
+    PHASE_HOST,
+    PHASE_DEVICE,
+    PHASE_ONE_RANK, /* only the last rank holds device memory */
+    PHASE_ANY
+} phase;
 
-typedef struct channel {
+typedef struct traffic {
     MPI_Comm comm;
     int rank, size;
-    spell spell;
-    uint32_t left; /* calls of the spell */
-} channel;
+    phase phase;
+    uint32_t left; /* calls of the phase */
+} traffic;
 
 static const mem_kind kinds[] = {MEM_HOST, MEM_DEVICE, MEM_POOL};
 
@@ -59,18 +59,18 @@ static void dawdle(void)
 }
 
 /* The last has no shared memory until its first synchronising call. */
-static void open_channel(channel *line, uint32_t index)
+static void open_comm(traffic *on, uint32_t index)
 {
     MPI_Request request = MPI_REQUEST_NULL;
     if (index == 0)
-        MPI_Comm_dup(parent, &line->comm);
+        MPI_Comm_dup(parent, &on->comm);
     else if (index == 1)
-        MPI_Comm_split(parent, 0, -test_rank, &line->comm);
+        MPI_Comm_split(parent, 0, -test_rank, &on->comm);
     else
-        MPI_Comm_idup(parent, &line->comm, &request);
+        MPI_Comm_idup(parent, &on->comm, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    MPI_Comm_rank(line->comm, &line->rank);
-    MPI_Comm_size(line->comm, &line->size);
+    MPI_Comm_rank(on->comm, &on->rank);
+    MPI_Comm_size(on->comm, &on->size);
 }
 
 static void finish(slot *place)
@@ -83,16 +83,15 @@ static void finish(slot *place)
     place->used = NULL;
 }
 
-static size_t draw_kind(channel *line)
+static size_t draw_kind(traffic *on)
 {
-    if (line->left-- == 0) {
-        line->spell = line->spell == SPELL_HOST ? (spell)(1 + draw(&common, 3)) : SPELL_HOST;
-        line->left = draw(&common, line->spell == SPELL_HOST ? 80 : 30);
+    if (on->left-- == 0) {
+        on->phase = on->phase == PHASE_HOST ? (phase)(1 + draw(&common, 3)) : PHASE_HOST;
+        on->left = draw(&common, on->phase == PHASE_HOST ? 80 : 30);
     }
-    if (line->spell == SPELL_ANY)
+    if (on->phase == PHASE_ANY)
         return draw(&own, COUNT_OF(kinds));
-    return line->spell == SPELL_DEVICE ||
-           (line->spell == SPELL_ONE_RANK && line->rank == line->size - 1);
+    return on->phase == PHASE_DEVICE || (on->phase == PHASE_ONE_RANK && on->rank == on->size - 1);
 }
 
 static void fill(slot *place, size_t kind)
@@ -109,42 +108,41 @@ static void fill(slot *place, size_t kind)
 }
 
 /* A cold broadcast does not hold its root, and so lets it run ahead. */
-static void issue(slot *place, const channel *line)
+static void issue(slot *place, const traffic *on)
 {
     const bool blocking = draw(&common, 3) != 0, sum = draw(&common, 3) == 0;
-    const int root = (int)(place->call / 64) % line->size, ranks = line->size;
+    const int root = (int)(place->call / 64) % on->size, ranks = on->size;
     const int count = (int)(place->used->size / sizeof(int32_t)), salt = (int)place->call;
     void *data = place->used->data;
-    buffer_put_ints(place->used, salt + line->rank, 1);
+    buffer_put_ints(place->used, salt + on->rank, 1);
     place->first = sum ? ranks * salt + ranks * (ranks - 1) / 2 : salt + root;
     place->step = sum ? ranks : 1;
     place->request = MPI_REQUEST_NULL;
     dawdle();
     if (sum && blocking)
-        MPI_Allreduce(MPI_IN_PLACE, data, count, MPI_INT32_T, MPI_SUM, line->comm);
+        MPI_Allreduce(MPI_IN_PLACE, data, count, MPI_INT32_T, MPI_SUM, on->comm);
     else if (sum)
-        MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_INT32_T, MPI_SUM, line->comm,
-                       &place->request);
+        MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_INT32_T, MPI_SUM, on->comm, &place->request);
     else if (blocking)
-        MPI_Bcast(data, count, MPI_INT32_T, root, line->comm);
+        MPI_Bcast(data, count, MPI_INT32_T, root, on->comm);
     else
-        MPI_Ibcast(data, count, MPI_INT32_T, root, line->comm, &place->request);
+        MPI_Ibcast(data, count, MPI_INT32_T, root, on->comm, &place->request);
 }
 
-static record take_step(channel *lines, slot *slots, size_t call)
+static record take_step(traffic *comms, slot *slots, size_t call)
 {
     const uint32_t index = draw(&common, COMMS);
     slot *place = &slots[draw(&own, SLOTS)];
     int done = 0;
     if (draw(&common, 400) == 0) { /* with calls still open on it */
-        MPI_Comm_free(&lines[index].comm);
-        open_channel(&lines[index], index);
+        MPI_Comm_free(&comms[index].comm);
+        open_comm(&comms[index], index);
     }
     finish(place);
     MPI_Test(&slots[draw(&own, SLOTS)].request, &done, MPI_STATUS_IGNORE);
     place->call = call;
-    fill(place, draw_kind(&lines[index]));
-    issue(place, &lines[index]);
+    fill(place, draw_kind(&comms[index]));
+    issue(place, &comms[index]);
     const char *route = test_route();
     return (record){(uint8_t)index, mem_is_device(place->used->kind), route_is(route, "host"),
                     route_is(route, "direct|nccl"), route_is(route, "staged/cold")};
@@ -177,27 +175,27 @@ static void make_calls(MPI_Comm comm, uint64_t seed)
 {
     const size_t steps = test_number("steps", 2000);
     record *records = test_alloc(steps * sizeof *records);
-    channel lines[COMMS] = {0};
+    traffic comms[COMMS] = {0};
     slot slots[SLOTS] = {0};
     parent = comm;
     common = seed;
     own = common * 1000 + 1 + (uint64_t)test_rank;
     for (uint32_t i = 0; i < COMMS; i++)
-        open_channel(&lines[i], i);
+        open_comm(&comms[i], i);
     for (slot *place = slots; place < slots + SLOTS; place++) {
         place->request = MPI_REQUEST_NULL;
         for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
             place->buffers[kind] = buffer_new(kinds[kind], LARGEST, 0);
     }
     for (size_t call = 0; call < steps; call++)
-        records[call] = take_step(lines, slots, call);
+        records[call] = take_step(comms, slots, call);
     for (slot *place = slots; place < slots + SLOTS; place++) {
         finish(place);
         for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
             buffer_free(&place->buffers[kind]);
     }
     for (uint32_t i = 0; i < COMMS; i++)
-        MPI_Comm_free(&lines[i].comm);
+        MPI_Comm_free(&comms[i].comm);
     compare_routes(records, steps);
     free(records);
 }

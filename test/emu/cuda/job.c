@@ -23,7 +23,7 @@ typedef struct record {
 
 /* The head of the file. Any process writes any field, under `lock`. A process has a slot, and
  * holds a file lock on the byte of that number, which the system drops when it dies. */
-typedef struct ledger {
+typedef struct job_table {
     pthread_mutex_t lock;
     uint64_t id;
     uint64_t next_offset;
@@ -31,16 +31,17 @@ typedef struct ledger {
     bool slot_taken[MAX_PROCESSES];
     uint32_t records_used, first_vacant; /* record 0 stands for none */
     record records[MAX_BLOCKS];
-} ledger;
+} job_table;
 
 static int file;
-static ledger *job;
+static job_table *job;
 static int own_slot = -1;
 static uint32_t holds[MAX_BLOCKS]; /* this process's */
 
-static ledger *map_ledger(int descriptor)
+static job_table *map_table(int descriptor)
 {
-    ledger *mapped = mmap(NULL, sizeof *mapped, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    job_table *mapped =
+        mmap(NULL, sizeof *mapped, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (mapped == MAP_FAILED)
         emu_die("cannot map the job's memory: %m");
     return mapped;
@@ -50,7 +51,7 @@ static void prepare(int descriptor)
 {
     if (ftruncate(descriptor, FILE_BYTES) != 0)
         emu_die("cannot make the job's memory: %m");
-    job = map_ledger(descriptor);
+    job = map_table(descriptor);
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
@@ -97,7 +98,7 @@ static void drop_holder(uint32_t index, int slot)
     job->first_vacant = index;
 }
 
-static void bury_the_dead(void)
+static void release_dead_processes(void)
 {
     for (int slot = 0; slot < MAX_PROCESSES; slot++) {
         if (!job->slot_taken[slot] || is_alive(slot))
@@ -113,9 +114,9 @@ void emu_job_join(void)
 {
     file = emu_rendezvous(prepare);
     if (!job)
-        job = map_ledger(file);
+        job = map_table(file);
     lock();
-    bury_the_dead();
+    release_dead_processes();
     int slot = 0;
     while (slot < MAX_PROCESSES && job->slot_taken[slot])
         slot++;
@@ -165,7 +166,7 @@ bool emu_job_allocate(int gpu, uint64_t bytes, emu_block *block)
     bytes = emu_round_up(bytes, EMU_PAGE);
     lock();
     if (bytes > room_on(gpu))
-        bury_the_dead();
+        release_dead_processes();
     uint32_t index = bytes <= room_on(gpu) ? take_record() : 0;
     if (index) {
         *block = (emu_block){job->next_offset, index};
@@ -216,7 +217,7 @@ void emu_job_release(emu_block block)
 uint64_t emu_job_free_bytes(int gpu)
 {
     lock();
-    bury_the_dead();
+    release_dead_processes();
     uint64_t bytes = room_on(gpu);
     unlock();
     return bytes;

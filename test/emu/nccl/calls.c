@@ -18,17 +18,17 @@ static const emu_pattern patterns[] = {
 
 const emu_pattern *emu_call_pattern(const emu_call *call)
 {
-    return &patterns[call->terms.verb];
+    return &patterns[call->arguments.function];
 }
 
 uint64_t emu_call_block(const emu_call *call)
 {
-    return call->terms.count * emu_type_size(call->terms.type);
+    return call->arguments.count * emu_type_size(call->arguments.type);
 }
 
 static uint64_t buffer_bytes(const emu_call *call, bool root_only, bool wide)
 {
-    if (root_only && call->comm->rank != call->terms.root)
+    if (root_only && call->comm->rank != call->arguments.root)
         return 0;
     return emu_call_block(call) * (uint64_t)(wide ? call->comm->ranks : 1);
 }
@@ -36,7 +36,7 @@ static uint64_t buffer_bytes(const emu_call *call, bool root_only, bool wide)
 uint64_t emu_call_send_bytes(const emu_call *call)
 {
     const emu_pattern *pattern = emu_call_pattern(call);
-    return call->terms.verb == EMU_RECV
+    return call->arguments.function == EMU_RECV
                ? 0
                : buffer_bytes(call, pattern->from_root, pattern->send_wide);
 }
@@ -44,7 +44,7 @@ uint64_t emu_call_send_bytes(const emu_call *call)
 uint64_t emu_call_receive_bytes(const emu_call *call)
 {
     const emu_pattern *pattern = emu_call_pattern(call);
-    return call->terms.verb == EMU_SEND
+    return call->arguments.function == EMU_SEND
                ? 0
                : buffer_bytes(call, pattern->to_root, pattern->receive_wide);
 }
@@ -63,20 +63,20 @@ static bool overlap_is_legal(const emu_call *call)
     if (!sent || !received || send + sent <= receive || receive + received <= send)
         return true;
     uint64_t own = emu_call_block(call) * (uint64_t)call->comm->rank;
-    return call->terms.verb != EMU_ALLTOALL &&
+    return call->arguments.function != EMU_ALLTOALL &&
            send + (pattern->send_wide ? own : 0) == receive + (pattern->receive_wide ? own : 0);
 }
 
 static const char *complaint(const emu_call *call)
 {
-    uint64_t size = emu_type_size(call->terms.type);
+    uint64_t size = emu_type_size(call->arguments.type);
     if (call->comm->finalized)
         return "the communicator is finalized";
     if (size == 0)
         return "no such datatype";
-    if (call->terms.op > ncclMin)
+    if (call->arguments.op > ncclMin)
         return "the stand-in has sum, product, maximum and minimum only";
-    if (call->terms.root < 0 || call->terms.root >= call->comm->ranks)
+    if (call->arguments.root < 0 || call->arguments.root >= call->comm->ranks)
         return "the root or peer is not a rank";
     if (!reachable(call, call->send, emu_call_send_bytes(call)))
         return "the GPU cannot reach all of the send buffer";
@@ -92,7 +92,7 @@ static const char *complaint(const emu_call *call)
 static ncclResult_t check(const emu_call *call, const void *caller)
 {
     const char *name = emu_call_pattern(call)->name;
-    if (call->terms.verb >= EMU_ALLTOALL && emu_nccl_version() < FIRST_WITH_ALLTOALL)
+    if (call->arguments.function >= EMU_ALLTOALL && emu_nccl_version() < FIRST_WITH_ALLTOALL)
         emu_die("NCCL %d has no %s", emu_nccl_version(), name);
     if (emu_fail_now(name, true, caller))
         return ncclSystemError;
@@ -103,10 +103,10 @@ static ncclResult_t check(const emu_call *call, const void *caller)
     return why ? emu_nccl_error(ncclInvalidArgument, "%s: %s", name, why) : ncclSuccess;
 }
 
-static ncclResult_t issue(emu_terms terms, const void *send, void *receive, ncclComm_t comm,
+static ncclResult_t issue(emu_arguments arguments, const void *send, void *receive, ncclComm_t comm,
                           CUstream stream, const void *caller)
 {
-    const emu_call call = {terms, send, receive, comm, stream, EMU_WAITING};
+    const emu_call call = {arguments, send, receive, comm, stream, EMU_WAITING};
     return emu_group_add(&call, check(&call, caller));
 }
 
@@ -115,69 +115,69 @@ static ncclResult_t issue(emu_terms terms, const void *send, void *receive, nccl
 ncclResult_t ncclAllReduce(const void *send, void *receive, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
 {
-    const emu_terms terms = {EMU_ALLREDUCE, type, op, 0, count};
-    return issue(terms, send, receive, comm, stream, CALLER);
+    const emu_arguments arguments = {EMU_ALLREDUCE, type, op, 0, count};
+    return issue(arguments, send, receive, comm, stream, CALLER);
 }
 
 ncclResult_t ncclReduce(const void *send, void *receive, size_t count, ncclDataType_t type,
                         ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream)
 {
-    const emu_terms terms = {EMU_REDUCE, type, op, root, count};
-    return issue(terms, send, receive, comm, stream, CALLER);
+    const emu_arguments arguments = {EMU_REDUCE, type, op, root, count};
+    return issue(arguments, send, receive, comm, stream, CALLER);
 }
 
 ncclResult_t ncclBroadcast(const void *send, void *receive, size_t count, ncclDataType_t type,
                            int root, ncclComm_t comm, cudaStream_t stream)
 {
-    const emu_terms terms = {EMU_BROADCAST, type, ncclSum, root, count};
-    return issue(terms, send, receive, comm, stream, CALLER);
+    const emu_arguments arguments = {EMU_BROADCAST, type, ncclSum, root, count};
+    return issue(arguments, send, receive, comm, stream, CALLER);
 }
 
 ncclResult_t ncclAllGather(const void *send, void *receive, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream)
 {
-    const emu_terms terms = {EMU_ALLGATHER, type, ncclSum, 0, count};
-    return issue(terms, send, receive, comm, stream, CALLER);
+    const emu_arguments arguments = {EMU_ALLGATHER, type, ncclSum, 0, count};
+    return issue(arguments, send, receive, comm, stream, CALLER);
 }
 
 ncclResult_t ncclReduceScatter(const void *send, void *receive, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
 {
-    const emu_terms terms = {EMU_REDUCE_SCATTER, type, op, 0, count};
-    return issue(terms, send, receive, comm, stream, CALLER);
+    const emu_arguments arguments = {EMU_REDUCE_SCATTER, type, op, 0, count};
+    return issue(arguments, send, receive, comm, stream, CALLER);
 }
 
 ncclResult_t ncclAlltoAll(const void *send, void *receive, size_t count, ncclDataType_t type,
                           ncclComm_t comm, cudaStream_t stream)
 {
-    const emu_terms terms = {EMU_ALLTOALL, type, ncclSum, 0, count};
-    return issue(terms, send, receive, comm, stream, CALLER);
+    const emu_arguments arguments = {EMU_ALLTOALL, type, ncclSum, 0, count};
+    return issue(arguments, send, receive, comm, stream, CALLER);
 }
 
 ncclResult_t ncclGather(const void *send, void *receive, size_t count, ncclDataType_t type,
                         int root, ncclComm_t comm, cudaStream_t stream)
 {
-    const emu_terms terms = {EMU_GATHER, type, ncclSum, root, count};
-    return issue(terms, send, receive, comm, stream, CALLER);
+    const emu_arguments arguments = {EMU_GATHER, type, ncclSum, root, count};
+    return issue(arguments, send, receive, comm, stream, CALLER);
 }
 
 ncclResult_t ncclScatter(const void *send, void *receive, size_t count, ncclDataType_t type,
                          int root, ncclComm_t comm, cudaStream_t stream)
 {
-    const emu_terms terms = {EMU_SCATTER, type, ncclSum, root, count};
-    return issue(terms, send, receive, comm, stream, CALLER);
+    const emu_arguments arguments = {EMU_SCATTER, type, ncclSum, root, count};
+    return issue(arguments, send, receive, comm, stream, CALLER);
 }
 
 ncclResult_t ncclSend(const void *send, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream)
 {
-    const emu_terms terms = {EMU_SEND, type, ncclSum, peer, count};
-    return issue(terms, send, NULL, comm, stream, CALLER);
+    const emu_arguments arguments = {EMU_SEND, type, ncclSum, peer, count};
+    return issue(arguments, send, NULL, comm, stream, CALLER);
 }
 
 ncclResult_t ncclRecv(void *receive, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream)
 {
-    const emu_terms terms = {EMU_RECV, type, ncclSum, peer, count};
-    return issue(terms, NULL, receive, comm, stream, CALLER);
+    const emu_arguments arguments = {EMU_RECV, type, ncclSum, peer, count};
+    return issue(arguments, NULL, receive, comm, stream, CALLER);
 }

@@ -28,7 +28,7 @@ ncclResult_t ncclScatter(const void *, void *, size_t, ncclDataType_t, int, nccl
 
 #define EMU_MAX_RANKS 128
 
-typedef enum emu_verb {
+typedef enum emu_function {
     EMU_SEND,
     EMU_RECV,
     EMU_ALLREDUCE,
@@ -39,19 +39,19 @@ typedef enum emu_verb {
     EMU_ALLTOALL,
     EMU_GATHER,
     EMU_SCATTER,
-} emu_verb;
+} emu_function;
 
 /* What all ranks of a collective must agree on. */
-typedef struct emu_terms {
-    emu_verb verb;
+typedef struct emu_arguments {
+    emu_function function;
     ncclDataType_t type;
     ncclRedOp_t op;
     int root; /* the peer of a send or receive */
     uint64_t count;
-} emu_terms;
+} emu_arguments;
 
 typedef struct emu_call {
-    emu_terms terms;
+    emu_arguments arguments;
     const void *send;
     void *receive;
     ncclComm_t comm;
@@ -70,7 +70,7 @@ typedef struct emu_slot {
     atomic_bool joined;
     atomic_bool connected[2]; /* for small collectives, and for large ones */
     atomic_bool gone;
-    emu_terms terms;
+    emu_arguments arguments;
     _Atomic uint64_t stage; /* odd while a collective's input is in the rank's outbox */
 } emu_slot;
 
@@ -176,7 +176,7 @@ uint64_t emu_call_receive_bytes(const emu_call *call);
 
 static inline bool emu_call_is_p2p(const emu_call *call)
 {
-    return call->terms.verb == EMU_SEND || call->terms.verb == EMU_RECV;
+    return call->arguments.function == EMU_SEND || call->arguments.function == EMU_RECV;
 }
 
 /* group.c */

@@ -141,7 +141,7 @@ static ncclResult_t close_group(void)
  * not. */
 ncclResult_t emu_group_add(const emu_call *call, ncclResult_t checked)
 {
-    if (checked == ncclSuccess && (call->terms.count > 0 || emu_call_is_p2p(call)))
+    if (checked == ncclSuccess && (call->arguments.count > 0 || emu_call_is_p2p(call)))
         append(call);
     if (first_error == ncclSuccess)
         first_error = checked;

@@ -15,10 +15,10 @@
 
 static emu_channel *channel_of(const emu_call *call)
 {
-    int own = call->comm->rank, peer = call->terms.root;
+    int own = call->comm->rank, peer = call->arguments.root;
     emu_control *control = call->comm->control;
-    return call->terms.verb == EMU_SEND ? &control->channel[own][peer]
-                                        : &control->channel[peer][own];
+    return call->arguments.function == EMU_SEND ? &control->channel[own][peer]
+                                                : &control->channel[peer][own];
 }
 
 static bool takes_small(ncclComm_t comm, int peer)
@@ -58,7 +58,8 @@ static atomic_bool *connection_of(const emu_call *call)
 {
     if (!emu_call_is_p2p(call))
         return &call->comm->control->slot[call->comm->rank].connected[is_large(call)];
-    return call->terms.verb == EMU_SEND ? &channel_of(call)->sends : &channel_of(call)->receives;
+    return call->arguments.function == EMU_SEND ? &channel_of(call)->sends
+                                                : &channel_of(call)->receives;
 }
 
 static void announce_connection(const emu_call *call)
@@ -71,8 +72,8 @@ static bool await_connection(const emu_call *call)
 {
     if (!emu_call_is_p2p(call))
         return await_all(call->comm, is_large(call) ? takes_large : takes_small);
-    return emu_control_await(call->comm, call->terms.root,
-                             call->terms.verb == EMU_SEND ? will_receive : will_send);
+    return emu_control_await(call->comm, call->arguments.root,
+                             call->arguments.function == EMU_SEND ? will_receive : will_send);
 }
 
 bool emu_transfer_is_new(const emu_batch *batch)
@@ -114,17 +115,18 @@ static bool barrier(ncclComm_t comm)
 
 static bool all_agree(const emu_call *call)
 {
-    const emu_terms *own = &call->terms;
+    const emu_arguments *own = &call->arguments;
     for (int peer = 0; peer < call->comm->ranks; peer++) {
-        const emu_terms *other = &call->comm->control->slot[peer].terms;
-        if (own->verb == other->verb && own->type == other->type && own->op == other->op &&
+        const emu_arguments *other = &call->comm->control->slot[peer].arguments;
+        if (own->function == other->function && own->type == other->type && own->op == other->op &&
             own->root == other->root && own->count == other->count)
             continue;
         (void)emu_nccl_error(ncclInvalidUsage,
                              "%s of %" PRIu64 " elements does not match rank %d's %s of %" PRIu64
                              " in kind, count, type, op or root",
                              emu_call_pattern(call)->name, own->count, peer,
-                             emu_call_pattern(&(emu_call){.terms = *other})->name, other->count);
+                             emu_call_pattern(&(emu_call){.arguments = *other})->name,
+                             other->count);
         give_up(call->comm);
         return false;
     }
@@ -135,7 +137,7 @@ static bool all_agree(const emu_call *call)
 static void reduce_inputs(const emu_call *call, uint64_t offset)
 {
     ncclComm_t comm = call->comm;
-    const uint64_t block = emu_call_block(call), size = emu_type_size(call->terms.type);
+    const uint64_t block = emu_call_block(call), size = emu_type_size(call->arguments.type);
     void *piece = emu_new(block < REDUCE_BYTES ? block : REDUCE_BYTES);
     for (uint64_t at = 0; at < block; at += REDUCE_BYTES) {
         uint64_t bytes = block - at < REDUCE_BYTES ? block - at : REDUCE_BYTES;
@@ -143,7 +145,7 @@ static void reduce_inputs(const emu_call *call, uint64_t offset)
         emu_outbox_read(comm, comm->ranks - 1, EMU_EVERYONE, offset + at, into, bytes);
         for (int from = comm->ranks - 2; from >= 0; from--) {
             emu_outbox_read(comm, from, EMU_EVERYONE, offset + at, piece, bytes);
-            emu_reduce(call->terms.type, call->terms.op, into, piece, bytes / size);
+            emu_reduce(call->arguments.type, call->arguments.op, into, piece, bytes / size);
         }
     }
     free(piece);
@@ -158,7 +160,7 @@ static void collect(const emu_call *call)
     if (pattern->reduces)
         reduce_inputs(call, offset);
     else if (pattern->from_root)
-        emu_outbox_read(comm, call->terms.root, EMU_EVERYONE, offset, call->receive, block);
+        emu_outbox_read(comm, call->arguments.root, EMU_EVERYONE, offset, call->receive, block);
     else
         for (int from = 0; from < comm->ranks; from++)
             emu_outbox_read(comm, from, EMU_EVERYONE, offset,
@@ -170,7 +172,7 @@ static bool run_collective(const emu_call *call)
     ncclComm_t comm = call->comm;
     if (emu_control_stopped(comm))
         return false;
-    comm->control->slot[comm->rank].terms = call->terms;
+    comm->control->slot[comm->rank].arguments = call->arguments;
     emu_outbox_write(comm, EMU_EVERYONE, call->send, emu_call_send_bytes(call));
     if (!barrier(comm) || !all_agree(call))
         return false;
@@ -187,12 +189,12 @@ static void advance_send(emu_call *call)
     emu_channel *channel = channel_of(call);
     if (call->progress == EMU_WAITING) {
         channel->bytes = emu_call_block(call);
-        emu_outbox_write(call->comm, call->terms.root, call->send, channel->bytes);
+        emu_outbox_write(call->comm, call->arguments.root, call->send, channel->bytes);
         channel->posted++;
         call->progress = EMU_POSTED;
         emu_control_wake(call->comm);
     } else if (channel->taken == channel->posted) {
-        emu_outbox_clear(call->comm, call->terms.root, channel->bytes);
+        emu_outbox_clear(call->comm, call->arguments.root, channel->bytes);
         call->progress = EMU_DONE;
     }
 }
@@ -206,11 +208,11 @@ static void advance_receive(emu_call *call)
         (void)emu_nccl_error(ncclInvalidUsage,
                              "ncclRecv of %" PRIu64
                              " bytes does not match rank %d's ncclSend of %" PRIu64,
-                             emu_call_block(call), call->terms.root, channel->bytes);
+                             emu_call_block(call), call->arguments.root, channel->bytes);
         give_up(call->comm);
         return;
     }
-    emu_outbox_read(call->comm, call->terms.root, call->comm->rank, 0, call->receive,
+    emu_outbox_read(call->comm, call->arguments.root, call->comm->rank, 0, call->receive,
                     channel->bytes);
     channel->taken++;
     call->progress = EMU_DONE;
@@ -221,7 +223,7 @@ static void advance_receive(emu_call *call)
 static bool is_next(const emu_batch *batch, const emu_call *call)
 {
     for (const emu_call *other = batch->call; other < call; other++)
-        if (other->progress != EMU_DONE && other->terms.verb == call->terms.verb &&
+        if (other->progress != EMU_DONE && other->arguments.function == call->arguments.function &&
             channel_of(other) == channel_of(call))
             return false;
     return call->progress != EMU_DONE;
@@ -229,13 +231,13 @@ static bool is_next(const emu_batch *batch, const emu_call *call)
 
 static void advance(emu_call *call)
 {
-    bool gone = call->comm->control->slot[call->terms.root].gone;
-    if (call->terms.verb == EMU_SEND)
+    bool gone = call->comm->control->slot[call->arguments.root].gone;
+    if (call->arguments.function == EMU_SEND)
         advance_send(call);
     else
         advance_receive(call);
     if (gone && call->progress != EMU_DONE)
-        emu_control_note_gone(call->comm, call->terms.root);
+        emu_control_note_gone(call->comm, call->arguments.root);
 }
 
 static void run_exchanges(emu_batch *batch)
