@@ -14,6 +14,8 @@ test_mpi_libharness_la_SOURCES = \
 	test/mpi/harness/harness.h \
 	test/mpi/harness/route.c \
 	test/mpi/harness/routing.c \
+	test/mpi/harness/routing_model.c \
+	test/mpi/harness/routing_model.h \
 	test/mpi/harness/sum.c
 
 # Without -rpath, libtool would make no shared object.

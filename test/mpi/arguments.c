@@ -17,11 +17,6 @@ static void shape(size_t in_ints, size_t out_ints)
     buffer_put_ints(&out, -1, 0);
 }
 
-static void expect_offloaded(void)
-{
-    expect_route(test_backend_is("staged") ? "staged" : "direct");
-}
-
 static void root_alone_has_a_derived_type(void)
 {
     MPI_Datatype column, spaced;
@@ -35,7 +30,7 @@ static void root_alone_has_a_derived_type(void)
     shape(INTS, INTS * (size_t)width);
     MPI_Gather(in.data, INTS, MPI_INT32_T, out.data, 1, column, 0, MPI_COMM_WORLD);
     buffer_expect(&out, want, "the matrix");
-    expect_offloaded();
+    expect_route(test_one_gpu_route());
     MPI_Type_free(&column);
     MPI_Type_free(&spaced);
 }
@@ -54,10 +49,10 @@ static void one_rank_has_nothing(void)
     MPI_Alltoallv(idle ? NULL : in.data, counts, places, MPI_INT32_T, idle ? NULL : out.data, again,
                   places, MPI_INT32_T, MPI_COMM_WORLD);
     buffer_expect(&out, want, "the exchange");
-    if (test_size == 1 || (idle && test_backend_is("staged")))
-        expect_route("host|staged");
+    if (test_size == 1)
+        expect_route("host/host-memory");
     else
-        expect_offloaded();
+        expect_route(test_one_gpu_route());
 }
 
 static void root_only_arguments_are_ignored(void)
@@ -74,16 +69,16 @@ static void root_only_arguments_are_ignored(void)
         void *all = root || way == 0 ? out.data : way == 1 ? NULL : garbage;
         MPI_Datatype type = root ? MPI_INT32_T : MPI_DATATYPE_NULL;
         MPI_Gather(in.data, INTS, MPI_INT32_T, all, root ? INTS : -7, type, 0, MPI_COMM_WORLD);
-        expect_offloaded();
+        expect_route(test_one_gpu_route());
         buffer_expect_ints(&out, root ? 0 : -1, root, "what was gathered");
         buffer_fill(&in, 0);
         MPI_Scatterv(all, root ? counts : NULL, root ? places : NULL, type, in.data, INTS,
                      MPI_INT32_T, 0, MPI_COMM_WORLD);
-        expect_offloaded();
+        expect_route(test_one_gpu_route());
         buffer_expect_ints(&in, test_rank * INTS, 1, "what was scattered");
         shape(INTS, INTS);
         MPI_Reduce(in.data, all, INTS, MPI_INT32_T, MPI_MAX, 0, MPI_COMM_WORLD);
-        expect_offloaded();
+        expect_route(test_one_gpu_route());
         buffer_expect_ints(&out, root ? (test_size - 1) * INTS : -1, root, "what was reduced");
     }
 }
@@ -98,7 +93,7 @@ static void intercommunicator(void)
     MPI_Comm group, inter;
     bool alone = test_rank == 0;
     int others = test_size - 1;
-    const char *route = test_backend_is("staged") ? "staged" : "staged/intercomm";
+    const char *route = test_backend_is("staged") ? "staged/setting" : "staged/intercomm";
     MPI_Comm_split(MPI_COMM_WORLD, alone, 0, &group);
     MPI_Intercomm_create(group, 0, MPI_COMM_WORLD, alone, 1, &inter);
 
@@ -116,7 +111,7 @@ static void intercommunicator(void)
     int root = alone ? 0 : test_rank == 1 ? MPI_ROOT : MPI_PROC_NULL;
     MPI_Bcast(test_rank == 1 ? in.data : out.data, INTS, MPI_INT32_T, root, inter);
     buffer_expect_ints(&out, alone ? INTS : -1, alone, "the broadcast");
-    expect_route(root == MPI_PROC_NULL ? "host" : route);
+    expect_route(root == MPI_PROC_NULL ? "host/host-memory" : route);
 
     shape(INTS, (size_t)others * INTS);
     MPI_Gather(in.data, INTS, MPI_INT32_T, out.data, INTS, MPI_INT32_T, alone ? MPI_ROOT : 0,

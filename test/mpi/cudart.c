@@ -16,7 +16,7 @@ static void allocate_sum_free(void)
         buffer_reshape(&buffer, BYTES, 0);
         test_routed_sum(MPI_COMM_WORLD, NULL, &buffer, round);
         test_routed_sum(MPI_COMM_WORLD, NULL, &buffer, -round);
-        expect_route("direct");
+        expect_route(test_one_gpu_route());
         CHECK(cudaFree(memory) == cudaSuccess, "cudaFree failed");
     }
 }

@@ -34,7 +34,7 @@ static void expect(const char *call, const float *values, int count)
     test_context("%s", call);
     buffer_expect(&out, whole, "the output");
     buffer_expect(&in, inputs[test_rank], "the input");
-    expect_route(test_backend_is("staged") ? "staged" : "direct");
+    expect_route(test_one_gpu_route());
     reset();
 }
 

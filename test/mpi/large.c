@@ -11,11 +11,6 @@ enum {
     SAMPLE_BYTES = 16
 };
 
-static const char *large_route(void)
-{
-    return test_backend_is("staged") ? "staged" : "direct";
-}
-
 /* The first is at the start of the buffer, and the last at its end. */
 static size_t sample_at(const test_buffer *buffer, int i)
 {
@@ -53,10 +48,10 @@ static void sum_and_bcast(size_t bytes)
     mark(&buffer, test_rank + 1); /* no byte's sum carries */
     MPI_Allreduce(MPI_IN_PLACE, buffer.data, (int)(bytes / 8), MPI_UINT64_T, MPI_SUM,
                   MPI_COMM_WORLD);
-    expect_marks(&buffer, test_size * (test_size + 1) / 2, test_size, large_route());
+    expect_marks(&buffer, test_size * (test_size + 1) / 2, test_size, test_one_gpu_route());
     mark(&buffer, test_rank + 9);
     MPI_Bcast(buffer.data, (int)(bytes / 8), MPI_UINT64_T, test_size - 1, MPI_COMM_WORLD);
-    expect_marks(&buffer, test_size + 8, 1, large_route());
+    expect_marks(&buffer, test_size + 8, 1, test_one_gpu_route());
     buffer_free(&buffer);
 }
 
@@ -72,10 +67,10 @@ static void over_int_max_elements(void)
     test_buffer buffer = buffer_new(MEM_DEVICE, (size_t)count, 0);
     mark(&buffer, test_rank + 1);
     MPI_Allreduce_c(MPI_IN_PLACE, buffer.data, count, MPI_UINT8_T, MPI_SUM, MPI_COMM_WORLD);
-    expect_marks(&buffer, test_size * (test_size + 1) / 2, test_size, large_route());
+    expect_marks(&buffer, test_size * (test_size + 1) / 2, test_size, test_one_gpu_route());
     mark(&buffer, test_rank + 9);
     MPI_Bcast_c(buffer.data, count, MPI_BYTE, 0, MPI_COMM_WORLD);
-    expect_marks(&buffer, 9, 1, large_route());
+    expect_marks(&buffer, 9, 1, test_one_gpu_route());
     buffer_free(&buffer);
 #else
     test_skip("this MPI has no large counts");
@@ -109,7 +104,7 @@ static void staged_in_chunks(void)
     MPI_Allreduce(MPI_IN_PLACE, buffer.data, (int)(bytes / 8), MPI_UINT64_T, op, MPI_COMM_WORLD);
     size_t growth = peak_resident_bytes() - before;
     CHECK(growth < 256 * MIB, "host memory grew by %zu MiB", growth / MIB);
-    expect_marks(&buffer, test_size * (test_size + 1) / 2, test_size, "staged");
+    expect_marks(&buffer, test_size * (test_size + 1) / 2, test_size, test_host_op_route());
     MPI_Op_free(&op);
     buffer_free(&buffer);
 }
@@ -129,7 +124,7 @@ static test_buffer broadcast_new_buffer(size_t bytes, int value)
     for (int use = 0; use < 2; use++) {
         mark(&buffer, test_rank + value + use);
         MPI_Bcast(buffer.data, (int)bytes, MPI_BYTE, 0, MPI_COMM_WORLD);
-        expect_marks(&buffer, value + use, 1, large_route());
+        expect_marks(&buffer, value + use, 1, test_one_gpu_route());
     }
     return buffer;
 }
@@ -175,7 +170,7 @@ static void vector_of_100000_blocks(void)
         MPI_Bcast(buffer.data, 1, type, 0, MPI_COMM_WORLD);
         buffer_expect(&buffer, want, "the vector");
     }
-    expect_route(large_route());
+    expect_route(test_one_gpu_route());
     buffer_free(&buffer);
     MPI_Type_free(&type);
 }

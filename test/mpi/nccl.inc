@@ -3,6 +3,11 @@ test_mpi_nccl_calls_SOURCES = test/mpi/nccl/calls.c
 test_mpi_nccl_calls_LDADD = $(HARNESS_LIBS)
 test_mpi_nccl_calls_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/nccl/halves
+test_mpi_nccl_halves_SOURCES = test/mpi/nccl/halves.c
+test_mpi_nccl_halves_LDADD = test/mpi/liboracle.la $(HARNESS_LIBS)
+test_mpi_nccl_halves_LDFLAGS = $(PLAIN_LINK)
+
 check_PROGRAMS += test/mpi/nccl/launches
 test_mpi_nccl_launches_SOURCES = test/mpi/nccl/launches.c
 test_mpi_nccl_launches_LDADD = $(HARNESS_LIBS)

@@ -16,11 +16,6 @@ static bool sync_is(const char *value)
     return strcmp(setting && *setting ? setting : "default-stream", value) == 0;
 }
 
-static void expect_offloaded(void)
-{
-    expect_route(test_backend_is("staged") ? "staged" : "direct");
-}
-
 /* One rank's slow kernel is still to write `target`, the input or the output, when it calls. */
 static void sum_after_slow_kernel(test_buffer *in, test_buffer *out, const test_buffer *target,
                                   int slow_rank, bool blocking)
@@ -41,7 +36,7 @@ static void sum_after_slow_kernel(test_buffer *in, test_buffer *out, const test_
         MPI_Iallreduce(in->data, out->data, (int)count, MPI_INT32_T, MPI_SUM, MPI_COMM_WORLD,
                        &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    expect_offloaded();
+    expect_route(test_one_gpu_route());
     int32_t sum = target == in ? test_size + 999 : test_size;
     buffer_expect_ints(out, sum, 0, "the sum, read at once");
     CU(cuStreamSynchronize(stream));
@@ -99,7 +94,7 @@ static void slow_kernel_after_a_burst(void)
             usleep(1000);
         MPI_Allreduce(in.data, out.data, 16, MPI_INT32_T, staged ? user_sum : MPI_SUM,
                       MPI_COMM_WORLD);
-        expect_route(staged || test_backend_is("staged") ? "staged" : "direct");
+        expect_route(staged ? test_host_op_route() : test_one_gpu_route());
         buffer_expect_ints(&out, test_size + 999, 0, "the sum");
     }
     buffer_free(&in);
@@ -149,7 +144,7 @@ static void call_with_nothing_to_move_still_waits(void)
         MPI_Bcast(buffer.data, 16, MPI_INT32_T, 0, MPI_COMM_SELF);
     test_slow_fill(NULL, buffer.data, 16, 1000, SLOW_NS);
     MPI_Bcast(buffer.data, 16, MPI_INT32_T, 0, MPI_COMM_SELF);
-    expect_route("direct");
+    expect_route(test_one_gpu_route());
     buffer_expect_ints(&buffer, 1000, 0, "what the kernel wrote");
     buffer_free(&buffer);
 }
@@ -182,7 +177,7 @@ static void other_streams_are_not_awaited(void)
         CU(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
     CU(cuLaunchHostFunc(stream, hold_stream, NULL));
     MPI_Allreduce(MPI_IN_PLACE, buffer.data, 16, MPI_INT32_T, MPI_SUM, MPI_COMM_WORLD);
-    expect_offloaded();
+    expect_route(test_one_gpu_route());
     pass_on(&buffer, &copy);
     released = true;
     CU(cuStreamSynchronize(stream));
@@ -215,7 +210,7 @@ static void back_to_back(void)
             MPI_Bcast(value.data, 16, MPI_INT32_T, root, MPI_COMM_WORLD);
         else
             MPI_Allreduce(MPI_IN_PLACE, value.data, 16, MPI_INT32_T, MPI_MAX, MPI_COMM_WORLD);
-        expect_offloaded();
+        expect_route(test_one_gpu_route());
     }
     buffer_expect_ints(&value, total, 1, "the running total");
     buffer_free(&value);

@@ -8,11 +8,18 @@
 #include "draw/draw.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static struct {
-    int calls, excused, avoided;
+enum {
+    RACING_DRAWS_PERCENT = 20,
+    EXCUSED_PERCENT = 25 /* of the draws; test/README.md states it */
+};
+
+static struct draw_counts {
+    int draws, calls;
+    int unchecked, avoided; /* draws that are excused for a fault of the MPI library */
 } counts;
 
 static bool holds_device(const side *s)
@@ -39,24 +46,41 @@ static bool surely_direct(const draw *d)
     return any && test_direct_is_forced(d->on->where, d->form);
 }
 
-static bool is_idle(const side *s)
+/* The bytes that gpmpi counts. Where all blocks are alike, MPI_PROC_NULL's count too. */
+static size_t counted_bytes(const draw *d, const side *s, int neighbours)
 {
-    return s->bytes && !s->moved;
+    return (d->coll->traits & NEIGHBOURLY) && s->shape <= IN_A_ROW && neighbours > 0 ? s->bytes
+                                                                                     : s->moved;
 }
 
-static void check_route(const draw *d)
+static bool has_only_own_block(const draw *d)
 {
+    const side *s = d->send.significant ? &d->send : &d->recv;
+    return plan_is_in_place_here(d) && s->shape >= PLACED && d->id != ALLGATHERV &&
+           s->blocks[d->on->rank].units * d->unit.size == s->bytes;
+}
+
+static void check_route(const draw *d, bool first)
+{
+    const unsigned traits = d->coll->traits;
+    const element *e = d->unit.parts[0];
+    const datatype *type = d->send.significant ? d->send.types : d->recv.types;
+    const bool sizes_listed = d->id == ALLGATHERV || d->id == REDUCE_SCATTER; /* on every rank */
     expect_routed(&(test_call){
         .comm = d->id == REDUCE_LOCAL ? MPI_COMM_NULL : d->on->comm,
         .form = d->form,
         .send = d->send.buffer,
         .recv = d->recv.buffer,
-        .send_bytes = d->send.moved,
-        .recv_bytes = d->recv.moved,
-        .local_sizes = (d->coll->traits & (NEIGHBOURLY | SIZED_BY_SOURCE | SIZED_BY_BLOCK)) != 0,
-        .idle_buffer = (d->coll->traits & NEIGHBOURLY) && (is_idle(&d->send) || is_idle(&d->recv)),
+        .send_bytes = counted_bytes(d, &d->send, d->on->mine.outs),
+        .recv_bytes = counted_bytes(d, &d->recv, d->on->mine.ins),
+        .local_sizes = (traits & (NEIGHBOURLY | SIZED_BY_SOURCE | SIZED_BY_BLOCK)) && !sizes_listed,
+        .all_to_all = d->id == ALLTOALLV || d->id == ALLTOALLW,
         .host_op = is_host_op(d),
-        .gpu_op = (d->coll->traits & REDUCES) && op_is_kept_on_gpu(d->op, d->unit.parts[0])});
+        .gpu_op = (traits & REDUCES) && op_is_kept_on_gpu(d->op, e),
+        .half_floats =
+            (traits & REDUCES) && e->group == FLOATING && e->first.size == 2 && !type->derived,
+        .only_own_block = has_only_own_block(d),
+        .first = first});
 }
 
 /* The peers of a rank that has failed may be waiting for it. */
@@ -79,25 +103,50 @@ static void complete(const draw *d, MPI_Request *request)
             must_succeed(MPI_Test(request, &done, MPI_STATUS_IGNORE));
 }
 
-static void make_call(const draw *d)
+/* The first rank to start a nonblocking call chooses its route. So most draws name that rank, and
+ * the others wait until it has started. Returns -1 for a draw whose ranks race. */
+static int first_rank(const draw *d)
+{
+    rng r = {rng_mix(d->seed, 0)};
+    const bool races = d->form != FORM_NONBLOCKING || rng_percent(&r, RACING_DRAWS_PERCENT);
+    return races ? -1 : rng_below(&r, d->on->size);
+}
+
+static void start_in_order(const draw *d, int first, MPI_Request *request)
+{
+    char nothing = 0, all[MAX_RANKS];
+    if (d->on->rank == first)
+        must_succeed(call_start(d, request));
+    if (first >= 0)
+        test_allgather(d->on->comm, &nothing, all, sizeof nothing);
+    if (d->on->rank != first)
+        must_succeed(call_start(d, request));
+}
+
+/* Returns whether the values went unchecked, for a fault of the MPI library. */
+static bool make_call(const draw *d)
 {
     MPI_Request request = MPI_REQUEST_NULL;
-    bool persistent = d->form == FORM_PERSISTENT;
+    bool persistent = d->form == FORM_PERSISTENT, excused = false;
+    const int first = first_rank(d);
     if (persistent)
         must_succeed(call_start(d, &request));
     for (int round = 0; round < (persistent ? 2 : 1); round++) {
         images before = expect_fill(d, round);
-        must_succeed(persistent ? MPI_Start(&request) : call_start(d, &request));
+        if (persistent)
+            must_succeed(MPI_Start(&request));
+        else
+            start_in_order(d, first, &request);
         complete(d, &request);
-        bool excused = mpi_fault_in_draw(d) && !route_is(test_route(), "direct|nccl");
+        excused = mpi_fault_in_draw(d) && !route_is(test_route(), "direct|nccl");
         expect_check(d, round, &before, !excused);
-        check_route(d);
+        check_route(d, d->on->rank == first);
         counts.calls++;
-        counts.excused += excused;
     }
     if (persistent)
         MPI_Request_free(&request);
     call_release();
+    return excused;
 }
 
 static void try_seed(draw *d, uint64_t seed, call_form form)
@@ -109,12 +158,22 @@ static void try_seed(draw *d, uint64_t seed, call_form form)
     if (test_option("trace", NULL))
         test_print_context();
     d->rough = surely_direct(d);
-    if (!d->rough && mpi_fault_in_draw(d) == MPI_BREAKS)
-        counts.avoided++;
-    else
-        for (uint64_t i = test_number("repeat", 1); i > 0; i--)
-            make_call(d);
+    const bool avoided = !d->rough && mpi_fault_in_draw(d) == MPI_BREAKS;
+    bool unchecked = false;
+    for (uint64_t i = test_number("repeat", 1); i > 0 && !avoided; i--)
+        unchecked |= make_call(d);
+    counts.draws++;
+    counts.avoided += avoided;
+    counts.unchecked += unchecked;
     plan_free(d);
+}
+
+/* A short run may exceed the share by chance. So the limit lies four standard deviations above it,
+ * in a binomial distribution of that many draws. */
+static int most_excused(int draws)
+{
+    const double share = EXCUSED_PERCENT / 100.0;
+    return (int)ceil(draws * share + 4 * sqrt(draws * share * (1 - share)));
 }
 
 static void run_draws(call_form form)
@@ -124,20 +183,25 @@ static void run_draws(call_form form)
         draws = test_number("gpu-draws", draws);
     for (int backend = 0; backend < 4; backend++)
         served[backend] = test_call_count((gpmpi_backend)backend);
-    counts.calls = counts.excused = counts.avoided = 0;
+    counts = (struct draw_counts){0};
     draw *d = test_alloc(sizeof *d);
     for (uint64_t seed = first; seed < first + draws; seed++)
         try_seed(d, seed, form);
     free(d);
     for (int backend = 0; backend < 4; backend++)
         served[backend] = test_call_count((gpmpi_backend)backend) - served[backend];
+    test_context("the count of excuses");
     if (test_all(counts.calls == 0))
         test_skip("these options allowed no call");
+    const int excused = counts.unchecked + counts.avoided, limit = most_excused(counts.draws);
     if (test_rank == 0)
         printf("%d calls: host %" PRIu64 ", direct %" PRIu64 ", nccl %" PRIu64 ", staged %" PRIu64
-               "; for faults of the MPI library, %d not compared and %d more not made\n",
-               counts.calls, served[0], served[1], served[2], served[3], counts.excused,
-               counts.avoided);
+               "; %d of %d draws excused for faults of the MPI library (%d not compared, %d not "
+               "made), limit %d\n",
+               counts.calls, served[0], served[1], served[2], served[3], excused, counts.draws,
+               counts.unchecked, counts.avoided, limit);
+    CHECK(excused <= limit, "%d of %d draws were excused, but at most %d may be", excused,
+          counts.draws, limit);
 }
 
 static void blocking(void)

@@ -54,7 +54,7 @@ static void one_rank_runs_a_whole_ring_ahead(void)
             test_context("lap %d, call %d", lap, call);
             MPI_Iallreduce(MPI_IN_PLACE, (int32_t *)buffer.data + call, 1, MPI_INT32_T, MPI_SUM,
                            MPI_COMM_WORLD, &requests[call]);
-            expect_route(call < DECISIONS - 1 ? "direct/shared-gpu" : "staged");
+            expect_route(call < DECISIONS - 1 ? "direct/shared-gpu" : "staged/queue-full");
         }
         if (test_rank == 0)
             (void)test_all(true);

@@ -31,7 +31,7 @@ static void reduce(const void *mine, size_t bytes, int count, MPI_Datatype type,
 static void expect(const void *result)
 {
     buffer_expect(&out, result, "the result");
-    expect_route(expect_direct() ? "direct" : "staged");
+    expect_route(test_one_gpu_route());
 }
 
 /* From packed to as in memory, or back. */
@@ -59,7 +59,7 @@ static void try_op_on_type(op_id op, const element *e, bool direct)
             values_reduce(e, op, want, next, COUNT);
     }
     reduce(mine, COUNT * extent, COUNT, e->type, op_handle(op));
-    expect_route(direct ? "direct" : expect_direct() ? "staged/host-op" : "staged");
+    expect_route(direct ? test_one_gpu_route() : test_host_op_route());
 
     buffer_get(&out, memory);
     spread(e, extent, next, memory, true);
@@ -97,7 +97,7 @@ static void i_times_i(void)
     reduce(mine, sizeof mine, 1, MPI_C_DOUBLE_COMPLEX, MPI_PROD);
     buffer_get(&out, got);
     CHECK(got[0] == -1 && got[1] == 0, "the product is %g%+gi", got[0], got[1]);
-    expect_route(expect_direct() ? "direct" : "staged");
+    expect_route(test_one_gpu_route());
 }
 
 static void logical_is_not_bitwise(void)
@@ -155,7 +155,7 @@ static void nan_wins(void)
             buffer_get(&out, &got);
             CHECK(isnan(got.value) && (!located || got.index == holder), "%s lost rank %d's NaN",
                   op_name(ops[i]), holder);
-            expect_route("direct");
+            expect_route(test_one_gpu_route());
         }
     }
 }
@@ -202,7 +202,7 @@ static void user_op_in_rank_order(void)
     MPI_Op_create(append_digits, 0, &op);
     reduce(&mine, sizeof mine, 1, MPI_UINT64_T, op);
     buffer_expect(&out, &want, "the digits");
-    expect_route(expect_direct() ? "staged/host-op" : "staged");
+    expect_route(test_host_op_route());
     MPI_Op_free(&op);
 }
 

@@ -28,17 +28,19 @@ typedef struct mixture {
     int left;
 } mixture;
 
-static void expect_collective_route(void)
+/* A large call votes. Then the communicator is warm, and later sums have one possible route. */
+static void warm(void)
 {
-    if (!test_backend_is("auto"))
-        expect_route(test_backend_is("direct") ? "direct/setting" : "staged/setting");
+    test_buffer buffer = buffer_new(MEM_DEVICE, 256 * KIB, 0);
+    test_sum(WORLD, NULL, &buffer, 0);
+    buffer_free(&buffer);
 }
 
 static void start_sum(test_buffer *buffer, MPI_Request *request)
 {
     buffer_put_ints(buffer, test_rank + 1, 0);
     MPI_Iallreduce(MPI_IN_PLACE, buffer->data, COUNT, MPI_INT, MPI_SUM, WORLD, request);
-    expect_collective_route();
+    expect_route(test_one_gpu_route());
 }
 
 static void expect_sum(const test_buffer *buffer)
@@ -492,5 +494,9 @@ int main(int argc, char **argv)
         {"communicator-freed-first", communicator_freed_first},
         {"started-twice", started_twice},
     };
-    return test_main(argc, argv, cases, COUNT_OF(cases), 0);
+    test_start(argc, argv, 0);
+    warm();
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        test_run(cases[i].name, cases[i].run);
+    return test_finish();
 }

@@ -1,7 +1,7 @@
 /* Sums whose route the job states, for machines and faults that a suite sets up.
  *
- *   sum [--route=ALLOWED] [--bytes=N] [--calls=N] [--memory=KIND] [--duplicates=N]
- *       [--full-gpu] [--hide-nccl] */
+ *   sum [--route=ROUTE [--racing-route=ROUTE]] [--bytes=N] [--calls=N] [--memory=KIND]
+ *       [--duplicates=N] [--full-gpu] [--hide-nccl] */
 #include "harness/harness.h"
 
 #include <stdio.h>
@@ -29,7 +29,11 @@ static void sums_on(MPI_Comm comm, test_buffer *send, test_buffer *recv)
             continue;
         }
         test_sum(comm, send, recv, call);
-        expect_route(route);
+        const char *racing = test_option("racing-route", NULL);
+        if (racing)
+            expect_racing_route(route, racing);
+        else
+            expect_route(route);
     }
 }
 

@@ -16,9 +16,9 @@ static void sum_from_callback(void)
 {
     const uint64_t before = calls_served();
     test_sum(inner, &inner_sum.send, &inner_sum.recv, ++callbacks);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
     sum_start(&inner_sum, inner, callbacks);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
     sum_finish(&inner_sum);
     CHECK(calls_served() == before + 2, "the callback's calls were not counted once each");
 }
@@ -80,7 +80,7 @@ static void error_handler(void)
                   test_rank == 0 ? MPI_SUM : MPI_MAX, comm);
     CHECK(callbacks == 2, "after different ops the handler had run %d times", callbacks);
     test_sum(comm, &sum.send, &sum.recv, 1);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
     sum_free(&sum);
     MPI_Comm_free(&comm);
 }
@@ -118,7 +118,7 @@ static void file_io(void)
     test_buffer in = buffer_new(MEM_HOST, KIB * (size_t)test_size, 0);
     buffer_put_ints(&out, test_rank, test_size);
     sum_start(&sum, comm, 1);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
     const uint64_t before = calls_served();
     write_and_read(comm, &out, &in);
     const int counted = (int)(calls_served() - before);

@@ -6,9 +6,9 @@ static void sums(void)
     MPI_Comm comm = warm_comm();
     pending_sum sum = sum_new(MEM_DEVICE, 4 * MIB);
     test_sum(comm, &sum.send, &sum.recv, 1);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
     sum_start(&sum, comm, 2);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
     sum_finish(&sum);
     sum_free(&sum);
     MPI_Comm_free(&comm);

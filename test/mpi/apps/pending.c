@@ -42,7 +42,7 @@ static void type_freed(void)
         buffer_put_ints(&buffer, test_rank == root ? 0 : -1, test_rank == root);
         beacon ready = hold_last_rank();
         MPI_Ibcast(buffer.data, 1, type, root, comm, &request);
-        expect_route(warm_route());
+        expect_route(test_one_gpu_route());
         MPI_Type_free(&type);
         type = every_nth(5, 7); /* likely to get the same handle */
         let_last_rank_start(&ready);
@@ -66,7 +66,7 @@ static void op_freed(void)
     sum_fill(&sum, 3);
     beacon ready = hold_last_rank();
     MPI_Iallreduce(sum.send.data, sum.recv.data, sum.count, MPI_INT32_T, op, comm, &sum.request);
-    expect_route(test_backend_is("staged") ? "staged/setting" : "staged/host-op");
+    expect_route(test_host_op_route());
     MPI_Op_free(&op);
     let_last_rank_start(&ready);
     sum_finish(&sum);
@@ -96,12 +96,12 @@ static void comm_freed(void)
         MPI_Comm comm = warm_comm();
         beacon ready = hold_last_rank();
         sum_start(&sum, comm, round);
-        expect_route(warm_route());
+        expect_route(test_one_gpu_route());
         MPI_Comm_free(&comm);
         let_last_rank_start(&ready);
         comm = warm_comm();
         sum_start(&next, comm, 10 + round);
-        expect_route(warm_route());
+        expect_route(test_one_gpu_route());
         sum_finish(&next);
         sum_finish(&sum);
         MPI_Comm_free(&comm);
@@ -127,7 +127,7 @@ static void comm_idup(void)
     sum_finish(&sum);
     test_sum(copy, &sum.send, &sum.recv, 3);
     sum_start(&sum, copy, 4);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
     sum_finish(&sum);
     sum_free(&sum);
     MPI_Comm_free(&copy);
@@ -189,7 +189,7 @@ static void complete_mixture(MPI_Comm comm, MPI_Comm cold, int (*complete)(MPI_R
     MPI_Request requests[MIXED] = {[NOTHING] = MPI_REQUEST_NULL};
     int sender = -1;
     sum_start(&device, comm, 5);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
     sum_start(&host, cold, 6);
     requests[DEVICE_SUM] = device.request;
     requests[HOST_SUM] = host.request;
@@ -231,7 +231,7 @@ static void host_calls_stay_host(void)
     pending_sum host = sum_new(MEM_HOST, BYTES), device = sum_new(MEM_DEVICE, BYTES);
     for (int32_t round = 0; round < 4; round++) {
         sum_start(&device, comm, round);
-        expect_route(warm_route());
+        expect_route(test_one_gpu_route());
         sum_start(&host, comm, 10 + round);
         expect_route(test_backend_is("direct") ? "direct/setting" : "host/host-memory");
         sum_finish(&host);
@@ -280,7 +280,7 @@ static void restart(pending_sum *sum, int32_t salt)
 {
     sum_fill(sum, salt);
     MPI_Start(&sum->request);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
 }
 
 static void persistent_orders(void)

@@ -29,7 +29,7 @@ static void for_each_load(void (*step)(pending_sum *sum, MPI_Comm comm, int32_t 
 static void start(pending_sum *sum, MPI_Comm comm, int32_t salt)
 {
     sum_start(sum, comm, salt);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
 }
 
 static void step_test_only(pending_sum *sum, MPI_Comm comm, int32_t salt)
@@ -112,7 +112,7 @@ static bool overtakes_kernel(pending_sum *sum, MPI_Comm comm, uint32_t ms)
     MPI_Iallreduce(sum->send.data, sum->recv.data, sum->count, MPI_INT32_T, MPI_SUM, comm,
                    &sum->request);
     const bool busy = cuStreamQuery(CU_STREAM_LEGACY) == CUDA_ERROR_NOT_READY;
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
     MPI_Wait(&sum->request, MPI_STATUS_IGNORE);
     buffer_expect_ints(&sum->recv, (int32_t)ms + test_size - 1, 0, "the sum");
     return test_all(busy || test_rank != 0);
@@ -159,7 +159,7 @@ static void blocking_call_between(void)
     for (int32_t round = 0; round < 3; round++) {
         start(&sum, comm, round);
         test_sum(comm, NULL, &other, round);
-        expect_route(warm_route());
+        expect_route(test_one_gpu_route());
         sum_finish(&sum);
     }
     buffer_free(&other);
@@ -180,7 +180,7 @@ static int flood(MPI_Comm comm, pending_sum *sum, int calls)
     for (int i = 0; i < calls; i++) {
         MPI_Iallreduce((int32_t *)sum->send.data + i * slice, (int32_t *)sum->recv.data + i * slice,
                        slice, MPI_INT32_T, MPI_SUM, comm, &requests[i]);
-        if (test_plain || route_is(test_route(), warm_route()))
+        if (test_plain || route_is(test_route(), test_one_gpu_route()))
             continue;
         diverted++;
         expect_route("staged/queue-full");

@@ -65,7 +65,7 @@ int main(int argc, char **argv)
         if (session_comm != MPI_COMM_NULL)
             use(session_comm, "staged/outside-world");
         if (world)
-            use(MPI_COMM_WORLD, warm_route());
+            use(MPI_COMM_WORLD, test_one_gpu_route());
     }
     return test_failed() ? EXIT_FAILURE : EXIT_SUCCESS;
 }

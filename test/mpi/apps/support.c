@@ -47,13 +47,6 @@ void sum_finish(pending_sum *sum)
     sum_expect(sum);
 }
 
-const char *warm_route(void)
-{
-    if (test_backend_is("staged"))
-        return "staged/setting";
-    return test_backend_is("direct") ? "direct/setting" : "direct/shared-gpu";
-}
-
 MPI_Comm warm_comm(void)
 {
     MPI_Comm comm;

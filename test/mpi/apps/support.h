@@ -29,9 +29,6 @@ void sum_finish(pending_sum *sum);
 
 /* ---- Routes ---- */
 
-/* The route of a device call on a warm communicator, under this job's GPMPI_BACKEND. */
-const char *warm_route(void);
-
 /* A duplicate of MPI_COMM_WORLD that has carried device memory on every rank. */
 MPI_Comm warm_comm(void);
 

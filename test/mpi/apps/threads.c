@@ -64,7 +64,7 @@ static void *allreduce(void *argument)
     worker *one = self = argument;
     MPI_Allreduce(one->sum.send.data, one->sum.recv.data, one->sum.count, MPI_INT32_T, MPI_SUM,
                   one->comm);
-    expect_route(warm_route());
+    expect_route(test_one_gpu_route());
     return NULL;
 }
 
@@ -144,9 +144,9 @@ static void *work(void *argument)
     for (int32_t round = 0; round < ROUNDS; round++) {
         test_context("thread %d, round %d", one->index, round);
         test_sum(one->comm, &one->sum.send, &one->sum.recv, round + one->index);
-        expect_route(warm_route());
+        expect_route(test_one_gpu_route());
         sum_start(&one->sum, one->comm, 100 * one->index + round);
-        expect_route(warm_route());
+        expect_route(test_one_gpu_route());
         sum_finish(&one->sum);
         pass_round(one);
         if (round == one->index % ROUNDS) {
@@ -182,7 +182,7 @@ static void other_threads_wait(void)
     make_workers();
     for (int32_t i = 0; i < THREADS; i++) {
         sum_start(&workers[i].sum, workers[0].comm, 50 + i);
-        expect_route(warm_route());
+        expect_route(test_one_gpu_route());
         start(&workers[i], wait_for_sum);
     }
     join_workers();

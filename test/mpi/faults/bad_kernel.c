@@ -45,7 +45,7 @@ static void kernel_faults(void)
         recv = buffer_new(kind, BYTES, 0);
     }
     run_sum(comm, form, &send, &recv, 1);
-    expect_route("direct");
+    expect_route("direct/shared-gpu");
     buffer_free(&send);
     buffer_free(&recv);
     MPI_Comm_free(&comm);

@@ -38,7 +38,7 @@ static void broadcast_whole(const test_buffer *buffer, uint8_t byte)
     uint8_t ends[2];
     buffer_fill(buffer, test_rank == 0 ? byte : 0);
     MPI_Bcast(buffer->data, (int)(buffer->size / 4), MPI_INT32_T, 0, MPI_COMM_WORLD);
-    expect_route("direct");
+    expect_route("direct/shared-gpu");
     buffer_read(buffer, 0, &ends[0], 1);
     buffer_read(buffer, buffer->size - 1, &ends[1], 1);
     CHECK(ends[0] == byte && ends[1] == byte, "the broadcast is wrong");
@@ -86,14 +86,14 @@ static void fill_caches(const test_buffer *plain, const test_buffer *unmappable,
     call staged = sum_of(MPI_COMM_WORLD, FORM_BLOCKING, plain, unmappable);
     for (int turn = 0; turn < 2; turn++) {
         run_sum(MPI_COMM_WORLD, FORM_BLOCKING, plain, unmappable, salt + turn);
-        expect_route("direct");
+        expect_route("direct/shared-gpu");
     }
     MPI_Bcast(unmappable->data, 256 * KIB, MPI_BYTE, 0, MPI_COMM_WORLD);
-    expect_route("direct");
+    expect_route("direct/shared-gpu");
     staged.op = new_user_sum();
     put_addends(plain, salt + 2);
     expect_class(call_run(&staged), MPI_SUCCESS);
-    expect_route("staged");
+    expect_route("staged/host-op");
     expect_sum(unmappable, salt + 2);
     MPI_Op_free(&staged.op);
 }
@@ -125,8 +125,7 @@ static void many_duplicates(void)
     for (int i = 0; i < DUPLICATES; i++) {
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
         run_sum(comms[i], FORM_BLOCKING, &send, &recv, i);
-        if (i > 0)
-            expect_route("direct");
+        expect_route(i > 0 || test_under_mps() ? "direct/shared-gpu" : "staged/new-buffer");
         if (i == 10)
             before = usage_at_rest();
     }

@@ -14,8 +14,7 @@ enum {
     BYTES = 320000,
     CANARY = 77,
     SKIPPED = 77,
-    KEEPER_SECONDS = 60,
-    MPS_ENABLED = 133 /* unnamed before CUDA 12.3 */
+    KEEPER_SECONDS = 60
 };
 
 /* Launchers end a job when a rank dies, and each has its own way to be told not to. So the process
@@ -31,17 +30,6 @@ static void hide_from_launcher(void)
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
         sleep(KEEPER_SECONDS);
     _exit(WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
-}
-
-/* A client that is killed can take the MPS server, and every other client, with it. */
-static bool under_mps(void)
-{
-    CUdevice device;
-    int enabled = 0;
-    CU(cuCtxGetDevice(&device));
-    return cuDeviceGetAttribute(&enabled, (CUdevice_attribute)MPS_ENABLED, device) ==
-               CUDA_SUCCESS &&
-           enabled;
 }
 
 static void expect_nothing_in_dev_shm(void)
@@ -84,7 +72,8 @@ int main(int argc, char **argv)
     call sums[FORMS];
     hide_from_launcher();
     test_start(argc, argv, 0);
-    if (under_mps()) {
+    /* A client that is killed can take the MPS server, and every other client, with it. */
+    if (test_under_mps()) {
         puts("SKIP killing a client is not safe under MPS");
         MPI_Finalize();
         return SKIPPED;
@@ -96,7 +85,7 @@ int main(int argc, char **argv)
     for (call_form form = 0; form < forms; form++) {
         sums[form] = sum_of(new_noting_comm(), form, &send, &recv);
         run_sum(sums[form].comm, FORM_BLOCKING, &send, &recv, 1);
-        expect_route("direct");
+        expect_route("direct/shared-gpu");
     }
     if (forms > FORM_PERSISTENT)
         expect_class(call_make(&sums[FORM_PERSISTENT], &persistent), MPI_SUCCESS);
@@ -114,7 +103,7 @@ int main(int argc, char **argv)
     test_context("among the survivors");
     test_buffer in_place = recv;
     test_sum(survivors, NULL, &in_place, 2);
-    expect_route("direct");
+    expect_route("direct/shared-gpu");
 
     if (!on_any(survivors, test_failed()))
         puts("the survivors got errors, and carried on");

@@ -21,17 +21,17 @@ static void use_everything(int32_t salt)
                       pooled = buffer_new(MEM_POOL, BYTES, 0);
     call staged = sum_of(MPI_COMM_WORLD, FORM_BLOCKING, &mapped, &pooled);
     run_sum(MPI_COMM_WORLD, FORM_BLOCKING, &mapped, &pooled, salt);
-    expect_route("direct");
+    expect_route("direct/shared-gpu");
     run_sum(MPI_COMM_WORLD, FORM_NONBLOCKING, &mapped, &pooled, salt + 1);
-    expect_route("direct");
+    expect_route("direct/shared-gpu");
     staged.op = new_user_sum();
     put_addends(&mapped, salt + 2);
     expect_class(call_run(&staged), MPI_SUCCESS);
-    expect_route("staged");
+    expect_route("staged/host-op");
     expect_sum(&pooled, salt + 2);
     MPI_Op_free(&staged.op);
     run_scattered(MPI_COMM_WORLD, new_scattered_type(BYTES / 4), &mapped, salt);
-    expect_route("direct");
+    expect_route("direct/shared-gpu");
 }
 
 static int call_back(MPI_Comm comm, int keyval, void *value, void *extra)

@@ -46,14 +46,24 @@ static void expect_contexts(int count)
     CHECK(stand_in_count("emu_contexts_created") <= count, "a context came and went");
 }
 
+/* With no `route`, the harness works it out. */
 static void sums(MPI_Comm comm, mem_kind kind, size_t bytes, const char *route)
 {
     test_buffer send = buffer_new(kind, bytes, 0), recv = buffer_new(kind, bytes, 0);
     for (call_form form = 0; form < (MPI_VERSION >= 4 ? FORMS : FORM_PERSISTENT); form++) {
         test_context("%s sums of %zu bytes of %s memory", form_name(form), bytes, mem_name(kind));
-        run_sum(comm, form, &send, &recv, 1);
-        run_sum(comm, form, &send, &recv, 2);
-        expect_route(route);
+        for (int32_t salt = 1; salt <= 2; salt++) {
+            run_sum(comm, form, &send, &recv, salt);
+            if (route)
+                expect_route(route);
+            else
+                expect_routed(&(test_call){.comm = comm,
+                                           .form = form,
+                                           .send = &send,
+                                           .recv = &recv,
+                                           .send_bytes = bytes,
+                                           .recv_bytes = bytes});
+        }
     }
     buffer_free(&send);
     buffer_free(&recv);
@@ -62,7 +72,7 @@ static void sums(MPI_Comm comm, mem_kind kind, size_t bytes, const char *route)
 static void host_sums(void)
 {
     for (int i = 0; i < 10; i++)
-        sums(MPI_COMM_WORLD, MEM_HOST, i == 0 ? LARGE : SMALL, "host");
+        sums(MPI_COMM_WORLD, MEM_HOST, i == 0 ? LARGE : SMALL, "host/host-memory");
 }
 
 static void cuda_is_not_started(void)
@@ -85,7 +95,7 @@ static void not_even_for_a_peer(void)
     MPI_Comm comm = new_noting_comm();
     if (test_rank == 0)
         test_start_gpu();
-    sums(comm, MEM_DEVICE, LARGE, "direct|staged|host");
+    sums(comm, MEM_DEVICE, LARGE, NULL);
     expect_contexts(test_rank == 0);
     MPI_Comm_free(&comm);
 }
@@ -105,7 +115,7 @@ static void late_gpu(void)
 /* Mapped, through a bounce buffer, and staged: with caches released, each makes what it needs. */
 enum {
     MAPPED,
-    WINDOWED,
+    BOUNCED,
     STAGED,
     WAYS
 };
@@ -115,7 +125,7 @@ typedef struct batch {
     MPI_Datatype scattered;
     MPI_Op user_sum;
     int32_t salt;
-    const char *route;
+    bool may_not_map; /* the driver may refuse a mapping, depending on which rank launches */
 } batch;
 
 static batch batch_new(void)
@@ -125,16 +135,23 @@ static batch batch_new(void)
                   .message = buffer_new(MEM_DEVICE, SMALL, 0),
                   .scattered = new_scattered_type(SMALL / 4),
                   .user_sum = new_user_sum(),
-                  .salt = ++salt,
-                  .route = "direct"};
+                  .salt = ++salt};
     for (int way = 0; way < WAYS; way++) {
-        work.send[way] = buffer_new(way == WINDOWED ? MEM_POOL : MEM_DEVICE, LARGE, 0);
-        work.recv[way] = buffer_new(way == WINDOWED ? MEM_POOL : MEM_DEVICE, LARGE, 0);
+        work.send[way] = buffer_new(way == BOUNCED ? MEM_POOL : MEM_DEVICE, LARGE, 0);
+        work.recv[way] = buffer_new(way == BOUNCED ? MEM_POOL : MEM_DEVICE, LARGE, 0);
         put_addends(&work.send[way], salt);
     }
     put_scattered(&work.spread, salt);
     buffer_put_ints(&work.message, salt + test_rank, 1);
     return work;
+}
+
+static void expect_direct(const batch *work)
+{
+    if (work->may_not_map)
+        expect_racing_route("direct/shared-gpu", "staged/map-failed");
+    else
+        expect_route("direct/shared-gpu");
 }
 
 /* It makes no CUDA call but to ask for the current context. */
@@ -148,7 +165,10 @@ static void *batch_run(void *argument)
                           &work->send[way], &work->recv[way]);
         sum.op = way == STAGED ? work->user_sum : MPI_SUM;
         expect_class(call_run(&sum), MPI_SUCCESS);
-        expect_route(way == STAGED ? "staged/host-op" : work->route);
+        if (way == STAGED)
+            expect_route("staged/host-op");
+        else
+            expect_direct(work);
         CHECK(current_context() == before, "the current context changed");
     }
     MPI_Sendrecv_replace(work->message.data, SMALL, MPI_BYTE,
@@ -157,7 +177,7 @@ static void *batch_run(void *argument)
     expect_route("staged/point-to-point");
     for (int turn = 0; turn < 2; turn++)
         MPI_Bcast(work->spread.data, 1, work->scattered, 0, MPI_COMM_WORLD);
-    expect_route(work->route);
+    expect_direct(work);
     CHECK(current_context() == before, "the current context changed");
     return NULL;
 }
@@ -200,11 +220,9 @@ static void another_context_is_current(void)
     CUcontext own = current_context(), other;
     CUdevice device;
     batch work = batch_new();
-    int mps = 0;
     CU(cuCtxGetDevice(&device));
     /* Under MPS, driver 580 refuses IPC handles between processes that have a second context. */
-    if (cuDeviceGetAttribute(&mps, (CUdevice_attribute)133, device) == CUDA_SUCCESS && mps)
-        work.route = "direct|staged/map-failed";
+    work.may_not_map = test_under_mps();
 #if CUDA_VERSION >= 13000
     CU(cuCtxCreate(&other, NULL, 0, device));
 #else
@@ -271,7 +289,7 @@ static void reset_ranks(bool mine)
         every_way();
         run_scattered(MPI_COMM_WORLD, type, &spread, 1);
         run_scattered(MPI_COMM_WORLD, type, &spread, 2);
-        expect_route("direct");
+        expect_route("direct/shared-gpu");
         if (mine && round == 0)
             reset_gpu();
         else

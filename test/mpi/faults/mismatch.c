@@ -26,7 +26,7 @@ static call usual(coll which)
 
 static const char *offloaded(void)
 {
-    return test_placement_of(comm).hosts > 1 ? "nccl|staged" : "direct";
+    return test_placement_of(comm).hosts > 1 ? test_many_gpus_route() : test_one_gpu_route();
 }
 
 /* Returns this rank's messages. */
@@ -180,7 +180,7 @@ static void legal_other_op_handles(void)
     call what = sum_of(comm, form, &send, &recv);
     what.op = ops[test_rank == odd];
     put_addends(&send, 3);
-    accepted(&what, "staged");
+    accepted(&what, test_host_op_route());
     expect_sum(&recv, 3);
     MPI_Op_free(&ops[0]);
     MPI_Op_free(&ops[1]);

@@ -160,7 +160,7 @@ static void staged_sum(void)
     sum.op = user_sum;
     buffer_fill(&recv, 0);
     call_run(&sum);
-    expect_route("staged");
+    expect_route("staged/host-op");
     expect_sum(seen(&recv), 0);
 }
 

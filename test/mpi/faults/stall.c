@@ -152,7 +152,7 @@ static void timeout_spares_overlap(void)
         expect_class(call_make(&sum, &request), MPI_SUCCESS);
     }
     expect_class(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_SUCCESS);
-    expect_route("direct");
+    expect_route("direct/shared-gpu");
     expect_sum(&recv, 9);
     close_comm();
 }
@@ -194,7 +194,7 @@ static void warning(void)
         let_the_late_rank_go();
     }
     expect_class(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_SUCCESS);
-    expect_route("direct");
+    expect_route("direct/shared-gpu");
     expect_sum(&recv, 9);
     close_comm();
 }

@@ -167,8 +167,11 @@ static outcome step(int victim, fault what)
                                         : test_rank == victim && failed_libc_call();
     const outcome result = {!test_all(!injected), test_all(succeeded)};
     CHECK(result.injected || result.succeeded, "a call failed by itself");
+    char route[32];
+    snprintf(route, sizeof route, "%s/%s", now->backend,
+             now->by_default ? "shared-gpu" : "setting");
     if (!result.injected)
-        expect_route(now->backend);
+        expect_route(route);
 
     if (!result.succeeded) {
         each.comm = new_comm(noting);

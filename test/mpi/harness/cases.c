@@ -270,6 +270,7 @@ void test_run(const char *name, void (*run)(void))
 
 int test_finish(void)
 {
+    test_check_racing_share();
     failed += merge_outcomes().failures > 0; /* checks made after the last case */
     current = "MPI_Finalize";
     MPI_Comm_free(&own_world);

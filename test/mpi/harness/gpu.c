@@ -45,7 +45,10 @@ static const char slow_fill_ptx[] =
     "    ret;\n"
     "}\n";
 
-static atomic_bool has_gpu;
+/* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which older headers lack. */
+#define MPS_ENABLED ((CUdevice_attribute)133)
+
+static atomic_bool has_gpu, under_mps;
 
 void test_cuda(CUresult result, const char *call, const char *file, int line)
 {
@@ -67,7 +70,14 @@ void test_start_gpu(void)
     CU(cuDeviceGet(&device, ordinal ? (int)strtol(ordinal, NULL, 10) : 0));
     CU(cuDevicePrimaryCtxRetain(&context, device));
     CU(cuCtxSetCurrent(context));
+    int mps = 0;
+    under_mps = cuDeviceGetAttribute(&mps, MPS_ENABLED, device) == CUDA_SUCCESS && mps;
     has_gpu = true;
+}
+
+bool test_under_mps(void)
+{
+    return under_mps;
 }
 
 bool test_has_gpu(void)

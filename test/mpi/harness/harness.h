@@ -85,6 +85,7 @@ bool test_all(bool mine);
 void test_start_gpu(void);
 bool test_has_gpu(void);
 bool test_on_stand_in(void);
+bool test_under_mps(void); /* what the driver says of the GPU that test_start_gpu chose */
 
 /* One of the emu_nccl_ counts of test/emu/emu.h. */
 long test_nccl_count(const char *name);
@@ -107,19 +108,12 @@ typedef enum mem_kind {
     MEM_KINDS
 } mem_kind;
 
-/* What gpmpi can know of an allocation; expect_routed keeps it. */
-typedef enum mem_history {
-    MEM_UNUSED,
-    MEM_USED,
-    MEM_VOTED
-} mem_history;
-
 /* `size` bytes at `data`, between two guard zones. */
 typedef struct test_buffer {
     void *data;
     size_t size;
     mem_kind kind;
-    mem_history history;
+    bool known; /* gpmpi has registered the allocation; expect_routed keeps this */
     char *base; /* the allocation */
     size_t capacity;
     size_t chunk; /* MEM_VMM only */
@@ -175,8 +169,22 @@ const char *test_route(void);
 /* Whether a route is among `allowed`: "BACKEND" or "BACKEND/REASON", several split by '|'. */
 bool route_is(const char *route, const char *allowed);
 
-/* Fails the case, and returns false, unless this thread's last route is among `allowed`. */
-bool expect_route(const char *allowed);
+/* Fails the case, and returns false, unless this thread's last route is exactly `route`: one
+ * backend and one reason, as in "direct/shared-gpu". */
+bool expect_route(const char *route);
+
+/* The same where a race that the test cannot order chooses between two routes. A program fails if
+ * too many of its routes are of this kind; see test/README.md. */
+bool expect_racing_route(const char *one, const char *other);
+
+/* The route, under this job's GPMPI_BACKEND, of a call that all ranks agree on: */
+const char *test_one_gpu_route(void);   /* with buffers that gpmpi can map, on one GPU */
+const char *test_many_gpus_route(void); /* large, across GPUs, unless `direct` is forced */
+const char *test_host_op_route(void);   /* with a user op */
+
+/* For the harness: counts a checked route, and at the end prints and bounds the racing ones. */
+void test_count_route(bool racing);
+void test_check_racing_share(void);
 
 /* Whether GPMPI_BACKEND is this: "auto", "direct", "nccl" or "staged". */
 bool test_backend_is(const char *name);
@@ -196,15 +204,19 @@ typedef struct test_call {
     call_form form;
     test_buffer *send, *recv;
     size_t send_bytes, recv_bytes; /* packed */
-    bool local_sizes;              /* a v, w or neighbourhood collective */
+    bool local_sizes;              /* no rank knows every rank's size, as in MPI_Gatherv */
+    bool all_to_all;               /* of those, MPI_Alltoallv or MPI_Alltoallw */
     bool host_op;                  /* a user op, or long double */
     bool gpu_op;      /* one that MPI libraries get wrong, and gpmpi keeps from them at any size */
-    bool idle_buffer; /* a buffer has bytes, but all for MPI_PROC_NULL: it may count or not */
+    bool half_floats; /* a reduction of 16-bit floats */
+    bool only_own_block; /* in place, and this rank has no bytes for or from another */
+    bool first;          /* this rank started the nonblocking call before any other rank did */
 } test_call;
 
 /* Collective over call->comm. Checks each rank's last route against what the settings, the machine,
  * the buffers and the earlier calls determine. It must be told of every collective on that
- * communicator and those buffers. */
+ * communicator and those buffers, except of device calls that change neither: those on a warm
+ * communicator, with known buffers. */
 bool expect_routed(const test_call *call);
 
 /* Where the ranks of a communicator are. */

@@ -2,9 +2,18 @@
 #include "harness.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* A program may have this many racing routes, and this share of all its routes besides. */
+enum {
+    RACING_ALLOWANCE = 10,
+    RACING_PERCENT = 15
+};
+
+static atomic_int checked_routes, racing_routes;
 
 /* ISO C has no cast from dlsym's result to a function pointer. */
 static void find(const char *name, void *function_pointer)
@@ -62,12 +71,58 @@ bool route_is(const char *route, const char *allowed)
     return false;
 }
 
-bool expect_route(const char *allowed)
+void test_count_route(bool racing)
 {
-    if (test_plain || route_is(test_route(), allowed))
+    checked_routes++;
+    racing_routes += racing;
+}
+
+void test_check_racing_share(void)
+{
+    const int checked = checked_routes, racing = racing_routes;
+    if (test_rank == 0 && checked > 0 && !test_plain)
+        printf("%d routes checked on rank 0, of which %d depended on a race\n", checked, racing);
+    CHECK(racing <= RACING_ALLOWANCE + checked * RACING_PERCENT / 100,
+          "%d of %d routes depended on a race, which is too many", racing, checked);
+}
+
+bool expect_route(const char *route)
+{
+    test_count_route(false);
+    if (test_plain || strcmp(test_route(), route) == 0)
         return true;
-    test_fail("the route was %s, not %s", test_route(), allowed);
+    test_fail("the route was %s, not %s", test_route(), route);
     return false;
+}
+
+bool expect_racing_route(const char *one, const char *other)
+{
+    test_count_route(true);
+    if (test_plain || strcmp(test_route(), one) == 0 || strcmp(test_route(), other) == 0)
+        return true;
+    test_fail("the route was %s, not %s or %s", test_route(), one, other);
+    return false;
+}
+
+const char *test_one_gpu_route(void)
+{
+    if (test_backend_is("staged"))
+        return "staged/setting";
+    if (test_backend_is("nccl"))
+        return "direct/one-gpu";
+    return test_backend_is("direct") ? "direct/setting" : "direct/shared-gpu";
+}
+
+const char *test_many_gpus_route(void)
+{
+    if (test_backend_is("staged"))
+        return "staged/setting";
+    return test_backend_is("nccl") ? "nccl/setting" : "nccl/many-gpus";
+}
+
+const char *test_host_op_route(void)
+{
+    return test_backend_is("staged") ? "staged/setting" : "staged/host-op";
 }
 
 bool test_backend_is(const char *name)

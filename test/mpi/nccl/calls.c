@@ -3,7 +3,7 @@
  * and GPMPI_NCCL_NONBLOCKING.
  *
  *   calls [blocking] [nonblocking] [persistent] [--count=INTS] [--colls=A,B] [--variants=A,B]
- *         [--route=ALLOWED] */
+ *         [--route=ROUTE] */
 #include "../harness/harness.h"
 
 #include <stdlib.h>
@@ -143,6 +143,14 @@ static void call_on_host(const trial *t, uint32_t *out, uint32_t *in, size_t wor
     call(&plain, FORM_BLOCKING, out, in);
 }
 
+/* A large call votes. Then the communicator is warm, and the ranks know each other's GPUs. */
+static void warm(void)
+{
+    test_buffer buffer = buffer_new(MEM_DEVICE, 256 * KIB, 0);
+    test_sum(MPI_COMM_WORLD, NULL, &buffer, 0);
+    buffer_free(&buffer);
+}
+
 static void try(const trial *t, call_form form)
 {
     const size_t words = count_words(t);
@@ -152,9 +160,12 @@ static void try(const trial *t, call_form form)
     test_context("%s, in place %d, hard %d", names[t->id], t->in_place, t->hard);
     buffer_put(&send, out);
     buffer_put(&recv, in);
+    /* A rank of an MPI_Ialltoallv may have no bytes, so it cannot count on the others' memory. */
+    const bool staged = form == FORM_NONBLOCKING && t->id == ALLTOALLV;
+    if (staged)
+        warm();
     call(t, form, send.data, recv.data);
-    expect_route(form == FORM_NONBLOCKING && t->id == ALLTOALLV ? "staged|direct"
-                                                                : test_option("route", "nccl"));
+    expect_route(staged ? "staged/not-blocking" : test_option("route", test_many_gpus_route()));
     buffer_expect(&send, out, "the input");
     call_on_host(t, out, in, words);
     check_result(t, &recv, in);

@@ -13,7 +13,7 @@ static void expect_launcher(bool caller)
 {
     static long before;
     const long now = test_nccl_count("emu_nccl_thread_launches");
-    expect_route("nccl");
+    expect_route(test_many_gpus_route());
     CHECK(now - before == caller, "the caller made %ld launches, not %d", now - before, caller);
     CHECK(test_nccl_count("emu_nccl_thread_waits") == 0, "the caller has waited in NCCL");
     before = now;

@@ -12,13 +12,18 @@ enum {
     DESCRIPTORS = 4096
 };
 
-static void sum_by(MPI_Comm comm, const char *route)
+static void sum_on(MPI_Comm comm)
 {
     test_buffer send = buffer_new(MEM_DEVICE, BYTES, 0), recv = buffer_new(MEM_DEVICE, BYTES, 0);
     test_sum(comm, &send, &recv, 5);
-    expect_route(route);
     buffer_free(&send);
     buffer_free(&recv);
+}
+
+static void sum_by_nccl(MPI_Comm comm)
+{
+    sum_on(comm);
+    expect_route("nccl/many-gpus");
 }
 
 /* The real NCCL has no counts, so its job reads gpmpi's log instead. */
@@ -51,20 +56,20 @@ static void eviction(void)
 {
     const long others = test_rank == 0 ? 0 : CAP;
     MPI_Comm again;
-    sum_by(MPI_COMM_WORLD, "nccl");
+    sum_by_nccl(MPI_COMM_WORLD);
     for (int round = 0; round < 2; round++) { /* the second finds them all in the cache */
         for (int order = 0; order < CAP; order++) {
             MPI_Comm comm = permutation(order);
             if (comm == MPI_COMM_NULL)
                 continue;
-            sum_by(comm, "nccl");
+            sum_by_nccl(comm);
             MPI_Comm_free(&comm);
         }
         expect_made(1 + others);
     }
-    sum_by(MPI_COMM_WORLD, "nccl");
+    sum_by_nccl(MPI_COMM_WORLD);
     MPI_Comm_dup(MPI_COMM_WORLD, &again);
-    sum_by(again, "nccl");
+    sum_by_nccl(again);
     MPI_Comm_free(&again);
     expect_made(2 + others);
 }
@@ -85,10 +90,10 @@ static void expect_failed_sum(void)
 static void error(void)
 {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    sum_by(MPI_COMM_WORLD, "nccl");
+    sum_by_nccl(MPI_COMM_WORLD);
     expect_failed_sum();
     CHECK(test_nccl_count("emu_nccl_live_comms") == 0, "the communicator was not aborted");
-    sum_by(MPI_COMM_WORLD, "nccl");
+    sum_by_nccl(MPI_COMM_WORLD);
 }
 
 static bool is_tcp_connection(int descriptor)
@@ -106,13 +111,13 @@ static void cut(void)
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     for (int descriptor = 0; descriptor < DESCRIPTORS; descriptor++)
         older[descriptor] = is_tcp_connection(descriptor);
-    sum_by(MPI_COMM_WORLD, "nccl");
+    sum_by_nccl(MPI_COMM_WORLD);
     test_all(true);
     for (int descriptor = 0; test_rank == 1 && descriptor < DESCRIPTORS; descriptor++)
         if (!older[descriptor] && is_tcp_connection(descriptor))
             shutdown(descriptor, SHUT_RDWR);
     expect_failed_sum();
-    sum_by(MPI_COMM_WORLD, "nccl");
+    sum_by_nccl(MPI_COMM_WORLD);
 }
 
 static void reset_device(void)
@@ -125,33 +130,40 @@ static void reset_device(void)
 /* One rank resets between two calls, and all before MPI_Finalize. */
 static void reset(void)
 {
-    sum_by(MPI_COMM_WORLD, "nccl");
+    sum_by_nccl(MPI_COMM_WORLD);
     test_all(true);
     if (test_rank == 0) {
         reset_device();
         test_start_gpu();
     }
-    sum_by(MPI_COMM_WORLD, "nccl");
+    sum_by_nccl(MPI_COMM_WORLD);
     test_all(true);
     reset_device();
+}
+
+/* Of two calls at once, the one that asks for NCCL second is staged. */
+static void sum_beside_another(MPI_Comm comm)
+{
+    sum_on(comm);
+    expect_racing_route("nccl/many-gpus", "staged/nccl-busy");
 }
 
 static void *sum_on_thread(void *comm)
 {
     test_start_gpu();
-    sum_by(*(MPI_Comm *)comm, "nccl|staged/nccl-busy");
+    sum_beside_another(*(MPI_Comm *)comm);
     return NULL;
 }
 
 /* A thread of rank 0 holds NCCL while it waits for the others, who first make another call. */
-static bool overlap_calls(MPI_Comm held)
+static bool overlap_calls(MPI_Comm held, unsigned head_start_us)
 {
     pthread_t thread;
     const bool holds = test_rank == 0;
     if (holds && pthread_create(&thread, NULL, sum_on_thread, &held) != 0)
         test_abort("cannot start a thread");
-    usleep(200000);
-    sum_by(MPI_COMM_WORLD, "nccl|staged/nccl-busy");
+    usleep(head_start_us);
+    sum_beside_another(MPI_COMM_WORLD);
     const bool refused = route_is(test_route(), "staged/nccl-busy");
     if (holds)
         pthread_join(thread, NULL);
@@ -165,10 +177,10 @@ static void busy(void)
     MPI_Comm held;
     bool refused = false;
     MPI_Comm_dup(MPI_COMM_WORLD, &held);
-    for (int attempt = 0; attempt < 20 && !refused; attempt++) /* the thread may be late */
-        refused = overlap_calls(held);
+    for (int attempt = 0; attempt < 5 && !refused; attempt++) /* the thread may be late */
+        refused = overlap_calls(held, 200000U << attempt);
     CHECK(refused, "no call was refused as nccl-busy");
-    sum_by(held, "nccl");
+    sum_by_nccl(held);
     MPI_Comm_free(&held);
 }
 

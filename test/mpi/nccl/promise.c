@@ -26,13 +26,13 @@ static void expect_sum(test_buffer *data, int32_t salt, int ranks)
 }
 
 /* A communicator's first call waits for all ranks. */
-static void enrol(MPI_Comm comm)
+static void first_sum(MPI_Comm comm)
 {
     test_buffer data = new_input(MEM_DEVICE, 0);
     MPI_Request request;
     start_sum(&data, comm, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    expect_route("nccl");
+    expect_route(test_many_gpus_route());
     expect_sum(&data, 0, test_size);
 }
 
@@ -43,7 +43,7 @@ static void send_during_connection(void)
     test_buffer data = new_input(MEM_DEVICE, 3);
     MPI_Request scan, message = MPI_REQUEST_NULL;
     int word = test_rank, ready = 0;
-    enrol(MPI_COMM_WORLD);
+    first_sum(MPI_COMM_WORLD);
     if (test_rank == 0)
         MPI_Irecv(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, &message);
     if (test_rank == 1) {
@@ -51,7 +51,7 @@ static void send_during_connection(void)
         MPI_Ssend(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
     }
     MPI_Iscan(MPI_IN_PLACE, data.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &scan);
-    expect_route("nccl");
+    expect_route(test_many_gpus_route());
     if (test_rank == 0)
         MPI_Send(&ready, 1, MPI_INT, 1, 1, MPI_COMM_WORLD);
     MPI_Wait(&scan, MPI_STATUS_IGNORE);
@@ -66,9 +66,9 @@ static void progress_while_blocked(void)
     test_buffer data = new_input(MEM_DEVICE, 4);
     MPI_Request request;
     int word = 0;
-    enrol(MPI_COMM_WORLD);
+    first_sum(MPI_COMM_WORLD);
     MPI_Iscan(MPI_IN_PLACE, data.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
-    expect_route("nccl");
+    expect_route(test_many_gpus_route());
     if (test_rank == 0)
         MPI_Recv(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -88,11 +88,11 @@ static void many_in_flight(void)
         data[i] = new_input(MEM_DEVICE, i);
     for (int i = 0; i < MANY; i++) {
         start_sum(&data[i], i % 2 ? other : MPI_COMM_WORLD, &requests[i]);
-        expect_route("nccl");
+        expect_route(test_many_gpus_route());
     }
     MPI_Comm_free(&other);
     test_sum(MPI_COMM_WORLD, NULL, &last, 9);
-    expect_route("nccl");
+    expect_route(test_many_gpus_route());
     for (int i = MANY - 1; i >= 0; i--) {
         MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
         expect_sum(&data[i], i, test_size);
@@ -104,20 +104,20 @@ static void host_calls_stay(void)
 {
     test_buffer data = new_input(MEM_HOST, 2);
     MPI_Request request;
-    enrol(MPI_COMM_WORLD);
+    first_sum(MPI_COMM_WORLD);
     start_sum(&data, MPI_COMM_WORLD, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    expect_route("host");
+    expect_route("host/host-memory");
     expect_sum(&data, 2, test_size);
 }
 
 /* A blocking call connects again. */
-static void mend(test_buffer *data)
+static void reconnect(test_buffer *data)
 {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
     test_sum(MPI_COMM_WORLD, NULL, data, 1);
-    expect_route("nccl");
-    enrol(MPI_COMM_WORLD);
+    expect_route(test_many_gpus_route());
+    first_sum(MPI_COMM_WORLD);
 }
 
 /* One rank's host buffer fails the call everywhere. */
@@ -127,14 +127,14 @@ static void break_promise(__typeof__(MPI_Iscan) *start)
     test_buffer recv = new_input(MEM_DEVICE, 0);
     MPI_Request request;
     int class = MPI_SUCCESS;
-    enrol(MPI_COMM_WORLD);
+    first_sum(MPI_COMM_WORLD);
     /* The failure ends every call that a rank still has open, the one before it too. */
     MPI_Barrier(MPI_COMM_WORLD);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     start(send.data, recv.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
     MPI_Error_class(MPI_Wait(&request, MPI_STATUS_IGNORE), &class);
     CHECK(class == (test_rank == 1 ? MPI_ERR_BUFFER : MPI_ERR_OTHER), "the class is %d", class);
-    mend(&recv);
+    reconnect(&recv);
     buffer_free(&send);
     buffer_free(&recv);
 }
@@ -155,7 +155,7 @@ static void timeout_while_connecting(void)
 {
     test_buffer data = new_input(MEM_DEVICE, 5);
     MPI_Request request;
-    enrol(MPI_COMM_WORLD);
+    first_sum(MPI_COMM_WORLD);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     if (test_rank == 1)
         MPI_Barrier(MPI_COMM_WORLD);
@@ -165,7 +165,7 @@ static void timeout_while_connecting(void)
         MPI_Barrier(MPI_COMM_WORLD);
         buffer_expect_ints(&data, 5 + test_rank, 1, "the buffer of a scan that never connected");
     }
-    mend(&data);
+    reconnect(&data);
     buffer_free(&data);
 }
 
