@@ -20,28 +20,36 @@
  * coll/request.c keeps it behind an MPI request. */
 typedef struct gpmpi_operation {
     /* Set by src/coll. */
-    const gpmpi_call *call; /* the program's arguments; valid only until that call returns */
+    const gpmpi_call *call; /* the program's arguments; valid only until the MPI call returns */
     gpmpi_operands operands;
-    /* How this rank's preparations went. A rank that has failed still takes part, so that the
-     * others fail too instead of waiting. */
+    /* The outcome of this rank's preparations. A rank that has failed still takes part in the call,
+     * so that the others fail too instead of waiting. */
     gpmpi_status status;
-    gpmpi_vote vote;          /* this rank's, if the call has voted */
-    gpmpi_vote_result result; /* likewise */
-    bool synced;              /* the wait that GPMPI_SYNC asks for is over, or has been deferred */
-    bool sync_deferred;       /* by the team's last launcher; equal on all ranks */
+    gpmpi_vote vote;          /* this rank's vote, if the call has voted */
+    gpmpi_vote_result result; /* all ranks' votes merged, if the call has voted */
+    /* Set once this rank has waited for the GPU work that GPMPI_SYNC names, or has deferred that
+     * wait. */
+    bool synced;
+    /* Set if the rank that launched the team's last kernel has deferred that wait. It is equal on
+     * all ranks. */
+    bool sync_deferred;
 
     /* Chosen by src/select. */
     const gpmpi_thresholds *thresholds;
     uint32_t candidates; /* before a vote: bit b is set if backend b may be selected after it */
     gpmpi_export_policy exports;
-    uint64_t chunk_bytes; /* of each block that is staged at once, or 0 for all of it */
+    uint64_t chunk_bytes; /* how much of each block is staged at once; 0 for all of it */
 
     /* Set by the backend. */
-    gpmpi_reason refusal; /* why it declines; equal on all ranks, and no buffer has been written */
-    int code;             /* from the MPI library, which has called the error handler itself */
-    bool finished;        /* `init` has made the whole call, so that there is nothing to start */
-    /* The list of the progress queue in which a request runs. If it is NULL, the backend has put
-     * the MPI library's own request in `*call->request`, and `test` follows its completion. */
+    /* Why the backend declines the call. If it is set, it is equal on all ranks, and no buffer has
+     * been written. */
+    gpmpi_reason refusal;
+    /* The MPI library's return code. The library has already called the error handler for it. */
+    int code;
+    bool finished; /* set if `init` has completed the call, so that there is nothing to start */
+    /* The task list (request/progress.h) in which a nonblocking or persistent call runs. If it is
+     * NULL, the backend has put the MPI library's own request in `*call->request`, and `test` is
+     * called when that request completes. */
     gpmpi_task_list *tasks;
     _Alignas(max_align_t) unsigned char state[GPMPI_OPERATION_STATE_BYTES];
 } gpmpi_operation;
@@ -50,29 +58,35 @@ typedef struct gpmpi_operation {
  * `release`. Only those four are required. A backend declines a call by setting `refusal` and
  * returning GPMPI_OK: from `init`, or in a blocking call from `start` or `test` too. */
 typedef struct gpmpi_backend_ops {
-    /* Before a vote, on every backend: adds to `operation->vote`, and takes what it will need if it
-     * is selected. `withdraw` follows, as soon as the backend is done or out of the running. */
+    /* Called on every backend before a vote. It adds to `operation->vote`, and acquires what the
+     * backend will need if it is selected. */
     void (*prepare)(gpmpi_operation *operation);
+    /* Releases what `prepare` has acquired. It is called as soon as the backend has finished, or
+     * can no longer be selected. */
     void (*withdraw)(gpmpi_operation *operation);
 
     /* Sets up `state`. It may be collective. `release` follows, whatever the outcome. */
     gpmpi_status (*init)(gpmpi_operation *operation);
-    /* Returns the outcome, or GPMPI_PENDING if `test` is to give it. In a blocking call it may
-     * wait. Before it touches a buffer, it must see to the wait of gpmpi_operation_sync. */
+    /* Returns the outcome, or GPMPI_PENDING if `test` will return it. In a blocking call it may
+     * wait. It must not touch a buffer before the GPU work that GPMPI_SYNC names has finished (see
+     * gpmpi_operation_sync). */
     gpmpi_status (*start)(gpmpi_operation *operation);
-    /* Advances the operation. If it has `tasks`, this never waits, and the progress thread calls it
-     * too. */
+    /* Advances the operation, and returns GPMPI_PENDING or the outcome. If the operation has
+     * `tasks`, this must never wait, and the progress thread calls it too. */
     gpmpi_status (*test)(gpmpi_operation *operation, bool may_call_mpi);
     void (*release)(gpmpi_operation *operation);
 
-    /* After `init`, if this rank cannot make its request: makes the call fail on the others. */
+    /* Makes the call fail on the other ranks. It is called after `init`, if this rank cannot make
+     * its request. */
     void (*abort)(gpmpi_operation *operation);
-    /* Collective over MPI_COMM_WORLD, in MPI_Finalize, once no communicator has any state left. */
+    /* Called in MPI_Finalize, after the state of every communicator has been freed. It is
+     * collective over MPI_COMM_WORLD. */
     void (*finish)(void);
 } gpmpi_backend_ops;
 
-/* Returns why the backend cannot serve such a call, or GPMPI_WHY_NONE. It is a pure function in a
- * file of its own, apart from the table above, so that gpmpi-info links it without MPI. */
+/* Returns why the backend cannot serve such a call, or GPMPI_WHY_NONE if it can. This pure function
+ * has a file of its own and is not in the table above, so that gpmpi-info can link it without
+ * MPI. */
 typedef gpmpi_reason gpmpi_supports(const gpmpi_policy *policy, const gpmpi_facts *facts);
 
 #define X(id, name)                                                                                \
@@ -81,19 +95,23 @@ typedef gpmpi_reason gpmpi_supports(const gpmpi_policy *policy, const gpmpi_fact
 GPMPI_BACKEND_LIST(X)
 #undef X
 
-/* By gpmpi_backend. GPMPI_BACKEND_HOST is the MPI library itself, and has no entry. */
+/* Indexed by gpmpi_backend. GPMPI_BACKEND_HOST is the MPI library itself, so its entry is NULL. */
 extern const gpmpi_backend_ops *const gpmpi_backends[GPMPI_BACKENDS];
 
+/* Calls every backend's `finish`. */
 void gpmpi_backends_finish(void);
 
 /* Waits for the application's GPU work that GPMPI_SYNC names, unless that has been done. If a rank
- * has deferred its wait, that rank waits now and the others wait for it, so all must call this. */
+ * has deferred its wait, that rank waits now, and the others wait for it. So every rank must call
+ * this. */
 gpmpi_status gpmpi_operation_sync(gpmpi_operation *operation);
 
-/* The same for a deferred wait alone, where `rank` is the one that deferred it. */
+/* Carries out the wait that `rank` has deferred. Every rank must call this. If the wait fails, the
+ * other ranks return GPMPI_ERR_PEER. */
 gpmpi_status gpmpi_operation_sync_deferred(gpmpi_operation *operation, uint32_t rank);
 
-/* Goes between the polls of a blocking wait for the other ranks of `team`. */
+/* Call this between polls while waiting for the other ranks of `team`. It keeps MPI progressing,
+ * and runs the team's watchdog once the wait has grown long. */
 void gpmpi_operation_pause(const gpmpi_operands *operands, gpmpi_team *team, gpmpi_wait *wait,
                            gpmpi_watchdog *watchdog);
 

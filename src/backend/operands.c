@@ -18,7 +18,8 @@ static uint32_t count_blocks(const gpmpi_operands *operands, gpmpi_direction dir
                                                                    : operands->comm->peers;
 }
 
-/* A type past the limits is no obstacle in host memory, but the rest must still be looked at. */
+/* A datatype that exceeds gpmpi's limits is no error in host memory. The caller must still describe
+ * the other blocks, which may be device memory. */
 static gpmpi_status describe_block(gpmpi_operands *operands, gpmpi_block *block, uint64_t buffer,
                                    int64_t count, MPI_Datatype type)
 {
@@ -65,7 +66,8 @@ static gpmpi_status describe_list(gpmpi_operands *operands, const gpmpi_call *ca
     return GPMPI_OK;
 }
 
-/* Side `way`, from the arguments of side `given`. */
+/* Describes side `dir` from the call's arguments for side `given`. The two differ only with
+ * MPI_IN_PLACE. */
 static gpmpi_status describe_side(gpmpi_operands *operands, const gpmpi_call *call,
                                   gpmpi_direction dir, gpmpi_direction given)
 {
@@ -94,7 +96,7 @@ static gpmpi_status describe_side(gpmpi_operands *operands, const gpmpi_call *ca
 
 static gpmpi_status describe_in_place(gpmpi_operands *operands, const gpmpi_call *call)
 {
-    gpmpi_side *out = &operands->side[GPMPI_DIR_SEND], *in = &operands->side[GPMPI_DIR_RECV];
+    gpmpi_side *send = &operands->side[GPMPI_DIR_SEND], *recv = &operands->side[GPMPI_DIR_RECV];
     const gpmpi_pattern pattern = operands->coll->pattern;
     const uint32_t rank = operands->comm->rank;
     if (operands->comm->inter || pattern == GPMPI_PATTERN_BCAST ||
@@ -102,22 +104,22 @@ static gpmpi_status describe_in_place(gpmpi_operands *operands, const gpmpi_call
         (gpmpi_coll_rooted(operands->coll) && call->root != (int)rank))
         return GPMPI_ERR_INVALID;
     if (pattern == GPMPI_PATTERN_SCATTER) {
-        out->skip = (int32_t)rank;
+        send->skip = (int32_t)rank;
         return describe_side(operands, call, GPMPI_DIR_SEND, GPMPI_DIR_SEND);
     }
-    const gpmpi_status status = gpmpi_side_counts(call, operands->comm, GPMPI_DIR_RECV)
+    const gpmpi_status status = gpmpi_side_is_significant(call, operands->comm, GPMPI_DIR_RECV)
                                     ? describe_side(operands, call, GPMPI_DIR_RECV, GPMPI_DIR_RECV)
                                     : GPMPI_OK;
     if (status != GPMPI_OK)
         return status;
     if (pattern == GPMPI_PATTERN_ALLGATHER) {
-        out->blocks = 1;
-        out->first = gpmpi_side_block(in, rank);
+        send->blocks = 1;
+        send->first = gpmpi_side_block(recv, rank);
     }
     if (pattern == GPMPI_PATTERN_ALLTOALL)
-        out->skip = (int32_t)rank;
+        send->skip = (int32_t)rank;
     if (!gpmpi_coll_reduces(operands->coll))
-        in->skip = (int32_t)rank;
+        recv->skip = (int32_t)rank;
     if (pattern == GPMPI_PATTERN_GATHER || pattern == GPMPI_PATTERN_ALLGATHER)
         return GPMPI_OK;
     return describe_side(operands, call, GPMPI_DIR_SEND, GPMPI_DIR_RECV);
@@ -129,11 +131,11 @@ static gpmpi_status describe(gpmpi_operands *operands, const gpmpi_call *call)
         operands->coll->pattern == GPMPI_PATTERN_SCATTER ? GPMPI_DIR_RECV : GPMPI_DIR_SEND;
     gpmpi_status status = GPMPI_OK;
     operands->in_place = call->side[may_be_in_place].buffer == MPI_IN_PLACE &&
-                         gpmpi_side_counts(call, operands->comm, may_be_in_place);
+                         gpmpi_side_is_significant(call, operands->comm, may_be_in_place);
     if (operands->in_place)
         return describe_in_place(operands, call);
     for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV && status == GPMPI_OK; dir++)
-        if (gpmpi_side_counts(call, operands->comm, dir))
+        if (gpmpi_side_is_significant(call, operands->comm, dir))
             status = describe_side(operands, call, dir, dir);
     return status;
 }
@@ -164,8 +166,8 @@ static gpmpi_status classify_side(gpmpi_operands *operands, gpmpi_side *side,
     side->bytes = side->largest = 0;
     side->device = false;
     if (!side->list && side->blocks > 0) {
-        gpmpi_block whole =
-            side->first; /* the blocks of a regular side lie in a row, or coincide */
+        /* The blocks of a regular side are adjacent or coincide, so one query covers them all. */
+        gpmpi_block whole = side->first;
         if (side->stride != 0) {
             whole.count *= side->blocks;
             whole.bytes *= side->blocks;
@@ -222,14 +224,17 @@ static void describe_op(gpmpi_operands *operands, const gpmpi_call *call)
         operands->traits |= GPMPI_HAS_GPU_OP;
 }
 
-/* MPI forbids it. Some libraries say so and some do not, and each should keep to its habit. */
+/* Returns whether the send and receive buffers are the same without MPI_IN_PLACE, which MPI
+ * forbids. Some MPI libraries report that and some do not, so gpmpi leaves such a call to the
+ * library. */
 static bool aliased(const gpmpi_operands *operands, const gpmpi_call *call)
 {
-    const gpmpi_side *out = &operands->side[GPMPI_DIR_SEND], *in = &operands->side[GPMPI_DIR_RECV];
-    if (operands->in_place || out->bytes == 0 || in->bytes == 0 || out->list || in->list)
+    const gpmpi_side *send = &operands->side[GPMPI_DIR_SEND],
+                     *recv = &operands->side[GPMPI_DIR_RECV];
+    if (operands->in_place || send->bytes == 0 || recv->bytes == 0 || send->list || recv->list)
         return false;
     return call->side[GPMPI_DIR_SEND].buffer == call->side[GPMPI_DIR_RECV].buffer &&
-           out->first.layout == in->first.layout && out->first.layout->predefined;
+           send->first.layout == recv->first.layout && send->first.layout->predefined;
 }
 
 gpmpi_status gpmpi_operands_make(gpmpi_operands *operands, const gpmpi_call *call, gpmpi_comm *comm)

@@ -1,6 +1,10 @@
-/* This rank's share of a collective, as blocks that it sends and receives. MPI_IN_PLACE is
- * resolved: the send side says where the data is. Nothing here refers to the caller's arrays or
- * handles. */
+/* Describes this rank's part of a collective in one form for all collectives.
+ * - A "side" is what the rank sends, or what it receives.
+ * - A "block" is the data of a side for one peer, or the whole side in a call such as
+ *   MPI_Allreduce.
+ *
+ * MPI_IN_PLACE is resolved, so the send side always says where the data is. Nothing here refers to
+ * the caller's arrays or handles. */
 #ifndef GPMPI_BACKEND_OPERANDS_H
 #define GPMPI_BACKEND_OPERANDS_H
 
@@ -13,12 +17,14 @@
 
 typedef struct gpmpi_side {
     uint32_t blocks;
-    int32_t skip;      /* a block that MPI_IN_PLACE leaves where it is, or -1 */
-    gpmpi_block *list; /* NULL for a regular side: `first`, repeated at `stride` */
-    gpmpi_block first; /* on a regular side its memory stands for all blocks */
+    int32_t skip; /* the index of a block that MPI_IN_PLACE leaves where it is, or -1 */
+    /* Every block, or NULL if the side is "regular". The blocks of a regular side are copies of
+     * `first`, `stride` bytes apart. */
+    gpmpi_block *list;
+    gpmpi_block first; /* on a regular side, its `memory` describes all the blocks */
     int64_t stride;
-    const gpmpi_neighbor *links; /* in a neighbourhood, one for each block */
-    uint64_t bytes, largest;     /* in all, and of one block */
+    const gpmpi_neighbor *links; /* in a neighbourhood collective, the peer of each block */
+    uint64_t bytes, largest;     /* the packed size of the side, and of its largest block */
     bool device;                 /* some block is not host memory */
 } gpmpi_side;
 
@@ -32,34 +38,39 @@ typedef struct gpmpi_operands {
     gpmpi_kernel kernel;
     const gpmpi_layout *reduced_type; /* the type of a reduction */
     bool in_place;
-    bool aliased;          /* both sides are one buffer, without MPI_IN_PLACE */
-    bool opaque;           /* host memory with a type past the limits: the sides mean nothing */
+    /* Set if the send and receive buffers are the same, without MPI_IN_PLACE. */
+    bool aliased;
+    /* Set if a host buffer has a datatype that exceeds gpmpi's limits. The sides are then
+     * invalid. */
+    bool opaque;
     uint32_t traits;       /* GPMPI_HAS_* */
-    struct gpmpi_gpu *gpu; /* of the first block that has one */
+    struct gpmpi_gpu *gpu; /* the GPU of the first block that is on one */
     bool many_gpus;
     gpmpi_side side[2];
 } gpmpi_operands;
 
-/* GPMPI_ERR_INVALID for arguments that the MPI library will reject. After any outcome the operands
- * can cast a vote, and must be freed. */
+/* Describes a call. Returns GPMPI_ERR_INVALID for arguments that the MPI library will reject.
+ * Whatever the outcome, the operands are valid for gpmpi_vote_make, and must be freed. */
 gpmpi_status gpmpi_operands_make(gpmpi_operands *operands, const gpmpi_call *call,
                                  gpmpi_comm *comm);
 void gpmpi_operands_free(gpmpi_operands *operands);
 
-/* Moves operands to where they outlive their call. They then hold their layouts and the
- * communicator's state until the release, which also frees them. */
+/* Moves `operands` to `kept`, for a request that outlives its MPI call. `kept` holds references to
+ * its layouts and to the communicator's state. gpmpi_operands_release drops those and frees it. */
 void gpmpi_operands_keep(gpmpi_operands *kept, gpmpi_operands *operands);
 void gpmpi_operands_release(gpmpi_operands *operands);
 
-/* Looks at the memory again, for a persistent request's next start. */
+/* Finds out again which kind of memory each block is in, for a persistent request's next start. */
 gpmpi_status gpmpi_operands_classify(gpmpi_operands *operands);
 
-/* Waits for the application's work on the operands' GPUs; except on `gpu`, if `others_only`. */
+/* Waits for the application's work on every GPU that holds a block. With `others_only`, it leaves
+ * out `operands->gpu`. */
 gpmpi_status gpmpi_operands_await(const gpmpi_operands *operands, bool others_only);
 
-/* Whether a side's arguments mean anything on this rank, MPI_IN_PLACE aside. */
-static inline bool gpmpi_side_counts(const gpmpi_call *call, const gpmpi_comm *comm,
-                                     gpmpi_direction dir)
+/* Returns whether a side's arguments are significant on this rank, in the MPI standard's sense. It
+ * does not consider MPI_IN_PLACE. */
+static inline bool gpmpi_side_is_significant(const gpmpi_call *call, const gpmpi_comm *comm,
+                                             gpmpi_direction dir)
 {
     const gpmpi_collective *coll = &gpmpi_collectives[call->kind];
     if (comm->inter && gpmpi_coll_rooted(coll))
@@ -76,13 +87,14 @@ static inline bool gpmpi_side_counts(const gpmpi_call *call, const gpmpi_comm *c
     }
 }
 
-/* The packed size of this rank's larger buffer. */
+/* Returns the packed size of the larger of this rank's two sides. */
 static inline uint64_t gpmpi_operands_bytes(const gpmpi_operands *operands)
 {
     return gpmpi_max(operands->side[GPMPI_DIR_SEND].bytes, operands->side[GPMPI_DIR_RECV].bytes);
 }
 
-/* A block that does not move (skipped, or for MPI_PROC_NULL) has its count but no bytes. */
+/* Returns one block of a side. A block that stays in place, or whose peer is MPI_PROC_NULL, keeps
+ * its count but has 0 bytes. */
 static inline gpmpi_block gpmpi_side_block(const gpmpi_side *side, uint32_t index)
 {
     gpmpi_block block = side->list ? side->list[index] : side->first;

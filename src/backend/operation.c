@@ -10,8 +10,9 @@ void gpmpi_operation_pause(const gpmpi_operands *operands, gpmpi_team *team, gpm
                             operands->comm->handle);
 }
 
-/* The word in the control block changes again only after another vote, so every rank has read it
- * by then. */
+/* The rank that waits stores the number of deferred waits so far, and the status of this one, in
+ * the control block. No rank stores there again before another vote, so every rank has read the
+ * value by then. */
 gpmpi_status gpmpi_operation_sync_deferred(gpmpi_operation *operation, uint32_t rank)
 {
     const gpmpi_operands *operands = &operation->operands;

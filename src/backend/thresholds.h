@@ -1,5 +1,5 @@
-/* The tunable limits that backends work by. src/select/thresholds.h gives their values and the
- * reasons for them; a backend finds them in its operation. */
+/* The tunable limits that backends read from their operation. select/thresholds.h gives the values
+ * and the reasons for them. */
 #ifndef GPMPI_BACKEND_THRESHOLDS_H
 #define GPMPI_BACKEND_THRESHOLDS_H
 
@@ -17,7 +17,7 @@ typedef struct gpmpi_thresholds {
 /* Which of its cudaMalloc allocations a rank exports, so that other ranks can map them. */
 typedef enum gpmpi_export_policy {
     GPMPI_EXPORT_NEVER,
-    GPMPI_EXPORT_REUSED, /* those that have been in an earlier call */
+    GPMPI_EXPORT_REUSED, /* those that an earlier call has used */
     GPMPI_EXPORT_ALWAYS
 } gpmpi_export_policy;
 

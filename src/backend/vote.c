@@ -54,14 +54,14 @@ uint64_t gpmpi_vote_gpu_id(const gpmpi_gpu *gpu)
     return gpu->key ^ gpmpi_host.id;
 }
 
-/* One block's way to or from one peer. */
+/* The bytes that this rank sends to one peer, or receives from it. */
 typedef struct edge {
     uint32_t peer;
     int32_t tag;
     uint64_t bytes;
 } edge;
 
-/* Whether the side's one block goes to, or is folded from, every rank. */
+/* Returns whether the side's one block is sent to every rank, or reduced from every rank. */
 static bool fans_out(const gpmpi_operands *operands, gpmpi_direction dir)
 {
     return operands->coll->pattern ==
@@ -73,7 +73,8 @@ static uint32_t count_edges(const gpmpi_operands *operands, gpmpi_direction dir)
     return fans_out(operands, dir) ? operands->comm->size : operands->side[dir].blocks;
 }
 
-/* For the collectives whose sizes agree only pair by pair. */
+/* Returns one edge of a collective in which only each sender and its receiver know a block's
+ * size. */
 static edge edge_at(const gpmpi_operands *operands, gpmpi_direction dir, uint32_t index)
 {
     const gpmpi_side *side = &operands->side[dir];
@@ -90,7 +91,9 @@ static edge edge_at(const gpmpi_operands *operands, gpmpi_direction dir, uint32_
                   0, bytes};
 }
 
-/* An odd weight times a wrong size is never 0, so a single wrong pair always shows. */
+/* Returns a weighted sum of the bytes that this rank sends, minus the bytes that it expects. If all
+ * sizes match, the sums of all ranks add up to 0. The weights are odd, and an odd number times a
+ * difference is never 0 modulo 2^64. So a single mismatched pair is always found. */
 static uint64_t balance(const gpmpi_operands *operands)
 {
     const uint64_t rank = operands->comm->rank;
@@ -109,10 +112,11 @@ static uint64_t balance(const gpmpi_operands *operands)
 
 gpmpi_vote gpmpi_vote_make(const gpmpi_operands *operands, gpmpi_status status)
 {
-    const gpmpi_side *out = &operands->side[GPMPI_DIR_SEND], *in = &operands->side[GPMPI_DIR_RECV];
+    const gpmpi_side *send = &operands->side[GPMPI_DIR_SEND],
+                     *recv = &operands->side[GPMPI_DIR_RECV];
     const gpmpi_gpu *gpu = gpmpi_vote_gpu(operands);
-    gpmpi_vote vote = {.bytes = gpmpi_max(out->bytes, in->bytes),
-                       .block = gpmpi_max(out->largest, in->largest),
+    gpmpi_vote vote = {.bytes = gpmpi_max(send->bytes, recv->bytes),
+                       .block = gpmpi_max(send->largest, recv->largest),
                        .gpu = gpu ? gpmpi_vote_gpu_id(gpu) : 0,
                        .root = operands->root,
                        .traits = operands->traits | (gpu ? 0U : GPMPI_HAS_NO_GPU),
@@ -128,11 +132,11 @@ gpmpi_vote gpmpi_vote_make(const gpmpi_operands *operands, gpmpi_status status)
         vote.check = balance(operands);
         return vote;
     }
-    vote.check = (out->blocks > 0 ? out : in)->first.bytes;
-    if (out->blocks > 0 && in->blocks > 0 && out->first.bytes != in->first.bytes &&
+    vote.check = (send->blocks > 0 ? send : recv)->first.bytes;
+    if (send->blocks > 0 && recv->blocks > 0 && send->first.bytes != recv->first.bytes &&
         !operands->opaque) {
-        gpmpi_vote_log_sizes(&vote, operands->comm->rank, out->first.bytes, operands->comm->rank,
-                             in->first.bytes);
+        gpmpi_vote_log_sizes(&vote, operands->comm->rank, send->first.bytes, operands->comm->rank,
+                             recv->first.bytes);
         vote.status = GPMPI_ERR_SIZES_DIFFER;
     }
     return vote;
@@ -145,8 +149,9 @@ static gpmpi_status await(const gpmpi_operands *operands, MPI_Request *request)
         "other ranks to arrive; a rank that does not print this is one of them");
 }
 
-/* A vote cannot be taken back. So where ranks can time out, a second reduction tells a rank that
- * comes late, and finds the vote complete, that the others have gone. */
+/* A rank that times out cannot withdraw its vote, so a rank that comes late finds the vote
+ * complete. Where ranks can time out, this second reduction tells the late rank that the others
+ * have left the call. */
 static gpmpi_status confirm(const gpmpi_operands *operands, gpmpi_status status)
 {
     gpmpi_comm *comm = operands->comm;
@@ -180,7 +185,8 @@ gpmpi_status gpmpi_vote_over_mpi(const gpmpi_operands *operands, const gpmpi_vot
     if (status == GPMPI_OK)
         memcpy(result, comm->vote_buffer, sizeof *result);
     else
-        gpmpi_comm_hold(comm); /* for good: the library may yet write to it */
+        gpmpi_comm_hold(
+            comm); /* never released: the MPI library may still write to `vote_buffer` */
     return status;
 }
 
@@ -189,7 +195,9 @@ void gpmpi_vote_explain(const gpmpi_operands *operands, const gpmpi_vote *vote)
     MPI_Comm comm = operands->comm->handle;
     const size_t size = operands->comm->size;
     const int rank = (int)operands->comm->rank;
-    uint64_t *totals = calloc(3 * size, sizeof *totals); /* by peer: sent, expected, coming */
+    /* Three arrays, indexed by peer: the bytes that this rank sends to it, the bytes that this rank
+     * expects from it, and the bytes that it really sends to this rank. */
+    uint64_t *totals = calloc(3 * size, sizeof *totals);
     int ready = totals != NULL;
     GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &ready, 1, MPI_INT, MPI_MIN, comm);
     if (ready && totals) {

@@ -49,7 +49,7 @@ static bool side_may_be_device(const gpmpi_call *call, const gpmpi_comm *comm, g
     /* In place, even the first rank of an Exscan reads its receive buffer. */
     const bool read = dir == GPMPI_DIR_RECV && call->kind == GPMPI_EXSCAN &&
                       call->side[GPMPI_DIR_SEND].buffer == MPI_IN_PLACE;
-    if (side->buffer == MPI_IN_PLACE || !(read || gpmpi_side_counts(call, comm, dir)))
+    if (side->buffer == MPI_IN_PLACE || !(read || gpmpi_side_is_significant(call, comm, dir)))
         return false;
     return gpmpi_collectives[call->kind].split[dir] > GPMPI_SPLIT_EACH ||
            gpmpi_block_may_be_device(side->buffer, side->count, side->type);

@@ -1,5 +1,5 @@
-/* Whether and how the ranks agree on a call. Any route but the MPI library's own call needs that,
- * since a rank cannot see which kind of memory the others have passed. */
+/* Decides whether and how the ranks agree on a call. A rank cannot see which kind of memory the
+ * others have passed. So any route but the MPI library's own call needs agreement first. */
 #include "select/select.h"
 
 static bool has_device(const gpmpi_facts *facts)
@@ -7,8 +7,8 @@ static bool has_device(const gpmpi_facts *facts)
     return (facts->traits & GPMPI_HAS_DEVICE) != 0;
 }
 
-/* What the user has asked for, as far as all ranks can tell alike before they have agreed. Rules
- * need the call's size for that. */
+/* Returns the backend that the user has asked for, if all ranks get the same answer without
+ * agreeing. Rules therefore apply only if every rank knows the call's size. */
 static gpmpi_route requested_by_all(const gpmpi_policy *policy, const gpmpi_facts *facts)
 {
     if (!facts->size_is_known && policy->backend == GPMPI_BACKEND_HOST)
@@ -29,8 +29,9 @@ bool gpmpi_select_must_agree(const gpmpi_policy *policy, const gpmpi_facts *fact
            (facts->form == GPMPI_BLOCKING && is_large(facts));
 }
 
-/* By the promise, one rank's device buffers stand for every rank's. That cannot help a rank that
- * may have no bytes to move, so all ranks must know the call's size. */
+/* With GPMPI_NCCL_NONBLOCKING, the user promises that if one rank passes device buffers, all do. A
+ * rank with no bytes to move cannot tell which kind the others pass. So the promise is used only if
+ * every rank knows the call's size. */
 bool gpmpi_select_by_promise(const gpmpi_policy *policy, const gpmpi_facts *facts,
                              gpmpi_route *route)
 {
@@ -54,7 +55,8 @@ bool gpmpi_select_refusal_stages(gpmpi_reason refusal)
     return refusal != GPMPI_WHY_ONE_GPU;
 }
 
-/* Making a team waits for all ranks, so it is left to a call that may wait for them anyway. */
+/* Making a team waits for all ranks, so only a call that may wait for them anyway makes one. A
+ * single rank waits for nobody. */
 bool gpmpi_select_makes_team(const gpmpi_policy *policy, const gpmpi_facts *facts)
 {
     if (facts->ranks == 1)
@@ -63,7 +65,8 @@ bool gpmpi_select_makes_team(const gpmpi_policy *policy, const gpmpi_facts *fact
            (facts->synchronises || gpmpi_select_must_agree(policy, facts));
 }
 
-/* A team counts each call, even one that votes regardless, to keep its ranks in step. */
+/* With a team, the vote mode counts every blocking and nonblocking call, even one that votes in any
+ * case. That keeps the count equal on all ranks. */
 bool gpmpi_select_needs_vote_mode(const gpmpi_policy *policy, const gpmpi_facts *facts)
 {
     if (facts->no_vote_reason != GPMPI_WHY_NONE || facts->ranks == 1)
@@ -74,8 +77,8 @@ bool gpmpi_select_needs_vote_mode(const gpmpi_policy *policy, const gpmpi_facts 
            !gpmpi_select_must_agree(policy, facts);
 }
 
-/* Across hosts, or with no shared memory, a vote is an MPI reduction. Only a blocking call can wait
- * for one, and only a large call is worth it. */
+/* Across hosts, or with no shared memory, a vote is an MPI reduction. A nonblocking call cannot
+ * wait for that reduction, and a small call is not worth its cost. */
 static gpmpi_reason why_no_vote_over_mpi(const gpmpi_policy *policy, const gpmpi_facts *facts)
 {
     if (facts->form == GPMPI_PERSISTENT && policy->nccl_nonblocking)
@@ -131,7 +134,8 @@ gpmpi_route gpmpi_select_proposal(const gpmpi_policy *policy, const gpmpi_facts 
     gpmpi_facts own = *facts;
     own.refused[GPMPI_BACKEND_NCCL] = GPMPI_WHY_NOT_BLOCKING;
     if (failed || !has_device(facts)) {
-        /* Told to use `direct`, a host rank must assume that another has device buffers. */
+        /* If the user has asked for `direct`, a rank with host buffers must assume that another
+         * rank has device buffers. */
         if (!failed && wants_direct &&
             gpmpi_select_obstacle(policy, &own, GPMPI_BACKEND_DIRECT) == GPMPI_WHY_NONE)
             return requested;
@@ -166,7 +170,7 @@ uint32_t gpmpi_select_candidates(const gpmpi_policy *policy, const gpmpi_facts *
     return may_select_nccl(policy, facts) ? UINT32_MAX : ~(UINT32_C(1) << GPMPI_BACKEND_NCCL);
 }
 
-/* A vote through MPI is dear, so small calls do not keep such a communicator warm. */
+/* A vote through MPI is expensive, so without a team only large calls count as useful. */
 bool gpmpi_select_vote_was_useful(const gpmpi_facts *facts)
 {
     return has_device(facts) && (facts->has_team || is_large(facts));

@@ -19,7 +19,7 @@ gpmpi_route gpmpi_select_requested(const gpmpi_policy *policy, const gpmpi_facts
             continue;
         if (rule->from <= least && most < rule->to)
             return (gpmpi_route){rule->backend, GPMPI_WHY_RULE};
-        break; /* it matches some of the possible sizes and not others */
+        break; /* the rule matches some of the possible sizes and not others */
     }
     return (gpmpi_route){GPMPI_BACKEND_HOST, GPMPI_WHY_NONE};
 }
@@ -45,6 +45,7 @@ static gpmpi_route preferred_on_one_gpu(const gpmpi_facts *facts)
     return (gpmpi_route){GPMPI_BACKEND_DIRECT, GPMPI_WHY_SHARED_GPU};
 }
 
+/* Returns the default route, for a call with device memory that no setting or rule names. */
 static gpmpi_route preferred(const gpmpi_facts *facts)
 {
     if (facts->gpus <= 1 && !facts->many_hosts)
@@ -67,7 +68,8 @@ gpmpi_route gpmpi_select(const gpmpi_policy *policy, const gpmpi_facts *facts)
         const gpmpi_reason reason = gpmpi_select_obstacle(policy, facts, choices[i].backend);
         if (reason == GPMPI_WHY_NONE && first != GPMPI_WHY_NONE)
             return (gpmpi_route){choices[i].backend, first};
-        /* A host op would be staged at any size, so that is the better reason. */
+        /* An op with no GPU kernel would be staged at any size, so that is the better reason to
+         * report. */
         if (reason == GPMPI_WHY_NONE && i == 1 && (facts->traits & GPMPI_HAS_HOST_OP))
             return (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_HOST_OP};
         if (reason == GPMPI_WHY_NONE)

@@ -1,5 +1,12 @@
-/* All routing policy: facts and the user's rules in, a decision out. These functions are pure, so
- * ranks that pass the same facts get the same answer, and gpmpi-info calls them too. */
+/* All routing policy. Each function takes the facts about a call and the user's settings and rules,
+ * and returns a decision. The functions are pure, so ranks that pass the same facts get the same
+ * answer, and gpmpi-info can call them too.
+ *
+ * - A "route" is a backend and the reason for choosing it.
+ * - In a "vote", each rank describes its part of a call, and all ranks compute the same result.
+ * - A "team" is the shared memory in which the ranks of a communicator on one host vote.
+ * - A communicator is "cold" until a rank passes device memory, and then "warm". Most calls vote
+ *   only while it is warm (see coll/vote_mode.h). */
 #ifndef GPMPI_SELECT_SELECT_H
 #define GPMPI_SELECT_SELECT_H
 
@@ -10,26 +17,29 @@
 
 /* select.c: the route of a call. */
 
-/* The backend that the user has asked for, with GPMPI_WHY_SETTING or GPMPI_WHY_RULE; or
- * GPMPI_BACKEND_HOST if nothing was said about this call. Where the call's size is not known, a
- * rule applies only if it would at every size from `facts->bytes` up. */
+/* Returns the backend that the user has asked for, with GPMPI_WHY_SETTING or GPMPI_WHY_RULE.
+ * Returns GPMPI_BACKEND_HOST if no setting or rule applies. If the call's size is not known, a rule
+ * applies only if it matches every size from `facts->bytes` up. */
 gpmpi_route gpmpi_select_requested(const gpmpi_policy *policy, const gpmpi_facts *facts);
 
-/* Why `backend` cannot serve the call, or GPMPI_WHY_NONE. */
+/* Returns why `backend` cannot serve the call, or GPMPI_WHY_NONE if it can. */
 gpmpi_reason gpmpi_select_obstacle(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                    gpmpi_backend backend);
 
-/* The route of a call whose ranks have agreed on the facts. Where the first choice cannot serve,
- * the reason is its obstacle. */
+/* Returns the route of a call whose ranks have agreed on the facts. It tries the requested backend,
+ * then the default one, then `staged`. If the first choice cannot serve the call, the route's
+ * reason says why not. */
 gpmpi_route gpmpi_select(const gpmpi_policy *policy, const gpmpi_facts *facts);
 
-/* agreement.c: whether and how the ranks agree on a call. In the order of use: */
+/* agreement.c: whether and how the ranks agree on a call. The functions are in the order in which a
+ * call uses them. */
 
-/* Whether the ranks must agree on this call even if their communicator is cold. */
+/* Returns whether the ranks must agree on this call even if their communicator is cold. */
 bool gpmpi_select_must_agree(const gpmpi_policy *policy, const gpmpi_facts *facts);
 
-/* A quick part of the same, for a blocking call of `count` elements that are not 16-bit floats:
- * true only if the answer is no. */
+/* A cheap test for the fast path. It takes a blocking call on `count` elements of `element` bytes
+ * each, which must not be 16-bit floats. If it returns true, gpmpi_select_must_agree would return
+ * false. If it returns false, nothing follows. */
 static inline bool gpmpi_select_never_must_agree(const gpmpi_policy *policy, uint64_t count,
                                                  uint64_t element)
 {
@@ -37,17 +47,20 @@ static inline bool gpmpi_select_never_must_agree(const gpmpi_policy *policy, uin
            count < GPMPI_LARGE_BYTES && count * element < GPMPI_LARGE_BYTES;
 }
 
-/* Whether the user's promise (GPMPI_NCCL_NONBLOCKING) stands in for an agreement; then it sets
- * `route`. If that backend refuses, the second function says whether the call is then staged. If
- * not, it goes on as if there were no promise. */
+/* With GPMPI_NCCL_NONBLOCKING, the user promises that if one rank of a nonblocking call passes
+ * device buffers, all do. Returns whether that promise replaces agreement for this call. If so,
+ * `route` holds the call's route. */
 bool gpmpi_select_by_promise(const gpmpi_policy *policy, const gpmpi_facts *facts,
                              gpmpi_route *route);
+/* Returns whether a call is staged after the backend chosen by the promise has refused it. If not,
+ * the call goes on as if there were no promise. */
 bool gpmpi_select_refusal_stages(gpmpi_reason refusal);
 
-/* Whether a communicator that has no team yet should make one in this call. */
+/* Returns whether a communicator that has no team yet should make one in this call. */
 bool gpmpi_select_makes_team(const gpmpi_policy *policy, const gpmpi_facts *facts);
 
-/* Whether the answer of the next function depends on `facts->warm`. */
+/* Returns whether the caller must set `facts->warm` from the vote mode before it calls
+ * gpmpi_select_agreement. */
 bool gpmpi_select_needs_vote_mode(const gpmpi_policy *policy, const gpmpi_facts *facts);
 
 typedef enum gpmpi_agreement {
@@ -56,42 +69,49 @@ typedef enum gpmpi_agreement {
     GPMPI_AGREE_FIRST_RANK /* all adopt the gpmpi_select_proposal of the first rank to arrive */
 } gpmpi_agreement;
 
-/* With GPMPI_AGREE_NONE, it sets `reason` to why. */
+/* Returns how the ranks agree on this call. With GPMPI_AGREE_NONE, `reason` says why they do
+ * not. */
 gpmpi_agreement gpmpi_select_agreement(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                        gpmpi_reason *reason);
 
-/* This rank's route in a call that goes to the MPI library for `reason`. */
+/* Returns this rank's route in a call that the ranks do not agree on, for `reason`. Host buffers go
+ * straight to the MPI library, and device buffers are staged. */
 gpmpi_route gpmpi_select_unagreed(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                   gpmpi_reason reason);
 
-/* The route that this rank proposes for a nonblocking call. `failed`: its preparations have.
- * `gpus_known`: every rank has said which GPU it uses, if any. */
+/* Returns the route that this rank proposes for a nonblocking call. `failed` says that this rank
+ * has failed to prepare the call. `gpus_known` says that every rank has published which GPU it
+ * uses, if any. */
 gpmpi_route gpmpi_select_proposal(const gpmpi_policy *policy, const gpmpi_facts *facts, bool failed,
                                   bool gpus_known);
 
-/* This rank's route, once `proposal` has been adopted. */
+/* Returns this rank's route, once the ranks have adopted `proposal`. */
 gpmpi_route gpmpi_select_adopted(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                  gpmpi_route proposal);
 
-/* Before a vote: bit b is set if backend b may be selected after it. */
+/* Called before a vote. Returns a mask in which bit b is set if backend b may be selected after
+ * it. */
 uint32_t gpmpi_select_candidates(const gpmpi_policy *policy, const gpmpi_facts *facts);
 
-/* After a vote: whether it was worth its cost, so that the communicator should be warm. */
+/* Called after a vote. Returns whether the vote was worth its cost, in which case the communicator
+ * should be warm. */
 bool gpmpi_select_vote_was_useful(const gpmpi_facts *facts);
 
-/* All of the above, as src/coll chains them, for a call whose facts are all known beforehand. */
+/* Predicts the route of a call whose facts are all known beforehand, and sets `agreement`. It
+ * chains the functions above as src/coll does. */
 gpmpi_route gpmpi_select_predict(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                  gpmpi_agreement *agreement);
 
-/* strategy.c: how the selected backend goes about a call. */
+/* strategy.c: how the selected backend carries out a call. */
 
-/* Which allocations a rank exports, if its own larger buffer has `own_bytes`. `many_gpus`: the
- * communicator's last vote found several GPUs. */
+/* Returns which allocations this rank exports through CUDA IPC. `own_bytes` is the size of the
+ * larger of its two buffers. `many_gpus` says that the communicator's last vote found several
+ * GPUs. */
 gpmpi_export_policy gpmpi_select_exports(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                          uint64_t own_bytes, bool many_gpus);
 
-/* After a vote: the bytes of each block to stage at once, or 0 to stage the call whole. `element`
- * is the size of the reduced type, or 1. */
+/* Called after a vote. Returns how many bytes of each block to stage at once, or 0 to stage the
+ * whole call at once. `element` is the size of a reduction's datatype, and 1 in other calls. */
 uint64_t gpmpi_select_chunk(const gpmpi_facts *facts, uint64_t largest_block, uint64_t element);
 
 #endif

@@ -1,4 +1,4 @@
-/* How the selected backend goes about a call. */
+/* Decides how the selected backend carries out a call. */
 #include "select/select.h"
 
 #define CHUNK_ALIGNMENT 64 /* in elements, or in bytes where nothing is reduced */
@@ -17,7 +17,7 @@ gpmpi_export_policy gpmpi_select_exports(const gpmpi_policy *policy, const gpmpi
                : GPMPI_EXPORT_REUSED;
 }
 
-static uint64_t blocks_on_a_side(const gpmpi_collective *coll, uint32_t ranks)
+static uint64_t blocks_per_buffer(const gpmpi_collective *coll, uint32_t ranks)
 {
     if (coll->pattern == GPMPI_PATTERN_NEIGHBORS)
         return GPMPI_CHUNK_NEIGHBORS;
@@ -27,12 +27,12 @@ static uint64_t blocks_on_a_side(const gpmpi_collective *coll, uint32_t ranks)
                : ranks;
 }
 
-/* Ranks may describe one type signature by different derived types, so a reduction is divided only
- * if its type is predefined.
+/* Ranks may describe one type signature by different derived types. So a reduction is divided into
+ * chunks only if its type is predefined.
  *
- * Chunks travel as bytes. That also spares a host rank a fault of MPICH 4.0, which cannot unpack a
- * struct from a contiguous message that arrives in fragments. So a call that mixes host memory and
- * gaps goes in chunks at any size. */
+ * MPICH 4.0 cannot unpack a struct from a contiguous message that arrives in fragments. Chunks
+ * travel as plain bytes, which spares a rank with host buffers that fault. So a call that has both
+ * host memory and a non-contiguous type goes in chunks at any size. */
 uint64_t gpmpi_select_chunk(const gpmpi_facts *facts, uint64_t largest_block, uint64_t element)
 {
     const gpmpi_collective *coll = &gpmpi_collectives[facts->coll];
@@ -42,7 +42,7 @@ uint64_t gpmpi_select_chunk(const gpmpi_facts *facts, uint64_t largest_block, ui
         (facts->traits & (GPMPI_HAS_IRREGULAR | GPMPI_HAS_DERIVED_OP)) ||
         (!mixed && facts->bytes <= 2 * GPMPI_CHUNK_SIDE_BYTES))
         return 0;
-    const uint64_t share = GPMPI_CHUNK_SIDE_BYTES / blocks_on_a_side(coll, facts->ranks);
+    const uint64_t share = GPMPI_CHUNK_SIDE_BYTES / blocks_per_buffer(coll, facts->ranks);
     const uint64_t chunk =
         gpmpi_round_up(gpmpi_max(share, GPMPI_CHUNK_BLOCK_BYTES), CHUNK_ALIGNMENT * element);
     return mixed || largest_block > chunk ? chunk : 0;

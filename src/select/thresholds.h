@@ -14,41 +14,49 @@
 /* From this size a blocking call always votes, and NCCL is the default between GPUs. */
 #define GPMPI_LARGE_BYTES (256 * GPMPI_KIB)
 
-/* A host rank declares up to this many calls cold at once, and touches no shared memory in them. */
+/* A rank with host buffers declares up to this many calls cold at once. It then touches no shared
+ * memory in those calls. */
 #define GPMPI_COLD_CALLS 16
 
-/* It declares this many, once it has made GPMPI_NO_CUDA_CALLS calls without starting CUDA. */
+/* It declares this many instead, once it has made GPMPI_NO_CUDA_CALLS cold calls without starting
+ * CUDA. */
 #define GPMPI_COLD_CALLS_WITHOUT_CUDA 128
 #define GPMPI_NO_CUDA_CALLS 1024
 
 /* After this many votes in a row that were of no use, a communicator turns cold. */
 #define GPMPI_USELESS_VOTES 16
 
-/* Without a team, one in this many cold calls whose size no rank knows votes all the same. */
+/* On a cold communicator without a team, one in this many calls of unknown size votes anyway, to
+ * find out whether large device buffers are in use. */
 #define GPMPI_PROBE_PERIOD 256
 
 /* `direct`. */
 
-/* Below this size, memory that cannot be mapped is staged. On a GPU without MPS every rank's copy
- * to the GPU then costs a context switch by any route, and `direct` would only add its launch. */
+/* Below this size, memory that cannot be mapped is staged. Without MPS, each rank's small copy to
+ * the GPU costs a context switch on either route, and `direct` would only add a kernel launch. */
 #define GPMPI_BOUNCE_FROM_BYTES (32 * GPMPI_KIB)
 
-/* A copy within the GPU costs its rank a context switch, and a copy to or from the host does not.
- * From this size the host link costs more, so bounce buffers are in device memory. */
+/* From this size, bounce buffers are in device memory. A copy within the GPU costs its rank a
+ * context switch, and a copy to or from the host does not. But from this size the host link costs
+ * more than the switch. */
 #define GPMPI_DEVICE_BOUNCE_BYTES (4 * GPMPI_MIB)
 
-/* Mapping and unmapping an allocation can take a millisecond or two, on each rank in turn. From
- * this size, that pays even if the allocation is never used again. */
+/* From this size, an allocation is mapped the first time that it is used. Mapping and unmapping it
+ * can take a millisecond or two, for one rank after another. At this size that pays even if the
+ * allocation is never used again. */
 #define GPMPI_MAP_AT_ONCE_BYTES (32 * GPMPI_MIB)
 
-/* Handing the GPU from one process to the next takes twice this time. So a rank that arrives this
- * much after the last launcher has probably been computing, and its context is the one loaded. */
+/* A rank is "late" if it arrives this long after the rank that launched the last kernel. It has
+ * then probably been computing, so the GPU has its context loaded. Switching the GPU from one
+ * process to another takes twice this time. */
 #define GPMPI_LATE_NS (70 * GPMPI_US)
 
-/* After this many calls with no rank late, one late rank has more probably just lost its core. */
+/* After this many calls in a row with no rank late, a single late rank does not change the
+ * launcher. That rank has more probably just been descheduled. */
 #define GPMPI_STEADY_CALLS 32
 
-/* See gpmpi_team_delay_polling. */
+/* How long a rank that does not expect to launch waits before it polls the other ranks' votes. See
+ * gpmpi_team_delay_polling. */
 #define GPMPI_POLL_DELAY_NS (2 * GPMPI_US)
 
 /* `nccl`. */
@@ -58,13 +66,15 @@
 
 /* `staged`. */
 
-/* A chunk has about this many bytes on each side. A call of over twice as many goes in chunks. */
+/* A chunk holds about this many bytes of the send buffer, and as many of the receive buffer. A call
+ * of over twice this size goes in chunks. */
 #define GPMPI_CHUNK_SIDE_BYTES (4 * GPMPI_MIB)
 
 /* A chunk has at least this much of each block, since smaller messages waste the network. */
 #define GPMPI_CHUNK_BLOCK_BYTES (48 * GPMPI_KIB)
 
-/* The number of neighbours that a chunk is sized for. Ranks do not know each other's. */
+/* Chunks of a neighbourhood collective are sized for this many neighbours. All ranks must use the
+ * same size, and none knows how many neighbours the others have. */
 #define GPMPI_CHUNK_NEIGHBORS 6
 
 /* The values that backends read. */

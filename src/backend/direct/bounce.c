@@ -1,15 +1,17 @@
-/* The owner of a bounce buffer: it copies in what the launcher cannot reach, and copies the results
- * out. */
+/* The role of a bounce buffer's owner. In each round it copies in the inputs that the launcher
+ * cannot map, waits for the launcher, and copies the results out. */
 #include <stdlib.h>
 
 #include "backend/direct/roles.h"
 #include "cuda/scratch.h"
 #include "shm/arena.h"
 
-/* On the heap, so that it can be left behind for good. */
+/* This is on the heap so that gpmpi_bounce_release can leak it, if a launcher may still write to
+ * the buffer. */
 typedef struct gpmpi_bounce_memory {
     gpmpi_scratch scratch;
-    gpmpi_extent extent; /* of the rank's bounce buffer in the arena, if `bytes` is not 0 */
+    gpmpi_extent
+        extent; /* the part of this rank's host bounce buffer in use, if `bytes` is not 0 */
 } gpmpi_bounce_memory;
 
 static gpmpi_slot *own_slot(const gpmpi_transfer *transfer)
@@ -17,8 +19,8 @@ static gpmpi_slot *own_slot(const gpmpi_transfer *transfer)
     return gpmpi_team_slot(transfer->team, transfer->team->rank);
 }
 
-/* Whether all that goes through the bounce buffer is on the rank's GPU, where one stream orders it.
- */
+/* Returns whether every block that goes through the bounce buffer is on this rank's GPU. One stream
+ * then orders all the copies. */
 static bool bounced_on_gpu(const gpmpi_transfer *transfer)
 {
     const gpmpi_operands *operands = transfer->operands;
@@ -46,13 +48,14 @@ static bool wants_device_bounce(const gpmpi_transfer *transfer)
            transfer->launch.role != GPMPI_ROLE_DONE;
 }
 
-/* Each returns the bytes that it got. */
+/* Each of the next three functions allocates a bounce buffer and fills in `bounce`. It returns the
+ * buffer's size, or 0 if it got none. */
 
 static uint64_t take_device_bounce(gpmpi_transfer *transfer, gpmpi_bounce_desc *bounce,
                                    uint64_t least, uint64_t most)
 {
     gpmpi_scratch *scratch = &transfer->owner.memory->scratch;
-    /* An executor needs scratch of its own. */
+    /* An executor needs scratch memory too, so leave half for it. */
     const uint64_t limit = transfer->mode.executor ? GPMPI_SCRATCH_BYTES / 2 : GPMPI_SCRATCH_BYTES;
     if (!gpmpi_scratch_get(scratch, transfer->operands->gpu, least, gpmpi_min(most, limit)))
         return 0;
@@ -115,11 +118,12 @@ void gpmpi_bounce_begin(gpmpi_transfer *transfer)
     const uint64_t grain = bytes / slots >= GPMPI_COARSE_GRAIN ? GPMPI_COARSE_GRAIN : GPMPI_GRAIN;
     bounce.chunk = bytes >= most ? transfer->block : bytes / slots / grain * grain;
     own_slot(transfer)->bounce = bounce;
-    transfer->owner.role = GPMPI_ROLE_DRAIN; /* of nothing, before the first fill */
+    /* Start as if a drain had just finished, so that the first step fills the buffer. */
+    transfer->owner.role = GPMPI_ROLE_DRAIN;
     gpmpi_stage_flag_set(transfer->team, &own_slot(transfer)->owner, GPMPI_STEP_READY);
 }
 
-static void move_side(gpmpi_transfer *transfer, gpmpi_direction dir, uint64_t round)
+static void copy_side(gpmpi_transfer *transfer, gpmpi_direction dir, uint64_t round)
 {
     const gpmpi_side *side = &transfer->operands->side[dir];
     const uint64_t chunk = transfer->chunk, from = round * chunk;
@@ -145,14 +149,15 @@ static void stop(gpmpi_transfer *transfer)
 
 static void fill(gpmpi_transfer *transfer)
 {
-    move_side(transfer, GPMPI_DIR_SEND, transfer->owner.round);
+    copy_side(transfer, GPMPI_DIR_SEND, transfer->owner.round);
     transfer->owner.role = GPMPI_ROLE_FILL;
 }
 
-/* On one stream the next fill can follow at once, and share the drain's turn on the GPU. */
+/* If one stream orders all the copies, the next fill can be queued right behind the drain. Both
+ * then run in one time slice of the GPU. */
 static void drain(gpmpi_transfer *transfer)
 {
-    move_side(transfer, GPMPI_DIR_RECV, transfer->owner.round++);
+    copy_side(transfer, GPMPI_DIR_RECV, transfer->owner.round++);
     transfer->owner.role = GPMPI_ROLE_DRAIN;
     if (transfer->owner.on_gpu && !gpmpi_transfer_last_round(transfer, transfer->owner.round - 1))
         fill(transfer);
@@ -161,11 +166,11 @@ static void drain(gpmpi_transfer *transfer)
 void gpmpi_bounce_step(gpmpi_transfer *transfer)
 {
     const uint64_t round = transfer->owner.round;
-    const gpmpi_status moved = gpmpi_copier_test(&transfer->owner.copier);
-    if (moved == GPMPI_PENDING)
+    const gpmpi_status copied = gpmpi_copier_test(&transfer->owner.copier);
+    if (copied == GPMPI_PENDING)
         return;
-    if (moved != GPMPI_OK)
-        transfer->status = moved;
+    if (copied != GPMPI_OK)
+        transfer->status = copied;
     if (transfer->status != GPMPI_OK || transfer->refusal != GPMPI_WHY_NONE) {
         stop(transfer);
     } else if (transfer->owner.role == GPMPI_ROLE_FILL) {
@@ -188,7 +193,8 @@ void gpmpi_bounce_release(gpmpi_transfer *transfer)
     if (transfer->owner.pinned)
         gpmpi_arena_release_bounce(gpmpi_host.rank);
     transfer->owner.pinned = false;
-    /* On a team that has been given up, a launcher may yet write to the bounce buffer. */
+    /* If the team has been abandoned, a launcher may still write to the bounce buffer, so it must
+     * never be reused. */
     if (!memory || gpmpi_team_status(transfer->team) != GPMPI_OK)
         return; /* NOLINT(clang-analyzer-unix.Malloc): the allocators' lists still hold it */
     gpmpi_scratch_put(&memory->scratch);

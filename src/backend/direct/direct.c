@@ -1,8 +1,9 @@
 /* The direct backend: gpmpi's own kernels, on the buffers of ranks that share a host.
  *
  * Each rank publishes a description of its buffers with its vote, and transfer.c then moves the
- * data. A blocking call has voted before it comes here. A request votes when its turn on the team
- * comes, since it may not wait for the other ranks when it starts. */
+ * data. A blocking call has voted before it gets here. A nonblocking or persistent call must not
+ * wait for the other ranks when it starts. So it votes later, in `test`, once the team's earlier
+ * calls have finished. */
 #include "backend/direct/local.h"
 #include "backend/direct/transfer.h"
 #include "backend/vote.h"
@@ -18,7 +19,7 @@ typedef enum stage {
 typedef struct state {
     gpmpi_transfer *transfer;
     gpmpi_team *own_team; /* persistent requests may start in any order, so each has a team */
-    gpmpi_event event;    /* follows the application's work from before the start */
+    gpmpi_event event;    /* completes after the GPU work that was queued before the start */
     gpmpi_watchdog watchdog;
     stage stage;
     bool on_host;
@@ -31,7 +32,8 @@ static state *state_of(gpmpi_operation *operation)
     return (state *)operation->state;
 }
 
-/* The communicator's transfer, made on first need; NULL without a team, or without memory. */
+/* Returns the communicator's transfer, and creates it on first use. Returns NULL if there is no
+ * team, or if memory is short. */
 static gpmpi_transfer *transfer_of(gpmpi_comm *comm)
 {
     gpmpi_comm_part **part = &comm->parts[GPMPI_BACKEND_DIRECT];
@@ -57,7 +59,7 @@ static void withdraw(gpmpi_operation *operation)
         gpmpi_transfer_end((gpmpi_transfer *)part);
 }
 
-/* Collective. */
+/* Gives a persistent request a team and a transfer of its own. It is collective. */
 static void init_persistent(gpmpi_operation *operation, state *own)
 {
     const gpmpi_comm *comm = operation->operands.comm;
@@ -105,7 +107,8 @@ static gpmpi_status reduce_local(gpmpi_operation *operation)
 }
 
 /* The last launcher may have deferred its wait for the default stream. If it launches again, and
- * only its kernels touch its buffers, the GPU does that waiting. */
+ * only its own kernels touch its buffers, it launches on a blocking stream, and the GPU does the
+ * waiting. Otherwise it must wait now. */
 static gpmpi_status start_blocking(gpmpi_operation *operation, state *own)
 {
     const uint32_t previous = own->transfer->team->last_launcher;
@@ -167,7 +170,7 @@ static gpmpi_status collect_votes(gpmpi_operation *operation, state *own)
         gpmpi_team_collect_checked(own->transfer->team, &operation->vote, &result);
     if (status != GPMPI_OK)
         return status;
-    if (result.traits & GPMPI_HAS_IRREGULAR) /* too late to hand it to the MPI library */
+    if (result.traits & GPMPI_HAS_IRREGULAR) /* it is too late to use the MPI library */
         return operands->opaque ? GPMPI_ERR_LIMIT
                                 : (operands->aliased ? GPMPI_ERR_BUFFER : GPMPI_ERR_PEER);
     own->on_host |= !(result.traits & GPMPI_HAS_DEVICE);
@@ -176,8 +179,8 @@ static gpmpi_status collect_votes(gpmpi_operation *operation, state *own)
     return GPMPI_OK;
 }
 
-/* A request cannot go to another backend any more. So after a refusal all ranks vote again, for a
- * transfer in which nothing is mapped or launched. */
+/* A request that has started cannot move to another backend. So after a refusal all ranks vote
+ * again, and run a transfer in host memory, which maps nothing and launches no kernel. */
 static gpmpi_status repeat_on_host(const gpmpi_operands *operands, state *own, gpmpi_reason refusal)
 {
     if (own->on_host)

@@ -1,4 +1,5 @@
-/* Describing this rank's buffers in its post. */
+/* Describes this rank's buffers in the team's shared memory, and exports them through CUDA IPC, so
+ * that a launcher can map them. */
 #include <string.h>
 
 #include "backend/direct/roles.h"
@@ -6,15 +7,18 @@
 #include "shm/arena.h"
 #include "util/clock.h"
 
-typedef struct exposure {
+typedef struct expose_state {
     gpmpi_transfer *transfer;
     gpmpi_export_policy exports;
     gpmpi_vote *vote;
-    uint64_t last_id; /* consecutive blocks are mostly in one allocation */
+    /* The allocation that was exported last, and its entry. Consecutive blocks are mostly in one
+     * allocation. */
+    uint64_t last_id;
     uint16_t last_index;
-} exposure;
+} expose_state;
 
-static void put(void *to, const void *from, size_t bytes)
+/* Bytes that are not written again stay in the launcher's cache. */
+static void store_if_changed(void *to, const void *from, size_t bytes)
 {
     if (memcmp(to, from, bytes) != 0)
         memcpy(to, from, bytes);
@@ -47,54 +51,53 @@ bool gpmpi_transfer_export_own(gpmpi_transfer *transfer, uint64_t address, gpmpi
            gpmpi_transfer_export(transfer, &memory, true, address, ref) == GPMPI_EXPORT_HELD;
 }
 
-static bool share(exposure *work, const gpmpi_block *block, gpmpi_block_desc *posted)
+static bool export_block(expose_state *work, const gpmpi_block *block, gpmpi_block_desc *desc)
 {
     const gpmpi_memory *memory = &block->memory;
     if (memory->kind != GPMPI_MEMORY_IPC || work->exports == GPMPI_EXPORT_NEVER)
         return false;
     if (memory->id == work->last_id) {
-        posted->ref = ref_of(memory, work->last_index, posted->address);
+        desc->ref = ref_of(memory, work->last_index, desc->address);
         return true;
     }
-    const gpmpi_export_result result =
-        gpmpi_transfer_export(work->transfer, memory, work->exports == GPMPI_EXPORT_ALWAYS,
-                              posted->address, &posted->ref);
+    const gpmpi_export_result result = gpmpi_transfer_export(
+        work->transfer, memory, work->exports == GPMPI_EXPORT_ALWAYS, desc->address, &desc->ref);
     if (result != GPMPI_EXPORT_HELD) {
         work->vote->traits |= result == GPMPI_EXPORT_NEW ? GPMPI_HAS_NEW : GPMPI_HAS_UNMAPPABLE;
         return false;
     }
     work->last_id = memory->id;
-    work->last_index = (uint16_t)posted->ref.index;
+    work->last_index = (uint16_t)desc->ref.index;
     return true;
 }
 
-static gpmpi_reach expose_block(exposure *work, const gpmpi_block *block, gpmpi_block_desc *posted,
-                                gpmpi_shape_desc *slot)
+static gpmpi_reach expose_block(expose_state *work, const gpmpi_block *block,
+                                gpmpi_block_desc *desc, gpmpi_shape_desc *shape_desc)
 {
     gpmpi_gpu *gpu = work->transfer->operands->gpu;
     gpmpi_shape_desc shaped = {0};
-    posted->bytes = block->bytes & INT64_MAX;
+    desc->bytes = block->bytes & INT64_MAX;
     if (block->bytes == 0)
         return GPMPI_REACH_ALL;
     if (!gpu || block->memory.gpu != gpu || block->memory.kind == GPMPI_MEMORY_MIXED)
         return GPMPI_REACH_NONE;
-    posted->address = gpmpi_block_start(block);
-    posted->shaped = gpmpi_block_shape(block, &shaped.shape);
-    bool shared = share(work, block, posted);
-    if (posted->shaped && shaped.shape.runs > 0) {
+    desc->address = gpmpi_block_start(block);
+    desc->shaped = gpmpi_block_shape(block, &shaped.shape);
+    bool shared = export_block(work, block, desc);
+    if (desc->shaped && shaped.shape.runs > 0) {
         if (gpmpi_table_get(&block->layout->tables, gpu, &shaped.shape, &shaped.shape.table) !=
             GPMPI_OK)
             return GPMPI_REACH_NONE;
         shared =
             shared && gpmpi_transfer_export_own(work->transfer, shaped.shape.table, &shaped.table);
     }
-    if (posted->shaped)
-        put(slot, &shaped, sizeof shaped);
+    if (desc->shaped)
+        store_if_changed(shape_desc, &shaped, sizeof shaped);
     return shared ? GPMPI_REACH_ALL : GPMPI_REACH_OWNER;
 }
 
-/* Returns the number of blocks posted. */
-static uint32_t expose_side(exposure *work, gpmpi_direction dir, uint32_t first)
+/* Writes a side's block descriptors, from index `first` on. Returns how many it wrote. */
+static uint32_t expose_side(expose_state *work, gpmpi_direction dir, uint32_t first)
 {
     const gpmpi_team *team = work->transfer->team;
     const gpmpi_side *side = &work->transfer->operands->side[dir];
@@ -102,17 +105,18 @@ static uint32_t expose_side(exposure *work, gpmpi_direction dir, uint32_t first)
     const bool regular = !side->list && !side->links;
     const uint32_t count = regular && side->blocks > 0 ? 1 : side->blocks;
     gpmpi_reach reach = GPMPI_REACH_ALL;
-    put(&buffers->side[dir],
+    store_if_changed(
+        &buffers->side[dir],
         &(gpmpi_side_desc){side->stride, side->skip, side->blocks & INT32_MAX, regular},
         sizeof buffers->side[dir]);
     for (uint32_t i = 0; i < count; i++) {
         const gpmpi_block block = regular ? side->first : gpmpi_side_block(side, i);
-        gpmpi_block_desc posted = {.peer = side->links ? side->links[i].peer : 0,
-                                   .tag = side->links ? side->links[i].tag : 0};
+        gpmpi_block_desc desc = {.peer = side->links ? side->links[i].peer : 0,
+                                 .tag = side->links ? side->links[i].tag : 0};
         const gpmpi_reach own =
-            expose_block(work, &block, &posted, &gpmpi_team_shapes(team, team->rank)[first + i]);
+            expose_block(work, &block, &desc, &gpmpi_team_shapes(team, team->rank)[first + i]);
         reach = own > reach ? own : reach;
-        put(&buffers->block[first + i], &posted, sizeof posted);
+        store_if_changed(&buffers->block[first + i], &desc, sizeof desc);
     }
     work->vote->reach[dir] = (uint8_t)reach;
     return count;
@@ -134,11 +138,12 @@ void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operation *oper
                            gpmpi_export_policy exports, gpmpi_vote *vote)
 {
     const gpmpi_operands *operands = &operation->operands;
-    exposure work = {transfer, transfer->team->size > 1 ? exports : GPMPI_EXPORT_NEVER, vote, 0, 0};
+    expose_state work = {transfer, transfer->team->size > 1 ? exports : GPMPI_EXPORT_NEVER, vote, 0,
+                         0};
     memset(&transfer->operands, 0, sizeof *transfer - offsetof(gpmpi_transfer, operands));
     transfer->operands = operands;
     transfer->thresholds = operation->thresholds;
-    /* Before the exports, which take time of their own the first time. */
+    /* Take the arrival time before exporting, because an allocation's first export is slow. */
     if (operands->gpu && transfer->team->size > 1) {
         vote->arrived_ns = gpmpi_now_ns();
         vote->launched_last = atomic_load_explicit(gpmpi_arena_last_launcher(operands->gpu),

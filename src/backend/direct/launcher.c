@@ -1,26 +1,30 @@
-/* The launcher: it runs each round once the bounce buffers are full, and tells the team. */
+/* The role of a launcher. It starts each round's work once the owners have filled their bounce
+ * buffers, and tells the team when that work has finished. */
 #include "backend/direct/roles.h"
 #include "cuda/retry.h"
 #include "shm/arena.h"
 
-/* A faulted kernel never sets its flag, so now and then the stream is asked. */
+/* A kernel that has faulted never sets its completion flag, so the launcher also queries the stream
+ * now and then. */
 #define POLLS_FOR_EACH_QUERY 1024
 
-static gpmpi_stage_flag *own_progress(const gpmpi_transfer *transfer)
+static gpmpi_stage_flag *own_flag(const gpmpi_transfer *transfer)
 {
     return &gpmpi_team_slot(transfer->team, transfer->team->rank)->launcher;
 }
 
-/* Mappings go first: an owner may free its buffer the moment that it hears. */
+/* The launcher releases its mappings first, because a rank may free its buffer as soon as it sees
+ * the flag. */
 static void stop(gpmpi_transfer *transfer)
 {
     gpmpi_launcher_unmap(transfer);
     transfer->launch.role = GPMPI_ROLE_DONE;
-    gpmpi_stage_flag_finish(transfer->team, own_progress(transfer), transfer->status,
+    gpmpi_stage_flag_finish(transfer->team, own_flag(transfer), transfer->status,
                             transfer->refusal);
 }
 
-/* On the gate, the GPU itself holds a kernel back until the default stream's work is done. */
+/* On the blocking stream, the GPU holds a kernel back until the legacy default stream's work has
+ * finished. */
 static CUstream stream_of(const gpmpi_transfer *transfer)
 {
     const gpmpi_gpu *gpu = transfer->launch.gpu;
@@ -44,9 +48,9 @@ static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
     if (status == GPMPI_OK && shares_flag) {
         gpmpi_team_slot(transfer->team, transfer->team->rank)->launch_id =
             transfer->launch.launch_id;
-        gpmpi_stage_flag_set(transfer->team, own_progress(transfer), GPMPI_STEP_READY);
+        gpmpi_stage_flag_set(transfer->team, own_flag(transfer), GPMPI_STEP_READY);
     }
-    if (status != GPMPI_OK && gpu) { /* earlier batches must not outlive the call */
+    if (status != GPMPI_OK && gpu) { /* batches already launched must not outlive the call */
         transfer->launch.launch_id = 0;
         (void)gpmpi_cu.cuStreamSynchronize(launch.stream);
     }
@@ -95,13 +99,13 @@ static gpmpi_status test_round(gpmpi_transfer *transfer)
     return status == GPMPI_OK ? GPMPI_PENDING : status;
 }
 
-/* Nobody writes until every launcher has mapped everything, so that any of them can still
- * refuse. */
+/* Returns GPMPI_OK once the round may start. No launcher starts the first round until all have
+ * mapped everything, so that any of them can still refuse with no buffer written. */
 static gpmpi_status await_round(gpmpi_transfer *transfer)
 {
     if (transfer->launchers > 1 && transfer->launch.round == 0) {
-        if (gpmpi_stage_flag_step(transfer->team, own_progress(transfer)) == 0)
-            gpmpi_stage_flag_set(transfer->team, own_progress(transfer), GPMPI_STEP_READY);
+        if (gpmpi_stage_flag_step(transfer->team, own_flag(transfer)) == 0)
+            gpmpi_stage_flag_set(transfer->team, own_flag(transfer), GPMPI_STEP_READY);
         const gpmpi_status status = gpmpi_transfer_await(transfer, true, GPMPI_STEP_READY);
         if (status != GPMPI_OK)
             return status;
@@ -121,7 +125,7 @@ static void finish_round(gpmpi_transfer *transfer)
         stop(transfer);
         return;
     }
-    gpmpi_stage_flag_set(transfer->team, own_progress(transfer),
+    gpmpi_stage_flag_set(transfer->team, own_flag(transfer),
                          gpmpi_round_step(transfer->launch.round++));
     transfer->launch.role = GPMPI_ROLE_AWAIT;
 }

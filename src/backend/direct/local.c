@@ -7,7 +7,7 @@
 typedef struct operand {
     const gpmpi_block *block;
     gpmpi_shape shape;
-    gpmpi_buffer buffer; /* if it is not reached in place */
+    gpmpi_buffer buffer; /* pinned memory, if the kernel does not access the block directly */
 } operand;
 
 static gpmpi_view view_of(operand *part, uint64_t from)
@@ -18,8 +18,8 @@ static gpmpi_view view_of(operand *part, uint64_t from)
                         gpmpi_block_shape(part->block, &part->shape) ? &part->shape : NULL, 0};
 }
 
-static gpmpi_status fold_chunk(operand parts[2], gpmpi_gpu *gpu, gpmpi_kernel kernel, uint64_t from,
-                               uint64_t bytes)
+static gpmpi_status reduce_chunk(operand parts[2], gpmpi_gpu *gpu, gpmpi_kernel kernel,
+                                 uint64_t from, uint64_t bytes)
 {
     const gpmpi_view views[] = {view_of(&parts[0], from), view_of(&parts[1], from),
                                 view_of(&parts[1], from)};
@@ -74,7 +74,7 @@ gpmpi_status gpmpi_direct_reduce_local(const gpmpi_block *in, const gpmpi_block 
     }
     gpmpi_status status = GPMPI_OK;
     for (uint64_t from = 0; ready && status == GPMPI_OK && from < in->bytes; from += chunk)
-        status = fold_chunk(parts, gpu, kernel, from, gpmpi_clip(in->bytes, from, chunk));
+        status = reduce_chunk(parts, gpu, kernel, from, gpmpi_clip(in->bytes, from, chunk));
     for (int i = 0; i < 2; i++)
         gpmpi_pool_put(&parts[i].buffer);
     *refusal = ready ? GPMPI_WHY_NONE : GPMPI_WHY_NO_RESOURCES;

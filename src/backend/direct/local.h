@@ -6,7 +6,8 @@
 #include "datatype/op.h"
 #include "util/names.h"
 
-/* At least one of the blocks is on a GPU. If it sets `refusal`, it has written nothing. */
+/* Reduces `in` into `inout`, and waits for the result. At least one of the blocks must be on a GPU.
+ * If it sets `refusal` to a reason, it has written nothing. */
 gpmpi_status gpmpi_direct_reduce_local(const gpmpi_block *in, const gpmpi_block *inout,
                                        gpmpi_kernel kernel, gpmpi_reason *refusal);
 

@@ -1,4 +1,4 @@
-/* Bringing every rank's blocks and bounce buffers within reach of the launcher's kernels. */
+/* Maps every rank's blocks and bounce buffers, so that the launcher's kernels can access them. */
 #include <stdlib.h>
 
 #include "backend/direct/roles.h"
@@ -7,27 +7,30 @@
 typedef struct mapper {
     gpmpi_transfer *transfer;
     uint32_t rank;
-    int32_t last_index; /* consecutive blocks are mostly in one allocation */
+    /* The export entry that was mapped last, and its address. Consecutive blocks are mostly in one
+     * allocation. */
+    int32_t last_index;
     uint64_t last_base;
     bool failed;
 } mapper;
 
 static bool make_tables(gpmpi_transfer *transfer)
 {
-    const size_t ranks = transfer->team->size, ends = 4 * (size_t)transfer->team->capacity;
+    const size_t ranks = transfer->team->size,
+                 addresses_per_rank = 4 * (size_t)transfer->team->capacity;
     if (!transfer->peers)
         transfer->peers = malloc(ranks * sizeof *transfer->peers);
     if (!transfer->addresses)
-        transfer->addresses = malloc(ranks * ends * sizeof *transfer->addresses);
+        transfer->addresses = malloc(ranks * addresses_per_rank * sizeof *transfer->addresses);
     if (!transfer->imports)
-        transfer->imports = malloc(ranks * (ends + 1) * sizeof(gpmpi_import *));
+        transfer->imports = malloc(ranks * (addresses_per_rank + 1) * sizeof(gpmpi_import *));
     if (!transfer->pinned)
         transfer->pinned = calloc(ranks, sizeof *transfer->pinned);
     return transfer->peers && transfer->addresses && transfer->imports && transfer->pinned;
 }
 
-/* The launcher's address for what the rank knows as `address`. */
-static uint64_t reach(mapper *map, uint64_t address, gpmpi_ipc_ref ref)
+/* Returns the launcher's address for the memory that `map->rank` has at `address`. */
+static uint64_t map_address(mapper *map, uint64_t address, gpmpi_ipc_ref ref)
 {
     gpmpi_transfer *transfer = map->transfer;
     if (map->rank == transfer->team->rank || map->failed)
@@ -45,12 +48,12 @@ static uint64_t reach(mapper *map, uint64_t address, gpmpi_ipc_ref ref)
     return map->last_base + ref.offset;
 }
 
-static uint64_t reach_bounce(mapper *map)
+static uint64_t map_bounce(mapper *map)
 {
     gpmpi_transfer *transfer = map->transfer;
     const gpmpi_bounce_desc *bounce = &gpmpi_team_slot(transfer->team, map->rank)->bounce;
     if (bounce->address != 0)
-        return reach(map, bounce->address, bounce->ref);
+        return map_address(map, bounce->address, bounce->ref);
     if (transfer->launch.gpu && !transfer->pinned[map->rank]) {
         transfer->pinned[map->rank] =
             gpmpi_arena_pin_bounce(transfer->team->host_rank[map->rank], transfer->launch.gpu);
@@ -60,14 +63,14 @@ static uint64_t reach_bounce(mapper *map)
     return gpmpi_address(gpmpi_host.base + bounce->offset);
 }
 
-/* Returns the number of addresses that it used. */
+/* Maps one side of `map->rank`. Returns how many elements of `addresses` it has filled. */
 static size_t map_side(mapper *map, gpmpi_direction dir, uint64_t *addresses)
 {
     gpmpi_transfer *transfer = map->transfer;
     gpmpi_peer_buffer *peer = &transfer->peers[map->rank][dir];
     *peer = gpmpi_peer_buffer_of(transfer->team, map->rank, dir);
     if (transfer->any_bounce && gpmpi_transfer_bounced(transfer, map->rank, dir)) {
-        peer->bounce = reach_bounce(map);
+        peer->bounce = map_bounce(map);
         peer->first_slot =
             dir == GPMPI_DIR_RECV ? gpmpi_transfer_receive_offset(transfer, map->rank) : 0;
         return 0;
@@ -77,9 +80,9 @@ static size_t map_side(mapper *map, gpmpi_direction dir, uint64_t *addresses)
     for (size_t i = 0; i < count; i++) {
         const gpmpi_block_desc *block = &peer->blocks[i];
         const gpmpi_shape_desc *shape = &peer->shapes[i];
-        addresses[2 * i] = block->bytes > 0 ? reach(map, block->address, block->ref) : 0;
+        addresses[2 * i] = block->bytes > 0 ? map_address(map, block->address, block->ref) : 0;
         addresses[2 * i + 1] = block->shaped && shape->shape.runs > 0
-                                   ? reach(map, shape->shape.table, shape->table)
+                                   ? map_address(map, shape->shape.table, shape->table)
                                    : 0;
     }
     return 2 * count;
@@ -87,8 +90,9 @@ static size_t map_side(mapper *map, gpmpi_direction dir, uint64_t *addresses)
 
 static gpmpi_reason map_all(gpmpi_transfer *transfer)
 {
+    /* The first loop prefetches all ranks' descriptors, so that their cache misses overlap. */
     uint64_t *addresses = transfer->addresses;
-    for (uint32_t rank = 0; rank < transfer->team->size; rank++) { /* overlaps the cache misses */
+    for (uint32_t rank = 0; rank < transfer->team->size; rank++) {
         __builtin_prefetch(gpmpi_team_buffers(transfer->team, rank));
         __builtin_prefetch(&gpmpi_team_buffers(transfer->team, rank)->block[1]);
     }

@@ -1,4 +1,4 @@
-/* Lowering a round of each collective to copies and folds. */
+/* Turns one round of a collective into the copies and reductions of a kernel launch. */
 #include "backend/direct/roles.h"
 
 typedef struct plan {
@@ -6,13 +6,14 @@ typedef struct plan {
     gpmpi_launch *launch;
     uint64_t from;
     uint32_t ranks;
-    uint32_t count; /* of `views` */
-    uint64_t bytes; /* of each of them */
+    uint32_t count; /* the number of `views` in use */
+    uint64_t bytes; /* the size of each view */
     gpmpi_view views[2 * GPMPI_DIRECT_RANKS];
 } plan;
 
-/* Adds this launcher's slice of a block's piece to the views, unless it is empty. */
-static bool take(plan *work, uint32_t rank, gpmpi_direction dir, uint32_t block)
+/* Adds a view of the part of a block that this launcher handles in this round. Returns false, and
+ * adds nothing, if that part is empty. */
+static bool add_view(plan *work, uint32_t rank, gpmpi_direction dir, uint32_t block)
 {
     const gpmpi_transfer *transfer = work->transfer;
     gpmpi_view *view = &work->views[work->count];
@@ -30,31 +31,33 @@ static bool take(plan *work, uint32_t rank, gpmpi_direction dir, uint32_t block)
     return true;
 }
 
-static void take_from_each(plan *work, uint32_t first, uint32_t end, gpmpi_direction dir,
-                           uint32_t block)
+static void add_views(plan *work, uint32_t first, uint32_t end, gpmpi_direction dir, uint32_t block)
 {
     for (uint32_t rank = first; rank < end; rank++)
-        (void)take(work, rank, dir, block);
+        (void)add_view(work, rank, dir, block);
 }
 
-/* One block of `sender` to block `block` of every rank that expects it: it is read once. */
-static void spread(plan *work, uint32_t sender, uint32_t block)
+/* Copies the one send block of `sender` to receive block `block` of every rank that expects it. The
+ * kernel reads the input only once. */
+static void broadcast(plan *work, uint32_t sender, uint32_t block)
 {
     work->count = 0;
-    if (!take(work, sender, GPMPI_DIR_SEND, 0))
+    if (!add_view(work, sender, GPMPI_DIR_SEND, 0))
         return;
-    take_from_each(work, 0, work->ranks, GPMPI_DIR_RECV, block);
+    add_views(work, 0, work->ranks, GPMPI_DIR_RECV, block);
     gpmpi_launch_copy(work->launch, work->bytes, work->views, work->views + 1, work->count - 1);
 }
 
-static void deliver(plan *work, uint32_t receiver, uint32_t block)
+/* Fills receive block `block` of `receiver` from the send block that matches it. */
+static void copy_block(plan *work, uint32_t receiver, uint32_t block)
 {
     uint32_t sender = 0;
     const uint32_t source =
         gpmpi_peer_buffer_source(work->transfer->team, work->transfer->operands->coll->pattern,
                                  work->transfer->operands->root, receiver, block, &sender);
     work->count = 0;
-    if (take(work, sender, GPMPI_DIR_SEND, source) && take(work, receiver, GPMPI_DIR_RECV, block))
+    if (add_view(work, sender, GPMPI_DIR_SEND, source) &&
+        add_view(work, receiver, GPMPI_DIR_RECV, block))
         gpmpi_launch_copy(work->launch, work->bytes, work->views, work->views + 1, 1);
 }
 
@@ -64,7 +67,9 @@ static bool is_in_place(const plan *work, uint32_t rank)
            (gpmpi_team_slot(work->transfer->team, rank)->vote.traits & GPMPI_HAS_IN_PLACE);
 }
 
-/* The common case: every side is a plain row of equal blocks, and all go in this round. */
+/* Adds the whole call as one segment with rows (see gpmpi_variant), and returns whether it could.
+ * That needs the common case: every side is an array of equal, contiguous blocks, and one round
+ * moves them all. */
 static bool by_rows(const plan *work, gpmpi_kernel kernel, gpmpi_variant variant)
 {
     const gpmpi_transfer *transfer = work->transfer;
@@ -84,37 +89,39 @@ static bool by_rows(const plan *work, gpmpi_kernel kernel, gpmpi_variant variant
     return gpmpi_launch_rows(work->launch, kernel, variant, transfer->block, rows, work->ranks);
 }
 
-/* In place, what two ranks send each other has one size, and trades places. */
+/* With MPI_IN_PLACE, the blocks that two ranks send each other have the same size, and are
+ * swapped. */
 static void all_to_all(plan *work)
 {
     for (uint32_t a = 0; a < work->ranks; a++) {
         for (uint32_t b = 0; b < work->ranks; b++) {
             work->count = 0;
             if (a == b || !(is_in_place(work, a) || is_in_place(work, b)))
-                deliver(work, b, a);
-            else if (a < b && take(work, a, GPMPI_DIR_SEND, b) &&
-                     take(work, b, GPMPI_DIR_SEND, a) && take(work, b, GPMPI_DIR_RECV, a) &&
-                     take(work, a, GPMPI_DIR_RECV, b))
+                copy_block(work, b, a);
+            else if (a < b && add_view(work, a, GPMPI_DIR_SEND, b) &&
+                     add_view(work, b, GPMPI_DIR_SEND, a) && add_view(work, b, GPMPI_DIR_RECV, a) &&
+                     add_view(work, a, GPMPI_DIR_RECV, b))
                 gpmpi_launch_swap(work->launch, work->bytes, work->views);
         }
     }
 }
 
-/* Block `block` of the first `inputs` ranks, into the result of ranks `first` to `end` - 1. */
-static void fold(plan *work, uint32_t inputs, uint32_t block, uint32_t first, uint32_t end,
-                 bool prefix)
+/* Reduces send block `block` of the first `inputs` ranks into the receive buffers of ranks `first`
+ * to `end` - 1. */
+static void reduce(plan *work, uint32_t inputs, uint32_t block, uint32_t first, uint32_t end,
+                   bool prefix)
 {
     work->count = 0;
-    take_from_each(work, 0, inputs, GPMPI_DIR_SEND, block);
+    add_views(work, 0, inputs, GPMPI_DIR_SEND, block);
     if (work->count != inputs)
         return;
-    take_from_each(work, first, end, GPMPI_DIR_RECV, 0);
+    add_views(work, first, end, GPMPI_DIR_RECV, 0);
     gpmpi_launch_reduce(work->launch, work->transfer->operands->kernel, prefix, work->bytes,
                         work->views, inputs, work->count - inputs);
 }
 
-/* In place, a rank's result overwrites the inputs of lower ranks' results, which must be done
- * first. */
+/* With MPI_IN_PLACE, a rank's result overwrites inputs that lower ranks' results need. A flush
+ * makes those reductions finish first. */
 static void reduce_scatter(plan *work)
 {
     const gpmpi_peer_buffer *blocks = &work->transfer->peers[0][GPMPI_DIR_SEND];
@@ -125,7 +132,7 @@ static void reduce_scatter(plan *work)
             gpmpi_launch_flush(work->launch);
             unread = offset;
         }
-        fold(work, work->ranks, rank, rank, rank + 1, false);
+        reduce(work, work->ranks, rank, rank, rank + 1, false);
         offset += bytes;
     }
 }
@@ -133,7 +140,7 @@ static void reduce_scatter(plan *work)
 void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launch *launch)
 {
     const uint32_t ranks = transfer->team->size, root = (uint32_t)transfer->operands->root;
-    plan work; /* the views are written before they are read, and are too many to clear */
+    plan work; /* not zeroed: `views` is large, and is written before it is read */
     work.transfer = transfer;
     work.launch = launch;
     work.from = from;
@@ -141,12 +148,12 @@ void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launc
     work.bytes = 0;
     switch (transfer->operands->coll->pattern) {
     case GPMPI_PATTERN_BCAST:
-        spread(&work, root, 0);
+        broadcast(&work, root, 0);
         break;
     case GPMPI_PATTERN_ALLGATHER:
         if (!by_rows(&work, GPMPI_KERNEL_copy, GPMPI_VARIANT_GATHER))
             for (uint32_t rank = 0; rank < ranks; rank++)
-                spread(&work, rank, rank);
+                broadcast(&work, rank, rank);
         break;
     case GPMPI_PATTERN_GATHER:
     case GPMPI_PATTERN_SCATTER:
@@ -154,27 +161,27 @@ void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launc
         for (uint32_t rank = 0; rank < ranks; rank++)
             for (uint32_t block = 0; block < transfer->peers[rank][GPMPI_DIR_RECV].side.blocks;
                  block++)
-                deliver(&work, rank, block);
+                copy_block(&work, rank, block);
         break;
     case GPMPI_PATTERN_ALLTOALL:
         if (!by_rows(&work, GPMPI_KERNEL_copy, GPMPI_VARIANT_TRANSPOSE))
             all_to_all(&work);
         break;
     case GPMPI_PATTERN_REDUCE:
-        fold(&work, ranks, 0, root, root + 1, false);
+        reduce(&work, ranks, 0, root, root + 1, false);
         break;
     case GPMPI_PATTERN_ALLREDUCE:
-        fold(&work, ranks, 0, 0, ranks, false);
+        reduce(&work, ranks, 0, 0, ranks, false);
         break;
     case GPMPI_PATTERN_REDUCE_SCATTER:
         if (!by_rows(&work, transfer->operands->kernel, GPMPI_VARIANT_SCATTER))
             reduce_scatter(&work);
         break;
     case GPMPI_PATTERN_SCAN:
-        fold(&work, ranks, 0, 0, ranks, true);
+        reduce(&work, ranks, 0, 0, ranks, true);
         break;
     case GPMPI_PATTERN_EXSCAN:
-        fold(&work, ranks - 1, 0, 1, ranks, true);
+        reduce(&work, ranks - 1, 0, 1, ranks, true);
         break;
     }
 }

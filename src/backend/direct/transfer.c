@@ -1,4 +1,5 @@
-/* A transfer's life: who launches, which sides need bounce buffers, and when it is over. */
+/* Runs a transfer: picks the launchers, decides which sides need bounce buffers, and detects the
+ * end. */
 #include <stdlib.h>
 
 #include "backend/direct/roles.h"
@@ -13,8 +14,9 @@ static void destroy_part(gpmpi_comm_part *part)
 gpmpi_transfer *gpmpi_transfer_create(gpmpi_team *team)
 {
     gpmpi_transfer *transfer = calloc(1, sizeof *transfer);
-    uint16_t *exports =
-        calloc(4 * (size_t)team->capacity + 1, sizeof *exports); /* blocks, tables, bounce buffer */
+    /* One export for each block of both sides, one for each block's table of runs, and one for the
+     * bounce buffer. */
+    uint16_t *exports = calloc(4 * (size_t)team->capacity + 1, sizeof *exports);
     if (!transfer || !exports) {
         free(transfer);
         free(exports);
@@ -54,7 +56,8 @@ static bool is_late(const gpmpi_transfer *transfer, uint32_t rank, uint32_t afte
            vote_of(transfer, after)->arrived_ns + transfer->thresholds->late_ns;
 }
 
-/* Under MPS any rank will do, and the team's own has the mappings. */
+/* Returns the rank that last launched on the GPU, for any team. Under MPS there are no context
+ * switches, so it returns this team's last launcher, which already has the mappings. */
 static uint32_t find_previous(const gpmpi_transfer *transfer)
 {
     const gpmpi_vote *last = vote_of(transfer, transfer->team->last_launcher);
@@ -65,7 +68,9 @@ static uint32_t find_previous(const gpmpi_transfer *transfer)
     return transfer->team->last_launcher;
 }
 
-/* The rank whose context ran last. */
+/* Picks the rank whose context probably ran last on the GPU, since it can launch without a context
+ * switch. That is the previous launcher, unless another rank has arrived late (see
+ * GPMPI_LATE_NS). */
 static uint32_t pick_launcher(gpmpi_transfer *transfer)
 {
     const uint32_t previous = find_previous(transfer);
@@ -93,7 +98,7 @@ static uint32_t pick_launcher(gpmpi_transfer *transfer)
     return transfer->team->last_launcher;
 }
 
-/* The lowest rank on each GPU. */
+/* Picks the lowest rank with device buffers on each GPU. */
 static void pick_launchers(gpmpi_transfer *transfer)
 {
     for (uint32_t rank = 0; rank < transfer->team->size; rank++) {
@@ -111,7 +116,8 @@ bool gpmpi_transfer_bounced(const gpmpi_transfer *transfer, uint32_t rank, gpmpi
     const bool alone = transfer->launchers == 1;
     if (transfer->mode.on_host || vote->reach[dir] == GPMPI_REACH_NONE)
         return true;
-    /* Only one launcher's own kernels can be ordered around the overlap. */
+    /* The result of an in-place reduce-scatter overlaps its inputs. Only the kernels of a single
+     * launcher can be ordered so that this is safe. */
     if (dir == GPMPI_DIR_RECV &&
         transfer->operands->coll->pattern == GPMPI_PATTERN_REDUCE_SCATTER &&
         (vote->traits & GPMPI_HAS_IN_PLACE) && (!alone || transfer->mode.executor))
@@ -134,7 +140,8 @@ bool gpmpi_transfer_launches_alone(const gpmpi_transfer *transfer, uint32_t rank
     return transfer->launchers == 1 && transfer->launcher[0] == rank && !has_bounce(transfer, rank);
 }
 
-/* A fold of single blocks works in place, so both sides use one chunk. */
+/* A reduction with one block on each side can work in place, so its two sides share one chunk of
+ * the bounce buffer. */
 uint64_t gpmpi_transfer_receive_offset(const gpmpi_transfer *transfer, uint32_t rank)
 {
     const gpmpi_collective *coll = transfer->operands->coll;
@@ -152,7 +159,7 @@ void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_vote_result *res
     transfer->in_place = (result->traits & GPMPI_HAS_IN_PLACE) != 0;
     transfer->bytes = result->bytes;
     transfer->chunk = transfer->block = gpmpi_max(result->block, 1);
-    /* A nonblocking call must finish even without peer access, so one GPU serves it. */
+    /* A nonblocking call must finish even without peer access, so it has a single launcher. */
     if (!mode.executor && !mode.on_host && result->least_gpu < result->greatest_gpu &&
         transfer->operands->form == GPMPI_BLOCKING)
         pick_launchers(transfer);
@@ -196,13 +203,16 @@ gpmpi_status gpmpi_transfer_await(gpmpi_transfer *transfer, bool launchers, uint
         if (progress->refusal != GPMPI_WHY_NONE)
             transfer->refusal = (gpmpi_reason)progress->refusal;
         outcome = GPMPI_ERR_PEER;
-        if (step != GPMPI_STEP_LAST) /* at the end, all must have stopped, and all hear the same */
+        /* At the last step, check every rank: all must have stopped, and every rank must see the
+         * same outcome. */
+        if (step != GPMPI_STEP_LAST)
             break;
     }
     return outcome;
 }
 
-/* An owner that has already stopped has still made its offer. */
+/* Lowers `chunk` to what every owner's bounce buffer holds. Returns false until all owners have
+ * published their descriptors. A descriptor stays valid after its owner has stopped. */
 static bool read_bounce_descs(gpmpi_transfer *transfer)
 {
     gpmpi_team *team = transfer->team;
@@ -266,7 +276,8 @@ gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer)
         (health == GPMPI_OK &&
          gpmpi_transfer_await(transfer, true, GPMPI_STEP_LAST) == GPMPI_PENDING))
         return GPMPI_PENDING;
-    /* An owner may fail before it hears of a refusal, and must still follow the others. */
+    /* An owner may fail before it sees a refusal. It must still go on to the next backend with the
+     * other ranks, so the refusal takes precedence. */
     return health == GPMPI_OK && transfer->refusal != GPMPI_WHY_NONE ? GPMPI_OK : transfer->status;
 }
 
@@ -283,18 +294,18 @@ uint64_t gpmpi_transfer_piece(const gpmpi_transfer *transfer, uint32_t rank, gpm
 {
     const gpmpi_peer_buffer *peer = &transfer->peers[rank][dir];
     const uint64_t bytes = gpmpi_clip(gpmpi_peer_buffer_bytes(peer, block), from, transfer->chunk);
-    const size_t posted = peer->side.regular ? 0 : block;
+    const size_t desc = peer->side.regular ? 0 : block;
     if (bytes == 0 || peer->bounce) {
         *view =
             (gpmpi_view){.address = peer->bounce + (peer->first_slot + block) * transfer->chunk};
         return bytes;
     }
-    *view = (gpmpi_view){peer->addresses[2 * posted] +
+    *view = (gpmpi_view){peer->addresses[2 * desc] +
                              (peer->side.regular ? (uint64_t)peer->side.stride * block : 0),
                          from, NULL, 0};
-    if (peer->blocks[posted].shaped) {
-        view->shape = &peer->shapes[posted].shape;
-        view->table = peer->addresses[2 * posted + 1];
+    if (peer->blocks[desc].shaped) {
+        view->shape = &peer->shapes[desc].shape;
+        view->table = peer->addresses[2 * desc + 1];
     }
     return bytes;
 }

@@ -1,9 +1,16 @@
-/* A transfer: one collective among the ranks of a team, carried out by a launcher on everyone's
- * buffers. A side that the launcher cannot reach passes through its owner's bounce buffer, in
- * rounds; round r covers packed bytes [r * chunk, (r + 1) * chunk) of every block.
+/* A "transfer" carries out one collective among the ranks of a shared-memory team.
+ * - A "launcher" is a rank that maps the other ranks' buffers, and launches kernels that work on
+ *   all of them. There is one launcher, or one for each GPU.
+ * - A send or receive side that a launcher cannot map passes through a bounce buffer. The rank
+ *   whose data that is, the "owner", copies it in and out.
+ * - Bounce buffers may be smaller than the data, so a transfer runs in "rounds". Round r covers the
+ *   packed bytes [r * chunk, (r + 1) * chunk) of every block.
  *
- * For each turn: open the team, expose, cast and gather; then begin and step until it is over, or
- * do neither; then end. Nothing here waits or calls MPI, so the progress thread may drive it. */
+ * For each collective, a rank calls gpmpi_team_begin, gpmpi_transfer_expose, gpmpi_team_publish and
+ * gpmpi_team_collect. To move the data, it then calls gpmpi_transfer_begin, and gpmpi_transfer_step
+ * until that has finished. Whether or not it has done so, it ends with gpmpi_transfer_end.
+ *
+ * No function here waits or calls MPI, so the progress thread may drive a transfer. */
 #ifndef GPMPI_BACKEND_DIRECT_TRANSFER_H
 #define GPMPI_BACKEND_DIRECT_TRANSFER_H
 
@@ -14,55 +21,62 @@
 
 typedef struct gpmpi_transfer gpmpi_transfer;
 
-/* What a launcher does in a round, if not the kernels of plan.c. Its GPU has been entered. */
+/* Replaces the kernels of plan.c by other work in each round, such as NCCL calls. `start` is called
+ * with the launcher's GPU entered (gpmpi_gpu_enter). */
 typedef struct gpmpi_executor {
     gpmpi_status (*start)(struct gpmpi_executor *executor, gpmpi_transfer *transfer, uint64_t from);
-    /* GPMPI_PENDING until nothing that `start` began is running. Called after a failed start
-     * too. */
+    /* Returns GPMPI_PENDING while anything that `start` began is still running. It is called even
+     * if `start` has failed. */
     gpmpi_status (*test)(struct gpmpi_executor *executor);
 } gpmpi_executor;
 
-/* The same on all ranks of the team, but for the addresses. */
+/* How a transfer runs. All ranks of the team must pass the same mode, though their pointers
+ * differ. */
 typedef struct gpmpi_mode {
-    bool
-        on_host; /* every side goes through a bounce buffer, and the launcher's CPU does the work */
-    gpmpi_executor *executor; /* with one, `leader` launches, on `gpu` */
+    /* If set, every side goes through a bounce buffer, and the launcher's CPU does the work. */
+    bool on_host;
+    /* If there is an executor, rank `leader` is the launcher, and uses `gpu`. */
+    gpmpi_executor *executor;
     uint32_t leader;
     gpmpi_gpu *gpu;
 } gpmpi_mode;
 
+/* What a rank is doing in its role as the owner of a bounce buffer, or as a launcher. */
 typedef enum gpmpi_role {
-    GPMPI_ROLE_DONE,  /* or not this rank's */
-    GPMPI_ROLE_AWAIT, /* the other role's part of the round */
-    GPMPI_ROLE_FILL,
-    GPMPI_ROLE_DRAIN,
-    GPMPI_ROLE_RUN
+    GPMPI_ROLE_DONE,  /* it has finished, or does not have this role */
+    GPMPI_ROLE_AWAIT, /* an owner waits for the launchers, or a launcher for the owners */
+    GPMPI_ROLE_FILL,  /* the owner is copying inputs into its bounce buffer */
+    GPMPI_ROLE_DRAIN, /* the owner is copying results out of its bounce buffer */
+    GPMPI_ROLE_RUN    /* the launcher's work is running */
 } gpmpi_role;
 
-/* It lasts as long as its team, and serves one turn at a time. */
+/* This object lasts as long as its team, and serves one collective at a time. */
 struct gpmpi_transfer {
     gpmpi_comm_part part;
     gpmpi_team *team;
-    uint16_t *exports;             /* held for this turn */
-    gpmpi_peer_buffer (*peers)[2]; /* these four are made when the rank first launches */
+    uint16_t *exports; /* the export entries that this collective holds */
+    /* The next four arrays are allocated when this rank first becomes a launcher. */
+    gpmpi_peer_buffer (*peers)[2];
     uint64_t *addresses;
     gpmpi_import **imports;
-    bool *pinned; /* by rank: this turn holds its bounce buffer in the arena */
+    bool *pinned; /* by rank: whether this collective holds that rank's host bounce buffer pinned */
 
-    /* From here on, each turn starts from zero. */
+    /* gpmpi_transfer_expose zeroes the fields from here on, for each collective. */
     const gpmpi_operands *operands;
     const gpmpi_thresholds *thresholds;
     uint32_t export_count, import_count;
     bool any_pinned;
-    bool sync_deferred; /* GPMPI_HAS_DEFERRED_SYNC still holds */
-    bool transient;     /* some mapping must go before its owner returns */
+    bool sync_deferred; /* the launcher has still not waited for its default stream */
+    bool transient;     /* some mapping must be closed before its owner returns from the call */
     gpmpi_mode mode;
-    bool in_place;         /* on any rank */
+    bool in_place;         /* some rank has passed MPI_IN_PLACE */
     uint64_t bytes, block; /* the call's size and largest block */
     uint32_t launchers, launcher[GPMPI_DIRECT_GPUS];
-    uint32_t slice; /* this rank's place among the launchers, if it is one */
+    uint32_t slice; /* this rank's index in `launcher`, if it is a launcher */
     bool any_bounce, set_up;
-    uint64_t chunk; /* may be lowered, alike on all ranks, between set-up and the first step */
+    /* The bytes of each block in one round. The caller may lower it between gpmpi_transfer_set_up
+     * and the first step, to the same value on all ranks. */
+    uint64_t chunk;
     gpmpi_status status;
     gpmpi_reason refusal;
     struct {
@@ -84,35 +98,41 @@ struct gpmpi_transfer {
     } launch;
 };
 
-/* NULL if memory is short. */
+/* Returns NULL if memory is short. */
 gpmpi_transfer *gpmpi_transfer_create(gpmpi_team *team);
 void gpmpi_transfer_destroy(gpmpi_transfer *transfer);
 
-/* Writes the body of this rank's post, and the reach, time and traits of its vote. It absorbs any
- * failure: what cannot be exported goes through a bounce buffer. */
+/* Describes this rank's buffers in the team's shared memory, and sets the reach, arrival time and
+ * traits of `vote`. It cannot fail: memory that cannot be exported will go through a bounce
+ * buffer. */
 void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operation *operation,
                            gpmpi_export_policy exports, gpmpi_vote *vote);
 
-/* Picks the launchers and offers this rank's bounce buffer. `vote result` may be that of a larger
- * group. */
+/* Picks the launchers. If this rank needs a bounce buffer, it also allocates one and publishes its
+ * descriptor. `result` may come from a vote among more ranks than the team has. */
 void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_vote_result *result,
                           gpmpi_mode mode);
 
-/* After that: whether `rank` alone launches, and nothing but its kernels touches its buffers. */
+/* After gpmpi_transfer_begin, returns whether `rank` is the only launcher and has no bounce buffer.
+ * Only its own kernels then touch its buffers. */
 bool gpmpi_transfer_launches_alone(const gpmpi_transfer *transfer, uint32_t rank);
 
-/* Optional, before stepping: false until this rank knows `chunk` and, if it launches, has mapped
- * everything or set `refusal`. A rank with no part to play keeps a `chunk` of `block`. Setting
- * `refusal` on the launcher before its first step calls the transfer off for the whole team. */
+/* Does the first part of gpmpi_transfer_step, for a caller that must act before any data moves.
+ * Returns false until this rank knows `chunk` and, if it is a launcher, has mapped everything or
+ * set `refusal`. On a rank that is neither an owner nor a launcher, `chunk` stays equal to `block`.
+ * If the caller sets `refusal` on the launcher before its first step, the whole team cancels the
+ * transfer. */
 bool gpmpi_transfer_set_up(gpmpi_transfer *transfer);
 
-/* GPMPI_PENDING, or the outcome. If that is GPMPI_OK and `refusal` is set, it is set on all ranks
- * and no buffer has been written. */
+/* Advances the transfer, and returns GPMPI_PENDING or the outcome. If the outcome is GPMPI_OK and
+ * `refusal` is set, then it is set on all ranks, and no buffer has been written. */
 gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer);
 
+/* Releases this rank's bounce buffer and exports. */
 void gpmpi_transfer_end(gpmpi_transfer *transfer);
 
-/* For launchers: the bytes and the view of a block's piece in the round that begins at `from`. */
+/* Called by a launcher. Sets `view` to the part of a rank's block that belongs to the round that
+ * begins at byte `from`, and returns the size of that part. */
 uint64_t gpmpi_transfer_piece(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_direction dir,
                               uint32_t block, uint64_t from, gpmpi_view *view);
 
