@@ -1,4 +1,5 @@
-/* How the ranks of a call come to one route: by a vote, or by following the first to arrive. */
+/* How the ranks of a call agree on one route: by a vote, or by following the first rank to
+ * arrive. */
 #include "backend/vote.h"
 #include "coll/coll.h"
 #include "coll/dispatch.h"
@@ -34,9 +35,12 @@ void gpmpi_coll_select_exports(gpmpi_operation *operation, const gpmpi_facts *fa
                              atomic_load_explicit(&comm->many_gpus, memory_order_relaxed));
 }
 
-/* Asking whether the default stream is idle is slow in a process that has run kernels. So a rank
- * that expects to launch votes without asking, and leaves the waiting to the GPU. Not where ranks
- * can time out: a kernel that is still held back would then write to buffers after their call. */
+/* Returns whether this rank defers its wait for the default stream. Querying that stream is slow in
+ * a process that has run kernels. So a rank that expects to be the launcher votes without a query,
+ * and leaves the waiting to the GPU.
+ *
+ * It does not if any rank can time out. A kernel that the GPU is still holding back could then
+ * write to buffers after their call has returned. */
 static bool defers_sync(const gpmpi_operands *operands, const gpmpi_team *idle_team)
 {
     return idle_team && idle_team->streak > 0 && idle_team->last_launcher == idle_team->rank &&
@@ -127,7 +131,7 @@ static void adopt_result(gpmpi_facts *facts, const gpmpi_comm *comm,
     facts->traits = result->traits;
     facts->gpus = comm->team ? gpmpi_team_gpus(comm->team, result)
                              : 1U + (result->least_gpu < result->greatest_gpu);
-    /* Lasting refusals concern calls between GPUs. */
+    /* A refusal that an earlier call has recorded applies only to calls between GPUs. */
     if (comm->refused_placement == result->placement && (facts->gpus > 1 || facts->many_hosts))
         for (int backend = 0; backend < GPMPI_BACKENDS; backend++)
             facts->refused[backend] = comm->refused[backend];
@@ -154,7 +158,8 @@ gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work)
     return GPMPI_OK;
 }
 
-/* What will not change while the ranks stay on their GPUs is not tried again. */
+/* A lack of peer access or of NCCL lasts as long as the ranks stay on their GPUs. So the
+ * communicator records those refusals, and later calls do not try that backend again. */
 void gpmpi_coll_note_refusal(gpmpi_dispatch_state *work)
 {
     gpmpi_comm *comm = work->comm;

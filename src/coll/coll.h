@@ -1,4 +1,4 @@
-/* What the files of src/coll share. */
+/* Declarations that the files of src/coll share. */
 #ifndef GPMPI_COLL_COLL_H
 #define GPMPI_COLL_COLL_H
 
@@ -11,13 +11,13 @@ typedef struct gpmpi_dispatch_state {
     gpmpi_facts facts;
     gpmpi_route route;
     bool described;    /* the operands have been made, and must be freed */
-    bool agreed;       /* the other ranks have heard of this call */
+    bool agreed;       /* this rank has joined the others' agreement on this call */
     uint32_t prepared; /* bit b is set while backend b awaits its `withdraw` */
     gpmpi_operation operation;
 } gpmpi_dispatch_state;
 
-/* Clears all that src/coll reads before it writes it. The whole is too large to clear for every
- * host call. */
+/* Initialises only the fields that src/coll reads before it writes them. The whole struct is too
+ * large to clear in every host call. */
 static inline void gpmpi_dispatch_state_init(gpmpi_dispatch_state *work, const gpmpi_call *call)
 {
     gpmpi_operation *operation = &work->operation;
@@ -37,8 +37,8 @@ static inline void gpmpi_dispatch_state_init(gpmpi_dispatch_state *work, const g
  * GPMPI_OK and the operation's `refusal` is set. */
 gpmpi_status gpmpi_coll_run(gpmpi_dispatch_state *work);
 
-/* request.c. The same for a nonblocking or persistent call: it makes the program's request, which
- * takes over the operands. */
+/* request.c. Does the same for a nonblocking or persistent call. It makes the program's request,
+ * which takes over the operands. */
 gpmpi_status gpmpi_coll_make_request(gpmpi_dispatch_state *work);
 
 /* agree.c. */
@@ -47,19 +47,21 @@ gpmpi_status gpmpi_coll_make_request(gpmpi_dispatch_state *work);
 void gpmpi_coll_make_team(gpmpi_comm *comm);
 
 /* Collective: prepares the backends, votes, and replaces this rank's facts by those of all ranks.
- * It first waits for the nonblocking calls before it on the team. */
+ * It first waits for the team's earlier nonblocking calls. */
 gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work);
 
-/* Withdraws the prepared backends: all, or those that can no longer be selected. */
+/* Calls `withdraw` on all prepared backends, or only on those that can no longer be selected. */
 void gpmpi_coll_withdraw(gpmpi_dispatch_state *work, bool all);
 
-/* Notes, for this call and perhaps for later ones, that the selected backend has refused. */
+/* Records that the selected backend has refused this call. Some refusals also hold for later
+ * calls. */
 void gpmpi_coll_note_refusal(gpmpi_dispatch_state *work);
 
-/* For a nonblocking call: this rank's route, by the proposal of the first rank to arrive. */
+/* Returns this rank's route for a nonblocking call. All ranks follow the proposal of the first one
+ * to arrive. */
 gpmpi_route gpmpi_coll_follow_first_rank(gpmpi_dispatch_state *work);
 
-/* Sets the operation's `exports`, from facts that are still this rank's own. */
+/* Sets the operation's `exports`. `facts` must still be this rank's own, not those of a vote. */
 void gpmpi_coll_select_exports(gpmpi_operation *operation, const gpmpi_facts *facts);
 
 #endif

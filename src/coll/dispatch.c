@@ -1,4 +1,5 @@
-/* The way of a collective call: describe it, agree on it if need be, select a backend, run it. */
+/* The path of a collective call: describe it, agree on it if need be, select a backend, and run
+ * that. */
 #include "coll/dispatch.h"
 
 #include "coll/coll.h"
@@ -11,6 +12,7 @@
 #include "runtime/runtime.h"
 #include "shm/arena.h"
 
+/* Passes the call to the MPI library unchanged. */
 static gpmpi_status pass_on(gpmpi_dispatch_state *work)
 {
     work->operation.code = gpmpi_call_issue(work->operation.call);
@@ -60,7 +62,8 @@ gpmpi_status gpmpi_coll_run(gpmpi_dispatch_state *work)
                                                    : gpmpi_coll_make_request(work);
 }
 
-/* A backend that refuses does so on all ranks, and the last in line never does. */
+/* Votes, and then tries backends until one accepts the call. A backend that refuses does so on all
+ * ranks, and the last fallback never refuses. */
 static gpmpi_status run_after_vote(gpmpi_dispatch_state *work)
 {
     gpmpi_status status = gpmpi_coll_vote(work);
@@ -82,7 +85,8 @@ static gpmpi_status run_unagreed(gpmpi_dispatch_state *work, gpmpi_reason reason
     return gpmpi_coll_run(work);
 }
 
-/* Returns whether the user's promise has settled the call; it has then set `status`. */
+/* Runs the call without agreement, if the user's promise (GPMPI_NCCL_NONBLOCKING) allows that.
+ * Returns whether it has run the call, in which case it has set `status`. */
 static bool run_by_promise(gpmpi_dispatch_state *work, gpmpi_status *status)
 {
     gpmpi_route route;
@@ -145,7 +149,8 @@ static gpmpi_facts first_facts(const gpmpi_call *call, const gpmpi_comm *comm,
                          .bytes = precheck->bytes};
 }
 
-/* Whether a host call is already known to be cold. If so, the vote mode has counted it. */
+/* Returns whether a call on host buffers is already known to be cold. If so, this has counted the
+ * call in the vote mode. */
 static bool skips_agreement(gpmpi_dispatch_state *work)
 {
     gpmpi_comm *comm = work->comm;

@@ -5,12 +5,14 @@
 #include "runtime/call.h"
 #include "util/status.h"
 
-/* Both return an MPI error code, having called the error handler for it. */
+/* These carry out a collective and MPI_Reduce_local. Both return an MPI error code, for which the
+ * error handler has already been called. */
 int gpmpi_dispatch(const gpmpi_call *call);
 int gpmpi_dispatch_local(const gpmpi_call *call);
 
-/* Collective over a communicator that a blocking constructor has just returned, which may be
- * MPI_COMM_NULL: makes its state and its team. The other arguments are gpmpi_comm_adopt's. */
+/* Makes the state and the team of a communicator that a blocking constructor has just returned. It
+ * is collective over `handle`, which may be MPI_COMM_NULL. See gpmpi_comm_adopt for the other
+ * arguments. */
 gpmpi_status gpmpi_coll_adopt(MPI_Comm handle, bool outside, MPI_Info info);
 
 #endif

@@ -1,8 +1,10 @@
-/* The small host Bcast, Reduce or Allreduce on a cold communicator, whose whole cost may be a few
- * hundred nanoseconds. It takes the route that gpmpi_dispatch would, without being described.
+/* The fast path for a small MPI_Bcast, MPI_Reduce or MPI_Allreduce on host buffers and a cold
+ * communicator. Such a call may take only a few hundred nanoseconds in all. It goes to the MPI
+ * library, as it would through gpmpi_dispatch, but without building its operands.
  *
- * It is inlined into the entry points, where `call` is then never built. Calls cost more here than
- * they seem to: their stores queue behind the library's, to other ranks' memory. */
+ * This code is inlined into the entry points, so the compiler never builds `call` in memory. A
+ * function call costs more here than usual, because its stores queue behind the MPI library's
+ * stores to other ranks' memory. */
 #ifndef GPMPI_COLL_FAST_PATH_H
 #define GPMPI_COLL_FAST_PATH_H
 
@@ -18,7 +20,8 @@
 
 #define GPMPI_FAST_PATH static inline __attribute__((always_inline))
 
-/* A buffer that does not count on this rank is looked at too, which at worst costs the shortcut. */
+/* This also checks a buffer that is not significant on this rank. At worst, the call then misses
+ * the fast path. */
 GPMPI_FAST_PATH bool gpmpi_fast_path_on_host(const void *send, const void *receive)
 {
     const uint64_t in = gpmpi_address(receive),
@@ -28,8 +31,9 @@ GPMPI_FAST_PATH bool gpmpi_fast_path_on_host(const void *send, const void *recei
            (!gpmpi_pointer_may_be_device(in) && (out == in || !gpmpi_pointer_may_be_device(out)));
 }
 
-/* If not NULL, the gate has counted the call: make it, and pass the result through
- * gpmpi_fast_path_end. */
+/* Returns the communicator's state if the call can take the fast path, and otherwise NULL. In the
+ * first case the vote mode has counted the call. The caller must then call the MPI library, and
+ * pass the result through gpmpi_fast_path_end. */
 GPMPI_FAST_PATH gpmpi_comm *gpmpi_fast_path_take(const gpmpi_call *call)
 {
     const gpmpi_arguments *out = &call->side[GPMPI_DIR_SEND], *in = &call->side[GPMPI_DIR_RECV];

@@ -11,7 +11,8 @@ static bool root_is_valid(const gpmpi_call *call, const gpmpi_comm *comm)
            (comm->inter && (call->root == MPI_ROOT || call->root == MPI_PROC_NULL));
 }
 
-/* The size comes from a side that counts on this rank: the one that is never MPI_IN_PLACE here. */
+/* Computes the call's size from a side that is significant on this rank, and that cannot be
+ * MPI_IN_PLACE here. Returns false for invalid arguments. */
 static bool measure(const gpmpi_call *call, const gpmpi_comm *comm, const gpmpi_collective *coll,
                     gpmpi_precheck *precheck)
 {
@@ -46,7 +47,7 @@ static bool measure(const gpmpi_call *call, const gpmpi_comm *comm, const gpmpi_
 static bool side_may_be_device(const gpmpi_call *call, const gpmpi_comm *comm, gpmpi_direction dir)
 {
     const gpmpi_arguments *side = &call->side[dir];
-    /* In place, even the first rank of an Exscan reads its receive buffer. */
+    /* With MPI_IN_PLACE, even rank 0 of an MPI_Exscan reads its receive buffer. */
     const bool read = dir == GPMPI_DIR_RECV && call->kind == GPMPI_EXSCAN &&
                       call->side[GPMPI_DIR_SEND].buffer == MPI_IN_PLACE;
     if (side->buffer == MPI_IN_PLACE || !(read || gpmpi_side_is_significant(call, comm, dir)))
@@ -65,7 +66,8 @@ bool gpmpi_precheck_call(const gpmpi_call *call, const gpmpi_comm *comm, gpmpi_p
         (call->form != GPMPI_BLOCKING && !call->request) ||
         (coll->sized && !comm->inter && !measure(call, comm, coll, precheck)))
         return false;
-    /* A warm call is described in any case, so the driver is not asked twice. */
+    /* On a warm communicator, dispatch classifies the buffers in any case. Skipping the check here
+     * avoids asking the driver twice. */
     precheck->may_be_device =
         gpmpi_driver_started() &&
         (comm->vote_mode.warm || side_may_be_device(call, comm, GPMPI_DIR_SEND) ||

@@ -1,4 +1,5 @@
-/* The first look at a call: all that a host call pays for. */
+/* A quick first check of a collective call. It is all the inspection that a call on host buffers
+ * normally pays for. */
 #ifndef GPMPI_COLL_PRECHECK_H
 #define GPMPI_COLL_PRECHECK_H
 
@@ -6,12 +7,14 @@
 #include "runtime/comm.h"
 
 typedef struct gpmpi_precheck {
-    uint64_t bytes; /* the call's size, the same on all ranks, if its row is `sized`; else 0 */
+    /* The call's size, if its gpmpi_collective is `sized`, and otherwise 0. It is the same on all
+     * ranks. */
+    uint64_t bytes;
     bool may_be_device;
-    bool reduces_16_bit_floats; /* it reduces 16-bit floats */
+    bool reduces_16_bit_floats;
 } gpmpi_precheck;
 
-/* False for arguments that the MPI library will reject. */
+/* Fills in `precheck`. Returns false for arguments that the MPI library will reject. */
 bool gpmpi_precheck_call(const gpmpi_call *call, const gpmpi_comm *comm, gpmpi_precheck *precheck);
 
 #endif

@@ -31,7 +31,8 @@ static bool may_be_device(const gpmpi_arguments *side)
     return gpmpi_block_may_be_device(side->buffer, side->count, side->type);
 }
 
-/* Its operands are those of a one-rank Allreduce, except that the second buffer is read as well. */
+/* The operands of MPI_Reduce_local are those of an MPI_Allreduce on one rank, except that the
+ * second buffer is also read. */
 int gpmpi_dispatch_local(const gpmpi_call *call)
 {
     gpmpi_dispatch_state work;

@@ -30,7 +30,8 @@ static gpmpi_status start(coll_request *own)
     return status == GPMPI_PENDING ? GPMPI_OK : status;
 }
 
-/* At MPI_Start. The buffers' addresses may belong to other allocations by now. */
+/* Called at MPI_Start. It classifies the buffers again, because their addresses may belong to other
+ * allocations by now. */
 static gpmpi_status restart(gpmpi_request *request)
 {
     coll_request *own = (coll_request *)request;
@@ -73,19 +74,20 @@ static gpmpi_status allocate(coll_request **made)
     return *made ? GPMPI_OK : GPMPI_ERR_MEMORY;
 }
 
-static bool goes_on(const gpmpi_operation *operation, gpmpi_status status)
+static bool needs_request(const gpmpi_operation *operation, gpmpi_status status)
 {
     return status == GPMPI_OK && operation->refusal == GPMPI_WHY_NONE && !operation->finished &&
            operation->code == MPI_SUCCESS;
 }
 
-/* `init` may be collective, so a rank with no memory for its request still takes part in it. */
+/* Handles a rank that has no memory for its request. `init` may be collective, so the rank still
+ * takes part in it, and then aborts the call. */
 static gpmpi_status fail_on_all_ranks(const gpmpi_backend_ops *backend, gpmpi_operation *operation)
 {
     if (!backend->abort)
         return GPMPI_ERR_MEMORY;
     gpmpi_status status = backend->init(operation);
-    if (goes_on(operation, status)) {
+    if (needs_request(operation, status)) {
         backend->abort(operation);
         status = GPMPI_ERR_MEMORY;
     }
@@ -111,7 +113,7 @@ static gpmpi_status hand_out_wrapped(coll_request *own, MPI_Request *handle, int
     own->request.ops = &wrapped_ops;
     const gpmpi_status status = own->request.persistent ? GPMPI_OK : start(own);
     *code = own->operation.code;
-    if (goes_on(&own->operation, status))
+    if (needs_request(&own->operation, status))
         return gpmpi_request_wrap(&own->request, handle);
     release(&own->request);
     return status;
@@ -137,7 +139,7 @@ gpmpi_status gpmpi_coll_make_request(gpmpi_dispatch_state *work)
     const gpmpi_status status = backend->init(&own->operation);
     given->refusal = own->operation.refusal;
     given->code = own->operation.code;
-    if (!goes_on(&own->operation, status)) {
+    if (!needs_request(&own->operation, status)) {
         backend->release(&own->operation);
         free(own);
         return status;

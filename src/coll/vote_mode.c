@@ -5,8 +5,10 @@
 #include "shm/team.h"
 #include "util/arith.h"
 
-/* The shared word: calls before the host_only_until are cold. If WARM is set the rest are warm, and
- * the host_only_until stays where it is until a completed vote starts a new generation. */
+/* The team's `vote_mode` word holds a call number `host_only_until`, a generation, and the WARM
+ * bit. Calls before `host_only_until` are cold. A rank with host buffers that reaches that call
+ * raises the number. A rank with device buffers sets WARM, which makes all calls from that number
+ * on warm. The number then stays fixed until a completed vote starts a new generation. */
 #define WARM UINT64_C(1)
 
 static uint64_t word_of(uint64_t host_only_until, uint8_t generation, bool warm)
@@ -19,10 +21,10 @@ static uint64_t host_only_until_of(uint64_t word)
     return word >> 9;
 }
 
-/* The calls that one visit to shared memory declares cold: few at first, so that a communicator
- * made for device buffers warms at once, and many once a process without CUDA has made a habit of
- * it. */
-static uint64_t epoch(uint64_t cold_calls)
+/* Returns how many calls one update of the shared word declares cold. The number starts small, so
+ * that a communicator made for device buffers turns warm at once. It is largest in a process that
+ * has made many cold calls without starting CUDA. */
+static uint64_t cold_calls_ahead(uint64_t cold_calls)
 {
     if (cold_calls >= GPMPI_NO_CUDA_CALLS && !gpmpi_driver_started())
         return GPMPI_COLD_CALLS_WITHOUT_CUDA;
@@ -42,7 +44,8 @@ bool gpmpi_vote_mode_pass(gpmpi_comm *comm, bool device)
         if (device)
             next |= WARM;
         else if (!(word & WARM) && call >= host_only_until_of(word))
-            next = word_of(call + epoch(call - vote_mode->cooled), vote_mode->generation, false);
+            next = word_of(call + cold_calls_ahead(call - vote_mode->cooled), vote_mode->generation,
+                           false);
         if (next == word || atomic_compare_exchange_weak(shared, &word, next)) {
             vote_mode->host_only_until = host_only_until_of(next);
             vote_mode->warm = call >= vote_mode->host_only_until;
@@ -60,7 +63,8 @@ void gpmpi_vote_mode_undo(gpmpi_comm *comm, int code)
         comm->vote_mode.calls--;
 }
 
-/* Calls 1, 2, 4 and so on of those that synchronise anyway, then one in every period. */
+/* While the communicator is cold, only calls that synchronise the ranks anyway can vote. Of those,
+ * calls 1, 2, 4 and so on do, and one in every GPMPI_PROBE_PERIOD. */
 bool gpmpi_vote_mode_probe(gpmpi_comm *comm, bool synchronises)
 {
     if (comm->vote_mode.warm || !synchronises)
@@ -69,8 +73,9 @@ bool gpmpi_vote_mode_probe(gpmpi_comm *comm, bool synchronises)
     return probes % GPMPI_PROBE_PERIOD == 0 || (probes & (probes - 1)) == 0;
 }
 
-/* All ranks are in this call, so none can still need the old word; each tries to replace it, and
- * the generation keeps a slow one from undoing what a quick one has done since. */
+/* Resets the shared word after a vote. All ranks have reached this call, so none still needs the
+ * old value. Each rank tries to replace it. The generation keeps a slow rank from undoing what a
+ * fast rank has changed since. */
 static void start_generation(gpmpi_comm *comm)
 {
     gpmpi_vote_mode *vote_mode = &comm->vote_mode;
@@ -119,9 +124,10 @@ int gpmpi_vote_mode_gpus(const gpmpi_comm *comm)
     return silent ? -1 : first != 0;
 }
 
-/* Entry k holds the latest decision made after k calls had gone to `direct`. So a rank that finds a
- * later call there knows that its own did not. An entry is reused only after the proposer has
- * completed the call that it announced, by when every rank has read it. */
+/* Entry k of `decision` holds the latest decision that was made after k calls had gone to `direct`.
+ * So a rank that finds a later call in the entry knows that its own call did not go to `direct`. An
+ * entry is reused only after the proposer has completed the `direct` call that it announced. Every
+ * rank has read the entry by then. */
 gpmpi_route gpmpi_vote_mode_decide(gpmpi_comm *comm, gpmpi_route proposal)
 {
     _Atomic uint64_t *entry =
@@ -134,8 +140,8 @@ gpmpi_route gpmpi_vote_mode_decide(gpmpi_comm *comm, gpmpi_route proposal)
     if (word >> 12 < call)
         word = mine;
     const gpmpi_route route = {(gpmpi_backend)(word & 0xf), (gpmpi_reason)(word >> 4 & 0xff)};
-    /* This call's reason is lost. But a queue that was full for the later call was full for this
-     * one, since none went to `direct` in between. */
+    /* A later call has overwritten the reason for this one. But if the queue was full for the later
+     * call, it was full for this one too, since no call went to `direct` in between. */
     if (word >> 12 > call &&
         (route.backend != GPMPI_BACKEND_STAGED || route.reason != GPMPI_WHY_QUEUE_FULL))
         return proposal.backend == GPMPI_BACKEND_DIRECT

@@ -1,9 +1,10 @@
-/* Which calls vote. Every rank of a call gets the same answer, and none waits for it.
+/* The "vote mode" of a communicator decides which of its calls vote. Every rank gets the same
+ * answer for a call, and none waits for another to get it.
  *
- * A rank with host buffers cannot know that a peer has device buffers, and a vote on every call
- * would tax host calls. So a communicator is cold, and its calls go to the MPI library, until a
- * rank shows device memory; then it is warm, and they vote. docs/architecture.md has the
- * protocol. */
+ * A rank with host buffers cannot know that a peer has device buffers, but a vote on every call
+ * would slow host calls down. So a communicator starts "cold", and its calls go to the MPI library.
+ * Once a rank passes device memory, it turns "warm", and its calls vote. docs/architecture.md
+ * describes the protocol. */
 #ifndef GPMPI_COLL_VOTE_MODE_H
 #define GPMPI_COLL_VOTE_MODE_H
 
@@ -11,7 +12,8 @@
 #include "runtime/comm.h"
 #include "shm/vote.h"
 
-/* The quick way through: counts a host call if it is already known to be cold. */
+/* The fast case, for a call on host buffers. If the call is already known to be cold, this counts
+ * it and returns true. */
 static inline bool gpmpi_vote_mode_skip(gpmpi_vote_mode *vote_mode)
 {
     if (vote_mode->calls >= vote_mode->host_only_until)
@@ -20,30 +22,33 @@ static inline bool gpmpi_vote_mode_skip(gpmpi_vote_mode *vote_mode)
     return true;
 }
 
-/* Counts a blocking or nonblocking call on a communicator with a team, and says whether it is
- * warm. */
+/* Counts a blocking or nonblocking call on a communicator with a team, and returns whether the call
+ * is warm. `device` says that this rank has passed device memory. */
 bool gpmpi_vote_mode_pass(gpmpi_comm *comm, bool device);
 
-/* Takes back the last count if the library's error `code` says that the arguments were invalid. It
- * refuses those before it communicates, so a program may mend the call and repeat it. */
+/* Takes back the count of the last call, if the MPI library's error `code` says that its arguments
+ * were invalid. The library rejects those before it communicates, so a program may correct the call
+ * and repeat it. */
 void gpmpi_vote_mode_undo(gpmpi_comm *comm, int code);
 
-/* Without a team, whether a blocking call whose size is not known to all votes. */
+/* For a communicator without a team, returns whether a blocking call of unknown size votes. */
 bool gpmpi_vote_mode_probe(gpmpi_comm *comm, bool synchronises);
 
-/* After a blocking call's vote: warms the communicator if voting was `useful`, or lets it cool. */
+/* Called after a blocking call's vote. The communicator turns warm if the vote was `useful`, and
+ * cold after GPMPI_USELESS_VOTES in a row that were not. */
 void gpmpi_vote_mode_settle(gpmpi_comm *comm, bool useful);
 
-/* Tells the team's other ranks which GPU this one uses; 0 for none. */
+/* Tells the team's other ranks which GPU this rank uses. `gpu` is from gpmpi_vote_gpu_id, or 0 for
+ * none. */
 void gpmpi_vote_mode_show_gpu(const gpmpi_comm *comm, uint64_t gpu);
 
-/* The number of GPUs that have been shown, where 2 stands for more than 1; or -1 until every rank
- * has shown something. */
+/* Returns 2 if the ranks have shown more than one GPU. Otherwise it returns -1 until every rank has
+ * called gpmpi_vote_mode_show_gpu, and then 0 or 1. */
 int gpmpi_vote_mode_gpus(const gpmpi_comm *comm);
 
-/* The route of the warm nonblocking call just counted: the first rank to arrive has its `proposal`
- * adopted by all. It may propose `direct` only with fewer than GPMPI_DECISIONS - 1 such calls
- * open. */
+/* Returns the route of the warm nonblocking call that has just been counted. All ranks adopt the
+ * `proposal` of the first one to arrive. A rank may propose `direct` only while it has fewer than
+ * GPMPI_DECISIONS - 1 such calls pending. */
 gpmpi_route gpmpi_vote_mode_decide(gpmpi_comm *comm, gpmpi_route proposal);
 
 #endif

@@ -10,19 +10,21 @@
 
 #define TAG 1
 
-/* A leader that has already finished the call is not listening. */
-#define PATIENCE_NS (GPMPI_SECOND / 2)
+/* How long a sender waits for its messages to be received. The wait is limited, because a leader
+ * that has already finished the call no longer polls for them. */
+#define SEND_TIMEOUT_NS (GPMPI_SECOND / 2)
 
-/* It is kept to the end, since its sends may be. */
-typedef struct notice {
-    struct notice *next;
+/* An abort message that this rank has sent. It is kept until MPI_Finalize, because its sends may be
+ * pending until then. */
+typedef struct message {
+    struct message *next;
     int64_t serial;
     int count;
     MPI_Request requests[];
-} notice;
+} message;
 
-static notice *notices;
-static int64_t unheard; /* sent by this rank, less received */
+static message *messages;
+static int64_t in_flight; /* messages that this rank has sent, minus those that it has received */
 
 void gpmpi_abort_message_poll(void)
 {
@@ -33,12 +35,12 @@ void gpmpi_abort_message_poll(void)
            found) {
         int64_t serial = 0;
         GPMPI_REAL(Recv)(&serial, 1, MPI_INT64_T, status.MPI_SOURCE, TAG, world, &status);
-        unheard--;
-        gpmpi_comm_cache_condemn(serial);
+        in_flight--;
+        gpmpi_comm_cache_mark_broken(serial);
     }
 }
 
-static bool was_heard(notice *sent)
+static bool was_received(message *sent)
 {
     int done = 1;
     for (int i = 0; i < sent->count && done; i++)
@@ -49,20 +51,20 @@ static bool was_heard(notice *sent)
 void gpmpi_abort_message_send(int64_t serial, const int *leaders, uint32_t count)
 {
     MPI_Comm world = gpmpi_process.world;
-    notice *sent = malloc(sizeof *sent + count * sizeof(MPI_Request));
+    message *sent = malloc(sizeof *sent + count * sizeof(MPI_Request));
     int self = 0;
     if (!sent)
         return;
-    *sent = (notice){.next = notices, .serial = serial};
-    notices = sent;
+    *sent = (message){.next = messages, .serial = serial};
+    messages = sent;
     PMPI_Comm_rank(world, &self);
     for (uint32_t i = 0; i < count; i++)
         if (leaders[i] != self &&
             GPMPI_REAL(Issend)(&sent->serial, 1, MPI_INT64_T, leaders[i], TAG, world,
                                &sent->requests[sent->count]) == MPI_SUCCESS)
             sent->count++;
-    unheard += sent->count;
-    for (gpmpi_wait wait = {0}; !was_heard(sent) && wait.waited_ns < PATIENCE_NS;
+    in_flight += sent->count;
+    for (gpmpi_wait wait = {0}; !was_received(sent) && wait.waited_ns < SEND_TIMEOUT_NS;
          gpmpi_wait_pause(&wait))
         gpmpi_abort_message_poll();
 }
@@ -72,12 +74,12 @@ void gpmpi_abort_message_finish(void)
     int64_t left = 0;
     do
         gpmpi_abort_message_poll();
-    while (GPMPI_REAL(Allreduce)(&unheard, &left, 1, MPI_INT64_T, MPI_SUM, gpmpi_process.world) ==
+    while (GPMPI_REAL(Allreduce)(&in_flight, &left, 1, MPI_INT64_T, MPI_SUM, gpmpi_process.world) ==
                MPI_SUCCESS &&
            left > 0);
-    while (notices) {
-        notice *sent = notices;
-        notices = sent->next;
+    while (messages) {
+        message *sent = messages;
+        messages = sent->next;
         for (int i = 0; i < sent->count; i++)
             GPMPI_REAL(Wait)(&sent->requests[i], MPI_STATUS_IGNORE);
         free(sent);

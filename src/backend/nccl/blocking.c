@@ -1,4 +1,6 @@
-/* Blocking calls. */
+/* Blocking collectives through NCCL. If ranks share a GPU, or have buffers that it cannot access,
+ * the leader gets at those through a transfer (direct/transfer.h), whose executor runs the NCCL
+ * task. */
 #include "backend/nccl/nccl.h"
 #include "backend/vote.h"
 
@@ -10,8 +12,8 @@ typedef struct call {
     gpmpi_watchdog watchdog;
 } call;
 
-/* Whether the vote result shows that no rank needs a bounce buffer or scratch, and so that none can
- * refuse. */
+/* Returns whether the vote result shows that no rank needs a bounce buffer or scratch memory. No
+ * rank can then refuse the call, so it needs no further agreement. */
 static bool needs_nothing(const call *work)
 {
     const gpmpi_nccl_task *task = &work->task;
@@ -58,8 +60,8 @@ static void pause_on_team(call *work)
     gpmpi_operation_pause(work->task.operands, work->task.map->team, &work->wait, &work->watchdog);
 }
 
-/* Brings the crew's buffers within the leader's reach. It sets the relay's transfer once that needs
- * to be ended. */
+/* Maps the buffers of the GPU group's members into the leader. It sets `task->transfer` as soon as
+ * there is a transfer that the caller must end. */
 static gpmpi_status exchange_in_gpu_group(call *work)
 {
     gpmpi_nccl_task *task = &work->task;
@@ -68,7 +70,7 @@ static gpmpi_status exchange_in_gpu_group(call *work)
     const gpmpi_export_policy exports = vote.bytes >= work->operation->thresholds->map_at_once_bytes
                                             ? GPMPI_EXPORT_ALWAYS
                                             : GPMPI_EXPORT_REUSED;
-    gpmpi_vote_result gpu_group;
+    gpmpi_vote_result group_result;
     gpmpi_status status = gpmpi_team_begin(map->team);
     if (status != GPMPI_OK)
         return status;
@@ -76,7 +78,7 @@ static gpmpi_status exchange_in_gpu_group(call *work)
     gpmpi_transfer_expose(task->transfer, work->operation,
                           map->leads ? GPMPI_EXPORT_NEVER : exports, &vote);
     gpmpi_team_publish(map->team, &vote);
-    while ((status = gpmpi_team_collect(map->team, &gpu_group)) == GPMPI_PENDING)
+    while ((status = gpmpi_team_collect(map->team, &group_result)) == GPMPI_PENDING)
         pause_on_team(work);
     if (status != GPMPI_OK)
         return status;
@@ -90,7 +92,8 @@ static gpmpi_status exchange_in_gpu_group(call *work)
     return status;
 }
 
-/* Takes scratch, and lowers the chunk until a round fits in it. */
+/* Allocates scratch memory, and lowers the chunk until a round fits in it. Returns false if that
+ * fails. */
 static bool fit_scratch(gpmpi_nccl_task *task, uint64_t least)
 {
     uint64_t need = gpmpi_nccl_task_measure(task);
@@ -123,7 +126,7 @@ static gpmpi_status get_ready(call *work, gpmpi_reason *refusal)
     return status;
 }
 
-/* Collective: one rank's failure or refusal becomes everyone's, and so does the smallest chunk. */
+/* Collective. If any rank has failed or refused, all do. All ranks adopt the smallest chunk. */
 static gpmpi_status agree(gpmpi_nccl_task *task, gpmpi_status own, gpmpi_reason *refusal)
 {
     int64_t values[3] = {own != GPMPI_OK, *refusal, -(int64_t)task->chunk};
@@ -135,13 +138,15 @@ static gpmpi_status agree(gpmpi_nccl_task *task, gpmpi_status own, gpmpi_reason 
     return values[0] ? GPMPI_ERR_PEER : GPMPI_OK;
 }
 
-/* A transfer that is called off still has to be stepped, so that its launcher lets go. */
+/* Even a cancelled transfer must be stepped to its end, so that its launcher releases its
+ * mappings. */
 static gpmpi_status run_transfer(call *work, gpmpi_status status, gpmpi_reason refusal)
 {
     gpmpi_transfer *transfer = work->task.transfer;
     transfer->chunk = work->task.chunk;
     transfer->status = status;
-    /* A refusal would hide the failure here, but not from ranks that have no transfer. */
+    /* A failure must not be passed on with a refusal. The transfer would then report only the
+     * refusal, while ranks without a transfer would report the failure. */
     transfer->refusal = status == GPMPI_OK ? refusal : GPMPI_WHY_NONE;
     while (transfer->launchers > 0 && (status = gpmpi_transfer_step(transfer)) == GPMPI_PENDING)
         pause_on_team(work);

@@ -7,15 +7,18 @@
 #include "util/log.h"
 #include "util/thread.h"
 
-/* Ending a communicator can wait for its other ranks on the host, which may keep theirs for long
- * yet. So a thread does it, and is left to it after this time. */
-#define PATIENCE_NS (5 * GPMPI_SECOND)
+/* Destroying an NCCL communicator can wait for its other ranks on the host, which may keep theirs
+ * for much longer. So a separate thread destroys it, and after this time the caller stops waiting
+ * for that thread. */
+#define CLOSE_TIMEOUT_NS (5 * GPMPI_SECOND)
 
-typedef struct burial {
-    gpmpi_nccl_comm *line;
+typedef struct close_job {
+    gpmpi_nccl_comm *comm;
     bool abort;
-    atomic_bool parted; /* set by the thread and by its starter; the second frees this */
-} burial;
+    /* The thread sets this when it has finished, and the caller when it stops waiting. Whichever
+     * comes second frees the job. */
+    atomic_bool finished;
+} close_job;
 
 static gpmpi_cached_comm cache[GPMPI_CACHED_COMMS];
 static uint64_t uses;
@@ -38,36 +41,36 @@ void gpmpi_comm_cache_touch(gpmpi_cached_comm *cached)
     cached->used = ++uses;
 }
 
-void gpmpi_comm_cache_condemn(int64_t serial)
+void gpmpi_comm_cache_mark_broken(int64_t serial)
 {
     for (gpmpi_cached_comm *slot = cache; slot < cache + GPMPI_CACHED_COMMS; slot++)
         slot->broken |= slot->serial == serial;
 }
 
-static void *bury(void *argument)
+static void *close_thread_main(void *argument)
 {
-    burial *work = argument;
-    gpmpi_nccl_comm_close(work->line, work->abort);
-    if (atomic_exchange(&work->parted, true))
+    close_job *work = argument;
+    gpmpi_nccl_comm_close(work->comm, work->abort);
+    if (atomic_exchange(&work->finished, true))
         free(work);
     return NULL;
 }
 
-static void end_patiently(const gpmpi_cached_comm *cached)
+static void close_with_timeout(const gpmpi_cached_comm *cached)
 {
-    burial *work = malloc(sizeof *work);
+    close_job *work = malloc(sizeof *work);
     pthread_t thread;
     gpmpi_wait wait = {0};
     if (work)
-        *work = (burial){.line = cached->line, .abort = cached->broken};
-    if (!work || gpmpi_thread_start(&thread, "gpmpi-nccl-end", bury, work) != 0) {
+        *work = (close_job){.comm = cached->comm, .abort = cached->broken};
+    if (!work || gpmpi_thread_start(&thread, "gpmpi-nccl-end", close_thread_main, work) != 0) {
         free(work);
-        gpmpi_nccl_comm_close(cached->line, cached->broken);
+        gpmpi_nccl_comm_close(cached->comm, cached->broken);
         return;
     }
-    while (!atomic_load(&work->parted) && wait.waited_ns < PATIENCE_NS)
+    while (!atomic_load(&work->finished) && wait.waited_ns < CLOSE_TIMEOUT_NS)
         gpmpi_wait_pause(&wait);
-    if (atomic_exchange(&work->parted, true)) {
+    if (atomic_exchange(&work->finished, true)) {
         pthread_join(thread, NULL);
         free(work);
     } else {
@@ -78,15 +81,16 @@ static void end_patiently(const gpmpi_cached_comm *cached)
 
 void gpmpi_comm_cache_drop(gpmpi_cached_comm *cached)
 {
-    if (cached->line)
-        end_patiently(cached);
-    cached->line = NULL;
+    if (cached->comm)
+        close_with_timeout(cached);
+    cached->comm = NULL;
     cached->serial = 0;
     cached->used = 0;
     cached->broken = false;
 }
 
-/* By serial, so that leaders that wait for each other go in one order. */
+/* Destroying a communicator can wait for its other leaders. So all leaders go in the same order,
+ * that of the serial numbers. */
 void gpmpi_comm_cache_drop_all(void)
 {
     for (;;) {

@@ -1,4 +1,4 @@
-/* Bringing a GPU map's leaders to one clique, and parting them from it. */
+/* Connects the leaders of a GPU map through one NCCL communicator, and aborts it after an error. */
 #include <stdio.h>
 
 #include "backend/nccl/abort_message.h"
@@ -8,22 +8,23 @@
 #include "util/hash.h"
 #include "util/log.h"
 
-/* What the ranks agree on, each as a maximum. */
+/* The values that the ranks agree on. Each is reduced with MPI_MAX. */
 enum {
     REFUSAL,
-    CULPRIT, /* higher for a lower rank on which NCCL has failed to start */
+    FAILED_RANK, /* size - rank, if NCCL has failed to start; so the lowest such rank wins */
     WARNED,
     GREATEST_SERIAL,
-    LEAST_SERIAL, /* negated */
+    LEAST_SERIAL, /* negated, so that the maximum gives the least */
     VALUES
 };
 
-/* A start takes about a second, and a program may make hundreds of communicators. */
+/* A process stops trying to start NCCL after this many failures in a row. Each attempt takes about
+ * a second, and a program may make hundreds of communicators. */
 #define ATTEMPTS 4
 
 static char cause[600];   /* why NCCL has failed to start in this process, if it has */
 static unsigned failures; /* in a row */
-static bool warned;       /* some rank has, as far as this one knows */
+static bool warned;       /* some rank has printed the warning, as far as this one knows */
 
 static void note_failure(const char *call, const char *what)
 {
@@ -31,7 +32,8 @@ static void note_failure(const char *call, const char *what)
     (void)snprintf(cause, sizeof cause, "%s: %s", call, what);
 }
 
-/* NCCL's threads work in the primary context, and would create it. */
+/* Returns whether `gpu` is its device's primary context. NCCL's threads work in the primary
+ * context, and would create it if it did not exist. */
 static bool is_primary(const gpmpi_gpu *gpu)
 {
     CUcontext primary = NULL;
@@ -54,28 +56,30 @@ static bool load_kernels(gpmpi_gpu *gpu)
     return status == GPMPI_OK;
 }
 
-/* Collective. Turns any leader's `cause` into a refusal, and one warning. */
-static gpmpi_status settle(const gpmpi_operands *operands, int64_t values[VALUES],
-                           gpmpi_reason *refusal)
+/* Collective. If NCCL has failed to start on any leader, all ranks refuse the call. The lowest such
+ * rank warns, unless some rank has warned before. */
+static gpmpi_status agree_on_start(const gpmpi_operands *operands, int64_t values[VALUES],
+                                   gpmpi_reason *refusal)
 {
     const gpmpi_comm *comm = operands->comm;
     const int64_t own = comm->size - comm->rank;
-    values[CULPRIT] = gpmpi_gpu_map_of(comm)->leads && cause[0] != '\0' ? own : 0;
+    values[FAILED_RANK] = gpmpi_gpu_map_of(comm)->leads && cause[0] != '\0' ? own : 0;
     values[WARNED] = warned;
     const gpmpi_status status = gpmpi_nccl_agree(operands, values, VALUES);
     if (status != GPMPI_OK)
         return status;
-    if (values[CULPRIT] == own && !values[WARNED])
+    if (values[FAILED_RANK] == own && !values[WARNED])
         GPMPI_WARN("NCCL cannot start on this rank (%s), so calls between GPUs are staged; %s",
                    cause, gpmpi_reason_cure(GPMPI_WHY_NO_NCCL));
-    warned = values[WARNED] || values[CULPRIT];
-    *refusal = values[CULPRIT] ? GPMPI_WHY_NO_NCCL : (gpmpi_reason)values[REFUSAL];
+    warned = values[WARNED] || values[FAILED_RANK];
+    *refusal = values[FAILED_RANK] ? GPMPI_WHY_NO_NCCL : (gpmpi_reason)values[REFUSAL];
     return GPMPI_OK;
 }
 
-/* A leader says what it has in its cache, and what it lacks. */
-static void offer(const gpmpi_gpu_map *map, const gpmpi_cached_comm *slot, gpmpi_gpu *gpu,
-                  int64_t values[VALUES])
+/* Fills in a leader's `values`: the serial number of the matching communicator in its cache, or 0.
+ * If the leader cannot use NCCL, it also sets `cause` or a refusal. */
+static void check_leader(const gpmpi_gpu_map *map, const gpmpi_cached_comm *slot, gpmpi_gpu *gpu,
+                         int64_t values[VALUES])
 {
     const char *absent = gpmpi_nccl_load();
     if (failures < ATTEMPTS)
@@ -92,7 +96,8 @@ static void offer(const gpmpi_gpu_map *map, const gpmpi_cached_comm *slot, gpmpi
     values[LEAST_SERIAL] = -values[GREATEST_SERIAL];
 }
 
-/* Collective. The serial stays 0 if the first leader has no id to give. */
+/* Collective. Broadcasts a new NCCL unique id from the first leader, and sets the map's serial
+ * number from it. That number is 0 if ncclGetUniqueId has failed. */
 static gpmpi_status share_id(gpmpi_gpu_map *map, const gpmpi_comm *comm, ncclUniqueId *id)
 {
     struct {
@@ -114,17 +119,18 @@ static gpmpi_status share_id(gpmpi_gpu_map *map, const gpmpi_comm *comm, ncclUni
     return GPMPI_OK;
 }
 
-static bool join(const gpmpi_gpu_map *map, const gpmpi_operands *operands, const ncclUniqueId *id)
+static bool init_communicator(const gpmpi_gpu_map *map, const gpmpi_operands *operands,
+                              const ncclUniqueId *id)
 {
     gpmpi_cached_comm *cached = map->cached;
     gpmpi_watchdog watchdog = {0};
     ncclResult_t state;
-    cached->line = gpmpi_nccl_comm_open(cached->gpu, id, map->gpu_count, map->gpu_group);
-    if (!cached->line) {
+    cached->comm = gpmpi_nccl_comm_open(cached->gpu, id, map->gpu_count, map->gpu_group);
+    if (!cached->comm) {
         note_failure("connecting", "out of host memory or of threads");
         return false;
     }
-    for (gpmpi_wait wait = {0}; (state = gpmpi_nccl_comm_state(cached->line)) == ncclInProgress;
+    for (gpmpi_wait wait = {0}; (state = gpmpi_nccl_comm_state(cached->comm)) == ncclInProgress;
          gpmpi_wait_pause(&wait)) {
         const gpmpi_alarm alarm = gpmpi_watchdog_poll(&watchdog);
         gpmpi_watchdog_log(&watchdog, alarm, gpmpi_kind_mpi_name(operands->kind, operands->form),
@@ -133,7 +139,8 @@ static bool join(const gpmpi_gpu_map *map, const gpmpi_operands *operands, const
         if (cached->broken || alarm == GPMPI_ALARM_TIMEOUT)
             break;
     }
-    if (state != ncclSuccess) /* what failed here may only be the echo of another leader's abort */
+    /* The failure may only be the effect of another leader's abort. */
+    if (state != ncclSuccess)
         gpmpi_abort_message_poll();
     if (cached->broken)
         return false;
@@ -144,7 +151,7 @@ static bool join(const gpmpi_gpu_map *map, const gpmpi_operands *operands, const
     return state == ncclSuccess;
 }
 
-/* Collective. `slot` is NULL on all but leaders. */
+/* Collective. `slot` is NULL on the ranks that are not leaders. */
 static gpmpi_status make_communicator(const gpmpi_operands *operands, gpmpi_cached_comm *slot,
                                       gpmpi_reason *refusal)
 {
@@ -161,10 +168,10 @@ static gpmpi_status make_communicator(const gpmpi_operands *operands, gpmpi_cach
         slot->serial = map->serial;
         slot->gpu = gpmpi_vote_gpu(operands);
         gpmpi_comm_cache_touch(slot);
-        if (!join(map, operands, &id))
+        if (!init_communicator(map, operands, &id))
             gpmpi_nccl_abort(map);
     }
-    status = settle(operands, values, refusal);
+    status = agree_on_start(operands, values, refusal);
     if (status == GPMPI_OK && *refusal == GPMPI_WHY_NONE) {
         GPMPI_INFO("connected %u ranks on %u GPUs through NCCL", map->ranks, map->gpu_count);
         return GPMPI_OK;
@@ -188,8 +195,8 @@ gpmpi_status gpmpi_nccl_connect(const gpmpi_operands *operands, const gpmpi_vote
     int64_t values[VALUES] = {[LEAST_SERIAL] = -INT64_MAX};
     map->serial = 0;
     if (map->leads)
-        offer(map, slot, gpmpi_vote_gpu(operands), values);
-    const gpmpi_status status = settle(operands, values, refusal);
+        check_leader(map, slot, gpmpi_vote_gpu(operands), values);
+    const gpmpi_status status = agree_on_start(operands, values, refusal);
     if (status != GPMPI_OK || *refusal != GPMPI_WHY_NONE)
         return status;
     gpmpi_gpu_map_hold(map, slot, map->pins);

@@ -20,7 +20,8 @@ typedef struct rank_info {
 
 gpmpi_status gpmpi_nccl_agree(const gpmpi_operands *operands, int64_t *values, uint32_t count)
 {
-    /* After a timeout the MPI library owns the buffer for good. */
+    /* The buffer is static because after a timeout the MPI library may write to it at any time. It
+     * is then never used again. */
     static int64_t buffer[GPMPI_AGREE_VALUES];
     static bool lost;
     MPI_Comm comm = operands->comm->handle;
@@ -94,7 +95,8 @@ static int by_rank(const void *left, const void *right)
     return (a->rank > b->rank) - (a->rank < b->rank);
 }
 
-/* Crew by crew, each with its leader first. */
+/* Sorts ranks by GPU, with each GPU's leader first. That is the lowest rank on the GPU's NUMA node,
+ * or else the lowest. */
 static int by_gpu(const void *left, const void *right)
 {
     const rank_info *a = left, *b = right;
@@ -103,7 +105,8 @@ static int by_gpu(const void *left, const void *right)
     return a->far != b->far ? (int)a->far - (int)b->far : by_rank(a, b);
 }
 
-/* Crews go in the order of their leaders' ranks: with one rank to a GPU, NCCL's ranks are MPI's. */
+/* GPU groups are numbered in the order of their leaders' ranks. So with one rank on each GPU,
+ * NCCL's ranks equal MPI's. */
 static void sort_into_gpu_groups(gpmpi_gpu_map *map, rank_info *infos, uint32_t own)
 {
     uint32_t *leader_of = map->gpu_group_of;
@@ -121,7 +124,8 @@ static void sort_into_gpu_groups(gpmpi_gpu_map *map, rank_info *infos, uint32_t 
         map->key =
             gpmpi_hash(gpmpi_hash(map->key, infos[rank].gpu), (uint64_t)infos[rank].world_rank);
         map->leaders[map->gpu_count] = (int)infos[rank].world_rank;
-        infos[rank].rank = map->gpu_count++; /* from here on, a leader's seat has its crew */
+        /* From here on, a leader's `rank` field holds the number of its GPU group. */
+        infos[rank].rank = map->gpu_count++;
     }
     map->gpu_group = infos[leader].rank;
     map->leads = leader == own;
@@ -165,8 +169,9 @@ bool gpmpi_gpu_map_add_team(gpmpi_gpu_map *map)
     return add_team(map, MPI_COMM_SELF);
 }
 
-/* Collective. Returns what stands in the way on this rank. */
-static gpmpi_reason equip(gpmpi_gpu_map *map, const gpmpi_comm *comm, uint64_t degree)
+/* Collective. Creates the GPU group's team and the leader's array of edges. Returns why this rank
+ * cannot use NCCL, or GPMPI_WHY_NONE. */
+static gpmpi_reason set_up_gpu_group(gpmpi_gpu_map *map, const gpmpi_comm *comm, uint64_t degree)
 {
     MPI_Comm gpu_group = MPI_COMM_NULL;
     bool ready = true;
@@ -196,7 +201,7 @@ static gpmpi_status fill_in(gpmpi_gpu_map *map, const gpmpi_operands *operands, 
     gpmpi_status status = gather_rank_info(map, operands, infos);
     if (status != GPMPI_OK)
         return status;
-    int64_t refusal = equip(map, operands->comm, degree);
+    int64_t refusal = set_up_gpu_group(map, operands->comm, degree);
     status = gpmpi_nccl_agree(operands, &refusal, 1);
     map->refusal = (gpmpi_reason)refusal;
     return status;

@@ -4,19 +4,19 @@
 
 #include "util/hash.h"
 
-#define FIRST_ROOM 16
+#define FIRST_CAPACITY 16
 
-bool gpmpi_nccl_group_add(gpmpi_nccl_group *group, const gpmpi_nccl_call *order)
+bool gpmpi_nccl_group_add(gpmpi_nccl_group *group, const gpmpi_nccl_call *call)
 {
-    if (group->count == group->room) {
-        const size_t room = group->room > 0 ? 2 * group->room : FIRST_ROOM;
-        gpmpi_nccl_call *grown = realloc(group->calls, room * sizeof *grown);
+    if (group->count == group->capacity) {
+        const size_t capacity = group->capacity > 0 ? 2 * group->capacity : FIRST_CAPACITY;
+        gpmpi_nccl_call *grown = realloc(group->calls, capacity * sizeof *grown);
         if (!grown)
             return false;
         group->calls = grown;
-        group->room = room;
+        group->capacity = capacity;
     }
-    group->calls[group->count++] = *order;
+    group->calls[group->count++] = *call;
     return true;
 }
 
@@ -24,11 +24,12 @@ uint64_t gpmpi_nccl_group_pattern(const gpmpi_nccl_group *group)
 {
     uint64_t pattern = 0;
     for (size_t i = 0; i < group->count; i++) {
-        const gpmpi_nccl_call *order = &group->calls[i];
-        pattern = gpmpi_hash(pattern, (uint64_t)order->function << 32 | order->peer);
-        if (order->function >= GPMPI_NCCL_BROADCAST)
-            pattern = gpmpi_hash(gpmpi_hash(pattern, order->bytes),
-                                 (uint64_t)order->how.type << 32 | (uint64_t)order->how.op);
+        const gpmpi_nccl_call *call = &group->calls[i];
+        pattern = gpmpi_hash(pattern, (uint64_t)call->function << 32 | call->peer);
+        if (call->function >= GPMPI_NCCL_BROADCAST)
+            pattern =
+                gpmpi_hash(gpmpi_hash(pattern, call->bytes),
+                           (uint64_t)call->reduction.type << 32 | (uint64_t)call->reduction.op);
     }
     return pattern | UINT64_C(1) << 63;
 }
@@ -45,36 +46,38 @@ uint64_t gpmpi_nccl_group_load(const gpmpi_nccl_group *group, uint32_t ranks)
     return load;
 }
 
-static ncclResult_t issue(const gpmpi_nccl_call *order, ncclComm_t comm, cudaStream_t stream)
+static ncclResult_t issue(const gpmpi_nccl_call *call, ncclComm_t comm, cudaStream_t stream)
 {
     const gpmpi_nccl_library *nccl = &gpmpi_nccl;
-    const void *out = order->out;
-    void *in = order->in;
-    const bool folds = order->function >= GPMPI_NCCL_REDUCE;
-    const size_t count = folds ? order->bytes / order->how.width : order->bytes;
-    const ncclDataType_t type = folds ? order->how.type : ncclUint8;
-    const int peer = (int)order->peer;
-    switch (order->function) {
+    const void *sendbuf = call->sendbuf;
+    void *recvbuf = call->recvbuf;
+    const bool reduces = call->function >= GPMPI_NCCL_REDUCE;
+    const size_t count = reduces ? call->bytes / call->reduction.width : call->bytes;
+    const ncclDataType_t type = reduces ? call->reduction.type : ncclUint8;
+    const int peer = (int)call->peer;
+    switch (call->function) {
     case GPMPI_NCCL_SEND:
-        return nccl->ncclSend(out, count, type, peer, comm, stream);
+        return nccl->ncclSend(sendbuf, count, type, peer, comm, stream);
     case GPMPI_NCCL_RECEIVE:
-        return nccl->ncclRecv(in, count, type, peer, comm, stream);
+        return nccl->ncclRecv(recvbuf, count, type, peer, comm, stream);
     case GPMPI_NCCL_ALLTOALL:
-        return nccl->ncclAlltoAll(out, in, count, type, comm, stream);
+        return nccl->ncclAlltoAll(sendbuf, recvbuf, count, type, comm, stream);
     case GPMPI_NCCL_GATHER:
-        return nccl->ncclGather(out, in, count, type, peer, comm, stream);
+        return nccl->ncclGather(sendbuf, recvbuf, count, type, peer, comm, stream);
     case GPMPI_NCCL_SCATTER:
-        return nccl->ncclScatter(out, in, count, type, peer, comm, stream);
+        return nccl->ncclScatter(sendbuf, recvbuf, count, type, peer, comm, stream);
     case GPMPI_NCCL_BROADCAST:
-        return nccl->ncclBroadcast(out, in, count, type, peer, comm, stream);
+        return nccl->ncclBroadcast(sendbuf, recvbuf, count, type, peer, comm, stream);
     case GPMPI_NCCL_ALLGATHER:
-        return nccl->ncclAllGather(out, in, count, type, comm, stream);
+        return nccl->ncclAllGather(sendbuf, recvbuf, count, type, comm, stream);
     case GPMPI_NCCL_REDUCE:
-        return nccl->ncclReduce(out, in, count, type, order->how.op, peer, comm, stream);
+        return nccl->ncclReduce(sendbuf, recvbuf, count, type, call->reduction.op, peer, comm,
+                                stream);
     case GPMPI_NCCL_ALLREDUCE:
-        return nccl->ncclAllReduce(out, in, count, type, order->how.op, comm, stream);
+        return nccl->ncclAllReduce(sendbuf, recvbuf, count, type, call->reduction.op, comm, stream);
     default:
-        return nccl->ncclReduceScatter(out, in, count, type, order->how.op, comm, stream);
+        return nccl->ncclReduceScatter(sendbuf, recvbuf, count, type, call->reduction.op, comm,
+                                       stream);
     }
 }
 

@@ -9,7 +9,7 @@
 #define OLDEST 21800
 #define FIRST_WITH_ALLTOALL 22800
 
-/* Older headers name it only for C++. */
+/* Older NCCL headers declare ncclBfloat16 only for C++. */
 #define BFLOAT16 ((ncclDataType_t)9)
 
 gpmpi_nccl_library gpmpi_nccl;
@@ -29,7 +29,8 @@ static void *find(void *handle, const char *name)
 static void load(void)
 {
     int version = 0;
-    void *handle = dlopen(SONAME, RTLD_NOW | RTLD_NOLOAD); /* the application's own comes first */
+    /* Prefer the NCCL that the application has already loaded. */
+    void *handle = dlopen(SONAME, RTLD_NOW | RTLD_NOLOAD);
     if (!handle)
         handle = dlopen(SONAME, RTLD_NOW | RTLD_LOCAL);
     if (!handle) {
@@ -60,23 +61,24 @@ const char *gpmpi_nccl_load(void)
     return failure[0] != '\0' ? failure : NULL;
 }
 
-#define ARITHMETIC(team, type, width)                                                              \
-    [GPMPI_KERNEL_sum_##team] = {type, ncclSum, width},                                            \
-    [GPMPI_KERNEL_prod_##team] = {type, ncclProd, width}
-#define ORDER(team, type, width)                                                                   \
-    [GPMPI_KERNEL_min_##team] = {type, ncclMin, width},                                            \
-    [GPMPI_KERNEL_max_##team] = {type, ncclMax, width}
+#define ARITHMETIC(suffix, type, width)                                                            \
+    [GPMPI_KERNEL_sum_##suffix] = {type, ncclSum, width},                                          \
+    [GPMPI_KERNEL_prod_##suffix] = {type, ncclProd, width}
+#define MIN_MAX(suffix, type, width)                                                               \
+    [GPMPI_KERNEL_min_##suffix] = {type, ncclMin, width},                                          \
+    [GPMPI_KERNEL_max_##suffix] = {type, ncclMax, width}
 
-/* NCCL's floating-point minimum and maximum drop a NaN that gpmpi's keep, so they are not here. */
+/* The table leaves out floating-point minimum and maximum, because NCCL's drop a NaN that gpmpi's
+ * kernels keep. */
 gpmpi_reduction gpmpi_nccl_reduction(gpmpi_kernel kernel)
 {
     static const gpmpi_reduction table[GPMPI_KERNELS + 1] = {
         ARITHMETIC(u8, ncclUint8, 1),    ARITHMETIC(u32, ncclUint32, 4),
         ARITHMETIC(u64, ncclUint64, 8),  ARITHMETIC(f16, ncclFloat16, 2),
         ARITHMETIC(bf16, BFLOAT16, 2),   ARITHMETIC(f32, ncclFloat32, 4),
-        ARITHMETIC(f64, ncclFloat64, 8), ORDER(u8, ncclUint8, 1),
-        ORDER(u32, ncclUint32, 4),       ORDER(u64, ncclUint64, 8),
-        ORDER(i8, ncclInt8, 1),          ORDER(i32, ncclInt32, 4),
-        ORDER(i64, ncclInt64, 8)};
+        ARITHMETIC(f64, ncclFloat64, 8), MIN_MAX(u8, ncclUint8, 1),
+        MIN_MAX(u32, ncclUint32, 4),     MIN_MAX(u64, ncclUint64, 8),
+        MIN_MAX(i8, ncclInt8, 1),        MIN_MAX(i32, ncclInt32, 4),
+        MIN_MAX(i64, ncclInt64, 8)};
     return table[kernel];
 }

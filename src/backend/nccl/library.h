@@ -1,4 +1,4 @@
-/* libnccl.so.2, loaded at first need. Only the holder of the backend's lock loads it. */
+/* Loads libnccl.so.2 on first use. Only the holder of the backend's lock may load it. */
 #ifndef GPMPI_BACKEND_NCCL_LIBRARY_H
 #define GPMPI_BACKEND_NCCL_LIBRARY_H
 
@@ -31,7 +31,8 @@ typedef struct gpmpi_nccl_library {
 #define X(name) __typeof__(name) *(name);
     GPMPI_NCCL_LIST(X)
 #undef X
-    /* NULL before NCCL 2.28. Older headers lack them, so they borrow their elders' prototypes. */
+    /* These are NULL before NCCL 2.28. Older headers do not declare them, so they use the types of
+     * older functions with the same parameters. */
     __typeof__(ncclAllGather) *ncclAlltoAll;
     __typeof__(ncclBroadcast) *ncclGather, *ncclScatter;
     int version;
@@ -39,23 +40,25 @@ typedef struct gpmpi_nccl_library {
 
 extern gpmpi_nccl_library gpmpi_nccl;
 
-/* NULL once it is loaded; otherwise why it cannot be, as a static string. */
+/* Loads the library, unless that has been tried. Returns NULL on success, or else a static string
+ * that says why it cannot be used. */
 const char *gpmpi_nccl_load(void);
 
-/* NCCL_COMM_BLOCKING=0 makes any communicator a nonblocking one. */
+/* ncclInProgress is no failure. Any communicator may return it, because NCCL_COMM_BLOCKING=0 makes
+ * them all nonblocking. */
 static inline bool gpmpi_nccl_failed(ncclResult_t result)
 {
     return result != ncclSuccess && result != ncclInProgress;
 }
 
-/* A fold in NCCL's terms. */
+/* A reduction op and element type, in NCCL's terms. */
 typedef struct gpmpi_reduction {
     ncclDataType_t type;
     ncclRedOp_t op;
-    uint32_t width; /* of an element; 0 if NCCL has nothing that folds as the kernel does */
+    uint32_t width; /* the size of an element; 0 if NCCL has no equivalent of gpmpi's kernel */
 } gpmpi_reduction;
 
-/* Accepts GPMPI_NO_KERNEL. */
+/* Returns NCCL's equivalent of a reduction kernel. `kernel` may be GPMPI_NO_KERNEL. */
 gpmpi_reduction gpmpi_nccl_reduction(gpmpi_kernel kernel);
 
 #endif

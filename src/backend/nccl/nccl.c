@@ -1,4 +1,5 @@
-/* The nccl backend: NCCL among one leader for each GPU. docs/nccl.md describes it. */
+/* The nccl backend: one rank on each GPU, its "leader", calls NCCL for all ranks on that GPU.
+ * docs/nccl.md describes it. */
 #include "backend/nccl/nccl.h"
 
 #include "backend/nccl/abort_message.h"
@@ -18,7 +19,7 @@ void gpmpi_nccl_unlock(void)
     atomic_flag_clear_explicit(&taken, memory_order_release);
 }
 
-/* Whether NCCL can work on this rank's buffers with no copy before or after. */
+/* Returns whether NCCL can work on this rank's buffers with no copy before or after. */
 static bool takes_as_is(const gpmpi_operands *operands, const gpmpi_gpu *gpu)
 {
     const uint32_t width = gpmpi_nccl_reduction(operands->kernel).width;
@@ -33,7 +34,8 @@ static bool takes_as_is(const gpmpi_operands *operands, const gpmpi_gpu *gpu)
     return true;
 }
 
-/* A failed request may be aborting the communicator, on another thread. */
+/* This takes the task list's lock, because another thread may be aborting the communicator for a
+ * failed request. */
 static bool has_communicator(const gpmpi_gpu_map *map, const gpmpi_gpu *gpu)
 {
     pthread_mutex_lock(&gpmpi_nccl_tasks.lock);

@@ -1,21 +1,24 @@
-/* Nonblocking and persistent calls, under GPMPI_NCCL_NONBLOCKING. A start agrees on nothing: the
- * GPU map keeps its clique from eviction, and the chunk follows from what all ranks know. */
+/* Nonblocking and persistent collectives through NCCL, which GPMPI_NCCL_NONBLOCKING enables. The
+ * ranks cannot agree on anything when such a call starts. So the GPU map keeps its NCCL
+ * communicator from eviction, and the chunk depends only on what all ranks know. */
 #include "backend/nccl/nccl.h"
 #include "backend/vote.h"
 #include "util/clock.h"
 #include "util/log.h"
 
-/* About the most that a round takes, whatever the datatypes. */
+/* The chunk is chosen so that a round needs at most about this much scratch memory, whatever the
+ * datatypes. */
 #define SCRATCH_BYTES (24 * GPMPI_MIB)
 
-/* Other calls give their scratch back within this time, unless there is none to be had. */
-#define SCRATCH_PATIENCE_NS (5 * GPMPI_SECOND)
+/* How long a task waits for scratch memory. Other calls return theirs within this time, so a longer
+ * wait means that there is none to be had. */
+#define SCRATCH_TIMEOUT_NS (5 * GPMPI_SECOND)
 
 typedef struct state {
-    gpmpi_nccl_task task;    /* if its status is a failure, it only tells the other ranks */
-    uint64_t placement;      /* under which the request was made */
-    gpmpi_event event;       /* follows the application's work from before the start */
-    uint64_t short_since_ns; /* when the task first found no scratch */
+    gpmpi_nccl_task task;    /* if it has failed from the start, it only tells the other ranks */
+    uint64_t placement;      /* the GPU map's placement when the request was made */
+    gpmpi_event event;       /* completes after the GPU work queued before the start */
+    uint64_t short_since_ns; /* when the task first failed to get scratch memory */
 } state;
 
 _Static_assert(sizeof(state) <= GPMPI_OPERATION_STATE_BYTES, "the state must fit");
@@ -34,41 +37,45 @@ static uint64_t fixed_chunk(const gpmpi_operands *operands, const gpmpi_gpu_map 
     return gpmpi_max(SCRATCH_BYTES / pieces / GPMPI_GRAIN, 1) * GPMPI_GRAIN;
 }
 
-/* Why the GPU map serves no call that does not vote, alike on all ranks. */
-static gpmpi_reason answer_of(const gpmpi_gpu_map *map)
+/* Returns why the GPU map cannot serve nonblocking and persistent calls, or GPMPI_WHY_NONE. The
+ * answer is the same on all ranks. */
+static gpmpi_reason request_refusal_of(const gpmpi_gpu_map *map)
 {
-    return map->answer == GPMPI_WHY_NONE && map->serial == 0 ? GPMPI_WHY_NO_NCCL : map->answer;
+    return map->request_refusal == GPMPI_WHY_NONE && map->serial == 0 ? GPMPI_WHY_NO_NCCL
+                                                                      : map->request_refusal;
 }
 
-/* Collective, with the lock held. */
-static gpmpi_status sign_up(const gpmpi_operands *operands, const gpmpi_vote_result *result,
-                            gpmpi_reason *refusal)
+/* Collective. Connects the leaders, pins their NCCL communicator, and records the outcome in the
+ * GPU map. The caller must hold the backend's lock. */
+static gpmpi_status set_up_requests(const gpmpi_operands *operands, const gpmpi_vote_result *result,
+                                    gpmpi_reason *refusal)
 {
     gpmpi_progress_drain(&gpmpi_nccl_tasks);
     gpmpi_status status = gpmpi_gpu_map_make(operands, result->placement, refusal);
     gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
     if (status != GPMPI_OK || !map)
         return status;
-    if (*refusal == GPMPI_WHY_NONE &&
-        map->gpu_count < map->ranks) /* bounce buffers need an agreement */
+    /* Ranks that share a GPU may need bounce buffers, which they would have to agree on in every
+     * call. */
+    if (*refusal == GPMPI_WHY_NONE && map->gpu_count < map->ranks)
         *refusal = GPMPI_WHY_NOT_BLOCKING;
     if (*refusal == GPMPI_WHY_NONE)
         status = gpmpi_nccl_connect(operands, result, refusal);
-    map->enrolled = status == GPMPI_OK;
-    map->answer = *refusal;
-    gpmpi_gpu_map_hold(map, map->cached, map->enrolled && *refusal == GPMPI_WHY_NONE);
+    map->requests_set_up = status == GPMPI_OK;
+    map->request_refusal = *refusal;
+    gpmpi_gpu_map_hold(map, map->cached, map->requests_set_up && *refusal == GPMPI_WHY_NONE);
     return status;
 }
 
-/* A nonblocking call has not voted. So the first on a communicator votes here, and waits for the
- * other ranks; the later ones go by its answer. */
-static gpmpi_status enrol(const gpmpi_operands *operands, gpmpi_status status,
-                          gpmpi_reason *refusal)
+/* A nonblocking call has not voted. So the first one on a communicator votes here, which waits for
+ * the other ranks. Later ones reuse its outcome. */
+static gpmpi_status vote_once(const gpmpi_operands *operands, gpmpi_status status,
+                              gpmpi_reason *refusal)
 {
     const gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
     gpmpi_vote_result result;
-    if (map && map->enrolled) {
-        *refusal = answer_of(map);
+    if (map && map->requests_set_up) {
+        *refusal = request_refusal_of(map);
         return GPMPI_OK;
     }
     for (gpmpi_wait wait = {0}; !gpmpi_nccl_try_lock();)
@@ -79,11 +86,13 @@ static gpmpi_status enrol(const gpmpi_operands *operands, gpmpi_status status,
     if (status == GPMPI_OK)
         status = gpmpi_vote_check(&result, &vote);
     if (status == GPMPI_OK)
-        status = sign_up(operands, &result, refusal);
+        status = set_up_requests(operands, &result, refusal);
     gpmpi_nccl_unlock();
     return status;
 }
 
+/* Checks this rank's buffers against what the user has promised by setting
+ * GPMPI_NCCL_NONBLOCKING. */
 static gpmpi_status check_promise(const gpmpi_nccl_task *task)
 {
     const gpmpi_operands *operands = task->operands;
@@ -99,9 +108,10 @@ static gpmpi_status check_promise(const gpmpi_nccl_task *task)
 gpmpi_status gpmpi_nccl_request_init(gpmpi_operation *operation)
 {
     const gpmpi_operands *operands = &operation->operands;
-    const gpmpi_status status = operands->form == GPMPI_PERSISTENT
-                                    ? sign_up(operands, &operation->result, &operation->refusal)
-                                    : enrol(operands, operation->status, &operation->refusal);
+    const gpmpi_status status =
+        operands->form == GPMPI_PERSISTENT
+            ? set_up_requests(operands, &operation->result, &operation->refusal)
+            : vote_once(operands, operation->status, &operation->refusal);
     if (status == GPMPI_OK && operation->refusal == GPMPI_WHY_NONE)
         state_of(operation)->placement = gpmpi_gpu_map_of(operands->comm)->placement;
     operation->tasks = &gpmpi_nccl_tasks;
@@ -113,8 +123,8 @@ gpmpi_status gpmpi_nccl_request_start(gpmpi_operation *operation)
     const gpmpi_operands *operands = &operation->operands;
     gpmpi_gpu_map *map = gpmpi_gpu_map_of(operands->comm);
     state *own = state_of(operation);
-    if (!map || !map->enrolled || map->placement != own->placement ||
-        answer_of(map) != GPMPI_WHY_NONE) {
+    if (!map || !map->requests_set_up || map->placement != own->placement ||
+        request_refusal_of(map) != GPMPI_WHY_NONE) {
         GPMPI_ERROR("%s: its ranks have changed GPUs or lost NCCL since; make the request again",
                     gpmpi_kind_mpi_name(operands->kind, operands->form));
         return GPMPI_ERR_NCCL;
@@ -142,8 +152,8 @@ static gpmpi_status take_scratch(state *own)
         return task->status;
     if (own->short_since_ns == 0)
         own->short_since_ns = gpmpi_now_ns();
-    return gpmpi_now_ns() - own->short_since_ns < SCRATCH_PATIENCE_NS ? GPMPI_PENDING
-                                                                      : GPMPI_ERR_CUDA;
+    return gpmpi_now_ns() - own->short_since_ns < SCRATCH_TIMEOUT_NS ? GPMPI_PENDING
+                                                                     : GPMPI_ERR_CUDA;
 }
 
 /* Returns false while the task has to wait for the application's work or for scratch. */
@@ -161,7 +171,8 @@ static bool begin(state *own)
     return true;
 }
 
-/* A task that has failed stays pending until a thread comes that can tell the other ranks. */
+/* A task that has failed stays pending until it is tested by a thread that may call MPI, and so can
+ * tell the other ranks. */
 gpmpi_status gpmpi_nccl_request_test(gpmpi_operation *operation, bool may_call_mpi)
 {
     state *own = state_of(operation);

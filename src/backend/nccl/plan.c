@@ -34,8 +34,8 @@ static gpmpi_piece own_piece(gpmpi_nccl_task *task, gpmpi_direction dir, uint32_
     return piece;
 }
 
-static gpmpi_piece posted_piece(gpmpi_nccl_task *task, uint32_t member, gpmpi_direction dir,
-                                uint32_t block)
+static gpmpi_piece transfer_piece(gpmpi_nccl_task *task, uint32_t member, gpmpi_direction dir,
+                                  uint32_t block)
 {
     gpmpi_transfer *transfer = task->transfer;
     const bool on_host = transfer->peers[member][dir].bounce != 0 &&
@@ -52,7 +52,7 @@ gpmpi_piece gpmpi_plan_piece(gpmpi_nccl_task *task, uint32_t member, gpmpi_direc
 {
     const uint32_t width = gpmpi_nccl_reduction(task->operands->kernel).width;
     gpmpi_piece piece =
-        task->transfer ? posted_piece(task, member, dir, block) : own_piece(task, dir, block);
+        task->transfer ? transfer_piece(task, member, dir, block) : own_piece(task, dir, block);
     piece.plain &= width == 0 || (piece.view.address + piece.view.from) % width == 0;
     return piece;
 }
@@ -68,15 +68,16 @@ gpmpi_neighbor gpmpi_plan_link(const gpmpi_nccl_task *task, uint32_t member, gpm
 {
     if (!task->transfer)
         return task->operands->side[dir].links[block];
-    const gpmpi_block_desc *posted = &task->transfer->peers[member][dir].blocks[block];
-    return (gpmpi_neighbor){posted->peer, posted->tag};
+    const gpmpi_block_desc *desc = &task->transfer->peers[member][dir].blocks[block];
+    return (gpmpi_neighbor){desc->peer, desc->tag};
 }
 
-gpmpi_piece gpmpi_plan_spare(gpmpi_nccl_task *task, uint64_t bytes)
+gpmpi_piece gpmpi_plan_scratch(gpmpi_nccl_task *task, uint64_t bytes)
 {
-    const gpmpi_piece piece = {bytes, {.address = task->scratch.address + task->spent}, true};
-    task->spent += gpmpi_round_up(bytes, GPMPI_UNIT);
-    if (task->phase != GPMPI_PHASE_MEASURE && task->spent > task->scratch.extent.bytes)
+    const gpmpi_piece piece = {
+        bytes, {.address = task->scratch.address + task->scratch_used}, true};
+    task->scratch_used += gpmpi_round_up(bytes, GPMPI_UNIT);
+    if (task->phase != GPMPI_PHASE_MEASURE && task->scratch_used > task->scratch.extent.bytes)
         task->status = GPMPI_ERR_MEMORY;
     return piece;
 }
@@ -87,7 +88,7 @@ void gpmpi_plan_copy(gpmpi_nccl_task *task, gpmpi_phase phase, gpmpi_piece from,
         gpmpi_launch_copy(task->launch, gpmpi_min(from.bytes, to.bytes), &from.view, &to.view, 1);
 }
 
-void gpmpi_plan_spread(gpmpi_nccl_task *task, gpmpi_piece piece, uint32_t block)
+void gpmpi_plan_deliver(gpmpi_nccl_task *task, gpmpi_piece piece, uint32_t block)
 {
     gpmpi_view views[GPMPI_DIRECT_RANKS];
     uint32_t count = 0;
@@ -102,7 +103,7 @@ void gpmpi_plan_spread(gpmpi_nccl_task *task, gpmpi_piece piece, uint32_t block)
         gpmpi_launch_copy(task->launch, piece.bytes, &piece.view, views, count);
 }
 
-gpmpi_piece gpmpi_plan_landing(gpmpi_nccl_task *task, uint32_t block)
+gpmpi_piece gpmpi_plan_receive_buffer(gpmpi_nccl_task *task, uint32_t block)
 {
     uint64_t bytes = 0;
     for (uint32_t member = 0; member < task->map->size; member++) {
@@ -111,14 +112,14 @@ gpmpi_piece gpmpi_plan_landing(gpmpi_nccl_task *task, uint32_t block)
             return piece;
         bytes = gpmpi_max(bytes, piece.bytes);
     }
-    return gpmpi_plan_spare(task, bytes);
+    return gpmpi_plan_scratch(task, bytes);
 }
 
 gpmpi_piece gpmpi_plan_outgoing(gpmpi_nccl_task *task, gpmpi_piece piece, bool separate)
 {
     if (piece.plain && !separate)
         return piece;
-    const gpmpi_piece packed = gpmpi_plan_spare(task, piece.bytes);
+    const gpmpi_piece packed = gpmpi_plan_scratch(task, piece.bytes);
     gpmpi_plan_copy(task, GPMPI_PHASE_PREPARE, piece, packed);
     return packed;
 }
@@ -127,15 +128,14 @@ gpmpi_piece gpmpi_plan_incoming(gpmpi_nccl_task *task, gpmpi_piece piece, bool s
 {
     if (piece.plain && !separate)
         return piece;
-    const gpmpi_piece packed = gpmpi_plan_spare(task, piece.bytes);
+    const gpmpi_piece packed = gpmpi_plan_scratch(task, piece.bytes);
     gpmpi_plan_copy(task, GPMPI_PHASE_DELIVER, packed, piece);
     return packed;
 }
 
-void gpmpi_plan_call(gpmpi_nccl_task *task, gpmpi_phase phase, gpmpi_nccl_call order)
+void gpmpi_plan_call(gpmpi_nccl_task *task, gpmpi_phase phase, gpmpi_nccl_call call)
 {
-    if (order.bytes > 0 && gpmpi_plan_now(task, phase) &&
-        !gpmpi_nccl_group_add(task->group, &order))
+    if (call.bytes > 0 && gpmpi_plan_now(task, phase) && !gpmpi_nccl_group_add(task->group, &call))
         task->status = GPMPI_ERR_MEMORY;
 }
 
@@ -145,7 +145,7 @@ void gpmpi_plan_send(gpmpi_nccl_task *task, gpmpi_phase phase, gpmpi_piece piece
     gpmpi_plan_call(task, phase,
                     (gpmpi_nccl_call){.function = GPMPI_NCCL_SEND,
                                       .peer = gpu_group,
-                                      .out = gpmpi_piece_pointer(piece),
+                                      .sendbuf = gpmpi_piece_pointer(piece),
                                       .bytes = piece.bytes});
 }
 
@@ -155,6 +155,6 @@ void gpmpi_plan_receive(gpmpi_nccl_task *task, gpmpi_phase phase, gpmpi_piece pi
     gpmpi_plan_call(task, phase,
                     (gpmpi_nccl_call){.function = GPMPI_NCCL_RECEIVE,
                                       .peer = gpu_group,
-                                      .in = gpmpi_piece_pointer(piece),
+                                      .recvbuf = gpmpi_piece_pointer(piece),
                                       .bytes = piece.bytes});
 }

@@ -1,8 +1,9 @@
-/* The collectives that only move data. Between two crews, blocks go in the order of their senders'
- * ranks, and then their receivers'. */
+/* Plans for the collectives that only move data. Between two GPU groups, blocks are ordered by the
+ * sender's rank, and then by the receiver's. */
 #include "backend/nccl/plan.h"
 
-/* The one block of `sender` goes to `block` of every rank, and once to each GPU. */
+/* Sends the one block of `sender` to receive block `block` of every rank. It travels to each GPU
+ * only once. */
 static void broadcast(gpmpi_nccl_task *task, uint32_t sender, uint32_t block)
 {
     const gpmpi_gpu_map *map = task->map;
@@ -13,18 +14,19 @@ static void broadcast(gpmpi_nccl_task *task, uint32_t sender, uint32_t block)
                   task,
                   gpmpi_plan_piece(task, gpmpi_gpu_map_member(map, sender), GPMPI_DIR_SEND, 0),
                   false)
-            : gpmpi_plan_landing(task, block);
+            : gpmpi_plan_receive_buffer(task, block);
     void *buffer = gpmpi_piece_pointer(piece);
     gpmpi_plan_call(task, GPMPI_PHASE_EXCHANGE,
                     (gpmpi_nccl_call){.function = GPMPI_NCCL_BROADCAST,
                                       .peer = gpu_group,
-                                      .out = buffer,
-                                      .in = buffer,
+                                      .sendbuf = buffer,
+                                      .recvbuf = buffer,
                                       .bytes = piece.bytes});
-    gpmpi_plan_spread(task, piece, block);
+    gpmpi_plan_deliver(task, piece, block);
 }
 
-/* A side has a block for each rank, or just one, for the root. */
+/* Returns the piece that `member` sends to, or receives from, rank `peer`. A side has either a
+ * block for each rank, or a single block for the root. */
 static gpmpi_piece piece_for(gpmpi_nccl_task *task, uint32_t member, gpmpi_direction dir,
                              uint32_t peer)
 {
@@ -40,8 +42,9 @@ static bool overwrites_inputs(const gpmpi_nccl_task *task)
     return task->in_place && task->operands->coll->pattern == GPMPI_PATTERN_ALLTOALL;
 }
 
-/* Both ways between two members. In place, the two blocks have one size and trade places. */
-static void trade(gpmpi_nccl_task *task, uint32_t a, uint32_t b)
+/* Copies the blocks that two members of this GPU group send each other. With MPI_IN_PLACE, the two
+ * have the same size, and are swapped. */
+static void exchange_in_group(gpmpi_nccl_task *task, uint32_t a, uint32_t b)
 {
     const uint32_t *rank = task->map->members;
     const gpmpi_piece from_a = piece_for(task, a, GPMPI_DIR_SEND, rank[b]),
@@ -59,7 +62,7 @@ static void trade(gpmpi_nccl_task *task, uint32_t a, uint32_t b)
         gpmpi_plan_copy(task, GPMPI_PHASE_PREPARE, from_b, to_a);
 }
 
-/* The ranks, first and one past the last, for which this crew may have blocks on a side. */
+/* Sets [first, end) to the ranks that this GPU group may send to, or receive from. */
 static void find_peers(const gpmpi_nccl_task *task, gpmpi_direction dir, uint32_t *first,
                        uint32_t *end)
 {
@@ -79,7 +82,7 @@ static void pair_by_pair(gpmpi_nccl_task *task)
     uint32_t first = 0, end = 0;
     for (uint32_t a = 0; a < map->size; a++)
         for (uint32_t b = a; b < map->size; b++)
-            trade(task, a, b);
+            exchange_in_group(task, a, b);
     find_peers(task, GPMPI_DIR_SEND, &first, &end);
     for (uint32_t member = 0; member < map->size; member++)
         for (uint32_t peer = first; peer < end; peer++)

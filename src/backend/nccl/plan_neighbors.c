@@ -1,5 +1,6 @@
-/* The neighbourhood collectives. The two ends of an edge list their neighbours in orders of their
- * own, so both leaders sort the edges alike. */
+/* The plan for neighbourhood collectives. NCCL matches sends and receives by their order, but each
+ * rank lists its neighbours in an order of its own. So all leaders sort their edges in the same
+ * way. */
 #include <stdlib.h>
 
 #include "backend/nccl/plan.h"
@@ -39,7 +40,7 @@ static size_t list_edges(const gpmpi_nccl_task *task, gpmpi_direction dir, gpmpi
     return count;
 }
 
-/* `in` is the receiving end of an edge within the crew. */
+/* Copies a block between two members of this GPU group. `in` is the receiving end of their edge. */
 static void copy_along(gpmpi_nccl_task *task, const gpmpi_edge *in, size_t count)
 {
     gpmpi_edge key = *in;
@@ -51,7 +52,8 @@ static void copy_along(gpmpi_nccl_task *task, const gpmpi_edge *in, size_t count
                         gpmpi_plan_piece(task, in->member, GPMPI_DIR_RECV, in->block));
 }
 
-/* In an allgather a sender's edges to one GPU all carry the same block, which goes there once. */
+/* Returns whether `edge` carries the same block as the edge before it. In an allgather, all of a
+ * sender's edges to one GPU do, and the block travels there only once. */
 static bool repeats(const gpmpi_nccl_task *task, const gpmpi_edge *edge)
 {
     return task->operands->coll->split[GPMPI_DIR_SEND] == GPMPI_SPLIT_ONE &&
@@ -62,7 +64,7 @@ static bool repeats(const gpmpi_nccl_task *task, const gpmpi_edge *edge)
 void gpmpi_plan_neighbors(gpmpi_nccl_task *task)
 {
     gpmpi_edge *edges = task->map->edges;
-    gpmpi_piece landed = {0};
+    gpmpi_piece received = {0};
     size_t count = list_edges(task, GPMPI_DIR_SEND, edges);
     count += list_edges(task, GPMPI_DIR_RECV, edges + count);
     qsort(edges, count, sizeof *edges, compare);
@@ -75,13 +77,13 @@ void gpmpi_plan_neighbors(gpmpi_nccl_task *task)
         const gpmpi_piece piece = gpmpi_plan_piece(task, edge->member, edge->dir, edge->block);
         if (repeats(task, edge)) {
             if (edge->dir == GPMPI_DIR_RECV)
-                gpmpi_plan_copy(task, GPMPI_PHASE_DELIVER, landed, piece);
+                gpmpi_plan_copy(task, GPMPI_PHASE_DELIVER, received, piece);
         } else if (edge->dir == GPMPI_DIR_SEND) {
             gpmpi_plan_send(task, GPMPI_PHASE_EXCHANGE, gpmpi_plan_outgoing(task, piece, false),
                             edge->gpu_group);
         } else {
-            landed = gpmpi_plan_incoming(task, piece, false);
-            gpmpi_plan_receive(task, GPMPI_PHASE_EXCHANGE, landed, edge->gpu_group);
+            received = gpmpi_plan_incoming(task, piece, false);
+            gpmpi_plan_receive(task, GPMPI_PHASE_EXCHANGE, received, edge->gpu_group);
         }
     }
 }

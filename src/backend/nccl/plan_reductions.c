@@ -1,11 +1,12 @@
-/* The reductions. Each crew first folds its own inputs. Where NCCL cannot fold the rest, each
- * leader folds one slice of everyone's data, so that none handles more as the GPUs grow in
- * number. */
+/* Plans for reductions. Each leader first reduces the inputs of its own GPU group, and NCCL then
+ * reduces between the leaders. If NCCL lacks the op, the data is cut into one slice for each GPU,
+ * and each leader reduces one slice with gpmpi's kernels. So a leader's work does not grow with the
+ * number of GPUs. */
 #include "backend/nccl/plan.h"
 
 #define MOST_INPUTS 128
 
-/* `count` pieces of scratch, a stride apart. */
+/* A table in scratch memory, with `count` rows of `bytes` bytes each, `stride` bytes apart. */
 typedef struct rows {
     gpmpi_piece all;
     uint64_t stride, bytes;
@@ -15,7 +16,7 @@ typedef struct rows {
 static rows take_rows(gpmpi_nccl_task *task, uint32_t count, uint64_t room, uint64_t bytes)
 {
     const uint64_t stride = gpmpi_round_up(room, GPMPI_UNIT);
-    return (rows){gpmpi_plan_spare(task, count * stride), stride, bytes, count};
+    return (rows){gpmpi_plan_scratch(task, count * stride), stride, bytes, count};
 }
 
 static gpmpi_piece row_at(const rows *table, uint32_t index)
@@ -34,7 +35,9 @@ static gpmpi_piece slice_of(const gpmpi_nccl_task *task, gpmpi_piece piece, uint
     return gpmpi_piece_part(piece, gpu_group * bytes, bytes);
 }
 
-/* The crew's fold of `block`, as a plain piece. It is made in `room`, if that has any bytes. */
+/* Reduces send block `block` of all members, and returns the result as a plain piece. The result
+ * goes into `room`, or into scratch memory if `room` is empty. A single member's plain piece is
+ * returned as it is. */
 static gpmpi_piece reduce_gpu_group(gpmpi_nccl_task *task, uint32_t block, gpmpi_piece room)
 {
     const uint32_t size = task->map->size;
@@ -43,7 +46,7 @@ static gpmpi_piece reduce_gpu_group(gpmpi_nccl_task *task, uint32_t block, gpmpi
     if (size == 1 && first.plain)
         return first;
     if (room.bytes == 0)
-        room = gpmpi_plan_spare(task, first.bytes);
+        room = gpmpi_plan_scratch(task, first.bytes);
     if (!gpmpi_plan_now(task, GPMPI_PHASE_PREPARE))
         return room;
     for (uint32_t member = 0; member < size; member++)
@@ -53,41 +56,43 @@ static gpmpi_piece reduce_gpu_group(gpmpi_nccl_task *task, uint32_t block, gpmpi
     return room;
 }
 
-/* Receives a row from each other crew, and folds them with `own` into `result`, which may be the
- * first row. */
-static void fold_rows(gpmpi_nccl_task *task, gpmpi_piece own, const rows *inbox, gpmpi_piece result)
+/* Receives a row from every other GPU group, and reduces those rows and `own` into `result`.
+ * `result` may be the first row. */
+static void reduce_rows(gpmpi_nccl_task *task, gpmpi_piece own, const rows *received,
+                        gpmpi_piece result)
 {
     gpmpi_view views[MOST_INPUTS + 1];
-    for (uint32_t i = 0; i < inbox->count; i++)
-        gpmpi_plan_receive(task, GPMPI_PHASE_EXCHANGE, row_at(inbox, i),
+    for (uint32_t i = 0; i < received->count; i++)
+        gpmpi_plan_receive(task, GPMPI_PHASE_EXCHANGE, row_at(received, i),
                            i + (i >= task->map->gpu_group));
-    for (uint32_t next = 0; next < inbox->count && gpmpi_plan_now(task, GPMPI_PHASE_COMBINE);) {
+    for (uint32_t next = 0; next < received->count && gpmpi_plan_now(task, GPMPI_PHASE_COMBINE);) {
         uint32_t inputs = 1;
         if (next > 0)
             gpmpi_launch_flush(task->launch);
         views[0] = next == 0 ? own.view : result.view;
-        while (inputs < MOST_INPUTS && next < inbox->count)
-            views[inputs++] = row_at(inbox, next++).view;
+        while (inputs < MOST_INPUTS && next < received->count)
+            views[inputs++] = row_at(received, next++).view;
         views[inputs] = result.view;
         gpmpi_launch_reduce(task->launch, task->operands->kernel, false, own.bytes, views, inputs,
                             1);
     }
 }
 
-#define EVERY_CREW UINT32_MAX
+#define ALL_GROUPS UINT32_MAX
 
-/* Of every crew's `partial`, into `result` on crew `root`. */
-static void reduce_natively(gpmpi_nccl_task *task, gpmpi_piece partial, gpmpi_piece result,
-                            uint32_t root)
+/* Has NCCL reduce every GPU group's `partial` into `result` on group `root`, which may be
+ * ALL_GROUPS. */
+static void reduce_with_nccl(gpmpi_nccl_task *task, gpmpi_piece partial, gpmpi_piece result,
+                             uint32_t root)
 {
     gpmpi_plan_call(
         task, GPMPI_PHASE_EXCHANGE,
-        (gpmpi_nccl_call){.function = root == EVERY_CREW ? GPMPI_NCCL_ALLREDUCE : GPMPI_NCCL_REDUCE,
+        (gpmpi_nccl_call){.function = root == ALL_GROUPS ? GPMPI_NCCL_ALLREDUCE : GPMPI_NCCL_REDUCE,
                           .peer = root,
-                          .out = gpmpi_piece_pointer(partial),
-                          .in = gpmpi_piece_pointer(result.bytes > 0 ? result : partial),
+                          .sendbuf = gpmpi_piece_pointer(partial),
+                          .recvbuf = gpmpi_piece_pointer(result.bytes > 0 ? result : partial),
                           .bytes = partial.bytes,
-                          .how = gpmpi_nccl_reduction(task->operands->kernel)});
+                          .reduction = gpmpi_nccl_reduction(task->operands->kernel)});
 }
 
 static void reduce_in_slices(gpmpi_nccl_task *task, gpmpi_piece partial, gpmpi_piece result,
@@ -95,35 +100,37 @@ static void reduce_in_slices(gpmpi_nccl_task *task, gpmpi_piece partial, gpmpi_p
 {
     const gpmpi_gpu_map *map = task->map;
     const gpmpi_piece own = slice_of(task, partial, map->gpu_group);
-    const rows inbox = take_rows(task, map->gpu_count - 1, slice_bytes(task, partial), own.bytes);
-    const gpmpi_piece reduced_type =
-        result.bytes > 0 ? slice_of(task, result, map->gpu_group) : row_at(&inbox, 0);
-    fold_rows(task, own, &inbox, reduced_type);
+    const rows received =
+        take_rows(task, map->gpu_count - 1, slice_bytes(task, partial), own.bytes);
+    const gpmpi_piece reduced =
+        result.bytes > 0 ? slice_of(task, result, map->gpu_group) : row_at(&received, 0);
+    reduce_rows(task, own, &received, reduced);
     for (uint32_t gpu_group = 0; gpu_group < map->gpu_count; gpu_group++) {
         if (gpu_group == map->gpu_group)
             continue;
         gpmpi_plan_send(task, GPMPI_PHASE_EXCHANGE, slice_of(task, partial, gpu_group), gpu_group);
-        if (root == EVERY_CREW || root == gpu_group)
-            gpmpi_plan_send(task, GPMPI_PHASE_RETURN, reduced_type, gpu_group);
+        if (root == ALL_GROUPS || root == gpu_group)
+            gpmpi_plan_send(task, GPMPI_PHASE_RETURN, reduced, gpu_group);
         gpmpi_plan_receive(task, GPMPI_PHASE_RETURN, slice_of(task, result, gpu_group), gpu_group);
     }
 }
 
-static bool is_native(const gpmpi_nccl_task *task)
+static bool nccl_has_op(const gpmpi_nccl_task *task)
 {
     return gpmpi_nccl_reduction(task->operands->kernel).width > 0;
 }
 
 static void reduce(gpmpi_nccl_task *task, uint32_t root)
 {
-    const gpmpi_piece result = gpmpi_plan_landing(task, 0); /* empty where nobody expects it */
+    const gpmpi_piece result =
+        gpmpi_plan_receive_buffer(task, 0); /* empty if no member expects it */
     const gpmpi_piece partial = reduce_gpu_group(task, 0, result);
-    (is_native(task) ? reduce_natively : reduce_in_slices)(task, partial, result, root);
-    gpmpi_plan_spread(task, result, 0);
+    (nccl_has_op(task) ? reduce_with_nccl : reduce_in_slices)(task, partial, result, root);
+    gpmpi_plan_deliver(task, result, 0);
 }
 
-/* One block of a reduce-scatter. In place, a result overwrites inputs of this round or earlier
- * ones, so it is delivered last. */
+/* Reduces the block of a reduce-scatter that goes to `rank`. With MPI_IN_PLACE, the result
+ * overwrites inputs of this round or of earlier ones, so it is delivered last. */
 static void reduce_for(gpmpi_nccl_task *task, uint32_t rank)
 {
     const gpmpi_gpu_map *map = task->map;
@@ -134,18 +141,19 @@ static void reduce_for(gpmpi_nccl_task *task, uint32_t rank)
         result = gpmpi_plan_incoming(
             task, gpmpi_plan_piece(task, gpmpi_gpu_map_member(map, rank), GPMPI_DIR_RECV, 0),
             task->in_place);
-    if (is_native(task)) {
-        reduce_natively(task, partial, result, gpu_group);
+    if (nccl_has_op(task)) {
+        reduce_with_nccl(task, partial, result, gpu_group);
     } else if (gpu_group != map->gpu_group) {
         gpmpi_plan_send(task, GPMPI_PHASE_EXCHANGE, partial, gpu_group);
     } else {
-        const rows inbox = take_rows(task, map->gpu_count - 1, partial.bytes, partial.bytes);
-        fold_rows(task, partial, &inbox, result);
+        const rows received = take_rows(task, map->gpu_count - 1, partial.bytes, partial.bytes);
+        reduce_rows(task, partial, &received, result);
     }
 }
 
-/* Each row becomes the fold of the rows up to it. A stage starts from the last one's last row. */
-static void fold_prefixes(gpmpi_nccl_task *task, const rows *table)
+/* Replaces each row by the reduction of all rows up to it. A kernel takes at most MOST_INPUTS rows,
+ * so each further kernel starts from the last row of the one before. */
+static void scan_rows(gpmpi_nccl_task *task, const rows *table)
 {
     gpmpi_view views[2 * MOST_INPUTS];
     for (uint32_t first = 0; first + 1 < table->count && gpmpi_plan_now(task, GPMPI_PHASE_COMBINE);
@@ -159,7 +167,8 @@ static void fold_prefixes(gpmpi_nccl_task *task, const rows *table)
     }
 }
 
-/* Moves a member's input to, or its result from, row `index` of every leader's table. */
+/* Sends the slices of a member's input to row `index` of every leader's table, or receives the
+ * slices of its result from there. */
 static void scan_member(gpmpi_nccl_task *task, const rows *table, uint32_t member,
                         gpmpi_direction dir, uint32_t index)
 {
@@ -183,15 +192,16 @@ static void scan_member(gpmpi_nccl_task *task, const rows *table, uint32_t membe
     }
 }
 
-/* Crews may interleave, so a leader takes its slice of every rank's input. Prefix k goes to rank
- * k + `shift`. */
+/* The ranks of different GPU groups may interleave, so a group cannot reduce its own inputs first.
+ * Instead, each leader gets its slice of every rank's input. The reduction of inputs 0 to k goes to
+ * rank k + `shift`. */
 static void scan(gpmpi_nccl_task *task, uint32_t shift)
 {
     const gpmpi_gpu_map *map = task->map;
     const gpmpi_piece any = gpmpi_plan_piece(task, 0, GPMPI_DIR_SEND, 0);
     const rows table = take_rows(task, map->ranks - shift, slice_bytes(task, any),
                                  slice_of(task, any, map->gpu_group).bytes);
-    fold_prefixes(task, &table);
+    scan_rows(task, &table);
     for (uint32_t i = 0; i < table.count; i++) {
         const uint32_t source = map->gpu_group_of[i], target = map->gpu_group_of[i + shift];
         if (source == map->gpu_group)
@@ -210,7 +220,7 @@ void gpmpi_plan_reductions(gpmpi_nccl_task *task)
     const gpmpi_pattern pattern = task->operands->coll->pattern;
     switch (pattern) {
     case GPMPI_PATTERN_ALLREDUCE:
-        reduce(task, EVERY_CREW);
+        reduce(task, ALL_GROUPS);
         break;
     case GPMPI_PATTERN_REDUCE:
         reduce(task, task->map->gpu_group_of[task->operands->root]);

@@ -1,15 +1,17 @@
-/* The collectives that NCCL has only for whole buffers, whose blocks lie in a row. */
+/* The plan for collectives that NCCL can do in one call, but only on whole buffers with adjacent
+ * blocks. */
 #include "backend/nccl/plan.h"
 
-/* A side that does not count lends NCCL the other's address, which it does not use. */
+/* Returns the start of a side. If the side is not significant on this rank, it returns the other
+ * side's address, which NCCL will not use. */
 static void *start_of(const gpmpi_operands *operands, gpmpi_direction dir)
 {
     const gpmpi_side *side = &operands->side[operands->side[dir].blocks > 0 ? dir : !dir];
     return gpmpi_pointer(gpmpi_block_start(&side->first));
 }
 
-/* False if the loaded NCCL has no call that fits. */
-static bool find_verb(const gpmpi_nccl_task *task, gpmpi_nccl_function *function)
+/* Returns false if the loaded NCCL has no function for this call. */
+static bool find_function(const gpmpi_nccl_task *task, gpmpi_nccl_function *function)
 {
     switch (task->operands->kind) {
     case GPMPI_ALLGATHER:
@@ -37,14 +39,14 @@ bool gpmpi_plan_whole(gpmpi_nccl_task *task)
 {
     const gpmpi_operands *operands = task->operands;
     gpmpi_nccl_function function;
-    if (!find_verb(task, &function))
+    if (!find_function(task, &function))
         return false;
     gpmpi_plan_call(task, GPMPI_PHASE_EXCHANGE,
                     (gpmpi_nccl_call){.function = function,
                                       .peer = (uint32_t)operands->root,
-                                      .out = start_of(operands, GPMPI_DIR_SEND),
-                                      .in = start_of(operands, GPMPI_DIR_RECV),
+                                      .sendbuf = start_of(operands, GPMPI_DIR_SEND),
+                                      .recvbuf = start_of(operands, GPMPI_DIR_RECV),
                                       .bytes = task->chunk,
-                                      .how = gpmpi_nccl_reduction(operands->kernel)});
+                                      .reduction = gpmpi_nccl_reduction(operands->kernel)});
     return true;
 }

@@ -16,6 +16,7 @@ gpmpi_reason gpmpi_nccl_supports(const gpmpi_policy *policy, const gpmpi_facts *
     if (facts->traits & GPMPI_HAS_NCCL_BUSY)
         return GPMPI_WHY_NCCL_BUSY;
     if (facts->form == GPMPI_PERSISTENT && (facts->traits & GPMPI_HAS_HOST))
-        return GPMPI_WHY_NOT_BLOCKING; /* its starts cannot agree on bounce buffers */
+        /* The ranks cannot agree on bounce buffers in MPI_Start. */
+        return GPMPI_WHY_NOT_BLOCKING;
     return GPMPI_WHY_NONE;
 }

@@ -5,12 +5,13 @@
 #include "util/clock.h"
 #include "util/log.h"
 
-/* An aborted kernel ends at once. This is for an abort that has failed. */
+/* How long to wait for the stream after an abort. An aborted kernel ends at once, so this matters
+ * only if the abort has failed. */
 #define DRAIN_NS (10 * GPMPI_SECOND)
 
-static void walk(gpmpi_nccl_task *task)
+static void run_plan(gpmpi_nccl_task *task)
 {
-    task->spent = 0;
+    task->scratch_used = 0;
     if (task->whole && gpmpi_plan_whole(task))
         return;
     if (gpmpi_coll_reduces(task->operands->coll))
@@ -23,8 +24,8 @@ uint64_t gpmpi_nccl_task_measure(gpmpi_nccl_task *task)
 {
     task->phase = GPMPI_PHASE_MEASURE;
     task->from = 0; /* no later round has a larger piece */
-    walk(task);
-    return task->spent;
+    run_plan(task);
+    return task->scratch_used;
 }
 
 void gpmpi_nccl_task_begin(gpmpi_nccl_task *task, uint64_t from, uint64_t until)
@@ -37,27 +38,29 @@ void gpmpi_nccl_task_begin(gpmpi_nccl_task *task, uint64_t from, uint64_t until)
 
 static void run_phase(gpmpi_nccl_task *task)
 {
-    gpmpi_nccl_comm *line = task->map->cached->line;
+    gpmpi_nccl_comm *comm = task->map->cached->comm;
     gpmpi_launch launch;
     gpmpi_launch_begin(&launch, task->gpu, task->gpu->nccl_stream);
     task->launch = &launch;
-    task->group = gpmpi_nccl_comm_group(line);
-    walk(task);
+    task->group = gpmpi_nccl_comm_group(comm);
+    run_plan(task);
     if (task->status == GPMPI_OK && task->group->count > 0)
-        gpmpi_nccl_comm_launch(line);
+        gpmpi_nccl_comm_launch(comm);
     if (task->status == GPMPI_OK)
         task->status = gpmpi_launch_end(&launch, NULL);
     task->launch = NULL;
     task->group = NULL;
     if (task->phase == GPMPI_PHASE_DELIVER && task->until - task->from > task->chunk) {
-        task->from += task->chunk; /* the stream orders one round's scratch before the next's */
+        /* The next round may reuse the scratch memory, because the stream runs the rounds in
+         * order. */
+        task->from += task->chunk;
         task->phase = GPMPI_PHASE_PREPARE;
     } else {
         task->phase++;
     }
 }
 
-/* Whether all is well, and NCCL has put all that it was given on the stream. */
+/* Returns whether the task has no error, and NCCL has put all launched groups on the stream. */
 static bool is_ready(gpmpi_nccl_task *task)
 {
     const gpmpi_gpu_map *map = task->map;
@@ -65,7 +68,7 @@ static bool is_ready(gpmpi_nccl_task *task)
         task->status = GPMPI_ERR_NCCL;
     if (task->status != GPMPI_OK)
         return false;
-    const ncclResult_t state = gpmpi_nccl_comm_state(map->cached->line);
+    const ncclResult_t state = gpmpi_nccl_comm_state(map->cached->comm);
     if (gpmpi_nccl_failed(state)) {
         GPMPI_ERROR("%s: NCCL reports: %s",
                     gpmpi_kind_mpi_name(task->operands->kind, task->operands->form),
@@ -75,7 +78,8 @@ static bool is_ready(gpmpi_nccl_task *task)
     return state == ncclSuccess;
 }
 
-/* A process has one relay under way at a time, so an idle stream means that it is done. */
+/* Launches as many phases as it can, and returns whether the task has finished. A process runs one
+ * NCCL task at a time, so an idle stream means that it has. */
 static bool advance(gpmpi_nccl_task *task)
 {
     bool ready;
@@ -86,7 +90,7 @@ static bool advance(gpmpi_nccl_task *task)
     if (result != CUDA_ERROR_NOT_READY)
         task->status = gpmpi_driver_check(result, "cuStreamQuery");
     if (result == CUDA_SUCCESS)
-        gpmpi_nccl_comm_drained(task->map->cached->line);
+        gpmpi_nccl_comm_drained(task->map->cached->comm);
     return result == CUDA_SUCCESS;
 }
 
@@ -113,8 +117,9 @@ gpmpi_status gpmpi_nccl_task_poll(gpmpi_nccl_task *task)
                        operands->comm->handle, "NCCL");
     if (alarm == GPMPI_ALARM_TIMEOUT)
         return task->status = GPMPI_ERR_TIMEOUT;
-    gpmpi_abort_message_poll(); /* at the end too: another leader's abort may be what ended the
-                                   kernel */
+    /* Poll even if the task has finished, because another leader's abort may be what ended the
+     * kernel. */
+    gpmpi_abort_message_poll();
     if (cached && cached->broken && (status == GPMPI_OK || status == GPMPI_PENDING))
         return task->status = GPMPI_ERR_PEER;
     return status;

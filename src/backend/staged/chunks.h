@@ -1,4 +1,4 @@
-/* Staging a large blocking call chunk by chunk, in bounded memory. While the MPI library works on
+/* Stages a large blocking call chunk by chunk, in bounded memory. While the MPI library works on
  * one chunk, the GPU copies the next chunk's inputs to the host. */
 #ifndef GPMPI_BACKEND_STAGED_CHUNKS_H
 #define GPMPI_BACKEND_STAGED_CHUNKS_H

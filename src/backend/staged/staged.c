@@ -1,6 +1,6 @@
-/* The staged backend: the MPI library's own call, on host copies of the device buffers. Unless it
- * goes in chunks, that is the very call that a rank with host buffers makes, so the ranks need not
- * have agreed on it. */
+/* The staged backend: the MPI library's own call, on host copies of the device buffers. Unless the
+ * call goes in chunks, it is the same call that a rank with host buffers makes. So the ranks need
+ * not agree on this backend. */
 #include "backend/staged/chunks.h"
 #include "backend/staged/staging.h"
 #include "cuda/retry.h"
@@ -50,7 +50,7 @@ static gpmpi_status init(gpmpi_operation *operation)
         operation->finished = true;
         return gpmpi_staged_chunks(operation);
     }
-    /* After a vote, a rank with only host buffers comes here too. */
+    /* After a vote, a rank with only host buffers gets here too, and needs no copies. */
     if (!(operands->traits & GPMPI_HAS_DEVICE) && (!persistent || operands->opaque)) {
         operation->finished = true;
         operation->code = gpmpi_call_issue(operation->call);
@@ -68,7 +68,7 @@ static gpmpi_status copy_side(gpmpi_staging *staging, gpmpi_direction dir)
     return gpmpi_staging_finish(staging, dir);
 }
 
-/* The request layer starts the library's persistent request after this. */
+/* Copies the inputs at MPI_Start. src/request then starts the MPI library's persistent request. */
 static gpmpi_status restart(gpmpi_operation *operation, gpmpi_staging *staging)
 {
     gpmpi_status status = operation->status;
@@ -92,7 +92,7 @@ static gpmpi_status start(gpmpi_operation *operation)
     return operation->code == MPI_SUCCESS ? GPMPI_PENDING : GPMPI_OK;
 }
 
-/* The MPI library has completed the call by now. */
+/* Copies the results back. The MPI library has completed the call by now. */
 static gpmpi_status test(gpmpi_operation *operation, bool may_call_mpi)
 {
     (void)may_call_mpi;

@@ -12,12 +12,13 @@ static bool is_whole(const gpmpi_staging *staging)
     return staging->chunk == GPMPI_WHOLE;
 }
 
-static bool folds(const gpmpi_staging *staging)
+static bool reduces(const gpmpi_staging *staging)
 {
     return gpmpi_coll_reduces(staging->operands->coll);
 }
 
-/* One buffer goes to every neighbour. */
+/* Returns how many blocks the side's copy holds. A neighbourhood allgather sends the same block to
+ * every neighbour, so it needs only one. */
 static uint32_t count_blocks(const gpmpi_staging *staging, gpmpi_direction dir)
 {
     const uint32_t blocks = staging->operands->side[dir].blocks;
@@ -31,7 +32,7 @@ static gpmpi_block block_at(const gpmpi_staging *staging, gpmpi_direction dir, u
                                                                   : gpmpi_side_block(side, index);
 }
 
-/* The room that a block takes in the copy, even if it does not move. */
+/* Returns the bytes that a block takes in the copy. A block takes room even if it does not move. */
 static uint64_t room(const gpmpi_staging *staging, const gpmpi_block *block)
 {
     return block->count > 0
@@ -54,8 +55,9 @@ static uint64_t room_of(const gpmpi_staging *staging, gpmpi_direction dir)
     return room_before(staging, dir, count_blocks(staging, dir));
 }
 
-/* The argument that holds a side's blocks. MPI_IN_PLACE stays, since all ranks must use it alike;
- * but in a Reduce it is the root's own affair, and MPICH 4.0 crashes on it. */
+/* Returns which argument of the host call holds a side's blocks. The host call keeps MPI_IN_PLACE,
+ * since all ranks must use it alike. MPI_Reduce is the exception: there it concerns only the root,
+ * and MPICH 4.0 crashes on it. */
 static gpmpi_direction argument_of(const gpmpi_operands *operands, gpmpi_direction dir)
 {
     const gpmpi_pattern pattern = operands->coll->pattern;
@@ -80,10 +82,10 @@ static void put_displ(const gpmpi_staging *staging, void *displs, uint32_t index
         ((int *)displs)[index] = (int)displ;
 }
 
-/* The bytes of one element of the type that the twin call gives a block. */
+/* Returns the size of the datatype that the host call uses for a block. */
 static uint64_t unit_of(const gpmpi_staging *staging, const gpmpi_block *block)
 {
-    return (is_whole(staging) || folds(staging)) && block->layout && block->layout->size > 0
+    return (is_whole(staging) || reduces(staging)) && block->layout && block->layout->size > 0
                ? block->layout->size
                : 1;
 }
@@ -93,17 +95,18 @@ static uint64_t count_of(const gpmpi_staging *staging, const gpmpi_block *block)
     return is_whole(staging) ? block->count : room(staging, block) / unit_of(staging, block);
 }
 
-/* Packed offsets may pass INT_MAX where the program's own did not; centring them doubles their
- * range. */
-static gpmpi_status aim_list(gpmpi_staging *staging, gpmpi_direction dir, gpmpi_direction argument,
-                             uint64_t *buffer)
+/* Sets the counts and displacements of a v or w call, and adjusts `buffer` to match. Packed
+ * displacements may exceed INT_MAX even if the program's own did not. The buffer address then moves
+ * forward and the first displacements become negative, which doubles their range. */
+static gpmpi_status set_counts_and_displs(gpmpi_staging *staging, gpmpi_direction dir,
+                                          gpmpi_direction argument, uint64_t *buffer)
 {
     gpmpi_copy *copy = &staging->copy[argument];
     const gpmpi_side *side = &staging->operands->side[dir];
     const bool typed = staging->operands->coll->split[dir] == GPMPI_SPLIT_TYPED;
     const uint64_t unit = typed ? 1 : unit_of(staging, &side->list[0]);
     const uint64_t total = room_of(staging, dir) / unit;
-    const bool narrow = !gpmpi_call_wide_displs(&staging->call) && !folds(staging);
+    const bool narrow = !gpmpi_call_wide_displs(&staging->call) && !reduces(staging);
     const uint64_t bias = narrow && total > INT_MAX && !copy->own_types ? total - INT_MAX : 0;
     uint64_t offset = 0;
     for (uint32_t i = 0; i < side->blocks; i++) {
@@ -117,8 +120,8 @@ static gpmpi_status aim_list(gpmpi_staging *staging, gpmpi_direction dir, gpmpi_
     return bias <= INT_MAX ? GPMPI_OK : GPMPI_ERR_LIMIT;
 }
 
-/* Rewrites the argument that holds side `way`. */
-static gpmpi_status aim_argument(gpmpi_staging *staging, gpmpi_direction dir)
+/* Rewrites the argument that holds side `dir`. */
+static gpmpi_status set_argument(gpmpi_staging *staging, gpmpi_direction dir)
 {
     const gpmpi_direction argument = argument_of(staging->operands, dir);
     const gpmpi_side *side = &staging->operands->side[dir];
@@ -126,11 +129,11 @@ static gpmpi_status aim_argument(gpmpi_staging *staging, gpmpi_direction dir)
     gpmpi_arguments *host_args = &staging->call.side[argument];
     gpmpi_status status = GPMPI_OK;
     uint64_t buffer = gpmpi_address(copy->packed.data);
-    if (folds(staging) && staging->operands->reduced_type)
-        buffer = copy->image ? copy->image_buffer
-                             : buffer - (uint64_t)staging->operands->reduced_type->origin;
+    if (reduces(staging) && staging->operands->reduced_type)
+        buffer = copy->unpacked ? copy->unpacked_buffer
+                                : buffer - (uint64_t)staging->operands->reduced_type->origin;
     if (side->list)
-        status = aim_list(staging, dir, argument, &buffer);
+        status = set_counts_and_displs(staging, dir, argument, &buffer);
     else if (side->first.layout)
         host_args->count = (int64_t)count_of(staging, &side->first);
     host_args->buffer = gpmpi_pointer(buffer);
@@ -141,20 +144,22 @@ static gpmpi_status aim_argument(gpmpi_staging *staging, gpmpi_direction dir)
     return status;
 }
 
-/* A reduction has one count, which gpmpi_call_issue takes from the receive side. */
-static gpmpi_status aim(gpmpi_staging *staging)
+/* Rewrites the arguments for the current chunk. A reduction has only one count, which
+ * gpmpi_call_issue takes from the receive side. */
+static gpmpi_status set_arguments(gpmpi_staging *staging)
 {
     const gpmpi_operands *operands = staging->operands;
     gpmpi_arguments *host_args = staging->call.side;
     gpmpi_status status = GPMPI_OK;
     for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV && status == GPMPI_OK; dir++)
-        if (staging->shapes[dir])
-            status = aim_argument(staging, dir);
-    if (folds(staging) && !is_whole(staging)) {
+        if (staging->defines_argument[dir])
+            status = set_argument(staging, dir);
+    if (reduces(staging) && !is_whole(staging)) {
         host_args[GPMPI_DIR_RECV].count = host_args[argument_of(operands, GPMPI_DIR_SEND)].count;
         host_args[GPMPI_DIR_RECV].counts = host_args[argument_of(operands, GPMPI_DIR_SEND)].counts;
     }
-    if (operands->aliased && staging->of[GPMPI_DIR_SEND]) { /* in the copy that has room for both */
+    /* Aliased buffers stay aliased, in the copy that is large enough for both. */
+    if (operands->aliased && staging->of[GPMPI_DIR_SEND]) {
         const gpmpi_direction larger =
             operands->side[GPMPI_DIR_RECV].bytes > operands->side[GPMPI_DIR_SEND].bytes
                 ? GPMPI_DIR_RECV
@@ -166,13 +171,13 @@ static gpmpi_status aim(gpmpi_staging *staging)
     return status;
 }
 
-void gpmpi_staging_aim(gpmpi_staging *staging, uint64_t from)
+void gpmpi_staging_set_chunk(gpmpi_staging *staging, uint64_t from)
 {
     staging->from = from;
-    (void)aim(staging); /* no chunk is larger than the first */
+    (void)set_arguments(staging); /* cannot fail: no chunk is larger than the first */
 }
 
-static gpmpi_status twin_type(const gpmpi_staging *staging, const gpmpi_block *block,
+static gpmpi_status host_type(const gpmpi_staging *staging, const gpmpi_block *block,
                               MPI_Datatype *type)
 {
     if (is_whole(staging))
@@ -181,7 +186,8 @@ static gpmpi_status twin_type(const gpmpi_staging *staging, const gpmpi_block *b
     return GPMPI_OK;
 }
 
-/* MPI_Alltoallw's displacements are ints, in bytes. Past their range, each type carries its own. */
+/* MPI_Alltoallw's displacements are ints, and count bytes. If they would overflow, this builds each
+ * displacement into its block's datatype instead. */
 static gpmpi_status displace_types(const gpmpi_staging *staging, gpmpi_direction dir,
                                    gpmpi_copy *copy)
 {
@@ -190,9 +196,9 @@ static gpmpi_status displace_types(const gpmpi_staging *staging, gpmpi_direction
     MPI_Aint offset = 0;
     copy->own_types = true;
     for (uint32_t i = 0; i < side->blocks; i++) {
-        MPI_Datatype host_args = side->list[i].count > 0 ? copy->types[i] : MPI_BYTE;
+        MPI_Datatype element = side->list[i].count > 0 ? copy->types[i] : MPI_BYTE;
         copy->types[i] = MPI_DATATYPE_NULL;
-        if (PMPI_Type_create_hindexed_block(1, (int)side->list[i].count, &offset, host_args,
+        if (PMPI_Type_create_hindexed_block(1, (int)side->list[i].count, &offset, element,
                                             &copy->types[i]) != MPI_SUCCESS ||
             PMPI_Type_commit(&copy->types[i]) != MPI_SUCCESS)
             status = GPMPI_ERR_MPI;
@@ -209,13 +215,13 @@ static gpmpi_status make_types(gpmpi_staging *staging, gpmpi_direction dir,
     gpmpi_copy *copy = &staging->copy[argument];
     gpmpi_status status = GPMPI_OK;
     if (staging->operands->coll->split[dir] != GPMPI_SPLIT_TYPED)
-        return twin_type(staging, side->list ? &side->list[0] : &side->first, &host_args->type);
+        return host_type(staging, side->list ? &side->list[0] : &side->first, &host_args->type);
     copy->types = calloc(side->blocks + 1, sizeof(MPI_Datatype));
     if (!copy->types)
         return GPMPI_ERR_MEMORY;
     for (uint32_t i = 0; i < side->blocks && status == GPMPI_OK; i++) {
         copy->types[i] = host_args->types[i];
-        status = twin_type(staging, &side->list[i], &copy->types[i]);
+        status = host_type(staging, &side->list[i], &copy->types[i]);
     }
     host_args->types = copy->types;
     if (status == GPMPI_OK && !gpmpi_call_wide_displs(&staging->call) &&
@@ -224,21 +230,23 @@ static gpmpi_status make_types(gpmpi_staging *staging, gpmpi_direction dir,
     return status;
 }
 
-static gpmpi_status make_image(const gpmpi_staging *staging, gpmpi_copy *copy, uint64_t bytes)
+static gpmpi_status make_unpacked(const gpmpi_staging *staging, gpmpi_copy *copy, uint64_t bytes)
 {
     const gpmpi_layout *layout = staging->operands->reduced_type;
     int64_t low = 0, high = 0;
     if (!layout || layout->dense || bytes == 0)
         return GPMPI_OK;
     gpmpi_block_span(layout, bytes / layout->size, &low, &high);
-    /* A user op may assign whole structures, trailing gap and all, and expects them aligned. */
+    /* A user op may assign whole structs, including their trailing padding, and expects them to be
+     * aligned. */
     const uint64_t shift = (uint64_t)low % 16;
-    copy->image = calloc(1, shift + (uint64_t)(high - low) + (uint64_t)llabs(layout->extent));
-    copy->image_buffer = gpmpi_address(copy->image) + shift - (uint64_t)low;
-    return copy->image ? GPMPI_OK : GPMPI_ERR_MEMORY;
+    copy->unpacked = calloc(1, shift + (uint64_t)(high - low) + (uint64_t)llabs(layout->extent));
+    copy->unpacked_buffer = gpmpi_address(copy->unpacked) + shift - (uint64_t)low;
+    return copy->unpacked ? GPMPI_OK : GPMPI_ERR_MEMORY;
 }
 
-/* `way` is the side that gives the argument its blocks; in place, the other fits within them. */
+/* Allocates the copy for the argument that side `dir` defines. With MPI_IN_PLACE, the other side
+ * fits within it. */
 static gpmpi_status make_copy(gpmpi_staging *staging, gpmpi_direction dir)
 {
     const gpmpi_operands *operands = staging->operands;
@@ -254,15 +262,17 @@ static gpmpi_status make_copy(gpmpi_staging *staging, gpmpi_direction dir)
     }
     if (status != GPMPI_OK)
         return status;
-    return folds(staging) ? make_image(staging, copy, bytes) : make_types(staging, dir, argument);
+    return reduces(staging) ? make_unpacked(staging, copy, bytes)
+                            : make_types(staging, dir, argument);
 }
 
-/* Whether the receive side's copy must start out as the buffer is. MPI_Reduce_local reads it. And a
- * call that is refused but seems to succeed must copy back what was there. */
+/* Returns whether the receive buffer must be copied to the host before the call. MPI_Reduce_local
+ * reads it. Also, if the MPI library may reject a call yet return MPI_SUCCESS, the copy back must
+ * leave the buffer as it was. */
 static bool needs_preload(const gpmpi_staging *staging)
 {
     if (!staging->of[GPMPI_DIR_RECV] ||
-        (folds(staging) && staging->of[GPMPI_DIR_RECV] == staging->of[GPMPI_DIR_SEND]))
+        (reduces(staging) && staging->of[GPMPI_DIR_RECV] == staging->of[GPMPI_DIR_SEND]))
         return false;
     return staging->call.kind == GPMPI_REDUCE_LOCAL || gpmpi_error_may_hide(staging->call.comm);
 }
@@ -272,7 +282,7 @@ gpmpi_status gpmpi_staging_make(gpmpi_staging *staging, const gpmpi_call *call,
 {
     const gpmpi_side *side = operands->side;
     const bool shared = argument_of(operands, GPMPI_DIR_SEND) == GPMPI_DIR_RECV;
-    /* Of two sides in one buffer, the one whose blocks span it. */
+    /* If both sides are in one buffer, this is the side whose blocks span all of it. */
     const gpmpi_direction larger =
         side[GPMPI_DIR_RECV].blocks == 0 || gpmpi_coll_reduces(operands->coll) ? GPMPI_DIR_SEND
                                                                                : GPMPI_DIR_RECV;
@@ -284,12 +294,12 @@ gpmpi_status gpmpi_staging_make(gpmpi_staging *staging, const gpmpi_call *call,
         if (!(device || chunk != GPMPI_WHOLE) || (side[dir].blocks == 0 && !side[dir].links))
             continue;
         staging->of[dir] = &staging->copy[argument_of(operands, dir)];
-        staging->shapes[dir] = !shared || dir == larger;
-        if (staging->shapes[dir])
+        staging->defines_argument[dir] = !shared || dir == larger;
+        if (staging->defines_argument[dir])
             status = make_copy(staging, dir);
     }
     if (status == GPMPI_OK)
-        status = aim(staging);
+        status = set_arguments(staging);
     staging->preload = needs_preload(staging);
     return status;
 }
@@ -302,24 +312,25 @@ void gpmpi_staging_free(gpmpi_staging *staging)
             if (copy->types[i] != MPI_DATATYPE_NULL)
                 PMPI_Type_free(&copy->types[i]);
         gpmpi_pool_put(&copy->packed);
-        free(copy->image);
+        free(copy->unpacked);
         free(copy->counts);
         free(copy->types);
     }
 }
 
-/* Between the packed copy and the image. */
-static void convert(const gpmpi_staging *staging, gpmpi_direction dir, bool to_image)
+/* Unpacks a side's packed copy into `unpacked`, or packs it back. It does nothing for a copy that
+ * has no `unpacked`. */
+static void convert(const gpmpi_staging *staging, gpmpi_direction dir, bool unpack)
 {
     const gpmpi_copy *copy = staging->of[dir];
     const gpmpi_layout *layout = staging->operands->reduced_type;
-    const uint64_t bytes = copy && copy->image ? room_of(staging, dir) : 0;
+    const uint64_t bytes = copy && copy->unpacked ? room_of(staging, dir) : 0;
     gpmpi_shape shape;
     if (bytes == 0)
         return;
-    void *start = gpmpi_pointer(copy->image_buffer + (uint64_t)layout->origin);
+    void *start = gpmpi_pointer(copy->unpacked_buffer + (uint64_t)layout->origin);
     gpmpi_layout_shape(layout, bytes / layout->size, &shape);
-    if (to_image)
+    if (unpack)
         gpmpi_shape_unpack(&shape, start, 0, bytes, copy->packed.data);
     else
         gpmpi_shape_pack(&shape, start, 0, bytes, copy->packed.data);
@@ -351,11 +362,12 @@ void gpmpi_staging_start(gpmpi_staging *staging, gpmpi_direction dir)
     else if (staging->preload)
         start_side(staging, GPMPI_DIR_RECV, true);
     start_side(staging, dir, dir == GPMPI_DIR_SEND);
-    if (!is_whole(staging)) /* it overlaps the MPI call of another chunk */
+    /* Start the copies now, so that they overlap the MPI call of another chunk. */
+    if (!is_whole(staging))
         gpmpi_copier_flush(&staging->copier);
 }
 
-/* The first try waits for the copies in flight. A second one starts them again first. */
+/* The first attempt waits for the copies in flight. A second attempt first starts them again. */
 static gpmpi_status finish_copies(gpmpi_staging *staging, gpmpi_direction dir, bool *tried)
 {
     if (*tried)

@@ -1,4 +1,4 @@
-/* `staged` serves every call, and so ends every fallback. */
+/* `staged` serves every call, so it is always the last fallback. */
 #include "backend/backend.h"
 
 gpmpi_reason gpmpi_staged_supports(const gpmpi_policy *policy, const gpmpi_facts *facts)
