@@ -118,6 +118,11 @@ void gpmpi_layout_shape(const gpmpi_layout *layout, uint64_t count, gpmpi_shape 
 gpmpi_status gpmpi_layout_packed_type(gpmpi_layout *layout, MPI_Datatype type,
                                       MPI_Datatype *packed_type);
 
+/* The same, for the sender of a message only. It differs from the packed type only where that works
+ * around a fault of the MPI library. */
+gpmpi_status gpmpi_layout_packed_send_type(gpmpi_layout *layout, MPI_Datatype type,
+                                           MPI_Datatype *send_type);
+
 /* Calls `visit`, in order, for each contiguous piece of the packed bytes [from, from + bytes) of
  * `shape`, whose table must be in host memory. `offset` is the piece's distance from the shape's
  * start, and `done` counts the bytes visited before it. The walk stops at the first status other

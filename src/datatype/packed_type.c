@@ -6,14 +6,24 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 
 #include "datatype/layout_private.h"
+#include "util/arith.h"
+
+/* How the values of predefined types lie in an array of a packed type. */
+typedef struct alignment {
+    uint64_t largest; /* the size of the largest value */
+    bool broken;      /* some value's offset is not a multiple of its size */
+} alignment;
 
 typedef struct gpmpi_packed_type {
     LIST_ENTRY(gpmpi_packed_type) link;
     gpmpi_layout *owner; /* NULL once retired */
     MPI_Datatype type;
+    MPI_Datatype send_type; /* MPI_DATATYPE_NULL if `type` serves for sends too */
+    alignment alignment;
 } gpmpi_packed_type;
 
 LIST_HEAD(packed_type_list, gpmpi_packed_type);
@@ -28,6 +38,7 @@ static struct packed_type_list live, retired;
 typedef struct member {
     MPI_Datatype type;
     uint64_t count, size; /* size of one element */
+    alignment alignment;
 } member;
 
 static void free_type(MPI_Datatype *type)
@@ -49,7 +60,8 @@ static int make_contiguous(member m, MPI_Datatype *made)
     const MPI_Aint offsets[2] = {0, (MPI_Aint)(m.count / chunk * chunk * m.size)};
     int code = PMPI_Type_contiguous((int)chunk, m.type, &one);
     if (code == MPI_SUCCESS)
-        code = make_contiguous((member){one, m.count / chunk, chunk * m.size}, &types[0]);
+        code =
+            make_contiguous((member){one, m.count / chunk, chunk * m.size, m.alignment}, &types[0]);
     if (code == MPI_SUCCESS)
         code = PMPI_Type_create_struct(lengths[1] ? 2 : 1, lengths, offsets, types, made);
     free_type(&one);
@@ -99,8 +111,24 @@ static gpmpi_status member_of(gpmpi_layout *layout, MPI_Datatype type, uint64_t 
     }
     if (status != GPMPI_OK)
         return status;
-    *m = (member){MPI_DATATYPE_NULL, bytes / layout->size, layout->size};
-    return gpmpi_layout_packed_type(layout, type, &m->type);
+    *m = (member){MPI_DATATYPE_NULL, bytes / layout->size, layout->size, {layout->size, false}};
+    status = gpmpi_layout_packed_type(layout, type, &m->type);
+    if (status == GPMPI_OK && !(layout->predefined && layout->dense))
+        m->alignment = atomic_load(&layout->packed_type)->alignment;
+    return status;
+}
+
+static alignment alignment_of(const member *members, size_t count)
+{
+    alignment whole = {1, false};
+    uint64_t offset = 0;
+    for (const member *m = members; m < members + count; m++) {
+        whole.largest = gpmpi_max(whole.largest, m->alignment.largest);
+        whole.broken |= m->alignment.broken || offset % m->alignment.largest != 0;
+        offset += m->count * m->size;
+    }
+    whole.broken |= offset % whole.largest != 0;
+    return whole;
 }
 
 /* Lists the members of the packed type, merging neighbours of one type. A struct has a member for
@@ -133,7 +161,8 @@ static gpmpi_status list_members(const gpmpi_contents *c, uint64_t size, member 
 }
 
 /* Builds the packed form of a derived type that contains more than one predefined type. */
-static gpmpi_status make_mixed(MPI_Datatype type, uint64_t size, MPI_Datatype *made)
+static gpmpi_status make_mixed(MPI_Datatype type, uint64_t size, MPI_Datatype *made,
+                               alignment *aligned)
 {
     gpmpi_contents contents;
     gpmpi_status status = gpmpi_contents_get(type, &contents);
@@ -142,6 +171,8 @@ static gpmpi_status make_mixed(MPI_Datatype type, uint64_t size, MPI_Datatype *m
     size_t count = 0;
     member *members = calloc(contents.types, sizeof *members);
     status = members ? list_members(&contents, size, members, &count) : GPMPI_ERR_MEMORY;
+    if (status == GPMPI_OK)
+        *aligned = alignment_of(members, count);
     if (status == GPMPI_OK && count > 1)
         status = count <= INT_MAX ? make_struct(members, count, made) : GPMPI_ERR_LIMIT;
     else if (status == GPMPI_OK)
@@ -153,32 +184,87 @@ static gpmpi_status make_mixed(MPI_Datatype type, uint64_t size, MPI_Datatype *m
 
 /* Builds a type with the right signature and offsets. MPI may have padded its extent, which the
  * caller corrects. */
-static gpmpi_status make_packed(gpmpi_layout *layout, MPI_Datatype type, MPI_Datatype *made)
+static gpmpi_status make_packed(gpmpi_layout *layout, MPI_Datatype type, MPI_Datatype *made,
+                                alignment *aligned)
 {
+    *aligned = (alignment){1, false};
     if (layout->size == 0)
         return gpmpi_layout_mpi_status(PMPI_Type_contiguous(0, MPI_BYTE, made));
     if (layout->predefined) {
         MPI_Datatype value = gpmpi_layout_pair_value(layout->basic);
-        const member pair[2] = {{value, 1, layout->size - sizeof(int)}, {MPI_INT, 1, sizeof(int)}};
-        return value != MPI_DATATYPE_NULL ? make_struct(pair, 2, made)
-                                          : gpmpi_layout_mpi_status(PMPI_Type_dup(type, made));
+        if (value == MPI_DATATYPE_NULL)
+            return gpmpi_layout_mpi_status(PMPI_Type_dup(type, made));
+        const uint64_t bytes = layout->size - sizeof(int);
+        const member pair[2] = {{value, 1, bytes, {bytes, false}},
+                                {MPI_INT, 1, sizeof(int), {sizeof(int), false}}};
+        *aligned = alignment_of(pair, 2);
+        return make_struct(pair, 2, made);
     }
     if (layout->basic == MPI_DATATYPE_NULL)
-        return make_mixed(type, layout->size, made);
+        return make_mixed(type, layout->size, made, aligned);
     member m;
-    gpmpi_status status = member_of(layout, type, layout->size, &m);
-    return status == GPMPI_OK ? gpmpi_layout_mpi_status(make_contiguous(m, made)) : status;
+    const gpmpi_status status = member_of(layout, type, layout->size, &m);
+    if (status != GPMPI_OK)
+        return status;
+    *aligned = m.alignment;
+    return gpmpi_layout_mpi_status(make_contiguous(m, made));
 }
 
-static gpmpi_status make_committed(gpmpi_layout *layout, MPI_Datatype type, MPI_Datatype *made)
+/* Gives `*type` the extent `bytes`, and commits the result. It frees `*type`, even on failure. */
+static gpmpi_status resize_and_commit(MPI_Datatype *type, uint64_t bytes, MPI_Datatype *made)
 {
-    MPI_Datatype packed = MPI_DATATYPE_NULL;
-    gpmpi_status status = make_packed(layout, type, &packed);
-    if (status == GPMPI_OK &&
-        (PMPI_Type_create_resized(packed, 0, (MPI_Aint)layout->size, made) != MPI_SUCCESS ||
-         PMPI_Type_commit(made) != MPI_SUCCESS))
-        status = GPMPI_ERR_MPI;
-    free_type(&packed);
+    int code = PMPI_Type_create_resized(*type, 0, (MPI_Aint)bytes, made);
+    if (code == MPI_SUCCESS)
+        code = PMPI_Type_commit(made);
+    free_type(type);
+    return gpmpi_layout_mpi_status(code);
+}
+
+/* UCX cuts a contiguous message into fragments at multiples of 8 or 16 bytes. Before version 4.2,
+ * MPICH over UCX cannot unpack a fragment that ends within a value, and reports truncation. */
+static bool loses_split_values(void)
+{
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
+    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length = 0;
+    return PMPI_Get_library_version(version, &length) == MPI_SUCCESS && strstr(version, "ch4:ucx");
+#else
+    return false;
+#endif
+}
+
+/* If MPICH takes the sender's type for noncontiguous, it fills the fragments itself, and ends each
+ * after a whole value. So this builds such a type that still has no gaps: MPICH remembers that an
+ * inner type had padding. It treats a pair such as MPI_DOUBLE_INT as one value, so a type made of
+ * pairs must name them, which is possible if all their padding is at the end. Sends are then as
+ * slow as those of the original type from host memory. */
+static gpmpi_status make_send_type(const gpmpi_layout *layout, gpmpi_packed_type *packed)
+{
+    const gpmpi_layout *pair = gpmpi_layout_predefined(layout->basic);
+    MPI_Datatype inner = MPI_DATATYPE_NULL, tight = MPI_DATATYPE_NULL;
+    int code = MPI_SUCCESS;
+    if (pair && (uint64_t)pair->true_ub == pair->size) {
+        code = PMPI_Type_create_resized(layout->basic, 0, (MPI_Aint)pair->size, &tight);
+        const member pairs = {tight, layout->size / pair->size, pair->size, packed->alignment};
+        if (code == MPI_SUCCESS)
+            code = make_contiguous(pairs, &inner);
+        free_type(&tight);
+    } else {
+        code = PMPI_Type_create_resized(packed->type, 0, (MPI_Aint)layout->size + 1, &inner);
+    }
+    return code == MPI_SUCCESS ? resize_and_commit(&inner, layout->size, &packed->send_type)
+                               : GPMPI_ERR_MPI;
+}
+
+static gpmpi_status make_types(gpmpi_layout *layout, MPI_Datatype type, gpmpi_packed_type *packed)
+{
+    MPI_Datatype padded = MPI_DATATYPE_NULL;
+    gpmpi_status status = make_packed(layout, type, &padded, &packed->alignment);
+    if (status == GPMPI_OK)
+        status = resize_and_commit(&padded, layout->size, &packed->type);
+    free_type(&padded);
+    if (status == GPMPI_OK && packed->alignment.broken && !layout->dense && loses_split_values())
+        status = make_send_type(layout, packed);
     return status;
 }
 
@@ -193,6 +279,7 @@ static void retire_locked(gpmpi_packed_type *packed_type)
 static void free_packed_type(gpmpi_packed_type *packed_type)
 {
     free_type(&packed_type->type);
+    free_type(&packed_type->send_type);
     free(packed_type);
 }
 
@@ -215,8 +302,9 @@ static gpmpi_status build(gpmpi_layout *layout, MPI_Datatype type)
     gpmpi_packed_type *packed_type = malloc(sizeof *packed_type);
     if (!packed_type)
         return GPMPI_ERR_MEMORY;
-    *packed_type = (gpmpi_packed_type){.owner = layout, .type = MPI_DATATYPE_NULL};
-    gpmpi_status status = make_committed(layout, type, &packed_type->type);
+    *packed_type = (gpmpi_packed_type){
+        .owner = layout, .type = MPI_DATATYPE_NULL, .send_type = MPI_DATATYPE_NULL};
+    gpmpi_status status = make_types(layout, type, packed_type);
 
     pthread_mutex_lock(&lock);
     bool keep = status == GPMPI_OK && !atomic_load(&layout->packed_type);
@@ -240,6 +328,16 @@ gpmpi_status gpmpi_layout_packed_type(gpmpi_layout *layout, MPI_Datatype type,
     gpmpi_status status = atomic_load(&layout->packed_type) ? GPMPI_OK : build(layout, type);
     if (status == GPMPI_OK)
         *packed_type = atomic_load(&layout->packed_type)->type;
+    return status;
+}
+
+gpmpi_status gpmpi_layout_packed_send_type(gpmpi_layout *layout, MPI_Datatype type,
+                                           MPI_Datatype *send_type)
+{
+    const gpmpi_status status = gpmpi_layout_packed_type(layout, type, send_type);
+    const gpmpi_packed_type *packed = atomic_load(&layout->packed_type);
+    if (status == GPMPI_OK && packed && packed->send_type != MPI_DATATYPE_NULL)
+        *send_type = packed->send_type;
     return status;
 }
 
