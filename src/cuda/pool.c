@@ -80,7 +80,8 @@ static void unmap_if_empty(gpmpi_region *region)
 static bool take(gpmpi_region *region, gpmpi_buffer *buffer, uint64_t bytes, const gpmpi_gpu *gpu,
                  bool from_top)
 {
-    bytes = gpmpi_round_up(bytes, returns_pages(region) ? PAGE_BYTES : ALIGNMENT);
+    bytes = returns_pages(region) ? gpmpi_round_up(bytes, PAGE_BYTES)
+                                  : gpmpi_round_up(bytes, ALIGNMENT);
     if ((!region->pin.pages && !map(region, gpu)) ||
         !gpmpi_extents_take(&region->extents, bytes, bytes, &buffer->extent))
         return false;
@@ -99,7 +100,7 @@ static gpmpi_status get(gpmpi_buffer *buffer, uint64_t bytes, const gpmpi_gpu *g
     bytes = gpmpi_max(bytes, 1);
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < REGIONS; i++) {
-        if (bytes > size_of_region(i))
+        if (bytes > size_of_region(i) || gpmpi_extents_full(&regions[i].extents, bytes))
             continue;
         if (!regions[i].pin.pages) {
             regions[i].pin.bytes = size_of_region(i);

@@ -1,3 +1,4 @@
+/* Chooses how to make each copy: by memcpy, by cuMemcpyAsync, or by a kernel. */
 #include "datatype/copier.h"
 
 #include <string.h>
@@ -10,13 +11,18 @@
 
 #define BOUNCE_BYTES GPMPI_POOL_BOUNCE_BYTES
 
-typedef struct move {
+/* In a list, contiguous blocks up to this size share a kernel. For a larger one the driver call
+ * costs little beside the transfer, and a copy engine leaves the multiprocessors free. */
+#define SHARED_COPY_BYTES (256 * GPMPI_KIB)
+
+/* One pack or unpack. */
+typedef struct transfer {
     gpmpi_copier *copier;
     const gpmpi_block *block;
     gpmpi_packed_address place;
     uint64_t from, bytes;
     bool pack;
-} move;
+} transfer;
 
 static void note(gpmpi_copier *copier, gpmpi_status status)
 {
@@ -29,7 +35,7 @@ static CUstream stream_of(const gpmpi_copier *copier)
     return copier->on_blocking_stream ? copier->gpu->blocking_stream : copier->gpu->stream;
 }
 
-/* Here and below, the copier's GPU has been entered. */
+/* This function, and the others down to copy_on_gpu, need the copier's GPU to be entered. */
 static void issue_copy(gpmpi_copier *copier)
 {
     if (copier->bytes > 0 && copier->status == GPMPI_OK)
@@ -38,7 +44,7 @@ static void issue_copy(gpmpi_copier *copier)
     copier->bytes = 0;
 }
 
-static void add_copy(const move *work, uint64_t address, uint64_t done, uint64_t bytes)
+static void add_copy(const transfer *work, uint64_t address, uint64_t done, uint64_t bytes)
 {
     gpmpi_copier *copier = work->copier;
     const uint64_t packed = work->place.address + done;
@@ -57,33 +63,41 @@ static void add_copy(const move *work, uint64_t address, uint64_t done, uint64_t
 
 static gpmpi_status copy_run(void *context, int64_t offset, uint64_t done, uint64_t bytes)
 {
-    const move *work = context;
+    const transfer *work = context;
     add_copy(work, gpmpi_block_start(work->block) + (uint64_t)offset, done, bytes);
     return work->copier->status;
 }
 
-static gpmpi_status launch_move(const move *work, const gpmpi_shape *shape)
+/* `shape` is NULL for a contiguous block. */
+static gpmpi_status add_to_launch(gpmpi_launch *launch, const transfer *work,
+                                  const gpmpi_shape *shape)
 {
-    gpmpi_gpu *gpu = work->copier->gpu;
     gpmpi_view spread = {gpmpi_block_start(work->block), work->from, shape, 0};
     const gpmpi_view packed = {.address = work->place.address};
-    gpmpi_launch launch;
-    if (shape->runs > 0) {
+    if (shape && shape->runs > 0) {
         const gpmpi_status status =
-            gpmpi_table_get(&work->block->layout->tables, gpu, shape, &spread.table);
+            gpmpi_table_get(&work->block->layout->tables, launch->gpu, shape, &spread.table);
         if (status != GPMPI_OK)
             return status;
     }
+    gpmpi_launch_copy(launch, work->bytes, work->pack ? &spread : &packed,
+                      work->pack ? &packed : &spread, 1);
+    return GPMPI_OK;
+}
+
+static gpmpi_status copy_by_kernel(const transfer *work, const gpmpi_shape *shape)
+{
+    gpmpi_gpu *gpu = work->copier->gpu;
+    gpmpi_launch launch;
     issue_copy(work->copier);
     gpmpi_launch_begin(&launch, gpu, gpu->stream);
-    gpmpi_launch_copy(&launch, work->bytes, work->pack ? &spread : &packed,
-                      work->pack ? &packed : &spread, 1);
-    return gpmpi_launch_end(&launch, NULL);
+    const gpmpi_status status = add_to_launch(&launch, work, shape);
+    return status == GPMPI_OK ? gpmpi_launch_end(&launch, NULL) : status;
 }
 
 /* Kernels cannot reach pageable memory, so its bytes pass through a pinned buffer, piece by
  * piece. */
-static gpmpi_status bounce_move(const move *work, const gpmpi_shape *shape)
+static gpmpi_status copy_through_bounce(const transfer *work, const gpmpi_shape *shape)
 {
     gpmpi_gpu *gpu = work->copier->gpu;
     gpmpi_buffer bounce;
@@ -91,16 +105,16 @@ static gpmpi_status bounce_move(const move *work, const gpmpi_shape *shape)
     if (!gpmpi_pool_get_bounce(&bounce, gpu))
         return GPMPI_ERR_MEMORY;
     for (uint64_t done = 0; status == GPMPI_OK && done < work->bytes; done += BOUNCE_BYTES) {
-        const move piece = {work->copier,
-                            work->block,
-                            gpmpi_packed_address_in(&bounce, 0),
-                            work->from + done,
-                            gpmpi_min(work->bytes - done, BOUNCE_BYTES),
-                            work->pack};
+        const transfer piece = {work->copier,
+                                work->block,
+                                gpmpi_packed_address_in(&bounce, 0),
+                                work->from + done,
+                                gpmpi_min(work->bytes - done, BOUNCE_BYTES),
+                                work->pack};
         void *packed = gpmpi_pointer(work->place.address + done);
         if (!work->pack)
             memcpy(bounce.data, packed, piece.bytes);
-        status = launch_move(&piece, shape);
+        status = copy_by_kernel(&piece, shape);
         if (status == GPMPI_OK)
             status = GPMPI_CU(cuStreamSynchronize, gpu->stream);
         if (status == GPMPI_OK && work->pack)
@@ -110,8 +124,9 @@ static gpmpi_status bounce_move(const move *work, const gpmpi_shape *shape)
     return status;
 }
 
-/* Run by run is slow, but needs no kernel, table or pinned memory, and serves mixed memory. */
-static void move_on_gpu(move *work)
+/* The last resort is a cuMemcpyAsync for each run. That is slow, but it needs no kernel, table or
+ * pinned memory, and it serves a datatype that spans several kinds of memory. */
+static void copy_on_gpu(transfer *work)
 {
     gpmpi_shape shape;
     if (!gpmpi_block_shape(work->block, &shape)) {
@@ -120,12 +135,13 @@ static void move_on_gpu(move *work)
     }
     if (work->block->memory.kind != GPMPI_MEMORY_MIXED &&
         (!work->copier->nonblocking || gpmpi_launch_prepare_if_idle(work->copier->gpu)) &&
-        (work->place.visible ? launch_move(work, &shape) : bounce_move(work, &shape)) == GPMPI_OK)
+        (work->place.visible ? copy_by_kernel(work, &shape) : copy_through_bounce(work, &shape)) ==
+            GPMPI_OK)
         return;
     note(work->copier, gpmpi_shape_walk(&shape, work->from, work->bytes, copy_run, work));
 }
 
-static void move_on_host(const move *work)
+static void copy_on_host(const transfer *work)
 {
     char *start = gpmpi_pointer(gpmpi_block_start(work->block));
     void *packed = gpmpi_pointer(work->place.address);
@@ -146,6 +162,7 @@ static bool enter(gpmpi_copier *copier, gpmpi_guard *guard)
     return status == GPMPI_OK;
 }
 
+/* Waits for the copies in flight without an event, and so without MPI progress. */
 static void finish_now(gpmpi_copier *copier)
 {
     gpmpi_guard guard;
@@ -158,21 +175,27 @@ static void finish_now(gpmpi_copier *copier)
     copier->bytes = 0;
 }
 
-static void add_move(move *work)
+/* One event marks the end of all the copies, so those on another GPU must finish first. */
+static bool switch_to(gpmpi_copier *copier, gpmpi_gpu *gpu, gpmpi_guard *guard)
+{
+    if (copier->gpu && copier->gpu != gpu)
+        finish_now(copier);
+    copier->gpu = gpu;
+    return enter(copier, guard);
+}
+
+static void add_transfer(transfer *work)
 {
     gpmpi_copier *copier = work->copier;
     gpmpi_guard guard;
     if (work->bytes == 0 || copier->status != GPMPI_OK)
         return;
     if (work->block->memory.kind == GPMPI_MEMORY_HOST) {
-        move_on_host(work);
+        copy_on_host(work);
         return;
     }
-    if (copier->gpu && copier->gpu != work->block->memory.gpu)
-        finish_now(copier);
-    copier->gpu = work->block->memory.gpu;
-    if (enter(copier, &guard)) {
-        move_on_gpu(work);
+    if (switch_to(copier, work->block->memory.gpu, &guard)) {
+        copy_on_gpu(work);
         gpmpi_gpu_leave(&guard);
     }
 }
@@ -180,13 +203,70 @@ static void add_move(move *work)
 void gpmpi_copier_pack(gpmpi_copier *copier, const gpmpi_block *block, uint64_t from,
                        uint64_t bytes, gpmpi_packed_address place)
 {
-    add_move(&(move){copier, block, place, from, bytes, true});
+    add_transfer(&(transfer){copier, block, place, from, bytes, true});
 }
 
 void gpmpi_copier_unpack(gpmpi_copier *copier, const gpmpi_block *block, uint64_t from,
                          uint64_t bytes, gpmpi_packed_address place)
 {
-    add_move(&(move){copier, block, place, from, bytes, false});
+    add_transfer(&(transfer){copier, block, place, from, bytes, false});
+}
+
+/* Returns the kernel whose launches on `gpu` an unpack can share, or GPMPI_KERNELS for none. For
+ * the strided kernel, it also sets `shape`. */
+static gpmpi_kernel kernel_for(const gpmpi_unpack *item, const gpmpi_gpu *gpu, gpmpi_shape *shape)
+{
+    const gpmpi_memory *memory = &item->block->memory;
+    if (!gpu || memory->gpu != gpu || memory->kind == GPMPI_MEMORY_MIXED || !item->place.visible)
+        return GPMPI_KERNELS;
+    if (gpmpi_block_shape(item->block, shape))
+        return GPMPI_KERNEL_strided;
+    return item->bytes <= SHARED_COPY_BYTES ? GPMPI_KERNEL_copy : GPMPI_KERNELS;
+}
+
+/* Launches those unpacks of the list that belong to `kernel`. Returns false, with nothing started,
+ * if they are to be made one by one: there are fewer than two, or the copy kernel is not loaded
+ * yet. Contiguous blocks need no kernel, so it is not worth waiting for the application. */
+static bool launch_list(gpmpi_copier *copier, const gpmpi_unpack *list, gpmpi_gpu *gpu,
+                        gpmpi_kernel kernel)
+{
+    const bool strided = kernel == GPMPI_KERNEL_strided;
+    gpmpi_shape shape;
+    gpmpi_guard guard;
+    int found = 0;
+    for (const gpmpi_unpack *item = list; item && found < 2; item = item->next)
+        found += kernel_for(item, gpu, &shape) == kernel;
+    if (found < 2 || copier->status != GPMPI_OK || !switch_to(copier, gpu, &guard))
+        return false;
+    const bool ready = (strided && !copier->nonblocking) || gpmpi_launch_prepare_if_idle(gpu);
+    gpmpi_launch launch;
+    issue_copy(copier);
+    gpmpi_launch_begin(&launch, gpu, gpu->stream);
+    for (const gpmpi_unpack *item = list; ready && item; item = item->next) {
+        const transfer work = {copier, item->block, item->place, 0, item->bytes, false};
+        if (kernel_for(item, gpu, &shape) == kernel)
+            note(copier, add_to_launch(&launch, &work, strided ? &shape : NULL));
+    }
+    note(copier, gpmpi_launch_end(&launch, NULL));
+    gpmpi_gpu_leave(&guard);
+    return ready;
+}
+
+/* Only the blocks on the list's first GPU share launches. A rank rarely uses a second. */
+void gpmpi_copier_unpack_list(gpmpi_copier *copier, const gpmpi_unpack *list)
+{
+    gpmpi_gpu *gpu = NULL;
+    gpmpi_shape shape;
+    for (const gpmpi_unpack *item = list; item && !gpu; item = item->next)
+        gpu = item->block->memory.gpu;
+    const bool copied = launch_list(copier, list, gpu, GPMPI_KERNEL_copy);
+    const bool strided = launch_list(copier, list, gpu, GPMPI_KERNEL_strided);
+    for (const gpmpi_unpack *item = list; item; item = item->next) {
+        const gpmpi_kernel kernel = kernel_for(item, gpu, &shape);
+        if (!(copied && kernel == GPMPI_KERNEL_copy) &&
+            !(strided && kernel == GPMPI_KERNEL_strided))
+            gpmpi_copier_unpack(copier, item->block, 0, item->bytes, item->place);
+    }
 }
 
 void gpmpi_copier_flush(gpmpi_copier *copier)
@@ -198,7 +278,7 @@ void gpmpi_copier_flush(gpmpi_copier *copier)
     }
 }
 
-/* Even after a failure, moves in flight must end before their memory is given back. */
+/* Even after a failure, the copies in flight must finish before the caller frees their memory. */
 gpmpi_status gpmpi_copier_test(gpmpi_copier *copier)
 {
     gpmpi_guard guard;

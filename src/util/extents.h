@@ -36,6 +36,13 @@ typedef struct gpmpi_extents {
 bool gpmpi_extents_take(gpmpi_extents *extents, uint64_t least, uint64_t most,
                         gpmpi_extent *extent);
 
+/* A quick test that returns true only if gpmpi_extents_take would find no gap of `bytes`. */
+static inline bool gpmpi_extents_full(const gpmpi_extents *extents, uint64_t bytes)
+{
+    /* Every gap is smaller than twice the highest bit of `filled`. */
+    return extents->taken && extents->filled <= bytes / 2;
+}
+
 /* Moves a range to the highest offset that it can have: just below the next range, or at the end of
  * the region. No data is moved. */
 void gpmpi_extents_raise(gpmpi_extents *extents, gpmpi_extent *extent);

@@ -20,6 +20,11 @@ test_mpi_p2p_random_SOURCES = test/mpi/p2p_random.c test/mpi/p2p_ring.h
 test_mpi_p2p_random_LDADD = $(HARNESS_LIBS)
 test_mpi_p2p_random_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/p2p_staged
+test_mpi_p2p_staged_SOURCES = test/mpi/p2p_staged.c test/mpi/p2p_ring.h
+test_mpi_p2p_staged_LDADD = $(HARNESS_LIBS)
+test_mpi_p2p_staged_LDFLAGS = $(PLAIN_LINK)
+
 check_PROGRAMS += test/mpi/refuse
 test_mpi_refuse_SOURCES = test/mpi/refuse.c test/mpi/p2p_ring.h
 test_mpi_refuse_LDADD = $(HARNESS_LIBS)

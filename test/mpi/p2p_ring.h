@@ -6,8 +6,14 @@
 #include "harness/harness.h"
 
 #define WORLD MPI_COMM_WORLD
-#define STAGED "staged/point-to-point"
+#define STAGED staged_route()
 #define BLANK (-1)
+
+/* The route of a staged message or packing call. */
+static inline const char *staged_route(void)
+{
+    return "staged/point-to-point";
+}
 
 static inline int next_rank(void)
 {

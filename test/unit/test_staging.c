@@ -241,6 +241,28 @@ START_TEST(a_polled_delivery_follows_the_application)
 }
 END_TEST
 
+/* Loading the strided kernel would wait for the held stream, for ever. */
+START_TEST(a_polled_delivery_loads_no_kernel_beside_the_application)
+{
+    static gpmpi_layout spaced = {
+        .size = 4, .extent = 8, .true_ub = 4, .shape = {.leaf = 4, .align = 4}, .permanent = true};
+    const CUdeviceptr device = filled(WORDS, 0);
+    gpmpi_host_copy copy = {0};
+    uint32_t *words = open_words(&copy, device, true);
+    copy.block.layout = &spaced;
+    copy.block.count = 2;
+    hold_stream(new_stream(CU_STREAM_NON_BLOCKING));
+    OK(gpmpi_host_copy_expect(&copy));
+    words[0] = words[1] = 7;
+    gpmpi_host_copy_arrived(&copy, 8);
+    OK(poll_delivery(&copy));
+    ck_assert_int_eq(emu_live_modules(), 0);
+    for (uint64_t i = 0; i < 3; i++)
+        ck_assert_uint_eq(word_at(device + 4 * i), i == 1 ? 0 : 7);
+    gpmpi_host_copy_close(&copy);
+}
+END_TEST
+
 START_TEST(a_polled_delivery_is_tried_twice)
 {
     const CUdeviceptr device = filled(WORDS, 0);
@@ -297,6 +319,7 @@ int main(void)
     tcase_add_test(tests, large_buffers_return_their_pages);
     tcase_add_test(tests, serves_a_million_buffers);
     tcase_add_test(tests, a_polled_delivery_follows_the_application);
+    tcase_add_test(tests, a_polled_delivery_loads_no_kernel_beside_the_application);
     tcase_add_loop_test(tests, a_polled_delivery_is_tried_twice, 0, 2);
     tcase_add_loop_test(tests, only_a_forced_copy_is_made_where_none_is_needed, 0, 2);
     return run_cases("staging", tests);

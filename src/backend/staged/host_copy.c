@@ -1,3 +1,4 @@
+/* Opens, fills and delivers host copies. */
 #include "backend/staged/host_copy.h"
 
 #include "cuda/retry.h"
@@ -5,6 +6,17 @@
 #include "runtime/wait.h"
 #include "util/arith.h"
 #include "util/settings.h"
+
+/* The deliveries that this thread has queued. It is initialised whenever it is empty. */
+static _Thread_local TAILQ_HEAD(, gpmpi_host_copy) batch;
+
+static void leave_batch(gpmpi_host_copy *copy)
+{
+    if (copy->stage != GPMPI_DELIVERY_QUEUED)
+        return;
+    TAILQ_REMOVE(&batch, copy, in_batch);
+    copy->stage = GPMPI_DELIVERY_WAITING;
+}
 
 gpmpi_status gpmpi_host_copy_describe(gpmpi_host_copy *copy, const void *buffer, int64_t count,
                                       MPI_Datatype type)
@@ -28,7 +40,8 @@ gpmpi_status gpmpi_host_copy_open(gpmpi_host_copy *copy, bool receives, void **b
         return GPMPI_OK;
     if (!copy->block.layout)
         return copy->block.count == 0 ? GPMPI_OK : GPMPI_ERR_LIMIT;
-    gpmpi_status status = gpmpi_layout_packed_type(copy->block.layout, *type, type);
+    gpmpi_status status = (receives ? gpmpi_layout_packed_type : gpmpi_layout_packed_send_type)(
+        copy->block.layout, *type, type);
     if (status == GPMPI_OK)
         status = (receives ? gpmpi_pool_get_for_receive : gpmpi_pool_get_untouched)(
             &copy->copy, copy->block.bytes, copy->block.memory.gpu);
@@ -43,6 +56,7 @@ void gpmpi_host_copy_close(gpmpi_host_copy *copy)
 {
     if (!copy->copy.data)
         return;
+    leave_batch(copy);
     if (copy->stage == GPMPI_DELIVERY_COPYING) /* the GPU may still be reading the buffer */
         (void)gpmpi_copier_wait(&copy->copier);
     copy->stage = GPMPI_DELIVERY_NONE;
@@ -122,11 +136,15 @@ uint64_t gpmpi_host_copy_received(const gpmpi_host_copy *copy, const MPI_Status 
 
 void gpmpi_host_copy_arrived(gpmpi_host_copy *copy, uint64_t bytes)
 {
-    copy->arrived = copy->copy.data ? bytes : 0;
+    leave_batch(copy);
+    copy->stage = GPMPI_DELIVERY_NONE;
+    if (!copy->copy.data || bytes == 0)
+        return;
+    gpmpi_pool_refresh(&copy->copy, copy->block.memory.gpu);
+    copy->unpack =
+        (gpmpi_unpack){NULL, &copy->block, bytes, gpmpi_packed_address_in(&copy->copy, 0)};
+    copy->stage = GPMPI_DELIVERY_WAITING;
     copy->retried = false;
-    copy->stage = copy->arrived > 0 ? GPMPI_DELIVERY_WAITING : GPMPI_DELIVERY_NONE;
-    if (copy->arrived > 0)
-        gpmpi_pool_refresh(&copy->copy, copy->block.memory.gpu);
 }
 
 /* Starts the unpack, unless the application's work is still running. */
@@ -136,10 +154,22 @@ static void try_unpack(gpmpi_host_copy *copy, bool nonblocking)
     if (status == GPMPI_PENDING)
         return;
     copy->copier = (gpmpi_copier){.status = status, .nonblocking = nonblocking};
-    gpmpi_copier_unpack(&copy->copier, &copy->block, 0, copy->arrived,
-                        gpmpi_packed_address_in(&copy->copy, 0));
-    gpmpi_copier_flush(&copy->copier);
+    gpmpi_copier_unpack(&copy->copier, &copy->block, 0, copy->unpack.bytes, copy->unpack.place);
     copy->stage = GPMPI_DELIVERY_COPYING;
+}
+
+/* Prepares a failed delivery's second try, and returns GPMPI_PENDING; or returns the error. The
+ * failure may have been the event's, so this marks the application's work anew. */
+static gpmpi_status retry(gpmpi_host_copy *copy, gpmpi_status failure)
+{
+    if (copy->retried || !gpmpi_retry_prepare(failure))
+        return failure;
+    copy->retried = true;
+    const gpmpi_status status = gpmpi_event_after_application(&copy->event, copy->block.memory.gpu);
+    if (status != GPMPI_OK)
+        return status;
+    copy->stage = GPMPI_DELIVERY_WAITING;
+    return GPMPI_PENDING;
 }
 
 static gpmpi_status advance(gpmpi_host_copy *copy, bool nonblocking)
@@ -148,38 +178,59 @@ static gpmpi_status advance(gpmpi_host_copy *copy, bool nonblocking)
         try_unpack(copy, nonblocking);
     if (copy->stage != GPMPI_DELIVERY_COPYING)
         return copy->stage == GPMPI_DELIVERY_NONE ? GPMPI_OK : GPMPI_PENDING;
-    gpmpi_status status = gpmpi_copier_test(&copy->copier);
+    const gpmpi_status status = gpmpi_copier_test(&copy->copier);
     if (status == GPMPI_PENDING)
         return status;
     copy->stage = GPMPI_DELIVERY_NONE;
-    if (status == GPMPI_OK || copy->retried || !gpmpi_retry_prepare(status))
-        return status;
-    /* The failure may have been the event's, so the second try marks the application's work anew.
-     */
-    copy->retried = true;
-    status = gpmpi_event_after_application(&copy->event, copy->block.memory.gpu);
-    if (status != GPMPI_OK)
-        return status;
-    copy->stage = GPMPI_DELIVERY_WAITING;
-    return GPMPI_PENDING;
+    return status == GPMPI_OK ? GPMPI_OK : retry(copy, status);
 }
 
 gpmpi_status gpmpi_host_copy_test(gpmpi_host_copy *copy)
 {
+    leave_batch(copy);
     return advance(copy, true);
 }
 
 void gpmpi_host_copy_unload(gpmpi_host_copy *copy, uint64_t bytes)
 {
     gpmpi_host_copy_arrived(copy, bytes);
-    if (copy->stage == GPMPI_DELIVERY_WAITING)
-        try_unpack(copy, false);
+    if (copy->stage == GPMPI_DELIVERY_NONE)
+        return;
+    if (TAILQ_EMPTY(&batch))
+        TAILQ_INIT(&batch);
+    TAILQ_INSERT_TAIL(&batch, copy, in_batch);
+    copy->stage = GPMPI_DELIVERY_QUEUED;
+}
+
+/* Makes the first try of every queued delivery, and waits for them all. If that fails, each keeps
+ * the error in its own copier, where `advance` finds it. The queue is emptied first, because a
+ * wait lets MPI progress, which may complete other receives on this thread. */
+static void deliver_batch(void)
+{
+    gpmpi_host_copy *first = TAILQ_FIRST(&batch);
+    gpmpi_copier copier = {0};
+    TAILQ_INIT(&batch);
+    for (gpmpi_host_copy *copy = first, *next; copy; copy = next) {
+        next = TAILQ_NEXT(copy, in_batch);
+        copy->unpack.next = next ? &next->unpack : NULL;
+        if (copier.status == GPMPI_OK)
+            copier.status = gpmpi_wait_event(&copy->event);
+        gpmpi_event_drop(&copy->event);
+    }
+    gpmpi_copier_unpack_list(&copier, &first->unpack);
+    const gpmpi_status status = gpmpi_copier_wait(&copier);
+    for (gpmpi_host_copy *copy = first; copy; copy = TAILQ_NEXT(copy, in_batch)) {
+        copy->copier = (gpmpi_copier){.status = status};
+        copy->stage = status == GPMPI_OK ? GPMPI_DELIVERY_NONE : GPMPI_DELIVERY_COPYING;
+    }
 }
 
 gpmpi_status gpmpi_host_copy_wait(gpmpi_host_copy *copy)
 {
     gpmpi_wait wait = {0};
     gpmpi_status status;
+    if (copy->stage == GPMPI_DELIVERY_QUEUED)
+        deliver_batch();
     while ((status = advance(copy, false)) == GPMPI_PENDING)
         gpmpi_wait_pause(&wait);
     return status;

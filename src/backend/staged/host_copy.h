@@ -4,12 +4,15 @@
 #ifndef GPMPI_BACKEND_STAGED_HOST_COPY_H
 #define GPMPI_BACKEND_STAGED_HOST_COPY_H
 
+#include <sys/queue.h>
+
 #include "datatype/copier.h"
 #include "util/names.h"
 
 typedef enum gpmpi_delivery_stage {
     GPMPI_DELIVERY_NONE,    /* nothing has arrived, or it has been delivered */
-    GPMPI_DELIVERY_WAITING, /* the unpack has not started */
+    GPMPI_DELIVERY_QUEUED,  /* it is in its thread's next batch */
+    GPMPI_DELIVERY_WAITING, /* it goes by itself, and the unpack has not started */
     GPMPI_DELIVERY_COPYING
 } gpmpi_delivery_stage;
 
@@ -22,7 +25,8 @@ typedef struct gpmpi_host_copy {
     /* Further fields are private to this module. */
     gpmpi_event event; /* the application's work from before the receive was posted */
     gpmpi_copier copier;
-    uint64_t arrived; /* the bytes to deliver */
+    gpmpi_unpack unpack; /* what to deliver */
+    TAILQ_ENTRY(gpmpi_host_copy) in_batch;
     gpmpi_delivery_stage stage;
     bool retried; /* the delivery has failed once */
 } gpmpi_host_copy;
@@ -62,8 +66,11 @@ gpmpi_status gpmpi_host_copy_expect(gpmpi_host_copy *copy);
 /* The bytes that a receive has put in the copy. `status->MPI_ERROR` must be set. */
 uint64_t gpmpi_host_copy_received(const gpmpi_host_copy *copy, const MPI_Status *status);
 
-/* After a receive: the first call asks for the delivery of the copy's first `bytes`, and the second
- * waits for it. A delivery that fails is tried once more. */
+/* After a receive: gpmpi_host_copy_unload queues the delivery of the copy's first `bytes`.
+ * gpmpi_host_copy_wait then makes all the deliveries that its thread has queued, as one batch, and
+ * returns the outcome of this one. So unload every completed receive before waiting for any, and
+ * make a copy's next call from the thread that unloaded it. A delivery that fails is tried once
+ * more, by itself. */
 void gpmpi_host_copy_unload(gpmpi_host_copy *copy, uint64_t bytes);
 gpmpi_status gpmpi_host_copy_wait(gpmpi_host_copy *copy);
 
