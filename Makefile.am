@@ -82,6 +82,7 @@ include test/unit/layout.inc
 include test/mpi/Makefile.inc
 include test/mpi/apps.inc
 include test/mpi/faults.inc
+include test/mpi/messages.inc
 include test/mpi/nccl.inc
 include test/unit/util.inc
 include test/tools/Makefile.inc

@@ -12,6 +12,11 @@ typedef struct gpmpi_thresholds {
     uint32_t steady_calls;
     uint64_t poll_delay_ns;
     uint64_t nccl_least_scratch_bytes;
+    uint64_t host_bounce_bytes;
+    uint64_t copy_engine_bytes;
+    uint64_t gather_ns;
+    uint64_t job_patience_ns;
+    uint64_t takeover_ns;
 } gpmpi_thresholds;
 
 /* Which of its cudaMalloc allocations a rank exports, so that other ranks can map them. */

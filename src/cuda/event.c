@@ -3,67 +3,97 @@
 #include "cuda/retry.h"
 #include "util/settings.h"
 
-gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream stream)
+static CUevent take_spare(gpmpi_gpu *gpu)
 {
     pthread_mutex_lock(&gpu->lock);
     CUevent handle = gpu->event_count > 0 ? gpu->events[--gpu->event_count] : NULL;
     pthread_mutex_unlock(&gpu->lock);
-    gpmpi_status status =
-        handle ? GPMPI_OK : GPMPI_CU(cuEventCreate, &handle, CU_EVENT_DISABLE_TIMING);
-    if (status != GPMPI_OK)
-        return status;
-    *event = (gpmpi_event){gpu, handle};
-    status = GPMPI_CU(cuEventRecord, handle, stream);
+    return handle;
+}
+
+/* Records the work on `stream`, or if that is NULL, the work on all streams of the context. */
+static gpmpi_status record(CUevent *handle, gpmpi_gpu *gpu, CUstream stream)
+{
+    if (!*handle && !(*handle = take_spare(gpu))) {
+        CUevent made = NULL;
+        const gpmpi_status status = GPMPI_CU(cuEventCreate, &made, CU_EVENT_DISABLE_TIMING);
+        if (status != GPMPI_OK)
+            return status;
+        *handle = made;
+    }
+    return stream ? GPMPI_CU(cuEventRecord, *handle, stream)
+                  : GPMPI_CU(cuCtxRecordEvent, gpu->context, *handle);
+}
+
+gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream stream)
+{
+    *event = (gpmpi_event){gpu, NULL};
+    const gpmpi_status status = record(&event->handle, gpu, stream);
     if (status != GPMPI_OK)
         gpmpi_event_drop(event);
     return status;
 }
 
-/* The query only saves recording an event when the legacy default stream is idle. It cannot be
- * polled instead, since it says busy while any blocking stream is. It is skipped while the
- * application captures a graph, because it would end the capture. */
-static gpmpi_status record_after_legacy_stream(gpmpi_event *event, gpmpi_gpu *gpu)
+/* The query only saves recording an event. It cannot be polled instead, since it says busy while
+ * any blocking stream is. It is skipped while the application captures a graph, because it would
+ * end the capture. */
+static bool legacy_stream_is_idle(void)
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (gpmpi_cu.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture) !=
-            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT &&
-        gpmpi_cu.cuStreamQuery(CU_STREAM_LEGACY) == CUDA_SUCCESS)
-        return GPMPI_OK;
-    return gpmpi_event_record(event, gpu, gpu->blocking_stream);
+    return gpmpi_cu.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture) !=
+               CUDA_ERROR_STREAM_CAPTURE_IMPLICIT &&
+           gpmpi_cu.cuStreamQuery(CU_STREAM_LEGACY) == CUDA_SUCCESS;
 }
 
-static gpmpi_status record_after_application(gpmpi_event *event, gpmpi_gpu *gpu)
+gpmpi_status gpmpi_event_record_application(CUevent *handle, gpmpi_gpu *gpu, bool ask_first,
+                                            bool *recorded)
 {
+    const bool whole_context = gpmpi_config.sync == GPMPI_SYNC_DEVICE;
     gpmpi_guard guard;
+    *recorded = false;
     gpmpi_status status = gpmpi_gpu_enter(gpu, &guard);
     if (status != GPMPI_OK)
         return status;
-    if (gpmpi_config.sync == GPMPI_SYNC_DEVICE)
+    if (whole_context && !gpmpi_cu.cuCtxRecordEvent) { /* before CUDA 12.5 it can only wait */
         status = gpmpi_driver_check(gpmpi_cu.cuCtxSynchronize(), "cuCtxSynchronize");
-    else
-        status = record_after_legacy_stream(event, gpu);
+    } else if (whole_context || !ask_first || !legacy_stream_is_idle()) {
+        status = record(handle, gpu, whole_context ? NULL : gpu->blocking_stream);
+        *recorded = status == GPMPI_OK &&
+                    !(whole_context && ask_first && gpmpi_event_query(*handle) == GPMPI_OK);
+    }
     gpmpi_gpu_leave(&guard);
     return status;
 }
 
 gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu)
 {
-    *event = (gpmpi_event){0};
+    bool recorded = false;
+    *event = (gpmpi_event){gpu, NULL};
     if (!gpu || gpmpi_config.sync == GPMPI_SYNC_NONE)
         return GPMPI_OK;
-    return GPMPI_RETRY(record_after_application(event, gpu));
+    const gpmpi_status status =
+        GPMPI_RETRY(gpmpi_event_record_application(&event->handle, gpu, true, &recorded));
+    if (!recorded)
+        gpmpi_event_drop(event);
+    return status;
+}
+
+gpmpi_status gpmpi_event_query(CUevent handle)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED; /* as in gpmpi_gpu_enter */
+    const bool relaxed = gpmpi_cu.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS;
+    const gpmpi_status status =
+        GPMPI_RETRY(gpmpi_query_status(gpmpi_cu.cuEventQuery(handle), "cuEventQuery"));
+    if (relaxed)
+        (void)gpmpi_cu.cuThreadExchangeStreamCaptureMode(&mode);
+    return status;
 }
 
 gpmpi_status gpmpi_event_test(gpmpi_event *event)
 {
     if (!event->handle)
         return GPMPI_OK;
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED; /* as in gpmpi_gpu_enter */
-    const bool relaxed = gpmpi_cu.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS;
-    const gpmpi_status status =
-        GPMPI_RETRY(gpmpi_query_status(gpmpi_cu.cuEventQuery(event->handle), "cuEventQuery"));
-    if (relaxed)
-        (void)gpmpi_cu.cuThreadExchangeStreamCaptureMode(&mode);
+    const gpmpi_status status = gpmpi_event_query(event->handle);
     if (status != GPMPI_PENDING)
         gpmpi_event_drop(event);
     return status;

@@ -1,4 +1,5 @@
-/* CUDA events that the host polls. Nothing here blocks, except under GPMPI_SYNC=device. */
+/* CUDA events that the host polls. Nothing here blocks, except under GPMPI_SYNC=device with a
+ * driver older than CUDA 12.5. */
 #ifndef GPMPI_CUDA_EVENT_H
 #define GPMPI_CUDA_EVENT_H
 
@@ -24,5 +25,13 @@ gpmpi_status gpmpi_event_test(gpmpi_event *event);
 
 /* Releases an event, whether or not it has completed. */
 void gpmpi_event_drop(gpmpi_event *event);
+
+/* These two are for a caller that keeps its own handles. The first is as
+ * gpmpi_event_after_application, under any GPMPI_SYNC but `none`. It makes `handle` if that is
+ * NULL. It sets `recorded`, unless the work is known to be over; `ask_first` spends a query on
+ * that. */
+gpmpi_status gpmpi_event_record_application(CUevent *handle, gpmpi_gpu *gpu, bool ask_first,
+                                            bool *recorded);
+gpmpi_status gpmpi_event_query(CUevent handle);
 
 #endif

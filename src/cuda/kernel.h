@@ -112,7 +112,7 @@ typedef struct gpmpi_strided_operand {
  * - "gpmpi_NAME_short" takes GPMPI_SHORT_WORDS words.
  * - "gpmpi_NAME_single" takes GPMPI_SINGLE_WORDS, and saves another 0.6 us. It needs a batch of one
  *   segment at depth 1, and a thread block for each tile. */
-#define GPMPI_SHORT_WORDS 92
+#define GPMPI_SHORT_WORDS 100
 #define GPMPI_SINGLE_WORDS 18
 typedef enum gpmpi_entry {
     GPMPI_ENTRY_FULL,

@@ -57,6 +57,9 @@ static gpmpi_status query_once(unsigned count, CUpointer_attribute *attributes, 
      * means host memory. */
     if (result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_NOT_INITIALIZED)
         return GPMPI_OK;
+    /* A function given to cuLaunchHostFunc may not call CUDA, so it can pass only host memory. */
+    if (result == CUDA_ERROR_NOT_PERMITTED)
+        return GPMPI_OK;
     return gpmpi_driver_check(result, "cuPointerGetAttributes");
 }
 

@@ -9,4 +9,5 @@ libgpmpi_la_SOURCES += \
 	src/pmpi/p2p.c \
 	src/pmpi/pack.c \
 	src/pmpi/refuse.c \
-	src/pmpi/requests.c
+	src/pmpi/requests.c \
+	src/pmpi/synchronise.c

@@ -6,6 +6,7 @@
  * nonblocking, persistent and large-count. ENTRY holds the body that they share. */
 #include "coll/dispatch.h"
 #include "coll/fast_path.h"
+#include "p2p/message.h"
 #include "pmpi/entry.h"
 
 /* Collectives are built from groups of arguments. Each group has three macros:
@@ -93,6 +94,7 @@
         gpmpi_comm *cold = gpmpi_fast_path_take(CALL(id, shape, is_wide, LIST, __VA_ARGS__));      \
         if (cold)                                                                                  \
             return gpmpi_fast_path_end(cold, GPMPI_REAL(name)(LIST(__VA_ARGS__, _A), shape##_A));  \
+        gpmpi_p2p_notice_cuda();                                                                   \
         return gpmpi_dispatch(CALL(id, shape, is_wide, LIST, __VA_ARGS__));                        \
     }
 

@@ -1,40 +1,74 @@
-/* The blocking constructors of intracommunicators. They are collective and may block anyway, so
- * gpmpi uses them to set up the new communicator's shared memory. */
+/* The constructors of intracommunicators. Each gives the new communicator its id. The blocking ones
+ * are collective and may block anyway, so gpmpi also uses them to set up its shared memory. */
 #include "coll/dispatch.h"
+#include "p2p/message.h"
 #include "pmpi/entry.h"
+#include "request/request.h"
 #include "runtime/comm.h"
+#include "runtime/comm_id.h"
 #include "runtime/error.h"
 #include "runtime/runtime.h"
 
+/* Who calls a constructor: all ranks of its parent, or only those of the new communicator. */
+typedef enum callers {
+    PARENT,
+    MEMBERS
+} callers;
+
 /* `parent` is MPI_COMM_NULL for a communicator that is made from a session's group. */
-static int adopt(int code, const char *call, MPI_Comm parent, MPI_Info info, const MPI_Comm *made)
+static int adopt(int code, const char *call, callers who, MPI_Comm parent, MPI_Info info,
+                 const MPI_Comm *made)
 {
     if (code != MPI_SUCCESS || !gpmpi_runtime_active())
         return code;
+    gpmpi_p2p_notice_cuda();
     const bool outside = parent == MPI_COMM_NULL || gpmpi_comm_is_outside(parent);
-    return gpmpi_error_raise(parent, call, gpmpi_coll_adopt(*made, outside, info));
+    const gpmpi_status status = gpmpi_coll_adopt(*made, outside, info);
+    if (who == PARENT)
+        gpmpi_comm_id_derive(parent, *made);
+    else
+        gpmpi_comm_id_broadcast(*made);
+    gpmpi_request_reap();
+    return gpmpi_error_raise(parent, call, status);
 }
 
-#define CONSTRUCTOR(name, parent, info, parameters, arguments)                                     \
+#define CONSTRUCTOR_OF(who, name, parent, info, parameters, arguments)                             \
     GPMPI_ENTRY(name, parameters, arguments)                                                       \
     {                                                                                              \
-        return adopt(GPMPI_REAL(name) arguments, "MPI_" #name, parent, info, made);                \
+        return adopt(GPMPI_REAL(name) arguments, "MPI_" #name, who, parent, info, made);           \
     }
+#define CONSTRUCTOR(...) CONSTRUCTOR_OF(PARENT, __VA_ARGS__)
+
+#define IDUP(name, parameters, arguments)                                                          \
+    GPMPI_ENTRY(name, parameters, arguments)                                                       \
+    {                                                                                              \
+        if (gpmpi_runtime_active())                                                                \
+            gpmpi_comm_id_begin_idup(comm);                                                        \
+        const int code = GPMPI_REAL(name) arguments;                                               \
+        gpmpi_comm_id_end_idup();                                                                  \
+        return code;                                                                               \
+    }
+
+IDUP(Comm_idup, (MPI_Comm comm, MPI_Comm *made, MPI_Request *request), (comm, made, request))
+#if GPMPI_HAVE_MPI4_CALLS
+IDUP(Comm_idup_with_info, (MPI_Comm comm, MPI_Info info, MPI_Comm *made, MPI_Request *request),
+     (comm, info, made, request))
+#endif
 
 CONSTRUCTOR(Comm_dup, comm, MPI_INFO_NULL, (MPI_Comm comm, MPI_Comm *made), (comm, made))
 CONSTRUCTOR(Comm_dup_with_info, comm, info, (MPI_Comm comm, MPI_Info info, MPI_Comm *made),
             (comm, info, made))
 CONSTRUCTOR(Comm_create, comm, MPI_INFO_NULL, (MPI_Comm comm, MPI_Group group, MPI_Comm *made),
             (comm, group, made))
-CONSTRUCTOR(Comm_create_group, comm, MPI_INFO_NULL,
-            (MPI_Comm comm, MPI_Group group, int tag, MPI_Comm *made), (comm, group, tag, made))
+CONSTRUCTOR_OF(MEMBERS, Comm_create_group, comm, MPI_INFO_NULL,
+               (MPI_Comm comm, MPI_Group group, int tag, MPI_Comm *made), (comm, group, tag, made))
 CONSTRUCTOR(Comm_split, comm, MPI_INFO_NULL, (MPI_Comm comm, int color, int key, MPI_Comm *made),
             (comm, color, key, made))
 CONSTRUCTOR(Comm_split_type, comm, MPI_INFO_NULL,
             (MPI_Comm comm, int type, int key, MPI_Info info, MPI_Comm *made),
             (comm, type, key, info, made))
-CONSTRUCTOR(Intercomm_merge, comm, MPI_INFO_NULL, (MPI_Comm comm, int high, MPI_Comm *made),
-            (comm, high, made))
+CONSTRUCTOR_OF(MEMBERS, Intercomm_merge, comm, MPI_INFO_NULL,
+               (MPI_Comm comm, int high, MPI_Comm *made), (comm, high, made))
 CONSTRUCTOR(Cart_create, comm, MPI_INFO_NULL,
             (MPI_Comm comm, int ndims, const int dims[], const int periods[], int reorder,
              MPI_Comm *made),
@@ -56,8 +90,8 @@ CONSTRUCTOR(Dist_graph_create_adjacent, comm, MPI_INFO_NULL,
             (comm, indegree, sources, source_weights, outdegree, targets, target_weights, info,
              reorder, made))
 #if GPMPI_HAVE_MPI4_CALLS
-CONSTRUCTOR(Comm_create_from_group, MPI_COMM_NULL, MPI_INFO_NULL,
-            (MPI_Group group, const char *tag, MPI_Info info, MPI_Errhandler handler,
-             MPI_Comm *made),
-            (group, tag, info, handler, made))
+CONSTRUCTOR_OF(MEMBERS, Comm_create_from_group, MPI_COMM_NULL, MPI_INFO_NULL,
+               (MPI_Group group, const char *tag, MPI_Info info, MPI_Errhandler handler,
+                MPI_Comm *made),
+               (group, tag, info, handler, made))
 #endif

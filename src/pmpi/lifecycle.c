@@ -5,6 +5,7 @@
 #include "coll/dispatch.h"
 #include "cuda/pool.h"
 #include "cuda/scratch.h"
+#include "p2p/message.h"
 #include "report/report.h"
 #include "request/request.h"
 #include "shm/arena.h"
@@ -14,16 +15,20 @@ static gpmpi_status start_world(MPI_Comm world)
     gpmpi_status status = gpmpi_arena_start(world);
     if (status == GPMPI_OK)
         status = gpmpi_vote_start();
+    if (status == GPMPI_OK)
+        status = gpmpi_p2p_start();
     return status == GPMPI_OK ? gpmpi_coll_adopt(MPI_COMM_WORLD, false, MPI_INFO_NULL) : status;
 }
 
 static void finish_world(void)
 {
     gpmpi_request_finish();
+    gpmpi_p2p_drain();
     gpmpi_report_finish(gpmpi_process.world);
     gpmpi_comm_finish(false);
     gpmpi_backends_finish();
     gpmpi_progress_finish();
+    gpmpi_p2p_finish();
     /* No rank may end, and so free its memory, while another still maps it. */
     gpmpi_import_trim();
     GPMPI_REAL(Barrier)(gpmpi_process.world);

@@ -1,4 +1,4 @@
-/* Sends, receives, and other calls that bring news of them. Each macro defines one shape of call:
+/* Sends, receives and probes. Each macro defines one shape of call:
  * its entry point, and how the backend makes the same call on other buffers. `N` is the type of its
  * counts. */
 #include "datatype/block.h"
@@ -7,16 +7,28 @@
 #include "request/request.h"
 #include "runtime/runtime.h"
 
-static inline bool may_be_device(const void *buffer, int64_t count, MPI_Datatype type)
+/* Whether a send goes straight to the library: it has host memory, and is not empty. */
+static inline bool is_plain_send(const void *buffer, int64_t count, MPI_Datatype type)
 {
-    return gpmpi_runtime_active() && gpmpi_block_may_be_device(buffer, count, type);
+    if (!gpmpi_runtime_active())
+        return true;
+    gpmpi_p2p_notice_cuda();
+    return !gpmpi_p2p_has_no_bytes(count, type) && !gpmpi_block_may_be_device(buffer, count, type);
 }
 
-/* Any message may tell the program that a receive which it has freed is complete. */
-static inline int reaped(int code)
+static inline int run(gpmpi_p2p_call *call)
 {
-    gpmpi_request_reap();
-    return code;
+    if (!gpmpi_runtime_active())
+        return call->issue(call);
+    gpmpi_p2p_notice_cuda();
+    return call->message ? gpmpi_p2p_receive_matched(call) : gpmpi_p2p_run(call);
+}
+
+/* A call that waits for a message may tell the program that a receive which it has freed is
+ * complete. */
+static inline int ended(gpmpi_form form, int code)
+{
+    return form == GPMPI_BLOCKING ? gpmpi_request_reaped(code) : code;
 }
 
 static int peer_of(const MPI_Message *message)
@@ -27,11 +39,11 @@ static int peer_of(const MPI_Message *message)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and declarators. */
 #define SIDE(side, N) (side).buffer, (N)(side).count, (side).type, (side).peer, (side).tag
-#define RUN(call, ...)                                                                             \
-    reaped(gpmpi_p2p_run(                                                                          \
-        &(gpmpi_p2p_call){.name = "MPI_" #call, .issue = issue_##call, __VA_ARGS__}))
+#define RUN(call, FORM, ...)                                                                       \
+    ended(FORM, run(&(gpmpi_p2p_call){                                                             \
+                    .name = "MPI_" #call, .issue = issue_##call, .form = FORM, __VA_ARGS__}))
 
-#define SEND(name, N)                                                                              \
+#define SEND(name, N, MODE)                                                                        \
     static int issue_##name(const gpmpi_p2p_call *call)                                            \
     {                                                                                              \
         return GPMPI_REAL(name)(SIDE(call->send, N), call->comm);                                  \
@@ -40,31 +52,43 @@ static int peer_of(const MPI_Message *message)
         name, (const void *buffer, N count, MPI_Datatype type, int peer, int tag, MPI_Comm comm),  \
         (buffer, count, type, peer, tag, comm))                                                    \
     {                                                                                              \
-        if (!may_be_device(buffer, count, type))                                                   \
-            return reaped(GPMPI_REAL(name)(buffer, count, type, peer, tag, comm));                 \
-        return RUN(name, .kind = GPMPI_SEND, .form = GPMPI_BLOCKING,                               \
+        if (is_plain_send(buffer, count, type))                                                    \
+            return gpmpi_request_reaped(GPMPI_REAL(name)(buffer, count, type, peer, tag, comm));   \
+        return RUN(name, GPMPI_BLOCKING, .kind = GPMPI_SEND, .mode = GPMPI_SEND_##MODE,            \
                    .send = {(void *)buffer, count, type, peer, tag}, .comm = comm);                \
     }
 
-/* A call in one direction, `side`, whose last argument is `Last *last`. */
-#define ONE_WAY(name, N, Buffer, side, KIND, FORM, Last, last)                                     \
+#define ISEND(name, N, MODE, FORM)                                                                 \
     static int issue_##name(const gpmpi_p2p_call *call)                                            \
     {                                                                                              \
-        return GPMPI_REAL(name)(SIDE(call->side, N), call->comm, call->last);                      \
+        return GPMPI_REAL(name)(SIDE(call->send, N), call->comm, call->request);                   \
     }                                                                                              \
     GPMPI_ENTRY(name,                                                                              \
-                (Buffer * buffer, N count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,    \
-                 Last *last),                                                                      \
-                (buffer, count, type, peer, tag, comm, last))                                      \
+                (const void *buffer, N count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, \
+                 MPI_Request *request),                                                            \
+                (buffer, count, type, peer, tag, comm, request))                                   \
     {                                                                                              \
-        if (!may_be_device(buffer, count, type))                                                   \
-            return reaped(GPMPI_REAL(name)(buffer, count, type, peer, tag, comm, last));           \
-        return RUN(name, .kind = KIND, .form = FORM,                                               \
-                   .side = {(void *)buffer, count, type, peer, tag}, .comm = comm, .last = last);  \
+        if (is_plain_send(buffer, count, type))                                                    \
+            return GPMPI_REAL(name)(buffer, count, type, peer, tag, comm, request);                \
+        return RUN(name, FORM, .kind = GPMPI_SEND, .mode = GPMPI_SEND_##MODE,                      \
+                   .send = {(void *)buffer, count, type, peer, tag}, .comm = comm,                 \
+                   .request = request);                                                            \
     }
-#define ISEND(name, N, FORM)                                                                       \
-    ONE_WAY(name, N, const void, send, GPMPI_SEND, FORM, MPI_Request, request)
-#define RECV(name, N, FORM, Last, last) ONE_WAY(name, N, void, recv, GPMPI_RECV, FORM, Last, last)
+
+/* In this and the following, the call's last argument is `Last *last`. */
+#define RECV(name, N, FORM, Last, last)                                                            \
+    static int issue_##name(const gpmpi_p2p_call *call)                                            \
+    {                                                                                              \
+        return GPMPI_REAL(name)(SIDE(call->recv, N), call->comm, call->last);                      \
+    }                                                                                              \
+    GPMPI_ENTRY(                                                                                   \
+        name,                                                                                      \
+        (void *buffer, N count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, Last *last),  \
+        (buffer, count, type, peer, tag, comm, last))                                              \
+    {                                                                                              \
+        return RUN(name, FORM, .kind = GPMPI_RECV, .recv = {buffer, count, type, peer, tag},       \
+                   .comm = comm, .last = last);                                                    \
+    }
 
 /* A message does not say which communicator it is from, so gpmpi's own errors go to the default
  * handler. */
@@ -78,9 +102,7 @@ static int peer_of(const MPI_Message *message)
                 (void *buffer, N count, MPI_Datatype type, MPI_Message *message, Last *last),      \
                 (buffer, count, type, message, last))                                              \
     {                                                                                              \
-        if (!may_be_device(buffer, count, type))                                                   \
-            return reaped(GPMPI_REAL(name)(buffer, count, type, message, last));                   \
-        return RUN(name, .kind = GPMPI_RECV, .form = FORM,                                         \
+        return RUN(name, FORM, .kind = GPMPI_RECV,                                                 \
                    .recv = {buffer, count, type, peer_of(message), MPI_ANY_TAG},                   \
                    .comm = MPI_COMM_NULL, .message = message, .last = last);                       \
     }
@@ -96,10 +118,7 @@ static int peer_of(const MPI_Message *message)
          N in_count, MPI_Datatype in_type, int from, int in_tag, MPI_Comm comm, Last *last),       \
         (out, out_count, out_type, to, out_tag, in, in_count, in_type, from, in_tag, comm, last))  \
     {                                                                                              \
-        if (!may_be_device(out, out_count, out_type) && !may_be_device(in, in_count, in_type))     \
-            return reaped(GPMPI_REAL(name)(out, out_count, out_type, to, out_tag, in, in_count,    \
-                                           in_type, from, in_tag, comm, last));                    \
-        return RUN(name, .kind = GPMPI_SENDRECV, .form = FORM,                                     \
+        return RUN(name, FORM, .kind = GPMPI_SENDRECV,                                             \
                    .send = {(void *)out, out_count, out_type, to, out_tag},                        \
                    .recv = {in, in_count, in_type, from, in_tag}, .comm = comm, .last = last);     \
     }
@@ -115,29 +134,25 @@ static int peer_of(const MPI_Message *message)
                  int in_tag, MPI_Comm comm, Last *last),                                           \
                 (buffer, count, type, to, out_tag, from, in_tag, comm, last))                      \
     {                                                                                              \
-        if (!may_be_device(buffer, count, type))                                                   \
-            return reaped(                                                                         \
-                GPMPI_REAL(name)(buffer, count, type, to, out_tag, from, in_tag, comm, last));     \
-        return RUN(name, .kind = GPMPI_SENDRECV, .form = FORM,                                     \
-                   .send = {buffer, count, type, to, out_tag},                                     \
+        return RUN(name, FORM, .kind = GPMPI_SENDRECV, .send = {buffer, count, type, to, out_tag}, \
                    .recv = {buffer, count, type, from, in_tag}, .replace = true, .comm = comm,     \
                    .last = last);                                                                  \
     }
 
 /* All the calls that MPI has for one type of count; their names end in `c`. */
 #define FAMILY(c, N)                                                                               \
-    SEND(Send##c, N)                                                                               \
-    SEND(Bsend##c, N)                                                                              \
-    SEND(Ssend##c, N)                                                                              \
-    SEND(Rsend##c, N)                                                                              \
-    ISEND(Isend##c, N, GPMPI_NONBLOCKING)                                                          \
-    ISEND(Ibsend##c, N, GPMPI_NONBLOCKING)                                                         \
-    ISEND(Issend##c, N, GPMPI_NONBLOCKING)                                                         \
-    ISEND(Irsend##c, N, GPMPI_NONBLOCKING)                                                         \
-    ISEND(Send_init##c, N, GPMPI_PERSISTENT)                                                       \
-    ISEND(Bsend_init##c, N, GPMPI_PERSISTENT)                                                      \
-    ISEND(Ssend_init##c, N, GPMPI_PERSISTENT)                                                      \
-    ISEND(Rsend_init##c, N, GPMPI_PERSISTENT)                                                      \
+    SEND(Send##c, N, STANDARD)                                                                     \
+    SEND(Bsend##c, N, BUFFERED)                                                                    \
+    SEND(Ssend##c, N, SYNCHRONOUS)                                                                 \
+    SEND(Rsend##c, N, READY)                                                                       \
+    ISEND(Isend##c, N, STANDARD, GPMPI_NONBLOCKING)                                                \
+    ISEND(Ibsend##c, N, BUFFERED, GPMPI_NONBLOCKING)                                               \
+    ISEND(Issend##c, N, SYNCHRONOUS, GPMPI_NONBLOCKING)                                            \
+    ISEND(Irsend##c, N, READY, GPMPI_NONBLOCKING)                                                  \
+    ISEND(Send_init##c, N, STANDARD, GPMPI_PERSISTENT)                                             \
+    ISEND(Bsend_init##c, N, BUFFERED, GPMPI_PERSISTENT)                                            \
+    ISEND(Ssend_init##c, N, SYNCHRONOUS, GPMPI_PERSISTENT)                                         \
+    ISEND(Rsend_init##c, N, READY, GPMPI_PERSISTENT)                                               \
     RECV(Recv##c, N, GPMPI_BLOCKING, MPI_Status, status)                                           \
     RECV(Irecv##c, N, GPMPI_NONBLOCKING, MPI_Request, request)                                     \
     RECV(Recv_init##c, N, GPMPI_PERSISTENT, MPI_Request, request)                                  \
@@ -161,29 +176,28 @@ REPLACE(Isendrecv_replace_c, MPI_Count, GPMPI_NONBLOCKING, MPI_Request, request)
 GPMPI_ENTRY(Probe, (int peer, int tag, MPI_Comm comm, MPI_Status *status),
             (peer, tag, comm, status))
 {
-    return reaped(GPMPI_REAL(Probe)(peer, tag, comm, status));
+    return gpmpi_request_reaped(
+        gpmpi_p2p_probe(&(gpmpi_probe_call){true, false, peer, tag, comm, NULL, NULL, status}));
 }
 
 GPMPI_ENTRY(Iprobe, (int peer, int tag, MPI_Comm comm, int *flag, MPI_Status *status),
             (peer, tag, comm, flag, status))
 {
-    return reaped(GPMPI_REAL(Iprobe)(peer, tag, comm, flag, status));
+    return gpmpi_request_reaped(
+        gpmpi_p2p_probe(&(gpmpi_probe_call){false, false, peer, tag, comm, flag, NULL, status}));
 }
 
 GPMPI_ENTRY(Mprobe, (int peer, int tag, MPI_Comm comm, MPI_Message *message, MPI_Status *status),
             (peer, tag, comm, message, status))
 {
-    return reaped(GPMPI_REAL(Mprobe)(peer, tag, comm, message, status));
+    return gpmpi_request_reaped(
+        gpmpi_p2p_probe(&(gpmpi_probe_call){true, true, peer, tag, comm, NULL, message, status}));
 }
 
 GPMPI_ENTRY(Improbe,
             (int peer, int tag, MPI_Comm comm, int *flag, MPI_Message *message, MPI_Status *status),
             (peer, tag, comm, flag, message, status))
 {
-    return reaped(GPMPI_REAL(Improbe)(peer, tag, comm, flag, message, status));
-}
-
-GPMPI_ENTRY(Barrier, (MPI_Comm comm), (comm))
-{
-    return reaped(GPMPI_REAL(Barrier)(comm));
+    return gpmpi_request_reaped(
+        gpmpi_p2p_probe(&(gpmpi_probe_call){false, true, peer, tag, comm, flag, message, status}));
 }

@@ -2,6 +2,7 @@
  * library would crash on the buffer, they fail with MPI_ERR_BUFFER instead. */
 #include "p2p/message.h"
 #include "pmpi/entry.h"
+#include "request/request.h"
 #include "runtime/runtime.h"
 #include "util/log.h"
 
@@ -62,7 +63,7 @@ static bool bad_on_any_rank(const void *base, int64_t bytes, MPI_Comm comm)
     GPMPI_ENTRY(name, parameters, arguments)                                                       \
     {                                                                                              \
         const char *call = "MPI_" #name;                                                           \
-        return (is_bad) ? (refusal) : GPMPI_REAL(name) arguments;                                  \
+        return (is_bad) ? (refusal) : gpmpi_request_reaped(GPMPI_REAL(name) arguments);            \
     }
 
 #define LIST(...) __VA_ARGS__
@@ -104,7 +105,7 @@ static bool bad_on_any_rank(const void *base, int64_t bytes, MPI_Comm comm)
     {                                                                                              \
         const bool refused = gpmpi_p2p_unreachable(buffer, count, type);                           \
         count = refused ? 0 : count;                                                               \
-        const int code = GPMPI_REAL(name) arguments;                                               \
+        const int code = gpmpi_request_reaped(GPMPI_REAL(name) arguments);                         \
         return refused && code == MPI_SUCCESS ? refuse_file("MPI_" #name, file) : code;            \
     }
 

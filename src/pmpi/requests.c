@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "p2p/message.h"
 #include "pmpi/entry.h"
 #include "request/request.h"
 #include "runtime/error.h"
@@ -96,7 +97,10 @@ GPMPI_ENTRY(Startall, (int count, MPI_Request requests[]), (count, requests))
 {
     if (!gpmpi_request_any())
         return GPMPI_REAL(Startall)(count, requests);
-    return gpmpi_request_start_all(count, requests);
+    gpmpi_p2p_begin_posts();
+    const int code = gpmpi_request_start_all(count, requests);
+    gpmpi_p2p_end_posts();
+    return code;
 }
 
 GPMPI_ENTRY(Request_free, (MPI_Request * request), (request))
@@ -124,7 +128,7 @@ GPMPI_ENTRY(Comm_disconnect, (MPI_Comm * comm), (comm))
 {
     if (comm)
         gpmpi_request_forget(*comm);
-    return GPMPI_REAL(Comm_disconnect)(comm);
+    return gpmpi_request_reaped(GPMPI_REAL(Comm_disconnect)(comm));
 }
 
 #if GPMPI_HAVE_ARRAY_STATUS

@@ -72,10 +72,10 @@ void gpmpi_report_set_serial(bool one_at_a_time)
 gpmpi_report_call gpmpi_report_begin(gpmpi_kind kind, gpmpi_form form)
 {
     if (__builtin_expect(gpmpi_report_listeners == 0, 1))
-        return (gpmpi_report_call){kind, form, 0};
+        return (gpmpi_report_call){kind, form, false, 0};
     if (gpmpi_report_listeners & TRACE)
         gpmpi_trace_begin(gpmpi_kind_mpi_name(kind, form));
-    return (gpmpi_report_call){kind, form, gpmpi_now_ns()};
+    return (gpmpi_report_call){kind, form, false, gpmpi_now_ns()};
 }
 
 __attribute__((noinline)) static void tell_listeners(const gpmpi_report_call *span,
@@ -93,9 +93,13 @@ __attribute__((noinline)) static void tell_listeners(const gpmpi_report_call *sp
                     gpmpi_reason_name(route.reason), gpmpi_reason_meaning(route.reason));
 }
 
-void gpmpi_report_count(gpmpi_route route)
+void gpmpi_report_recall(gpmpi_route route)
 {
     last_route = (__typeof__(last_route)){true, (uint8_t)route.backend, (uint8_t)route.reason};
+}
+
+static void count_call(gpmpi_route route)
+{
     _Atomic uint64_t *count = &call_counts[route.backend];
     if (atomic_load_explicit(&serial, memory_order_relaxed))
         atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
@@ -104,9 +108,17 @@ void gpmpi_report_count(gpmpi_route route)
         atomic_fetch_add_explicit(count, 1, memory_order_relaxed);
 }
 
+void gpmpi_report_count(gpmpi_route route)
+{
+    gpmpi_report_recall(route);
+    count_call(route);
+}
+
 void gpmpi_report_end(const gpmpi_report_call *span, gpmpi_route route, uint64_t bytes)
 {
-    gpmpi_report_count(route);
+    if (!span->unseen)
+        gpmpi_report_recall(route);
+    count_call(route);
     if (__builtin_expect(span->start_ns != 0, 0))
         tell_listeners(span, route, bytes);
 }

@@ -14,6 +14,7 @@
 typedef struct gpmpi_report_call {
     gpmpi_kind kind;
     gpmpi_form form;
+    bool unseen;       /* the program does not hear of this call's end, so its last route stays */
     uint64_t start_ns; /* 0 unless there is a listener */
 } gpmpi_report_call;
 
@@ -34,6 +35,9 @@ void gpmpi_report_end(const gpmpi_report_call *span, gpmpi_route route, uint64_t
  * gpmpi_report_end with one gpmpi_report_count. */
 extern unsigned gpmpi_report_listeners;
 void gpmpi_report_count(gpmpi_route route);
+
+/* Makes `route` the thread's last route again, as the request that took it completes. */
+void gpmpi_report_recall(gpmpi_route route);
 
 /* Merges the ranks' statistics, and writes the report from the lowest rank that has GPMPI_REPORT
  * set. It is collective over `comm`. With MPI_COMM_NULL it reports on this process alone. */

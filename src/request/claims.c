@@ -45,18 +45,23 @@ bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MP
     return true;
 }
 
-void gpmpi_claims_poll(gpmpi_claims *claims)
+void gpmpi_claims_poll(gpmpi_claims *claims, bool all)
 {
+    void (*progress)(bool) = NULL;
     claims->running = claims->over = 0;
     for (int i = 0; i < claims->size; i++) {
         gpmpi_request *request = claims->members[i].request;
         if (!gpmpi_request_is_own(request) || !request->active)
             continue;
+        if (request->outcome == GPMPI_PENDING && request->ops->progress)
+            progress = request->ops->progress;
         if (gpmpi_request_poll(request))
             claims->over++;
         else
             claims->running++;
     }
+    if (progress)
+        progress(all);
 }
 
 static int compare_index(const void *index, const void *member)
@@ -150,8 +155,7 @@ static void let_go(gpmpi_claims *claims, const gpmpi_member *member, gpmpi_compl
     gpmpi_request *request = member->request;
     const bool ends = member->complete && mode != GPMPI_COMPLETE_PEEK;
     if (is_gone(claims, member) || (ends && !request->persistent)) {
-        gpmpi_request_remove(request);
-        gpmpi_request_destroy(request);
+        gpmpi_request_discard(request);
         return;
     }
     claims->handles[member->index] = request->handle;

@@ -31,8 +31,9 @@ typedef struct gpmpi_claims {
  * the library can be given the array. `statuses` is NULL if ignored. False if memory ran out. */
 bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MPI_Status *statuses);
 
-/* Advances the own requests, and counts `running` and `over`. */
-void gpmpi_claims_poll(gpmpi_claims *claims);
+/* Advances the own requests, and counts `running` and `over`. `all`: the call returns only once all
+ * of them are over. */
+void gpmpi_claims_poll(gpmpi_claims *claims, bool all);
 
 /* The member at `index` of the array, or NULL. */
 gpmpi_member *gpmpi_claims_find(gpmpi_claims *claims, int index);

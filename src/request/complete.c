@@ -66,7 +66,7 @@ static bool poll_all(gpmpi_claims *claims, gpmpi_completion mode)
 {
     gpmpi_wait wait = {0};
     do
-        gpmpi_claims_poll(claims);
+        gpmpi_claims_poll(claims, mode == GPMPI_COMPLETE_WAIT);
     while (claims->running > 0 && keep_waiting(mode, &wait));
     return claims->running == 0;
 }
@@ -185,7 +185,7 @@ static int library_any(gpmpi_completion mode, int count, MPI_Request *handles, i
 
 static int find_any(gpmpi_claims *claims, gpmpi_completion mode, int count, int *index, int *flag)
 {
-    gpmpi_claims_poll(claims);
+    gpmpi_claims_poll(claims, false);
     for (int i = 0; claims->over > 0 && i < claims->size; i++) {
         if (gpmpi_claims_is_over(&claims->members[i])) {
             *index = claims->members[i].index;
@@ -235,7 +235,7 @@ static int library_some(gpmpi_completion mode, int count, MPI_Request *handles, 
 static int find_some(gpmpi_claims *claims, gpmpi_completion mode, int count, int *done,
                      int *indices)
 {
-    gpmpi_claims_poll(claims);
+    gpmpi_claims_poll(claims, false);
     *done = 0;
     const int code = library_some(library_mode(claims, mode), count, claims->handles, done, indices,
                                   library_statuses(claims, MPI_STATUSES_IGNORE));

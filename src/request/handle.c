@@ -4,6 +4,7 @@
 
 #include "request/private.h"
 #include "runtime/real.h"
+#include "runtime/runtime.h"
 
 #define SPARES 256
 
@@ -33,11 +34,11 @@ static int on_cancel(void *state, int complete)
 
 static bool take_spare(MPI_Request *handle)
 {
-    pthread_mutex_lock(&lock);
+    gpmpi_runtime_lock(&lock);
     const bool found = spare_count > 0;
     if (found)
         *handle = spares[--spare_count];
-    pthread_mutex_unlock(&lock);
+    gpmpi_runtime_unlock(&lock);
     return found;
 }
 
@@ -57,11 +58,11 @@ gpmpi_status gpmpi_request_get_handle(MPI_Request *handle)
 
 void gpmpi_request_put_handle(MPI_Request handle)
 {
-    pthread_mutex_lock(&lock);
+    gpmpi_runtime_lock(&lock);
     const bool kept = spare_count < SPARES;
     if (kept)
         spares[spare_count++] = handle;
-    pthread_mutex_unlock(&lock);
+    gpmpi_runtime_unlock(&lock);
     if (!kept)
         destroy(handle);
 }

@@ -9,25 +9,27 @@
 
 #define PATIENCE_NS (10 * GPMPI_SECOND)
 
+#define LAZY_BUDGET 8 /* orphans that are reaped lazily: how many one call looks at */
+
 /* An orphan counts until its copy is over. */
 atomic_uint gpmpi_request_orphans;
 
-/* Any thread pushes; the one thread that has set `reaping` takes them all. */
-static gpmpi_request *_Atomic orphans;
+typedef struct orphan_queue {
+    gpmpi_request *head, *tail;
+    uint64_t length;
+} orphan_queue;
+
+/* Any thread pushes onto `arrivals`. The one thread that has set `reaping` owns the queues. */
+static gpmpi_request *_Atomic arrivals;
+static orphan_queue prompt, lazy;
 static atomic_bool reaping;
 static _Thread_local bool reaping_here; /* an error handler may call MPI */
 
-static void push(gpmpi_request *request)
+static void enqueue(gpmpi_request *request)
 {
-    request->next = atomic_load(&orphans);
-    while (!atomic_compare_exchange_weak(&orphans, &request->next, request))
-        continue;
-}
-
-void gpmpi_request_add_orphan(gpmpi_request *request)
-{
-    atomic_fetch_add(&gpmpi_request_orphans, 1);
-    push(request);
+    orphan_queue *queue = request->reaped_lazily ? &lazy : &prompt;
+    *(queue->length++ > 0 ? &queue->tail->next : &queue->head) = request;
+    queue->tail = request;
 }
 
 static bool complete_wrapped(gpmpi_request *request)
@@ -44,36 +46,76 @@ static bool complete_wrapped(gpmpi_request *request)
     return true;
 }
 
-static void reap(gpmpi_request *request)
+static bool complete_own(gpmpi_request *request)
 {
-    if (!(gpmpi_request_is_own(request) ? gpmpi_request_poll(request)
-                                        : complete_wrapped(request))) {
-        push(request);
-        return;
+    if (request->outcome == GPMPI_PENDING && request->ops->reap)
+        request->outcome = request->ops->reap(request);
+    else
+        (void)gpmpi_request_poll(request);
+    if (request->ops->progress)
+        request->ops->progress(false);
+    return request->outcome != GPMPI_PENDING;
+}
+
+/* Finishes the first orphan of a queue, or else moves it to the end. Returns whether it is gone. */
+static bool reap_first(orphan_queue *queue)
+{
+    gpmpi_request *request = queue->head;
+    queue->head = request->next;
+    queue->length--;
+    if (!(gpmpi_request_is_own(request) ? complete_own(request) : complete_wrapped(request))) {
+        enqueue(request);
+        return false;
     }
     if (request->outcome != GPMPI_OK)
         GPMPI_ERROR("a request failed after MPI_Request_free: %s",
                     gpmpi_error_text(request->outcome));
     gpmpi_request_destroy(request);
     atomic_fetch_sub(&gpmpi_request_orphans, 1);
+    return true;
 }
 
 /* A thread that finds another at work takes its turn afterwards: the other may have passed over, or
  * still be copying, the very receive that this thread's caller now knows to be complete. */
-void gpmpi_request_reap_orphans(void)
+static void reap(bool prompt_too)
 {
     if (reaping_here)
         return;
     gpmpi_wait wait = {0};
-    while (atomic_exchange(&reaping, true))
+    while (atomic_exchange(&reaping, true)) {
+        if (!prompt_too)
+            return;
         gpmpi_wait_pause(&wait);
-    reaping_here = true;
-    for (gpmpi_request *request = atomic_exchange(&orphans, NULL), *next; request; request = next) {
-        next = request->next;
-        reap(request);
     }
+    reaping_here = true;
+    for (gpmpi_request *request = atomic_exchange(&arrivals, NULL), *next; request;
+         request = next) {
+        next = request->next;
+        enqueue(request);
+    }
+    for (uint64_t left = prompt_too ? prompt.length : 0; left > 0; left--)
+        (void)reap_first(&prompt);
+    /* Only those that are still pending count against the budget. */
+    for (uint64_t left = lazy.length, budget = LAZY_BUDGET; left > 0 && budget > 0; left--)
+        budget -= !reap_first(&lazy);
     reaping_here = false;
     atomic_store(&reaping, false);
+}
+
+/* A request that has just been cancelled must not stay posted, so it is looked at now. */
+void gpmpi_request_add_orphan(gpmpi_request *request)
+{
+    const bool cancelled = atomic_load_explicit(&request->cancel, memory_order_relaxed);
+    atomic_fetch_add(&gpmpi_request_orphans, 1);
+    request->next = atomic_load(&arrivals);
+    while (!atomic_compare_exchange_weak(&arrivals, &request->next, request))
+        continue;
+    reap(cancelled);
+}
+
+void gpmpi_request_reap_orphans(void)
+{
+    reap(true);
 }
 
 void gpmpi_request_finish(void)

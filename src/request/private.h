@@ -18,7 +18,7 @@ static inline bool gpmpi_request_is_own(const gpmpi_request *request)
     return request->ops->test || request->result;
 }
 
-/* request_table.c. Once the library has completed a request it may give the handle to another
+/* table.c. Once the library has completed a request it may give the handle to another
  * thread at once. So a thread claims a request before it calls the library, and a claimed request
  * is invisible to the others. It then removes the request or lets go of it. */
 void gpmpi_request_insert(gpmpi_request *request);
@@ -26,18 +26,19 @@ gpmpi_request *gpmpi_request_claim(MPI_Request handle);
 void gpmpi_request_unclaim(gpmpi_request *request);
 void gpmpi_request_remove(gpmpi_request *request);
 
-/* Whether an own request, claimed or not, has this handle. */
-bool gpmpi_request_is_own_handle(MPI_Request handle);
+/* Sets `cancel` in the own request, claimed or not, that has this handle. Returns whether there is
+ * one. */
+bool gpmpi_request_mark_cancelled(MPI_Request handle);
 
 /* Sets `on_error` in the requests of `comm`. */
 void gpmpi_request_mark(MPI_Comm comm, gpmpi_on_error on_error);
 
-/* request_handle.c: handles for own requests. The library must never be asked to complete one. */
+/* handle.c: handles for own requests. The library must never be asked to complete one. */
 gpmpi_status gpmpi_request_get_handle(MPI_Request *handle);
 void gpmpi_request_put_handle(MPI_Request handle);
 void gpmpi_request_drop_handles(void);
 
-/* request_error.c. A failure is noted while its request exists, and raised when the call has put
+/* error.c. A failure is noted while its request exists, and raised when the call has put
  * everything in order, since a handler may call MPI or never return. */
 typedef struct gpmpi_failure {
     gpmpi_status status;

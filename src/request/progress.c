@@ -2,6 +2,7 @@
 
 #include "request/progress_thread.h"
 #include "runtime/wait.h"
+#include "util/arith.h"
 
 /* The progress thread holds the lock while it advances the lists. */
 static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -60,16 +61,18 @@ static void enqueue(gpmpi_task_list *list)
 }
 
 /* A thread of the program that polls a list does the work sooner, and with a warmer cache. */
-bool gpmpi_progress_advance_all(void)
+bool gpmpi_progress_advance_all(uint64_t *nap_ns)
 {
+    *nap_ns = UINT64_MAX;
     pthread_mutex_lock(&queue_lock);
     for (gpmpi_task_list *list = queue; list; list = list->next) {
-        if (atomic_exchange_explicit(&list->polled, false, memory_order_relaxed))
-            continue;
-        if (gpmpi_task_list_length(list) > 0)
-            try_to_advance(list, false);
-        else
-            dequeue_if_empty(list);
+        if (!atomic_exchange_explicit(&list->polled, false, memory_order_relaxed)) {
+            if (gpmpi_task_list_length(list) > 0)
+                try_to_advance(list, false);
+            else
+                dequeue_if_empty(list);
+        }
+        *nap_ns = gpmpi_min(*nap_ns, atomic_load_explicit(&list->nap_ns, memory_order_relaxed));
     }
     const bool busy = queue != NULL;
     pthread_mutex_unlock(&queue_lock);

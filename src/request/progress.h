@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "util/status.h"
 
@@ -30,6 +31,8 @@ typedef struct gpmpi_task_list {
     gpmpi_task *head, *tail;
     atomic_uint length;
     atomic_bool polled; /* by the program, since the progress thread last looked */
+    /* Optional, and relaxed: the progress thread may leave the list alone for this long. */
+    _Atomic uint64_t nap_ns;
     atomic_bool queued; /* the links below are in use; the queue's own lock guards them */
     struct gpmpi_task_list *next, **previous;
 } gpmpi_task_list;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "request/progress.h"
+#include "util/arith.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/thread.h"
@@ -75,7 +76,8 @@ static void *serve(void *unused)
         const uint64_t now = gpmpi_now_ns();
         if (now - last_work >= ALERT_SPAN)
             atomic_store(&alert, false);
-        const bool busy = gpmpi_progress_advance_all();
+        uint64_t asked_ns = 0;
+        const bool busy = gpmpi_progress_advance_all(&asked_ns);
         if (busy) {
             last_work = now;
             atomic_store(&alert, true);
@@ -85,7 +87,7 @@ static void *serve(void *unused)
             sweep();
         }
         if (atomic_load(&alert))
-            ns = busy ? BUSY_NAP : ALERT_NAP;
+            ns = busy ? gpmpi_max(asked_ns, BUSY_NAP) : ALERT_NAP;
         else
             ns = atomic_load(&sweeping) ? SWEEP_PERIOD : 0;
     }
@@ -116,7 +118,7 @@ static void start(void)
     const int error = gpmpi_thread_start(&thread, "gpmpi", serve, NULL);
     if (error != 0) {
         GPMPI_WARN_ONCE(
-            "cannot start the progress thread (%s): until that succeeds, nonblocking collectives "
+            "cannot start the progress thread (%s): until that succeeds, nonblocking calls "
             "advance only while they are tested, and freed memory returns late",
             strerror(error));
         return;

@@ -1,6 +1,7 @@
 /* A request's life, from its handle to its release. */
 #include "request/private.h"
 #include "runtime/real.h"
+#include "runtime/runtime.h"
 #include "util/log.h"
 
 atomic_uint gpmpi_request_count;
@@ -9,12 +10,25 @@ static void activate(gpmpi_request *request)
 {
     request->active = true;
     request->outcome = GPMPI_PENDING;
+    atomic_store_explicit(&request->cancel, false, memory_order_relaxed);
+}
+
+/* An atomic increment would wait for the stores that the library has just made to other ranks. */
+static void count_requests(int change)
+{
+    if (gpmpi_runtime_is_serial())
+        atomic_store_explicit(&gpmpi_request_count,
+                              atomic_load_explicit(&gpmpi_request_count, memory_order_relaxed) +
+                                  (unsigned)change,
+                              memory_order_relaxed);
+    else
+        atomic_fetch_add(&gpmpi_request_count, (unsigned)change);
 }
 
 static void adopt(gpmpi_request *request, MPI_Request handle)
 {
     request->handle = handle;
-    atomic_fetch_add(&gpmpi_request_count, 1);
+    count_requests(1);
     gpmpi_request_insert(request);
 }
 
@@ -23,7 +37,13 @@ void gpmpi_request_destroy(gpmpi_request *request)
     if (gpmpi_request_is_own(request))
         gpmpi_request_put_handle(request->handle);
     request->ops->release(request);
-    atomic_fetch_sub(&gpmpi_request_count, 1);
+    count_requests(-1);
+}
+
+void gpmpi_request_discard(gpmpi_request *request)
+{
+    gpmpi_request_remove(request);
+    gpmpi_request_destroy(request);
 }
 
 bool gpmpi_request_poll(gpmpi_request *request)
@@ -126,7 +146,6 @@ static int start(MPI_Request *handle, const char *call)
 
 int gpmpi_request_start(MPI_Request *handle)
 {
-    gpmpi_request_reap();
     return start(handle, "MPI_Start");
 }
 
@@ -134,7 +153,6 @@ int gpmpi_request_start_all(int count, MPI_Request *handles)
 {
     if (count <= 0 || !handles)
         return GPMPI_REAL(Startall)(count, handles);
-    gpmpi_request_reap();
     int code = MPI_SUCCESS;
     for (int i = 0; i < count && code == MPI_SUCCESS; i++)
         code = start(&handles[i], "MPI_Startall");
@@ -148,6 +166,7 @@ int gpmpi_request_free(MPI_Request *handle)
         return GPMPI_REAL(Request_free)(handle);
     gpmpi_request_remove(request);
     int code = MPI_SUCCESS;
+    request->freed = true;
     if (request->active) {
         gpmpi_request_add_orphan(request);
     } else {
@@ -156,14 +175,21 @@ int gpmpi_request_free(MPI_Request *handle)
         gpmpi_request_destroy(request);
     }
     *handle = MPI_REQUEST_NULL;
-    gpmpi_request_reap();
     return code;
 }
 
-/* It claims nothing, as another thread may be waiting for the request. A cancellation is allowed to
- * fail, and that of an own request does. */
+/* Another thread may be waiting for an own request, or be about to. So only a lone thread claims
+ * it, to let the cancellation take effect at once. A cancellation is allowed to fail. */
 int gpmpi_request_cancel(MPI_Request *handle)
 {
-    return handle && gpmpi_request_is_own_handle(*handle) ? MPI_SUCCESS
-                                                          : GPMPI_REAL(Cancel)(handle);
+    if (!handle || !gpmpi_request_mark_cancelled(*handle))
+        return GPMPI_REAL(Cancel)(handle);
+    gpmpi_request *request = gpmpi_runtime_is_serial() ? gpmpi_request_claim(*handle) : NULL;
+    if (request && request->active && request->ops->progress) {
+        (void)gpmpi_request_poll(request);
+        request->ops->progress(false);
+    }
+    if (request)
+        gpmpi_request_unclaim(request);
+    return MPI_SUCCESS;
 }

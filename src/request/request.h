@@ -28,6 +28,11 @@ typedef struct gpmpi_request_ops {
     /* Optional. Comes before `finish`, with the same status, to start what that will wait for: the
      * copies of requests that complete together then overlap. */
     void (*prepare)(gpmpi_request *request, const MPI_Status *status);
+    /* Optional, for own requests. A completion call makes this once after each round of tests.
+     * `all`: the call returns only once all its requests are complete. */
+    void (*progress)(bool all);
+    /* Optional. Takes the place of `test` once the program has freed the request. It may wait. */
+    gpmpi_status (*reap)(gpmpi_request *request);
 } gpmpi_request_ops;
 
 /* The first member of its creator's structure, zeroed but for the public fields. */
@@ -41,6 +46,12 @@ struct gpmpi_request {
     /* Optional. The status of an own request once it is over. The library has already raised any
      * error in it. */
     const MPI_Status *result;
+    /* Optional. Finishing this request writes none of the program's memory, so nothing is lost if
+     * that happens late after MPI_Request_free. */
+    bool reaped_lazily;
+    /* The program has called MPI_Cancel on this own request since its start. `test` may heed it. */
+    atomic_bool cancel;
+    bool freed; /* set by MPI_Request_free, so the program will not hear of its completion */
 
     /* Further fields are private to the request layer. */
     MPI_Request handle;
@@ -60,6 +71,9 @@ gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle);
 /* Makes a handle for an own request: active unless persistent. On failure the caller keeps it. */
 gpmpi_status gpmpi_request_own(gpmpi_request *request, MPI_Request *handle);
 
+/* Undoes gpmpi_request_own before the program has seen the handle, and releases the request. */
+void gpmpi_request_discard(gpmpi_request *request);
+
 /* Before MPI ends: completes and releases the requests that were freed while active. */
 void gpmpi_request_finish(void);
 
@@ -74,12 +88,19 @@ static inline bool gpmpi_request_any(void)
 
 void gpmpi_request_reap_orphans(void);
 
-/* Finishes the orphans that are complete. It goes at the end of every call from which a program
- * could infer that one is. */
+/* Finishes the orphans that are complete, but for some that are reaped lazily. It goes at the end
+ * of every call from which a program could infer that one is. */
 static inline void gpmpi_request_reap(void)
 {
     if (__builtin_expect(atomic_load_explicit(&gpmpi_request_orphans, memory_order_acquire), 0))
         gpmpi_request_reap_orphans();
+}
+
+/* The same, for the end of a call that returns `code`. */
+static inline int gpmpi_request_reaped(int code)
+{
+    gpmpi_request_reap();
+    return code;
 }
 
 /* Before the program frees `comm`, so that later errors on its requests avoid the dead handle. */

@@ -3,9 +3,10 @@
 #include <stdint.h>
 
 #include "request/private.h"
+#include "runtime/runtime.h"
 #include "util/hash.h"
 
-#define BUCKETS 8192
+#define BUCKETS 65536
 #define LOCKS 64
 
 /* Written under the bucket's lock. A thread that holds a handle has seen its insertion, so it needs
@@ -29,12 +30,12 @@ static gpmpi_request *first(size_t bucket)
 
 static void lock(size_t bucket)
 {
-    pthread_mutex_lock(&locks[bucket % LOCKS].mutex);
+    gpmpi_runtime_lock(&locks[bucket % LOCKS].mutex);
 }
 
 static void unlock(size_t bucket)
 {
-    pthread_mutex_unlock(&locks[bucket % LOCKS].mutex);
+    gpmpi_runtime_unlock(&locks[bucket % LOCKS].mutex);
 }
 
 void gpmpi_request_insert(gpmpi_request *request)
@@ -82,13 +83,15 @@ void gpmpi_request_remove(gpmpi_request *request)
     unlock(bucket);
 }
 
-bool gpmpi_request_is_own_handle(MPI_Request handle)
+bool gpmpi_request_mark_cancelled(MPI_Request handle)
 {
     const size_t bucket = bucket_of(handle);
     lock(bucket);
     gpmpi_request *request = first(bucket);
     while (request && (request->handle != handle || !gpmpi_request_is_own(request)))
         request = request->next;
+    if (request)
+        atomic_store_explicit(&request->cancel, true, memory_order_relaxed);
     unlock(bucket);
     return request != NULL;
 }

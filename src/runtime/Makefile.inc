@@ -1,6 +1,7 @@
 libgpmpi_core_la_SOURCES += \
 	src/runtime/call.c \
 	src/runtime/comm.c \
+	src/runtime/comm_id.c \
 	src/runtime/error.c \
 	src/runtime/issue.c \
 	src/runtime/neighbors.c \

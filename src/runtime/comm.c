@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "cuda/retry.h"
+#include "runtime/comm_id.h"
 #include "runtime/runtime.h"
 #include "util/settings.h"
 
@@ -37,16 +38,28 @@ static void disconnect(gpmpi_comm *comm)
     comm->team = NULL;
 }
 
+/* Returns the new count. Only the program's threads come here. */
+static unsigned add_references(gpmpi_comm *comm, int change)
+{
+    if (!gpmpi_runtime_is_serial())
+        return atomic_fetch_add(&comm->references, (unsigned)change) + (unsigned)change;
+    const unsigned count =
+        atomic_load_explicit(&comm->references, memory_order_relaxed) + (unsigned)change;
+    atomic_store_explicit(&comm->references, count, memory_order_relaxed);
+    return count;
+}
+
 void gpmpi_comm_hold(gpmpi_comm *comm)
 {
-    atomic_fetch_add_explicit(&comm->references, 1, memory_order_relaxed);
+    (void)add_references(comm, 1);
 }
 
 void gpmpi_comm_release(gpmpi_comm *comm)
 {
-    if (atomic_fetch_sub_explicit(&comm->references, 1, memory_order_acq_rel) != 1)
+    if (add_references(comm, -1) > 0)
         return;
     disconnect(comm);
+    free(comm->host_ranks);
     free(comm->links[0]);
     free(comm->links[1]);
     pthread_mutex_lock(&lock);
@@ -75,7 +88,7 @@ static int forget(MPI_Comm handle, int key, void *value, void *extra)
 gpmpi_status gpmpi_comm_start(void)
 {
     return PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &keyval, NULL) == MPI_SUCCESS
-               ? GPMPI_OK
+               ? gpmpi_comm_id_start()
                : GPMPI_ERR_MPI;
 }
 
@@ -97,8 +110,10 @@ void gpmpi_comm_finish(bool all)
         comm->no_vote_reason = GPMPI_WHY_OUTSIDE_WORLD;
         disconnect(comm);
     }
-    if (all)
+    if (all) {
         PMPI_Comm_free_keyval(&keyval);
+        gpmpi_comm_id_finish();
+    }
 }
 
 static bool within(MPI_Group group, MPI_Group larger)
@@ -166,6 +181,8 @@ static gpmpi_status create(MPI_Comm handle, bool outside, gpmpi_comm **created)
         comm->vote_mode.host_only_until = UINT64_MAX;
     atomic_store(&comm->handle, handle);
     gpmpi_status status = inter ? GPMPI_OK : gpmpi_comm_read_topology(comm);
+    if (status == GPMPI_OK)
+        status = gpmpi_comm_id_init(comm, handle);
     pthread_mutex_lock(&lock);
     comm->next = live;
     comm->previous = &live;
@@ -182,12 +199,24 @@ static gpmpi_status create(MPI_Comm handle, bool outside, gpmpi_comm **created)
     return status;
 }
 
+/* Threads that send on a new communicator at the same time must not each make a state. */
+static gpmpi_status create_once(MPI_Comm handle, bool outside, gpmpi_comm **comm)
+{
+    static pthread_mutex_t creation = PTHREAD_MUTEX_INITIALIZER;
+    int found = 0;
+    pthread_mutex_lock(&creation);
+    PMPI_Comm_get_attr(handle, keyval, comm, &found);
+    const gpmpi_status status = found ? GPMPI_OK : create(handle, outside, comm);
+    pthread_mutex_unlock(&creation);
+    return status;
+}
+
 static gpmpi_status find(MPI_Comm handle, bool outside, gpmpi_comm **comm)
 {
     int found = 0;
     if (PMPI_Comm_get_attr(handle, keyval, comm, &found) != MPI_SUCCESS)
         return GPMPI_ERR_INVALID;
-    const gpmpi_status status = found ? GPMPI_OK : create(handle, outside, comm);
+    const gpmpi_status status = found ? GPMPI_OK : create_once(handle, outside, comm);
     if (status == GPMPI_OK)
         atomic_store_explicit(gpmpi_comm_slot(handle), *comm, memory_order_release);
     return status;

@@ -37,10 +37,20 @@ typedef struct gpmpi_vote_mode {
     bool warm;                /* calls vote; a cold communicator's calls do not */
 } gpmpi_vote_mode;
 
+/* A rank of a communicator that is on this host. */
+typedef struct gpmpi_host_rank {
+    int32_t rank, on_host;
+} gpmpi_host_rank;
+
 typedef struct gpmpi_comm {
     MPI_Comm _Atomic handle; /* MPI_COMM_NULL once the program has freed it */
     uint32_t rank, size;
     uint32_t peers; /* the remote group's size, or `size` */
+    /* See runtime/comm_id.h. Any thread may read these three, which never change. */
+    uint64_t id;
+    gpmpi_host_rank *host_ranks; /* by rising rank */
+    uint32_t host_rank_count;
+    uint64_t children; /* the constructor calls made on it so far */
     bool inter;
     bool from_session;
     bool one_host;

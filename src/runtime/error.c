@@ -18,6 +18,7 @@ static const struct {
     [GPMPI_ERR_LIMIT] = {MPI_ERR_TYPE, "a datatype is past gpmpi's limits; use host memory for it"},
     [GPMPI_ERR_BUFFER] = {MPI_ERR_BUFFER,
                           "a device buffer reaches outside its allocation, or cannot be used here"},
+    [GPMPI_ERR_TRUNCATE] = {MPI_ERR_TRUNCATE, "the message is longer than the receive buffer"},
     [GPMPI_ERR_CALLS_DIFFER] = {MPI_ERR_OTHER, "the ranks made different calls"},
     [GPMPI_ERR_OPS_DIFFER] = {MPI_ERR_OP, "the ranks passed different ops"},
     [GPMPI_ERR_TYPES_DIFFER] = {MPI_ERR_TYPE, "the ranks reduce different types"},

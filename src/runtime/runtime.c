@@ -162,6 +162,12 @@ static int finish_world(MPI_Comm comm, int keyval, void *value, void *extra)
     return MPI_SUCCESS;
 }
 
+static void set_serial(bool serial)
+{
+    atomic_store(&gpmpi_process.serial, serial);
+    gpmpi_report_set_serial(serial);
+}
+
 static void bootstrap_world(void)
 {
     int keyval = MPI_KEYVAL_INVALID, level = MPI_THREAD_MULTIPLE;
@@ -173,7 +179,7 @@ static void bootstrap_world(void)
         start_process(own);
     }
     PMPI_Query_thread(&level);
-    gpmpi_report_set_serial(users == 1 && level != MPI_THREAD_MULTIPLE);
+    set_serial(users == 1 && level != MPI_THREAD_MULTIPLE);
     gpmpi_process.world = world;
     require(lifecycle->start_world(world), world);
     PMPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
@@ -218,7 +224,7 @@ void gpmpi_runtime_start_session(const gpmpi_lifecycle *layers, MPI_Session sess
         return;
     pthread_mutex_lock(&lock);
     lifecycle = layers;
-    gpmpi_report_set_serial(false);
+    set_serial(false);
     if (users++ == 0) {
         gpmpi_settings_warn_unknown();
         PMPI_Group_from_session_pset(session, "mpi://SELF", &group);

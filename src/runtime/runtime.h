@@ -3,6 +3,7 @@
 #ifndef GPMPI_RUNTIME_RUNTIME_H
 #define GPMPI_RUNTIME_RUNTIME_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -15,6 +16,7 @@
 typedef struct gpmpi_runtime {
     atomic_bool active; /* MPI has started and GPMPI_DISABLE is off; otherwise calls pass through */
     bool mpi_is_aware;  /* the MPI library takes device memory itself */
+    atomic_bool serial; /* the program's threads call MPI one at a time */
     bool any_timeout;   /* some rank has GPMPI_TIMEOUT */
     /* A private duplicate of MPI_COMM_WORLD that returns errors, or MPI_COMM_NULL if the program
      * has only sessions. */
@@ -29,6 +31,25 @@ extern gpmpi_runtime gpmpi_process;
 static inline bool gpmpi_runtime_active(void)
 {
     return atomic_load_explicit(&gpmpi_process.active, memory_order_acquire);
+}
+
+/* If so, state that only the program's threads touch needs no lock or atomic operation. */
+static inline bool gpmpi_runtime_is_serial(void)
+{
+    return atomic_load_explicit(&gpmpi_process.serial, memory_order_relaxed);
+}
+
+/* For a mutex that guards such state, and is never held across an MPI call. */
+static inline void gpmpi_runtime_lock(pthread_mutex_t *mutex)
+{
+    if (!gpmpi_runtime_is_serial())
+        pthread_mutex_lock(mutex);
+}
+
+static inline void gpmpi_runtime_unlock(pthread_mutex_t *mutex)
+{
+    if (!gpmpi_runtime_is_serial())
+        pthread_mutex_unlock(mutex);
 }
 
 /* Callbacks that start and finish the layers above this one. The two for the process run at its

@@ -114,4 +114,21 @@ gpmpi_export_policy gpmpi_select_exports(const gpmpi_policy *policy, const gpmpi
  * whole call at once. `element` is the size of a reduction's datatype, and 1 in other calls. */
 uint64_t gpmpi_select_chunk(const gpmpi_facts *facts, uint64_t largest_block, uint64_t element);
 
+/* message.c: point-to-point messages. */
+
+/* Returns the route of a message of device memory. `obstacle` says why `direct` cannot serve it, if
+ * it cannot. The reason for `direct` is GPMPI_WHY_NONE unless the user has asked for it: only the
+ * transfer itself shows whether the GPU is shared, and how the data travels. */
+gpmpi_route gpmpi_select_message(const gpmpi_policy *policy, uint64_t bytes, gpmpi_reason obstacle,
+                                 bool mpi_is_aware);
+
+/* Returns which allocations a rank exports for a message on that route. */
+gpmpi_export_policy gpmpi_select_message_exports(gpmpi_route route, uint64_t bytes,
+                                                 bool persistent);
+
+/* Return how long a send waits, in nanoseconds: a blocking one for its receiver to start CUDA, and
+ * a matched one for its receiver to take the data. */
+uint64_t gpmpi_select_listener_patience(uint64_t bytes);
+uint64_t gpmpi_select_matched_patience(uint64_t bytes);
+
 #endif

@@ -7,4 +7,9 @@ const gpmpi_thresholds gpmpi_select_thresholds = {
     .steady_calls = GPMPI_STEADY_CALLS,
     .poll_delay_ns = GPMPI_POLL_DELAY_NS,
     .nccl_least_scratch_bytes = GPMPI_NCCL_LEAST_SCRATCH_BYTES,
+    .host_bounce_bytes = GPMPI_HOST_BOUNCE_BYTES,
+    .copy_engine_bytes = GPMPI_COPY_ENGINE_BYTES,
+    .gather_ns = GPMPI_GATHER_NS,
+    .job_patience_ns = GPMPI_JOB_PATIENCE_NS,
+    .takeover_ns = GPMPI_TAKEOVER_NS,
 };

@@ -59,6 +59,56 @@
  * gpmpi_team_delay_polling. */
 #define GPMPI_POLL_DELAY_NS (2 * GPMPI_US)
 
+/* `direct`, for messages. */
+
+/* A standard send of up to this size completes even if no receive is posted. No common MPI library
+ * sends larger messages eagerly by default, so a program that works on one does not rely on more.
+ */
+#define GPMPI_EAGER_BYTES (64 * GPMPI_KIB)
+
+/* Such a send waits this long for its receive before it copies its data to host memory. That is
+ * about what the two extra copies cost. */
+#define GPMPI_EAGER_PATIENCE_NS (20 * GPMPI_US)
+
+/* Any other send whose receive has been matched, but has not taken the data, tells the receiver's
+ * progress thread after GPMPI_ANNOUNCE_NS. If that thread cannot tell which receive it is, the
+ * sender copies its data to host memory after GPMPI_MATCHED_PATIENCE_NS, plus the time that this
+ * copy will take. */
+#define GPMPI_ANNOUNCE_NS (10 * GPMPI_US)
+#define GPMPI_MATCHED_PATIENCE_NS GPMPI_MS
+#define GPMPI_BUFFERED_BYTES_PER_NS 4
+
+/* The speed of a staged message. A very large blocking send to a rank that has not started CUDA
+ * waits for it to do so for as long as staging would take. */
+#define GPMPI_STAGED_BYTES_PER_NS 2
+
+/* The progress thread looks after a posted receive into host memory only from this size. A smaller
+ * message can wait in its sender's host memory. */
+#define GPMPI_WATCHED_HOST_BYTES (32 * GPMPI_MIB)
+
+/* Where no context switch is at stake, a bounce buffer below this size is in host memory, because
+ * the send is then complete after one copy. */
+#define GPMPI_HOST_BOUNCE_BYTES (4 * GPMPI_KIB)
+
+/* From this size, the driver copies from host memory with a copy engine, and so without a context
+ * switch. */
+#define GPMPI_COPY_ENGINE_BYTES (32 * GPMPI_KIB)
+
+/* A rank that still expects other messages holds its own copies back this long, so that one launch
+ * can take them all. */
+#define GPMPI_GATHER_NS (5 * GPMPI_US)
+
+/* On a time-sliced GPU it holds them back this long, since each launch may cost a context switch.
+ */
+#define GPMPI_JOB_PATIENCE_NS GPMPI_MS
+
+/* A rank that has asked the launcher for a launch waits this long before it takes over. */
+#define GPMPI_TAKEOVER_NS (50 * GPMPI_US)
+
+/* A launcher whose own messages are complete stays in the call for up to this long, until the other
+ * ranks' copies have finished too. */
+#define GPMPI_STAY_NS (50 * GPMPI_US)
+
 /* `nccl`. */
 
 /* With less scratch memory than this, a call would take so many rounds that staging is faster. */

@@ -22,12 +22,13 @@
 #include "util/hash.h"
 #include "util/log.h"
 
-/* Each rank's part of the arena holds, in order: a header page, its export table, its completion
- * flags, its bounce buffer, and the "shares" that gpmpi_arena_share allocates. Rank 0's header page
- * holds the arena's id, which rank 0 writes before the others attach, and the last launcher of each
- * GPU. */
+/* Each rank's part of the arena holds, in order: a header page, its export table, its mailbox, its
+ * completion flags, its bounce buffer, and the "shares" that gpmpi_arena_share allocates. Rank 0's
+ * header page holds the arena's id, which rank 0 writes before the others attach, and the last
+ * launcher of each GPU. */
 #define PAGE (64 * GPMPI_KIB)
 #define BOUNCE_OFFSET (2 * GPMPI_MIB)
+#define MAIL_OFFSET (512 * GPMPI_KIB)
 #define FLAG_OFFSET (BOUNCE_OFFSET - PAGE)
 #define SHARES_OFFSET (BOUNCE_OFFSET + GPMPI_BOUNCE_BYTES)
 /* Cache lines for last launchers. If two GPUs hash to one, the choice of launcher is only
@@ -38,7 +39,8 @@
  * memory. */
 #define SHARE_HEADER 128
 
-_Static_assert(PAGE + sizeof(gpmpi_export_table) <= FLAG_OFFSET, "the export table must fit");
+_Static_assert(PAGE + sizeof(gpmpi_export_table) <= MAIL_OFFSET, "the export table must fit");
+_Static_assert(MAIL_OFFSET + GPMPI_MAIL_BYTES <= FLAG_OFFSET, "the mailbox must fit");
 
 typedef struct bounce {
     gpmpi_pin pin;
@@ -291,6 +293,11 @@ void gpmpi_arena_release_bounce(uint32_t rank)
     pthread_mutex_lock(&lock);
     bounces[rank].holds--;
     pthread_mutex_unlock(&lock);
+}
+
+char *gpmpi_arena_mail(uint32_t rank)
+{
+    return gpmpi_host.base + rank * part_bytes + MAIL_OFFSET;
 }
 
 _Atomic uint64_t *gpmpi_arena_completion_flag(uint32_t rank)

@@ -52,6 +52,10 @@ void gpmpi_arena_give_bounce(const gpmpi_extent *extent);
 bool gpmpi_arena_pin_bounce(uint32_t rank, struct gpmpi_gpu *gpu);
 void gpmpi_arena_release_bounce(uint32_t rank);
 
+/* Returns the GPMPI_MAIL_BYTES, at first zeroed, that shm/mailbox.c lays out for a rank. */
+#define GPMPI_MAIL_BYTES GPMPI_MIB
+char *gpmpi_arena_mail(uint32_t rank);
+
 /* Returns a rank's page of completion flags (see gpmpi_launch_flag). That rank's kernels store
  * their launch ids there, with release order, and any rank may poll them with acquire order. */
 _Atomic uint64_t *gpmpi_arena_completion_flag(uint32_t rank);

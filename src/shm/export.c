@@ -14,6 +14,7 @@
  * table. */
 typedef struct record {
     uint64_t id, base, bytes;
+    const gpmpi_gpu *gpu;
     uint64_t first_call, last_use;
     uint32_t holds;
     bool listed;  /* its handle is in the shared table */
@@ -55,8 +56,11 @@ static record *find(const gpmpi_memory *memory, uint64_t call)
     }
     if (oldest) {
         forget(oldest);
-        *oldest = (record){
-            .id = memory->id, .base = memory->base, .bytes = memory->size, .first_call = call};
+        *oldest = (record){.id = memory->id,
+                           .base = memory->base,
+                           .bytes = memory->size,
+                           .gpu = memory->gpu,
+                           .first_call = call};
     }
     return oldest;
 }
@@ -111,6 +115,13 @@ gpmpi_export_result gpmpi_export_hold(const gpmpi_memory *memory, bool eager, ui
     }
     pthread_mutex_unlock(&lock);
     return result;
+}
+
+/* These fields do not change while the entry is held, so no lock is needed. */
+bool gpmpi_export_find(uint16_t index, const gpmpi_gpu *gpu, uint64_t *base)
+{
+    *base = records[index].base;
+    return records[index].gpu == gpu;
 }
 
 void gpmpi_export_release(uint16_t index)

@@ -119,25 +119,32 @@ bool gpmpi_import_is_kept(const gpmpi_import *import)
     return import->keep;
 }
 
+bool gpmpi_import_hold_mapped(const gpmpi_gpu *gpu, uint32_t owner, uint16_t index,
+                              gpmpi_import **held, uint64_t *address)
+{
+    const peer *from = &peers[owner];
+    gpmpi_import *import = from->imports ? &from->imports[index] : NULL;
+    if (!import || import->gpu != gpu ||
+        import->id != atomic_load_explicit(&from->table->entry[index].id, memory_order_acquire))
+        return false;
+    import->holds++;
+    *held = import;
+    *address = import->address;
+    return true;
+}
+
 gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, gpmpi_import **held,
                                uint64_t *address)
 {
-    gpmpi_status status = GPMPI_ERR_MEMORY;
     peer *from = &peers[owner];
-    const struct gpmpi_export_entry *entry = &from->table->entry[index];
-    const uint64_t id = atomic_load_explicit(&entry->id, memory_order_acquire);
-    if (!from->imports)
-        from->imports = calloc(GPMPI_EXPORTS, sizeof *from->imports);
-    if (from->imports) {
-        gpmpi_import *import = &from->imports[index];
-        status = import->id == id && import->gpu == gpu ? GPMPI_OK : map(import, gpu, from, entry);
-        if (status == GPMPI_OK) {
-            import->holds++;
-            *held = import;
-            *address = import->address;
-        }
-    }
-    return status;
+    if (gpmpi_import_hold_mapped(gpu, owner, index, held, address))
+        return GPMPI_OK;
+    if (!from->imports && !(from->imports = calloc(GPMPI_EXPORTS, sizeof *from->imports)))
+        return GPMPI_ERR_MEMORY;
+    const gpmpi_status status = map(&from->imports[index], gpu, from, &from->table->entry[index]);
+    if (status != GPMPI_OK)
+        return status;
+    return gpmpi_import_hold_mapped(gpu, owner, index, held, address) ? GPMPI_OK : GPMPI_ERR_PEER;
 }
 
 void gpmpi_import_release(gpmpi_import *const *imports, uint32_t count)

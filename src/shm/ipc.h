@@ -53,6 +53,10 @@ gpmpi_export_result gpmpi_export_hold(const gpmpi_memory *memory, bool eager, ui
                                       uint16_t *index);
 void gpmpi_export_release(uint16_t index);
 
+/* Sets `base` to the start of the allocation in an entry that is held. Returns whether it belongs
+ * to `gpu`'s context. */
+bool gpmpi_export_find(uint16_t index, const gpmpi_gpu *gpu, uint64_t *base);
+
 /* Withdraws the allocations that the application has freed. Returns whether any is still
  * exported. */
 bool gpmpi_export_sweep(void);
@@ -85,6 +89,11 @@ bool gpmpi_import_is_kept(const gpmpi_import *import);
  * holding the entry, and the caller must have entered `gpu`. After a failure nothing is held. */
 gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, gpmpi_import **held,
                                uint64_t *address);
+
+/* The same if the entry is mapped already, for which `gpu` need not be entered. Returns whether it
+ * is. */
+bool gpmpi_import_hold_mapped(const gpmpi_gpu *gpu, uint32_t owner, uint16_t index,
+                              gpmpi_import **held, uint64_t *address);
 
 /* Releases one hold on each mapping, and unmaps those that are neither held nor kept. It takes the
  * lock itself. */

@@ -31,7 +31,8 @@
     X(NEIGHBOR_ALLTOALLW, "neighbor_alltoallw")                                                    \
     X(REDUCE_LOCAL, "reduce_local")
 
-/* Calls that the report counts, but that a tuning rule cannot name. */
+/* The other calls that the report counts. A tuning rule names the first three together, as "p2p".
+ */
 #define GPMPI_P2P_LIST(X)                                                                          \
     X(SEND, "send")                                                                                \
     X(RECV, "recv")                                                                                \
@@ -69,7 +70,8 @@ typedef enum gpmpi_form {
     X(MANY_GPUS, "many-gpus", "the ranks use several GPUs", NULL)                                  \
     X(SETTING, "setting", "GPMPI_BACKEND chose it", NULL)                                          \
     X(RULE, "rule", "a tuning rule chose it", NULL)                                                \
-    X(POINT_TO_POINT, "point-to-point", "point-to-point and packing calls are staged", NULL)       \
+    X(POINT_TO_POINT, "point-to-point", "messages to other hosts, and packing calls, are staged",  \
+      NULL)                                                                                        \
     X(COLD, "cold", "the communicator had carried only host buffers so far",                       \
       "GPMPI_BACKEND=direct offloads from the first call")                                         \
     X(SMALL, "small", "across GPUs, staging is the default at this size",                          \
@@ -81,6 +83,8 @@ typedef enum gpmpi_form {
       "allocate communication buffers with cudaMalloc")                                            \
     X(NEW_BUFFER, "new-buffer", "an allocation's first use: mapping it costs more than staging",   \
       "reuse communication buffers")                                                               \
+    X(BUFFERED, "buffered", "the send copied its data, to complete without its receiver",          \
+      "post receives before the sends that match them")                                            \
     X(HOST_OP, "host-op", "a user op, or a type that the GPU cannot reduce", NULL)                 \
     X(IRREGULAR, "irregular", "arguments that only the MPI library can judge", NULL)               \
     X(INTERCOMM, "intercomm", "the communicator is an intercommunicator", NULL)                    \

@@ -10,9 +10,10 @@
 
 #include "util/units.h"
 
-_Static_assert(GPMPI_COLLS < 32, "a rule has one bit for each collective");
+_Static_assert(GPMPI_SEND < 32, "a rule has one bit for each collective, and one for messages");
 
 #define ALL_COLLS ((UINT32_C(1) << GPMPI_COLLS) - 1)
+#define MESSAGES (UINT32_C(1) << GPMPI_SEND)
 #define LIST_STEP 64
 
 bool gpmpi_rules_backend(gpmpi_text text, gpmpi_backend *backend)
@@ -49,6 +50,18 @@ bool gpmpi_rules_collective(gpmpi_text text, gpmpi_kind *coll, gpmpi_message *wh
                              gpmpi_text_quote(text).text, nearest_collective(name));
 }
 
+/* Whether `name` is one of the ways in which a user might spell "p2p". */
+static bool names_a_message(gpmpi_text name)
+{
+    static const char *const names[] = {"send",  "recv",  "sendrecv",      "isend",
+                                        "irecv", "pt2pt", "point-to-point"};
+    gpmpi_text_drop_prefix(&name, "MPI_");
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (gpmpi_text_is(name, names[i]))
+            return true;
+    return false;
+}
+
 static bool parse_collectives(gpmpi_text names, uint32_t *colls, gpmpi_message *why)
 {
     for (char comma = ','; comma;) {
@@ -56,6 +69,12 @@ static bool parse_collectives(gpmpi_text names, uint32_t *colls, gpmpi_message *
         gpmpi_kind coll = GPMPI_BCAST;
         if (gpmpi_text_is(name, "all"))
             *colls |= ALL_COLLS;
+        else if (gpmpi_text_is(name, "p2p"))
+            *colls |= MESSAGES;
+        else if (names_a_message(name))
+            return gpmpi_message_add(
+                why, "%s is not the name of a blocking collective (for messages, write p2p)",
+                gpmpi_text_quote(name).text);
         else if (gpmpi_rules_collective(name, &coll, why))
             *colls |= UINT32_C(1) << coll;
         else
@@ -93,6 +112,8 @@ static bool parse_rule(gpmpi_text text, gpmpi_rule *rule, gpmpi_message *why)
     if (!gpmpi_rules_backend(backend, &rule->backend))
         return gpmpi_message_add(why, "the backend %s is not direct, nccl or staged",
                                  gpmpi_text_quote(backend).text);
+    if (rule->backend == GPMPI_BACKEND_NCCL && (rule->colls & MESSAGES))
+        return gpmpi_message_add(why, "nccl carries no messages, so p2p takes direct or staged");
     return true;
 }
 
@@ -193,7 +214,7 @@ uint64_t gpmpi_policy_hash(const gpmpi_policy *policy)
     hash = mix(mix(hash, policy->backend), policy->nccl_nonblocking);
     /* Hash the rules of each collective in turn. Then a rule for "a,b" equals two separate rules,
      * and the order of rules for different collectives does not matter. */
-    for (unsigned coll = 0; coll < GPMPI_COLLS; coll++) {
+    for (unsigned coll = 0; coll <= GPMPI_SEND; coll++) {
         for (size_t i = 0; i < policy->rule_count; i++) {
             const gpmpi_rule *rule = &policy->rules[i];
             if (rule->colls >> coll & 1)

@@ -15,7 +15,8 @@
 #define GPMPI_RULES_FILE_BYTES (1 << 20)
 
 typedef struct gpmpi_rule {
-    uint32_t colls;    /* bit `kind` is set for each collective that it covers */
+    uint32_t
+        colls; /* bit `kind` is set for each collective that it covers; GPMPI_SEND's is "p2p" */
     uint64_t from, to; /* bytes: from <= size < to */
     gpmpi_backend backend;
 } gpmpi_rule;

@@ -43,6 +43,47 @@ static gpmpi_facts facts_of(const gpmpi_question *question)
     return facts;
 }
 
+#define AWARE_NOTE "an MPI library that is CUDA-aware gets the call as it is"
+
+/* What keeps a message from `direct`, in the order in which the library finds out. */
+static gpmpi_reason message_obstacle(const gpmpi_question *question)
+{
+    if (question->intercomm)
+        return GPMPI_WHY_INTERCOMM;
+    if (question->hosts > 1)
+        return GPMPI_WHY_POINT_TO_POINT;
+    if ((question->traits & GPMPI_HAS_HOST) && question->kind == GPMPI_RECV)
+        return GPMPI_WHY_HOST_PEER;
+    return GPMPI_WHY_NONE;
+}
+
+/* The library learns how a direct message travels only by moving it. */
+static gpmpi_reason direct_reason(const gpmpi_question *question, gpmpi_route route)
+{
+    const gpmpi_export_policy exports =
+        gpmpi_select_message_exports(route, question->bytes, question->form == GPMPI_PERSISTENT);
+    if (question->no_peer_access && question->gpus > 1)
+        return GPMPI_WHY_NO_PEER_ACCESS;
+    if (question->traits & GPMPI_HAS_HOST)
+        return GPMPI_WHY_HOST_PEER;
+    if (question->traits & GPMPI_HAS_UNMAPPABLE)
+        return GPMPI_WHY_UNMAPPABLE;
+    if ((question->traits & GPMPI_HAS_NEW) && exports == GPMPI_EXPORT_REUSED)
+        return GPMPI_WHY_NEW_BUFFER;
+    if (route.reason != GPMPI_WHY_NONE)
+        return route.reason;
+    return question->gpus > 1 ? GPMPI_WHY_MANY_GPUS : GPMPI_WHY_SHARED_GPU;
+}
+
+static answer explain_message(const gpmpi_question *question)
+{
+    const gpmpi_route route = gpmpi_select_message(&gpmpi_config.policy, question->bytes,
+                                                   message_obstacle(question), false);
+    if (route.backend == GPMPI_BACKEND_DIRECT)
+        return (answer){{route.backend, direct_reason(question, route)}, NULL};
+    return (answer){route, AWARE_NOTE};
+}
+
 static answer work_out(const gpmpi_question *question)
 {
     const gpmpi_route host = {GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY};
@@ -53,9 +94,10 @@ static answer work_out(const gpmpi_question *question)
         return (answer){host, NULL};
     if (question->bytes == 0)
         return (answer){host, "a call that moves no bytes has no device buffer"};
+    if (question->kind >= GPMPI_PACK)
+        return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT}, AWARE_NOTE};
     if (question->kind >= GPMPI_COLLS)
-        return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT},
-                        "an MPI library that is CUDA-aware gets the call as it is"};
+        return explain_message(question);
     const gpmpi_facts facts = facts_of(question);
     gpmpi_agreement agreement = GPMPI_AGREE_NONE;
     const gpmpi_route route = gpmpi_select_predict(&gpmpi_config.policy, &facts, &agreement);

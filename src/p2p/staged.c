@@ -1,14 +1,16 @@
-/* Sends and receives: the library makes the program's own call, on host copies. */
-#include "p2p/message.h"
+#include "p2p/staged.h"
 
 #include <stdlib.h>
 
 #include "backend/staged/host_copy.h"
+#include "p2p/library.h"
 #include "report/report.h"
 #include "request/request.h"
 #include "runtime/error.h"
 #include "runtime/real.h"
 #include "runtime/runtime.h"
+#include "select/select.h"
+#include "util/settings.h"
 
 /* On the stack for a blocking call, which leaves `request` unused. */
 typedef struct transfer {
@@ -16,7 +18,8 @@ typedef struct transfer {
     gpmpi_kind kind;
     bool counted; /* it was made on device memory */
     gpmpi_host_copy send, recv;
-    MPI_Datatype type_references[2]; /* see needs_keeper */
+    gpmpi_route route;
+    MPI_Datatype type_references[2]; /* see p2p/library.h */
     int type_reference_count;
     MPI_Request halves[2]; /* of MPI_Isendrecv */
     MPI_Status received;
@@ -45,27 +48,16 @@ static bool has_copy(const transfer *work)
     return work->send.copy.data || work->recv.copy.data;
 }
 
-/* A derived type that gpmpi has looked at carries an attribute. MPICH lets go of its global lock to
- * delete one, even from within its network's progress, which another thread then enters too. So if
- * the program frees the type early, the pending call must not hold the last reference to it. */
 static bool needs_type_reference(const gpmpi_host_copy *copy, const gpmpi_p2p_side *side)
 {
-    int level = MPI_THREAD_SINGLE;
-    if (side->count == 0 || side->peer == MPI_PROC_NULL || gpmpi_layout_predefined(side->type) ||
-        (gpmpi_host_copy_on_device(copy) && !gpmpi_process.mpi_is_aware))
-        return false;
-#ifdef MPICH_VERSION
-    PMPI_Query_thread(&level);
-#endif
-    return level == MPI_THREAD_MULTIPLE;
+    return (!gpmpi_host_copy_on_device(copy) || gpmpi_process.mpi_is_aware) &&
+           gpmpi_library_needs_type_reference(side);
 }
 
 static void keep_type(transfer *work, const gpmpi_host_copy *copy, const gpmpi_p2p_side *side)
 {
-    if (needs_type_reference(copy, side) &&
-        PMPI_Type_contiguous(1, side->type, &work->type_references[work->type_reference_count]) ==
-            MPI_SUCCESS)
-        work->type_reference_count++;
+    if (needs_type_reference(copy, side))
+        work->type_references[work->type_reference_count++] = gpmpi_library_type_reference(side);
 }
 
 static gpmpi_status open_both(transfer *work, gpmpi_p2p_call *call)
@@ -101,9 +93,17 @@ static void start_delivery(gpmpi_request *request, const MPI_Status *status)
     gpmpi_host_copy_unload(copy, gpmpi_host_copy_received(copy, status));
 }
 
+/* The call was counted when it was posted. */
+static void recall_route(const transfer *work)
+{
+    if (work->counted && work->request.active && !work->request.freed)
+        gpmpi_report_recall(work->route);
+}
+
 static gpmpi_status finish_delivery(gpmpi_request *request, const MPI_Status *status)
 {
     (void)status;
+    recall_route((const transfer *)request);
     return gpmpi_host_copy_wait(&((transfer *)request)->recv);
 }
 
@@ -112,21 +112,6 @@ static gpmpi_status deliver(transfer *work, MPI_Status status, int code)
     status.MPI_ERROR = code;
     start_delivery(&work->request, &status);
     return finish_delivery(&work->request, &status);
-}
-
-/* With two copies, or a buffer that only one side touches, replacing is an ordinary exchange. */
-static int issue_sendrecv(const gpmpi_p2p_call *call)
-{
-    const gpmpi_p2p_side *send = &call->send, *recv = &call->recv;
-#if MPI_VERSION >= 4
-    return GPMPI_REAL(Sendrecv_c)(send->buffer, send->count, send->type, send->peer, send->tag,
-                                  recv->buffer, recv->count, recv->type, recv->peer, recv->tag,
-                                  call->comm, call->status);
-#else
-    return GPMPI_REAL(Sendrecv)(send->buffer, (int)send->count, send->type, send->peer, send->tag,
-                                recv->buffer, (int)recv->count, recv->type, recv->peer, recv->tag,
-                                call->comm, call->status);
-#endif
 }
 
 static int run_blocking(transfer *work, gpmpi_p2p_call *call)
@@ -140,7 +125,9 @@ static int run_blocking(transfer *work, gpmpi_p2p_call *call)
             call->status = &work->received;
         if (work->recv.copy.data && call->status) /* a call that fails may leave it unset */
             PMPI_Status_set_elements_x(call->status, MPI_BYTE, 0);
-        code = call->replace && has_copy(work) ? issue_sendrecv(call) : call->issue(call);
+        /* With two copies, or a buffer that only one side touches, replacing is a plain exchange.
+         */
+        code = call->replace && has_copy(work) ? gpmpi_library_sendrecv(call) : call->issue(call);
         if (work->recv.copy.data && call->status)
             status = deliver(work, *call->status, code);
     }
@@ -158,16 +145,17 @@ static gpmpi_status restart(gpmpi_request *request)
         gpmpi_host_copy_refresh(work->kind == GPMPI_SEND ? &work->send : &work->recv);
     if (status == GPMPI_OK)
         status = ready_both(work);
-    gpmpi_report_end(&span, gpmpi_host_copy_route(), bytes_of(work));
+    gpmpi_report_end(&span, work->route, bytes_of(work));
     return status;
 }
 
 static void release(gpmpi_request *request)
 {
     transfer *work = (transfer *)request;
+    recall_route(work);
     close_both(work);
     for (int i = 0; i < work->type_reference_count; i++)
-        PMPI_Type_free(&work->type_references[i]);
+        gpmpi_library_free_type_reference(work->type_references[i]);
     free(work);
 }
 
@@ -190,12 +178,6 @@ static int post_wrapped(transfer *work, const gpmpi_p2p_call *call, gpmpi_status
 }
 
 #if GPMPI_HAVE_MPI4_CALLS
-#if MPI_VERSION >= 4
-#define POST(name, side, ...) GPMPI_REAL(name##_c)((side)->buffer, (side)->count, __VA_ARGS__)
-#else
-#define POST(name, side, ...) GPMPI_REAL(name)((side)->buffer, (int)(side)->count, __VA_ARGS__)
-#endif
-
 /* MPICH 4.0 leaves the status of MPI_Isendrecv unset, so that nobody can tell what has arrived. The
  * call is therefore made as its two halves, under a request of gpmpi's own. */
 static bool test_half(MPI_Request *half, MPI_Status *status, int *code)
@@ -227,11 +209,10 @@ static int post_halves(transfer *work, const gpmpi_p2p_call *call, gpmpi_status 
     work->request.ops = &halves_ops;
     work->request.result = &work->received;
     work->halves[RECV] = work->halves[SEND] = MPI_REQUEST_NULL;
-    int code =
-        POST(Irecv, recv, recv->type, recv->peer, recv->tag, call->comm, &work->halves[RECV]);
+    int code = gpmpi_library_post_receive(recv, false, call->comm, &work->halves[RECV]);
     if (code == MPI_SUCCESS)
         code =
-            POST(Isend, send, send->type, send->peer, send->tag, call->comm, &work->halves[SEND]);
+            gpmpi_library_send(send, GPMPI_SEND_STANDARD, false, call->comm, &work->halves[SEND]);
     if (code == MPI_SUCCESS)
         *status = gpmpi_request_own(&work->request, call->request);
     if (code == MPI_SUCCESS && *status == GPMPI_OK)
@@ -267,6 +248,7 @@ static int run_with_request(const transfer *described, gpmpi_p2p_call *call)
     work->request.ops = &wrapped_ops;
     work->request.comm = call->comm;
     work->request.persistent = call->form == GPMPI_PERSISTENT;
+    work->request.reaped_lazily = call->kind == GPMPI_SEND;
     keep_type(work, &work->send, &call->send);
     keep_type(work, &work->recv, &call->recv);
     int code = MPI_SUCCESS;
@@ -288,7 +270,7 @@ static int run_on_host(const transfer *work, gpmpi_p2p_call *call)
     return keeps ? run_with_request(work, call) : call->issue(call);
 }
 
-int gpmpi_p2p_run(gpmpi_p2p_call *call)
+int gpmpi_p2p_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_reason obstacle)
 {
     transfer work = {.kind = call->kind};
     gpmpi_status status = describe(&work.send, &call->send);
@@ -301,11 +283,13 @@ int gpmpi_p2p_run(gpmpi_p2p_call *call)
     work.counted = on_device(&work);
     if (!work.counted)
         return run_on_host(&work, call);
+    work.route = gpmpi_select_message(comm ? &comm->policy : &gpmpi_config.policy, bytes_of(&work),
+                                      obstacle, gpmpi_process.mpi_is_aware);
     if (call->form == GPMPI_PERSISTENT) /* each start is counted */
         return run_with_request(&work, call);
     const gpmpi_report_call span = gpmpi_report_begin(call->kind, call->form);
     const int code =
         call->form == GPMPI_BLOCKING ? run_blocking(&work, call) : run_with_request(&work, call);
-    gpmpi_report_end(&span, gpmpi_host_copy_route(), bytes_of(&work));
+    gpmpi_report_end(&span, work.route, bytes_of(&work));
     return code;
 }

@@ -1,0 +1,177 @@
+#include "backend/direct/messages/batch.h"
+
+#include "cuda/retry.h"
+#include "util/clock.h"
+
+/* A kernel that faults never sets its completion flag, so the stream is asked this often. */
+#define QUERY_PERIOD_NS (500 * GPMPI_US)
+
+STAILQ_HEAD(copy_list, gpmpi_copy);
+
+static struct copy_list waiting = STAILQ_HEAD_INITIALIZER(waiting);
+static struct copy_list running = STAILQ_HEAD_INITIALIZER(running);
+static uint64_t launch_by_ns; /* when the waiting copies must go */
+
+void gpmpi_batch_add(gpmpi_copy *copy)
+{
+    if (STAILQ_EMPTY(&waiting))
+        launch_by_ns = gpmpi_messages.now_ns + gpmpi_messages.thresholds->gather_ns;
+    if (copy->urgent)
+        launch_by_ns = 0;
+    copy->status = GPMPI_PENDING;
+    copy->ends_launch = false;
+    gpmpi_messages.copies++;
+    STAILQ_INSERT_TAIL(&waiting, copy, link);
+}
+
+static bool is_contiguous(const gpmpi_copy *copy)
+{
+    return !copy->from.view.shape && !copy->to.view.shape;
+}
+
+/* Loading the kernels waits for the application's own, which may in turn be waiting for this
+ * message. So contiguous copies do without kernels until the context has been seen idle. */
+static gpmpi_status start_plain_copies(const struct copy_list *copies, gpmpi_launch *launch,
+                                       bool *used_copy_engine)
+{
+    int has_kernels = -1;
+    gpmpi_status status = GPMPI_OK;
+    const gpmpi_copy *copy;
+    STAILQ_FOREACH (copy, copies, link)
+        if (has_kernels < 0 && is_contiguous(copy) && !copy->by_copy_engine)
+            has_kernels = gpmpi_launch_prepare_if_idle(launch->gpu);
+    STAILQ_FOREACH (copy, copies, link) {
+        if (!is_contiguous(copy) || status != GPMPI_OK)
+            continue;
+        if (has_kernels > 0 && !copy->by_copy_engine) {
+            gpmpi_launch_copy(launch, copy->bytes, &copy->from.view, &copy->to.view, 1);
+        } else {
+            *used_copy_engine = true;
+            status = GPMPI_CU(cuMemcpyAsync, copy->to.view.address, copy->from.view.address,
+                              copy->bytes, launch->stream);
+        }
+    }
+    return status;
+}
+
+/* Strided copies have a kernel of their own, so they all come after the contiguous ones. */
+static gpmpi_status start_copies(const struct copy_list *copies, gpmpi_copy *last)
+{
+    gpmpi_gpu *gpu = last->gpu;
+    bool used_copy_engine = false;
+    gpmpi_launch launch;
+    gpmpi_launch_begin(&launch, gpu, gpu->stream);
+    gpmpi_status status = start_plain_copies(copies, &launch, &used_copy_engine);
+    const gpmpi_copy *copy;
+    STAILQ_FOREACH (copy, copies, link)
+        if (!is_contiguous(copy) && status == GPMPI_OK)
+            gpmpi_launch_copy(&launch, copy->bytes, &copy->from.view, &copy->to.view, 1);
+    if (status == GPMPI_OK)
+        status = gpmpi_launch_end(&launch, &last->launch_id);
+    /* The last kernel's flag covers everything before it on the stream. */
+    if (status == GPMPI_OK && used_copy_engine && last->launch_id == 0)
+        status = gpmpi_event_record(&last->event, gpu, gpu->stream);
+    if (status != GPMPI_OK) /* what did start must be over before its buffers are used again */
+        (void)gpmpi_cu.cuStreamSynchronize(gpu->stream);
+    return status;
+}
+
+/* Launches the first waiting copy, and those that follow it on the same GPU. */
+static void launch_next(void)
+{
+    struct copy_list copies = STAILQ_HEAD_INITIALIZER(copies);
+    gpmpi_copy *last = STAILQ_FIRST(&waiting);
+    for (gpmpi_copy *copy; (copy = STAILQ_FIRST(&waiting)) && copy->gpu == last->gpu; last = copy) {
+        STAILQ_REMOVE_HEAD(&waiting, link);
+        STAILQ_INSERT_TAIL(&copies, copy, link);
+    }
+    gpmpi_guard guard;
+    last->ends_launch = true;
+    last->launch_id = 0;
+    last->queried_ns = gpmpi_messages.now_ns;
+    last->event = (gpmpi_event){0};
+    last->launch_status = gpmpi_gpu_enter(last->gpu, &guard);
+    if (last->launch_status == GPMPI_OK) {
+        last->launch_status = start_copies(&copies, last);
+        gpmpi_gpu_leave(&guard);
+    }
+    STAILQ_CONCAT(&running, &copies);
+}
+
+static gpmpi_status query_stream(gpmpi_gpu *gpu)
+{
+    gpmpi_guard guard;
+    gpmpi_status status = gpmpi_gpu_enter(gpu, &guard);
+    if (status != GPMPI_OK)
+        return status;
+    status = gpmpi_query_status(gpmpi_cu.cuStreamQuery(gpu->stream), "cuStreamQuery");
+    gpmpi_gpu_leave(&guard);
+    return status;
+}
+
+/* A launcher may have nothing of its own in a launch, so its program is free to destroy the context
+ * meanwhile. */
+static gpmpi_status test_launch(gpmpi_copy *last)
+{
+    if (last->launch_status != GPMPI_OK)
+        return last->launch_status;
+    if (last->launch_id == 0)
+        return gpmpi_gpu_alive(last->gpu) ? gpmpi_event_test(&last->event) : GPMPI_ERR_CUDA;
+    if (gpmpi_launch_test(last->gpu->flag, last->launch_id))
+        return GPMPI_OK;
+    if (gpmpi_messages.now_ns < last->queried_ns + QUERY_PERIOD_NS)
+        return GPMPI_PENDING;
+    last->queried_ns = gpmpi_messages.now_ns;
+    return gpmpi_gpu_alive(last->gpu) ? GPMPI_RETRY(query_stream(last->gpu)) : GPMPI_ERR_CUDA;
+}
+
+/* Mappings go first, since an owner may free its buffer as soon as it hears. */
+static void finish_launch(const gpmpi_copy *last, gpmpi_status status)
+{
+    for (bool more = true; more;) {
+        gpmpi_copy *copy = STAILQ_FIRST(&running);
+        STAILQ_REMOVE_HEAD(&running, link);
+        more = copy != last;
+        gpmpi_location_unmap(&copy->from);
+        gpmpi_location_unmap(&copy->to);
+        copy->status = status;
+        if (copy->finished)
+            copy->finished(copy);
+    }
+}
+
+static void test_launches(void)
+{
+    static gpmpi_copy *oldest_last; /* of the oldest launch, once it has been looked up */
+    while (!STAILQ_EMPTY(&running)) {
+        if (!oldest_last)
+            oldest_last = STAILQ_FIRST(&running);
+        while (!oldest_last->ends_launch)
+            oldest_last = STAILQ_NEXT(oldest_last, link);
+        const gpmpi_status status = test_launch(oldest_last);
+        if (status == GPMPI_PENDING)
+            return;
+        finish_launch(oldest_last, status);
+        oldest_last = NULL;
+    }
+}
+
+void gpmpi_batch_progress(bool launch)
+{
+    while (!STAILQ_EMPTY(&waiting) && (launch || gpmpi_messages.now_ns >= launch_by_ns))
+        launch_next();
+    test_launches();
+}
+
+bool gpmpi_batch_pending(void)
+{
+    return !STAILQ_EMPTY(&waiting) || !STAILQ_EMPTY(&running);
+}
+
+void gpmpi_batch_finish(void)
+{
+    while (gpmpi_batch_pending()) {
+        gpmpi_messages.now_ns = gpmpi_now_ns();
+        gpmpi_batch_progress(true);
+    }
+}

@@ -1,0 +1,342 @@
+#include "p2p/exchange.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/direct/messages/jobs.h"
+#include "report/report.h"
+#include "runtime/error.h"
+#include "runtime/runtime.h"
+#include "runtime/wait.h"
+#include "select/thresholds.h"
+
+#define MOST_SPARES 256
+
+/* Exchanges are too large for malloc's fast path. A lone thread keeps some. */
+static gpmpi_exchange *spares[MOST_SPARES];
+static uint32_t spare_count;
+
+gpmpi_exchange *gpmpi_exchange_allocate(void)
+{
+    if (gpmpi_runtime_is_serial() && spare_count > 0)
+        return spares[--spare_count];
+    return malloc(sizeof(gpmpi_exchange));
+}
+
+void gpmpi_exchange_free(gpmpi_exchange *exchange)
+{
+    if (gpmpi_runtime_is_serial() && spare_count < MOST_SPARES)
+        spares[spare_count++] = exchange;
+    else
+        free(exchange);
+}
+
+static void clear(gpmpi_exchange *exchange, const gpmpi_p2p_call *call, gpmpi_comm *comm)
+{
+    memset(exchange, 0, offsetof(gpmpi_exchange, send));
+    exchange->comm = comm;
+    exchange->kind = call->kind;
+    exchange->form = call->form;
+    exchange->sends = call->kind != GPMPI_RECV;
+    exchange->receives = call->kind != GPMPI_SEND;
+    if (exchange->sends)
+        memset(&exchange->send, 0, sizeof exchange->send);
+    if (exchange->receives)
+        memset(&exchange->receive, 0, offsetof(gpmpi_receive, incoming));
+}
+
+gpmpi_status gpmpi_exchange_describe(gpmpi_exchange *exchange, const gpmpi_p2p_call *call,
+                                     gpmpi_comm *comm)
+{
+    clear(exchange, call, comm);
+    const gpmpi_status status =
+        exchange->sends ? gpmpi_send_describe(&exchange->send, call, comm) : GPMPI_OK;
+    return status == GPMPI_OK && exchange->receives
+               ? gpmpi_receive_describe(&exchange->receive, call, comm)
+               : status;
+}
+
+/* The library's first error, which it has raised itself. */
+static int library_code(const gpmpi_exchange *exchange)
+{
+    if (exchange->receives && exchange->receive.status.MPI_ERROR != MPI_SUCCESS)
+        return exchange->receive.status.MPI_ERROR;
+    return exchange->sends ? exchange->send.code : MPI_SUCCESS;
+}
+
+static gpmpi_status open_halves(gpmpi_exchange *exchange)
+{
+    if (exchange->comm)
+        gpmpi_comm_hold(exchange->comm);
+    const gpmpi_status status = exchange->sends ? gpmpi_send_open(&exchange->send) : GPMPI_OK;
+    return status == GPMPI_OK && exchange->receives ? gpmpi_receive_open(&exchange->receive)
+                                                    : status;
+}
+
+static void release(gpmpi_request *request)
+{
+    gpmpi_exchange *exchange = (gpmpi_exchange *)request;
+    if (exchange->sends)
+        gpmpi_send_close(&exchange->send);
+    if (exchange->receives)
+        gpmpi_receive_close(&exchange->receive);
+    if (exchange->comm)
+        gpmpi_comm_release(exchange->comm);
+    gpmpi_exchange_free(exchange);
+}
+
+static bool is_running(const gpmpi_exchange *exchange)
+{
+    return exchange->sent == GPMPI_PENDING || exchange->received == GPMPI_PENDING;
+}
+
+/* The send goes first, so that a receive into the same buffer can wait for it. */
+static void start_halves(gpmpi_exchange *exchange)
+{
+    gpmpi_send *send = &exchange->send;
+    gpmpi_receive *receive = &exchange->receive;
+    exchange->sent = exchange->received = GPMPI_OK;
+    exchange->finished_ns = 0;
+    gpmpi_p2p_begin_posts();
+    if (exchange->sends && (exchange->sent = gpmpi_send_start(send)) == GPMPI_OK &&
+        (send->active || send->message))
+        exchange->sent = GPMPI_PENDING;
+    if (exchange->receives && (!exchange->sends || exchange->sent == GPMPI_PENDING)) {
+        if (exchange->sends && receive->replace && send->message)
+            receive->may_write = &send->state->buffer_is_free;
+        if ((exchange->received = gpmpi_receive_start(receive)) == GPMPI_OK &&
+            receive->status.MPI_ERROR == MPI_SUCCESS)
+            exchange->received = GPMPI_PENDING;
+    }
+    gpmpi_p2p_end_posts();
+}
+
+static gpmpi_status outcome_of(const gpmpi_exchange *exchange)
+{
+    return exchange->received != GPMPI_OK ? exchange->received : exchange->sent;
+}
+
+/* A launcher that left other ranks' copies to its progress thread would delay them. */
+static bool stays_for_jobs(gpmpi_exchange *exchange)
+{
+    if (!gpmpi_jobs_running())
+        return false;
+    if (exchange->finished_ns == 0)
+        exchange->finished_ns = gpmpi_p2p_now();
+    gpmpi_p2p_need(GPMPI_NEEDS_COPY);
+    return gpmpi_p2p_now() < exchange->finished_ns + GPMPI_STAY_NS;
+}
+
+/* Returns whether both halves are over. `status` is then set. */
+static bool advance(gpmpi_exchange *exchange)
+{
+    gpmpi_p2p_lock_for_test();
+    if (exchange->received == GPMPI_PENDING) {
+        if (atomic_load_explicit(&exchange->request.cancel, memory_order_relaxed))
+            gpmpi_receive_cancel(&exchange->receive);
+        exchange->received = gpmpi_receive_test(&exchange->receive);
+    }
+    if (exchange->sent == GPMPI_PENDING)
+        exchange->sent = gpmpi_send_test(&exchange->send);
+    const bool over = !is_running(exchange) && !stays_for_jobs(exchange);
+    if (over && exchange->sends)
+        gpmpi_send_end(&exchange->send);
+    gpmpi_p2p_unlock();
+    if (!over)
+        return false;
+    if (exchange->receives)
+        exchange->status = exchange->receive.status;
+    else
+        exchange->status = (MPI_Status){.MPI_SOURCE = MPI_ANY_SOURCE, .MPI_TAG = MPI_ANY_TAG};
+    exchange->status.MPI_ERROR = library_code(exchange);
+    return true;
+}
+
+/* Calls on host memory alone are not counted. Of two device buffers, the report shows the send's.
+ */
+static const gpmpi_host_copy *reported_buffer(const gpmpi_exchange *exchange, gpmpi_route *route)
+{
+    if (exchange->sends && gpmpi_host_copy_on_device(&exchange->send.data)) {
+        *route = exchange->send.route;
+        return &exchange->send.data;
+    }
+    *route = exchange->receives ? exchange->receive.route : (gpmpi_route){0};
+    return exchange->receives && gpmpi_host_copy_on_device(&exchange->receive.data)
+               ? &exchange->receive.data
+               : NULL;
+}
+
+static bool is_reported(const gpmpi_exchange *exchange)
+{
+    gpmpi_route route;
+    return reported_buffer(exchange, &route) != NULL;
+}
+
+static void report(const gpmpi_exchange *exchange, const gpmpi_report_call *span)
+{
+    gpmpi_route route;
+    const gpmpi_host_copy *buffer = reported_buffer(exchange, &route);
+    if (route.reason == GPMPI_WHY_NONE) /* it failed before its way was known */
+        route = (gpmpi_route){route.backend == GPMPI_BACKEND_HOST ? GPMPI_BACKEND_STAGED
+                                                                  : route.backend,
+                              GPMPI_WHY_POINT_TO_POINT};
+    gpmpi_report_end(span, route, buffer ? buffer->block.bytes : 0);
+}
+
+static void wait_until_over(gpmpi_exchange *exchange)
+{
+    for (gpmpi_wait wait = {0};; gpmpi_wait_pause(&wait)) {
+        const bool over = advance(exchange);
+        gpmpi_p2p_progress(true);
+        if (over)
+            return;
+    }
+}
+
+static int raise_outcome(const gpmpi_p2p_call *call, int code, gpmpi_status status)
+{
+    return code != MPI_SUCCESS ? code : gpmpi_error_raise(call->comm, call->name, status);
+}
+
+/* `start` takes the exchange and its second argument. */
+typedef void starter(gpmpi_exchange *exchange, const void *argument);
+
+static int run_blocking(gpmpi_exchange *exchange, const gpmpi_p2p_call *call, starter *start,
+                        const void *argument)
+{
+    const bool reported = is_reported(exchange);
+    const gpmpi_report_call span =
+        reported ? gpmpi_report_begin(call->kind, call->form) : (gpmpi_report_call){0};
+    exchange->sent = open_halves(exchange);
+    if (exchange->sent == GPMPI_OK)
+        start(exchange, argument);
+    wait_until_over(exchange);
+    const int code = exchange->status.MPI_ERROR;
+    if (exchange->receives && call->status != MPI_STATUS_IGNORE) {
+        exchange->status.MPI_ERROR = call->status->MPI_ERROR; /* which MPI leaves as it is */
+        *call->status = exchange->status;
+    }
+    if (reported)
+        report(exchange, &span);
+    const gpmpi_status status = outcome_of(exchange);
+    release(&exchange->request);
+    return raise_outcome(call, code, status);
+}
+
+/* A message's route is known only at its end, so that is when a request is counted. */
+static gpmpi_status test(gpmpi_request *request)
+{
+    gpmpi_exchange *exchange = (gpmpi_exchange *)request;
+    if (!advance(exchange))
+        return GPMPI_PENDING;
+    if (is_reported(exchange)) {
+        gpmpi_report_call span = gpmpi_report_begin(exchange->kind, exchange->form);
+        span.unseen = request->freed;
+        report(exchange, &span);
+    }
+    return outcome_of(exchange);
+}
+
+/* The program may know that a receive which it has freed is matched, and then expects the data. */
+static gpmpi_status reap(gpmpi_request *request)
+{
+    const gpmpi_exchange *exchange = (const gpmpi_exchange *)request;
+    for (gpmpi_wait wait = {0};; gpmpi_wait_pause(&wait)) {
+        const gpmpi_status status = test(request);
+        gpmpi_p2p_lock();
+        const bool matched =
+            exchange->received == GPMPI_PENDING && gpmpi_receive_is_matched(&exchange->receive);
+        gpmpi_p2p_unlock();
+        if (!matched)
+            return status;
+        gpmpi_p2p_progress(false);
+    }
+}
+
+static gpmpi_status restart(gpmpi_request *request)
+{
+    gpmpi_exchange *exchange = (gpmpi_exchange *)request;
+    start_halves(exchange);
+    /* If the library has failed, the request completes with its error. */
+    return is_running(exchange) ? GPMPI_OK : outcome_of(exchange);
+}
+
+static const gpmpi_request_ops ops = {.start = restart,
+                                      .test = test,
+                                      .progress = gpmpi_p2p_progress,
+                                      .reap = reap,
+                                      .release = release};
+
+/* The handle comes first, since a message that has started cannot be taken back. If one half has
+ * started and the other has failed, the request completes with the failure. */
+static int run_with_request(gpmpi_exchange *exchange, const gpmpi_p2p_call *call, starter *start,
+                            const void *argument)
+{
+    MPI_Request handle = *call->request = MPI_REQUEST_NULL;
+    exchange->request.ops = &ops;
+    exchange->request.comm = call->comm;
+    exchange->request.persistent = call->form == GPMPI_PERSISTENT;
+    exchange->request.result = &exchange->status;
+    exchange->request.reaped_lazily = !exchange->receives;
+    gpmpi_status status = open_halves(exchange);
+    if (status == GPMPI_OK && library_code(exchange) == MPI_SUCCESS)
+        status = gpmpi_request_own(&exchange->request, &handle);
+    if (handle != MPI_REQUEST_NULL && call->form == GPMPI_NONBLOCKING)
+        start(exchange, argument);
+    if (handle != MPI_REQUEST_NULL && (call->form == GPMPI_PERSISTENT || is_running(exchange))) {
+        *call->request = handle;
+        return MPI_SUCCESS;
+    }
+    const int code = library_code(exchange);
+    if (status == GPMPI_OK)
+        status = outcome_of(exchange);
+    if (handle != MPI_REQUEST_NULL)
+        gpmpi_request_discard(&exchange->request);
+    else
+        release(&exchange->request);
+    return raise_outcome(call, code, status);
+}
+
+static int run(gpmpi_exchange *described, const gpmpi_p2p_call *call, starter *start,
+               const void *argument)
+{
+    return (call->form == GPMPI_BLOCKING ? run_blocking(described, call, start, argument)
+                                         : run_with_request(described, call, start, argument));
+}
+
+static void start_unmatched(gpmpi_exchange *exchange, const void *unused)
+{
+    (void)unused;
+    start_halves(exchange);
+}
+
+int gpmpi_exchange_run(gpmpi_exchange *described, const gpmpi_p2p_call *call)
+{
+    return run(described, call, start_unmatched, NULL);
+}
+
+typedef struct placeholder {
+    gpmpi_record *record;
+    const MPI_Status *status;
+} placeholder;
+
+static void start_matched(gpmpi_exchange *exchange, const void *argument)
+{
+    const placeholder *matched = argument;
+    gpmpi_p2p_begin_posts();
+    gpmpi_receive_start_matched(&exchange->receive, matched->record, matched->status);
+    gpmpi_p2p_end_posts();
+    exchange->received = GPMPI_PENDING;
+}
+
+int gpmpi_exchange_run_matched(const gpmpi_p2p_call *call, gpmpi_comm *comm, gpmpi_record *record,
+                               const MPI_Status *status)
+{
+    gpmpi_exchange *exchange = gpmpi_exchange_allocate();
+    if (!exchange)
+        return gpmpi_error_raise(call->comm, call->name, GPMPI_ERR_MEMORY);
+    clear(exchange, call, comm);
+    exchange->sends = false;
+    exchange->receive.failure = gpmpi_receive_describe(&exchange->receive, call, comm);
+    return run(exchange, call, start_matched, &(const placeholder){record, status});
+}

@@ -1,0 +1,195 @@
+/* Very large messages, and very many. */
+#include "messages.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+enum {
+    TAG = 5,
+    PIECE = 4 << 20,
+    HOST_MEMORY_LIMIT = 160 << 20 /* the stand-in counts the peer's bounce buffers too */
+};
+
+/* ---- More data than all bounce buffers hold ---- */
+
+static size_t huge_bytes(void)
+{
+    return test_number("huge", test_on_stand_in() ? 224 * MIB : 8 * GIB);
+}
+
+/* Piece i of a buffer is this pattern from byte i + salt on, so no two pieces are alike. */
+static const uint8_t *piece_of(size_t index, int salt)
+{
+    static uint8_t pattern[PIECE + 64 * KIB];
+    static bool made;
+    if (!made)
+        rng_bytes(&(rng){1}, pattern, sizeof pattern);
+    made = true;
+    return pattern + (index + 4096 * (size_t)salt) % (64 * KIB);
+}
+
+/* The cases share one allocation, which the end of the process frees. */
+static test_buffer fill_huge(int salt)
+{
+    static test_buffer buffer;
+    if (!buffer.base)
+        buffer = buffer_new(MEM_POOL, huge_bytes(), 0);
+    for (size_t i = 0; i < buffer.size / PIECE; i++)
+        buffer_write(&buffer, i * PIECE, piece_of(i, salt), PIECE);
+    return buffer;
+}
+
+static void expect_huge(const test_buffer *buffer, int salt)
+{
+    uint8_t *got = test_alloc(PIECE);
+    for (size_t i = 0; i < buffer->size / PIECE && !test_failed(); i++) {
+        buffer_read(buffer, i * PIECE, got, PIECE);
+        CHECK(memcmp(got, piece_of(i, salt), PIECE) == 0, "the bytes from %zu MiB on are wrong",
+              i * PIECE / MIB);
+    }
+    buffer_expect_guards(buffer, "the message");
+    free(got);
+}
+
+static size_t peak_resident_bytes(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return (size_t)usage.ru_maxrss * KIB;
+}
+
+/* Rank 1 is blocked in another call for the whole of the transfer. The stand-in's device memory is
+ * resident too, so the peak is first read once the buffers are filled. */
+static void huge_message(void)
+{
+    const test_buffer buffer = fill_huge(test_rank);
+    const int count = (int)(buffer.size / sizeof(int64_t));
+    const size_t before = peak_resident_bytes();
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Comm comm;
+    MPI_Status status;
+    if (test_rank == 0) {
+        MPI_Send(buffer.data, count, MPI_INT64_T, 1, TAG, WORLD);
+        expect_sent(facts_of(0, 1, &buffer));
+    } else if (test_rank == 1) {
+        MPI_Irecv(buffer.data, count, MPI_INT64_T, 0, TAG, WORLD, &request);
+    }
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_free(&comm);
+    MPI_Wait(&request, &status);
+    if (test_rank == 1) {
+        int received;
+        MPI_Get_count(&status, MPI_INT64_T, &received);
+        CHECK(received == count, "the status has %d elements, not %d", received, count);
+        expect_received(facts_of(0, 1, &buffer));
+        expect_huge(&buffer, 0);
+    }
+    const size_t growth = peak_resident_bytes() - before;
+    CHECK(growth < HOST_MEMORY_LIMIT, "host memory grew by %zu MiB", growth / MIB);
+}
+
+/* Neither rank may overwrite a piece that it has not sent yet. */
+static void huge_replace(void)
+{
+    const test_buffer buffer = fill_huge(test_rank);
+    const call_counts before = counts_now();
+    MPI_Sendrecv_replace(buffer.data, (int)(buffer.size / sizeof(int64_t)), MPI_INT64_T,
+                         next_rank(), TAG, previous_rank(), TAG, WORLD, MPI_STATUS_IGNORE);
+    expect_counted(before, 1, 0);
+    expect_huge(&buffer, previous_rank());
+}
+
+/* The last message is received first. Those before it must leave it a bounce buffer. */
+static void unmatched_messages_leave_room(void)
+{
+    const test_buffer buffer = fill_huge(test_rank);
+    const int count = (int)(buffer.size / PIECE);
+    MPI_Request *requests = test_alloc((size_t)count * sizeof(MPI_Request));
+    const call_counts before = counts_now();
+    for (int i = 0; test_rank == 0 && i < count; i++)
+        MPI_Isend((char *)buffer.data + (size_t)i * PIECE, PIECE, MPI_BYTE, 1, i, WORLD,
+                  &requests[i]);
+    meet();
+    progress_for_ms(50);
+    for (int i = count - 1; test_rank == 1 && i >= 0; i--)
+        MPI_Recv((char *)buffer.data + (size_t)i * PIECE, PIECE, MPI_BYTE, 0, i, WORLD,
+                 MPI_STATUS_IGNORE);
+    if (test_rank == 0)
+        wait_for_all(count, requests);
+    if (test_rank == 1)
+        expect_huge(&buffer, 0);
+    expect_counted(before, test_rank <= 1 ? (uint64_t)count : 0, 0);
+    free(requests);
+}
+
+/* ---- Many outstanding requests. Time that is not linear shows as the job's timeout. ---- */
+
+typedef enum ending {
+    ALL_AT_ONCE,
+    LAST_FIRST,
+    FREED
+} ending;
+
+/* Rank 0 sends each word of its buffer as a message, and the rank `first` posts all its requests
+ * before the other begins. */
+static void exchange_words(mem_kind kind, int first, ending how)
+{
+    const int count = (int)test_number("requests", 100000);
+    test_buffer buffer = new_message(kind, (size_t)count * sizeof(int64_t), test_rank);
+    MPI_Request *requests = test_alloc((size_t)count * sizeof(MPI_Request));
+    int64_t *words = buffer.data;
+    const bool frees = how == FREED && test_rank == 0;
+    const call_counts before = counts_now();
+    if (test_rank != first)
+        meet();
+    for (int i = 0; i < count; i++) {
+        requests[i] = MPI_REQUEST_NULL;
+        if (test_rank == 0)
+            MPI_Isend(&words[i], 1, MPI_INT64_T, 1, TAG, WORLD, &requests[i]);
+        else if (test_rank == 1)
+            MPI_Irecv(&words[i], 1, MPI_INT64_T, 0, TAG, WORLD, &requests[i]);
+        if (frees)
+            MPI_Request_free(&requests[i]);
+    }
+    if (test_rank == first)
+        meet();
+    for (int i = count - 1; how == LAST_FIRST && i >= 0; i--)
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    wait_for_all(count, requests);
+    if (test_rank <= 1 && !frees) {
+        expect_counted(before, (uint64_t)count, 0);
+        expect_message(&buffer, 0);
+    }
+    meet();
+    free(requests);
+    buffer_free(&buffer);
+}
+
+static void receives_first(void)
+{
+    exchange_words(MEM_DEVICE, 1, LAST_FIRST);
+}
+
+static void sends_first(void)
+{
+    exchange_words(MEM_DEVICE, 0, ALL_AT_ONCE);
+}
+
+static void freed_sends(void)
+{
+    exchange_words(MEM_POOL, 0, FREED);
+}
+
+int main(int argc, char **argv)
+{
+    static const test_case cases[] = {
+        {"huge/message", huge_message}, /* first, while the peak of memory is low */
+        {"huge/replace", huge_replace},
+        {"huge/unmatched-messages-leave-room", unmatched_messages_leave_room},
+        {"many/receives-first", receives_first},
+        {"many/sends-first", sends_first},
+        {"many/freed-sends", freed_sends}}; /* last, since gpmpi may count them at any time */
+    messages_start(argc, argv, 0);
+    return messages_run(cases, COUNT_OF(cases));
+}

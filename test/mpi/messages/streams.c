@@ -1,0 +1,273 @@
+/* Messages against the work on the application's streams, under the job's GPMPI_SYNC. A host
+ * function blocks a stream until the test releases it. Rank 0 sends to rank 1. */
+#include "messages.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SENDER,
+    RECEIVER,
+    TAG = 5
+};
+
+typedef struct scene {
+    mem_kind kind;
+    size_t bytes;
+    bool persistent, is_new;
+} scene;
+
+static const scene scenes[] = {{MEM_DEVICE, SMALL, false, false}, {MEM_DEVICE, LARGE, false, false},
+                               {MEM_DEVICE, LARGE, true, false},  {MEM_DEVICE, SMALL, false, true},
+                               {MEM_POOL, SMALL, true, false},    {MEM_POOL, LARGE, false, false}};
+
+/* One rank's end of a message. `other` is a second buffer of the same size. */
+typedef struct end {
+    test_buffer buffer, other;
+    MPI_Request request;
+    bool persistent;
+} end;
+
+static bool sync_is(const char *value)
+{
+    const char *setting = getenv("GPMPI_SYNC");
+    return strcmp(setting && *setting ? setting : "default-stream", value) == 0;
+}
+
+/* The buffer starts with the salt `test_rank`, and the other with MAX_RANKS. The messages here also
+ * make gpmpi load its kernels, which in CUDA waits for every stream. */
+static end end_new(const scene *s)
+{
+    end mine = {buffer_new(s->kind, s->bytes, 0), buffer_new(s->kind, s->bytes, 0),
+                MPI_REQUEST_NULL, s->persistent};
+    test_context("%s%s message of %zu bytes of %s memory", s->is_new ? "first " : "",
+                 s->persistent ? "persistent" : "nonblocking", s->bytes, mem_name(s->kind));
+    pass_around(WORLD, s->is_new ? &mine.other : &mine.buffer,
+                s->is_new ? &mine.buffer : &mine.other);
+    put_message(&mine.buffer, test_rank);
+    put_message(&mine.other, MAX_RANKS);
+    return mine;
+}
+
+static void start(end *mine)
+{
+    const test_buffer *buffer = &mine->buffer;
+    if (!mine->persistent) {
+        mine->request = test_rank == SENDER ? isend_all(buffer, RECEIVER, TAG, WORLD)
+                                            : irecv_all(buffer, SENDER, TAG, WORLD);
+        return;
+    }
+    if (test_rank == SENDER)
+        MPI_Send_init(buffer->data, (int)buffer->size, MPI_BYTE, RECEIVER, TAG, WORLD,
+                      &mine->request);
+    else
+        MPI_Recv_init(buffer->data, (int)buffer->size, MPI_BYTE, SENDER, TAG, WORLD,
+                      &mine->request);
+    MPI_Start(&mine->request);
+}
+
+static void finish(end *mine)
+{
+    MPI_Wait(&mine->request, MPI_STATUS_IGNORE);
+    (test_rank == SENDER ? expect_sent
+                         : expect_received)(facts_of(SENDER, RECEIVER, &mine->buffer));
+    if (mine->persistent)
+        MPI_Request_free(&mine->request);
+}
+
+static void end_free(end *mine)
+{
+    buffer_free(&mine->buffer);
+    buffer_free(&mine->other);
+}
+
+static void queue_copy(const test_buffer *to, const test_buffer *from, CUstream stream)
+{
+    CU(cuMemcpyDtoDAsync((uintptr_t)to->data, (uintptr_t)from->data, from->size, stream));
+}
+
+/* Both ranks have posted, and host messages still pass. The pause gives an early copy its chance.
+ */
+static void expect_still_pending(const end *mine, bool must_be_pending)
+{
+    int done = 0;
+    meet();
+    progress_for_ms(10);
+    MPI_Request_get_status(mine->request, &done, MPI_STATUS_IGNORE);
+    CHECK(!done || !must_be_pending, "the request completed before the stream's earlier work");
+    meet();
+}
+
+/* ---- The stream that GPMPI_SYNC names is blocked ---- */
+
+static CUstream named_stream;
+
+static bool some_stream_is_named(void)
+{
+    if (sync_is("none"))
+        test_skip("GPMPI_SYNC=none names no stream");
+    return !sync_is("none");
+}
+
+static void send_follows_earlier_write(void)
+{
+    for (size_t i = 0; i < COUNT_OF(scenes) && some_stream_is_named(); i++) {
+        end mine = end_new(&scenes[i]);
+        if (test_rank == SENDER) {
+            hold_stream(named_stream);
+            queue_copy(&mine.buffer, &mine.other, named_stream);
+        }
+        start(&mine);
+        expect_still_pending(&mine, true);
+        if (test_rank == SENDER)
+            release_stream();
+        finish(&mine);
+        expect_message(&mine.buffer, MAX_RANKS);
+        end_free(&mine);
+        if (!test_all(!test_failed()))
+            return;
+    }
+}
+
+/* The earlier work saves the old contents, and then overwrites them. */
+static void receive_follows_earlier_use(void)
+{
+    for (size_t i = 0; i < COUNT_OF(scenes) && some_stream_is_named(); i++) {
+        end mine = end_new(&scenes[i]);
+        if (test_rank == RECEIVER) {
+            hold_stream(named_stream);
+            queue_copy(&mine.other, &mine.buffer, named_stream);
+            CU(cuMemsetD8Async((uintptr_t)mine.buffer.data, BLANK, mine.buffer.size, named_stream));
+        }
+        start(&mine);
+        expect_still_pending(&mine, test_rank == RECEIVER);
+        if (test_rank == RECEIVER)
+            release_stream();
+        finish(&mine);
+        expect_message(&mine.buffer, SENDER);
+        CU(cuStreamSynchronize(named_stream));
+        expect_message(&mine.buffer, SENDER);
+        if (test_rank == RECEIVER)
+            expect_message(&mine.other, RECEIVER);
+        end_free(&mine);
+        if (!test_all(!test_failed()))
+            return;
+    }
+}
+
+/* A host message with the same tag is ready first, but must match the second receive. */
+static void blocked_send_keeps_its_place(void)
+{
+    if (!some_stream_is_named())
+        return;
+    end mine = end_new(&scenes[0]);
+    test_buffer later = new_message(MEM_HOST, SMALL / 2, 10 + test_rank);
+    if (test_rank == SENDER) {
+        hold_stream(named_stream);
+        queue_copy(&mine.buffer, &mine.other, named_stream);
+    }
+    start(&mine);
+    if (test_rank == SENDER)
+        ssend_all(&later, RECEIVER, TAG, WORLD);
+    else
+        recv_all(&later, SENDER, TAG, WORLD, MPI_STATUS_IGNORE);
+    if (test_rank == SENDER)
+        release_stream();
+    finish(&mine);
+    expect_message(&mine.buffer, MAX_RANKS);
+    expect_message(&later, 10 + SENDER);
+    buffer_free(&later);
+    end_free(&mine);
+}
+
+/* A blocking call cannot be released by its own thread, so a kernel that takes a while stands in.
+ */
+static void blocking_calls_follow_a_slow_kernel(void)
+{
+    enum {
+        SLOW_NS = 10000000,
+        VALUE = 1000
+    };
+    for (size_t i = 0; i < COUNT_OF(scenes) && some_stream_is_named(); i++) {
+        end mine = end_new(&scenes[i]);
+        const test_buffer *buffer = &mine.buffer;
+        const bool receiver_is_slower = i % 2;
+        test_slow_fill(named_stream, buffer->data, buffer->size / sizeof(int32_t),
+                       VALUE + test_rank,
+                       (test_rank == RECEIVER) == receiver_is_slower ? SLOW_NS : 0);
+        if (test_rank == SENDER)
+            MPI_Send(buffer->data, (int)buffer->size, MPI_BYTE, RECEIVER, TAG, WORLD);
+        else
+            recv_all(buffer, SENDER, TAG, WORLD, MPI_STATUS_IGNORE);
+        (test_rank == SENDER ? expect_sent : expect_received)(facts_of(SENDER, RECEIVER, buffer));
+        buffer_expect_ints(buffer, VALUE + SENDER, 0, "the message, read at once");
+        CU(cuStreamSynchronize(named_stream));
+        buffer_expect_ints(buffer, VALUE + SENDER, 0, "the message, once the kernel has ended");
+        end_free(&mine);
+    }
+}
+
+/* ---- A stream that GPMPI_SYNC does not name is blocked, on both ranks ---- */
+
+static void complete_beside(CUstream stream)
+{
+    if (sync_is("device") || !test_on_stand_in()) {
+        test_skip(sync_is("device") ? "GPMPI_SYNC=device names every stream"
+                                    : "on a real GPU, streams may share a hardware queue");
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(scenes) && test_all(!test_failed()); i++) {
+        end mine = end_new(&scenes[i]);
+        hold_stream(stream);
+        start(&mine);
+        finish(&mine);
+        meet();
+        release_stream();
+        expect_message(&mine.buffer, SENDER);
+        end_free(&mine);
+    }
+}
+
+static void complete_beside_new_stream(unsigned flags)
+{
+    CUstream stream;
+    CU(cuStreamCreate(&stream, flags));
+    complete_beside(stream);
+    CU(cuStreamDestroy(stream));
+}
+
+static void beside_nonblocking_stream(void)
+{
+    complete_beside_new_stream(CU_STREAM_NON_BLOCKING);
+}
+
+static void beside_blocking_stream(void)
+{
+    complete_beside_new_stream(CU_STREAM_DEFAULT);
+}
+
+static void beside_default_stream(void)
+{
+    if (sync_is("none"))
+        complete_beside(NULL);
+    else
+        test_skip("only GPMPI_SYNC=none leaves out the default stream");
+}
+
+int main(int argc, char **argv)
+{
+    static const test_case cases[] = {
+        {"named/send-follows-earlier-write", send_follows_earlier_write},
+        {"named/receive-follows-earlier-use", receive_follows_earlier_use},
+        {"named/blocked-send-keeps-its-place", blocked_send_keeps_its_place},
+        {"named/blocking-calls-follow-a-slow-kernel", blocking_calls_follow_a_slow_kernel},
+        {"other/nonblocking-stream", beside_nonblocking_stream},
+        {"other/blocking-stream", beside_blocking_stream},
+        {"other/default-stream", beside_default_stream}};
+    messages_start(argc, argv, 0);
+    if (test_size != 2 || !test_has_gpu())
+        test_abort("this test takes 2 ranks with a GPU");
+    if (sync_is("device"))
+        CU(cuStreamCreate(&named_stream, CU_STREAM_NON_BLOCKING));
+    return messages_run(cases, COUNT_OF(cases));
+}
