@@ -1,8 +1,7 @@
-/* What every backend implements, and the operation object that it works on.
+/* What every backend implements for collectives, and the operation object that it works on.
+ * Messages do not use this table: src/p2p calls the `direct` and `staged` backends by name.
  *
- * To add a backend: give it a value and a name (gpmpi.h, util/names.c), a folder with its
- * gpmpi_NAME_supports and gpmpi_NAME_ops, and a row in GPMPI_BACKEND_LIST. Then say in
- * select/select.c when it is preferred. */
+ * To add a backend, follow "Where new things go" in docs/architecture.md. */
 #ifndef GPMPI_BACKEND_BACKEND_H
 #define GPMPI_BACKEND_BACKEND_H
 

@@ -10,10 +10,14 @@
 #include "util/log.h"
 
 typedef struct packing {
-    gpmpi_host_copy data, packed; /* the latter is only the part that the call touches */
-    int64_t bytes;                /* of that part */
+    /* `data` is the unpacked buffer. `packed` is the part of the packed buffer that this call reads
+     * or writes. */
+    gpmpi_host_copy data, packed;
+    /* The size of the data when packed. */
+    int64_t bytes;
 } packing;
 
+/* Sets `work->bytes`. */
 static gpmpi_status measure(packing *work, const gpmpi_pack_call *call)
 {
     MPI_Count one = 0;
@@ -45,8 +49,9 @@ static gpmpi_status describe(packing *work, const gpmpi_pack_call *call)
                                     (int64_t)room, MPI_BYTE);
 }
 
-/* In the native representation, MPICH and Open MPI pack the bare bytes in type map order, just as
- * the copier does. */
+/* Whether the GPU can do the packing, without the MPI library. In the native representation, MPICH
+ * and Open MPI pack only the data's bytes, in type map order. gpmpi's copier (datatype/copier.h)
+ * produces the same bytes. */
 static bool stays_on_gpu(const packing *work, const gpmpi_pack_call *call)
 {
     const gpmpi_memory *data = &work->data.block.memory;
@@ -66,7 +71,8 @@ static gpmpi_status move_on_gpu(const packing *work, const gpmpi_pack_call *call
     return gpmpi_copier_wait(&copier);
 }
 
-/* Returns the library's code, and sets `*status` to gpmpi's. */
+/* Has the MPI library pack or unpack, on host copies of the device buffers. Returns the library's
+ * code, and sets `*status` to gpmpi's status. */
 static int move_through_host(packing *work, const gpmpi_pack_call *call, gpmpi_status *status)
 {
     gpmpi_host_copy *from = call->kind == GPMPI_PACK ? &work->data : &work->packed;
@@ -95,7 +101,8 @@ static int move_through_host(packing *work, const gpmpi_pack_call *call, gpmpi_s
     return code;
 }
 
-/* Not every library checks this, and one that does not would fault on device memory. */
+/* Raises MPI_ERR_TRUNCATE for a packed buffer that is too short. Not every MPI library checks the
+ * size, and one that does not would fault on device memory. */
 static int refuse_short(const packing *work, const gpmpi_pack_call *call)
 {
     GPMPI_ERROR("%s: the data takes %lld bytes, and the packed buffer has %lld left", call->name,

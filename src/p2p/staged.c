@@ -12,16 +12,20 @@
 #include "select/select.h"
 #include "util/settings.h"
 
-/* On the stack for a blocking call, which leaves `request` unused. */
+/* The state of one staged call. A blocking call keeps it on the stack, and does not use
+ * `request`. */
 typedef struct transfer {
     gpmpi_request request;
     gpmpi_kind kind;
-    bool counted; /* it was made on device memory */
+    /* Set if the call has a device buffer. The report counts only such calls. */
+    bool counted;
     gpmpi_host_copy send, recv;
     gpmpi_route route;
-    MPI_Datatype type_references[2]; /* see p2p/library.h */
+    /* References that keep the call's datatypes alive (see p2p/library.h). */
+    MPI_Datatype type_references[2];
     int type_reference_count;
-    MPI_Request halves[2]; /* of MPI_Isendrecv */
+    /* The library's two requests for an MPI_Isendrecv, indexed by RECV and SEND. */
+    MPI_Request halves[2];
     MPI_Status received;
     int send_code;
 } transfer;
@@ -93,7 +97,8 @@ static void start_delivery(gpmpi_request *request, const MPI_Status *status)
     gpmpi_host_copy_unload(copy, gpmpi_host_copy_received(copy, status));
 }
 
-/* The call was counted when it was posted. */
+/* Makes this call's route the one that gpmpi_last_route returns. It does not count the call,
+ * because the report counted it when the program posted it. */
 static void recall_route(const transfer *work)
 {
     if (work->counted && work->request.active && !work->request.freed)
@@ -123,10 +128,12 @@ static int run_blocking(transfer *work, gpmpi_p2p_call *call)
     if (status == GPMPI_OK) {
         if (work->recv.copy.data && call->status == MPI_STATUS_IGNORE)
             call->status = &work->received;
-        if (work->recv.copy.data && call->status) /* a call that fails may leave it unset */
+        /* A call that fails may leave the status unset. It must then show that 0 bytes arrived. */
+        if (work->recv.copy.data && call->status)
             PMPI_Status_set_elements_x(call->status, MPI_BYTE, 0);
-        /* With two copies, or a buffer that only one side touches, replacing is a plain exchange.
-         */
+        /* MPI_Sendrecv_replace becomes MPI_Sendrecv if there is a host copy. The two sides no
+         * longer share a buffer: each has its own host copy, or only one of them touches the
+         * buffer. */
         code = call->replace && has_copy(work) ? gpmpi_library_sendrecv(call) : call->issue(call);
         if (work->recv.copy.data && call->status)
             status = deliver(work, *call->status, code);
@@ -162,8 +169,8 @@ static void release(gpmpi_request *request)
 static const gpmpi_request_ops wrapped_ops = {
     .start = restart, .prepare = start_delivery, .finish = finish_delivery, .release = release};
 
-/* The two functions that post a call own `work`. They return the library's code, and set `*status`
- * to gpmpi's. */
+/* post_wrapped and post_halves take `work` over: each puts it behind the program's request, or
+ * releases it. They return the library's code, and set `*status` to gpmpi's status. */
 static int post_wrapped(transfer *work, const gpmpi_p2p_call *call, gpmpi_status *status)
 {
     const int code = call->issue(call);
@@ -178,8 +185,9 @@ static int post_wrapped(transfer *work, const gpmpi_p2p_call *call, gpmpi_status
 }
 
 #if GPMPI_HAVE_MPI4_CALLS
-/* MPICH 4.0 leaves the status of MPI_Isendrecv unset, so that nobody can tell what has arrived. The
- * call is therefore made as its two halves, under a request of gpmpi's own. */
+/* MPICH 4.0 leaves the status of MPI_Isendrecv unset, so gpmpi could not tell how many bytes have
+ * arrived. gpmpi therefore posts an MPI_Irecv and an MPI_Isend, the call's two "halves", and gives
+ * the program an own request (request/request.h). */
 static bool test_half(MPI_Request *half, MPI_Status *status, int *code)
 {
     int complete = *half == MPI_REQUEST_NULL;
@@ -262,6 +270,8 @@ static int run_with_request(const transfer *described, gpmpi_p2p_call *call)
     return code != MPI_SUCCESS ? code : gpmpi_error_raise(call->comm, call->name, status);
 }
 
+/* Makes a call on host memory in the library. gpmpi wraps the call's request only if it must hold a
+ * reference to a datatype. */
 static int run_on_host(const transfer *work, gpmpi_p2p_call *call)
 {
     const bool keeps =
@@ -285,7 +295,8 @@ int gpmpi_p2p_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_reason o
         return run_on_host(&work, call);
     work.route = gpmpi_select_message(comm ? &comm->policy : &gpmpi_config.policy, bytes_of(&work),
                                       obstacle, gpmpi_process.mpi_is_aware);
-    if (call->form == GPMPI_PERSISTENT) /* each start is counted */
+    /* The report counts a persistent request at each MPI_Start, and not here. */
+    if (call->form == GPMPI_PERSISTENT)
         return run_with_request(&work, call);
     const gpmpi_report_call span = gpmpi_report_begin(call->kind, call->form);
     const int code =

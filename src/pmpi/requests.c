@@ -1,4 +1,5 @@
-/* Calls on requests. While gpmpi has none, each is one load and then the library's. */
+/* The entry points of MPI's calls on requests. While gpmpi has no wrapped or own request
+ * (request/request.h), each entry point reads one counter and then calls the MPI library. */
 #include "config.h"
 
 #include <stdlib.h>
@@ -132,7 +133,8 @@ GPMPI_ENTRY(Comm_disconnect, (MPI_Comm * comm), (comm))
 }
 
 #if GPMPI_HAVE_ARRAY_STATUS
-/* The request layer works in the array, and these calls must leave theirs as it is. */
+/* Returns a copy of the program's handles, or NULL if memory ran out. The request layer writes to
+ * the array that it is given, and MPI_Request_get_status_* must not change the program's array. */
 static MPI_Request *copy_of(int count, const MPI_Request requests[])
 {
     const size_t bytes = (size_t)count * sizeof(MPI_Request);

@@ -5,12 +5,13 @@
 #include "runtime/error.h"
 #include "runtime/real.h"
 
+/* Whether the library gets MPI_REQUEST_NULL in place of this request's handle. */
 static bool is_hidden(const gpmpi_request *request)
 {
     return gpmpi_request_is_own(request) || !request->active;
 }
 
-/* Returns the scratch statuses. */
+/* Makes room for `count` members. Returns `count` scratch statuses, or NULL if memory ran out. */
 static MPI_Status *reserve(gpmpi_claims *claims, int count)
 {
     claims->allocated = NULL;
@@ -81,7 +82,8 @@ bool gpmpi_claims_is_over(const gpmpi_member *member)
     return gpmpi_request_is_own(request) && request->active && request->outcome != GPMPI_PENDING;
 }
 
-/* MPI_ERROR is for the calls that return MPI_ERR_IN_STATUS to set. */
+/* Writes an own request's status, but keeps the MPI_ERROR field. Only a call that returns
+ * MPI_ERR_IN_STATUS may set that field. */
 static void write_own_status(const gpmpi_request *request, MPI_Status *status)
 {
     const int error = status->MPI_ERROR;
@@ -108,13 +110,15 @@ void gpmpi_claims_complete(gpmpi_member *member, MPI_Status *status, int code)
     member->status = status;
 }
 
+/* Whether the library has freed this wrapped request during the call. */
 static bool is_gone(const gpmpi_claims *claims, const gpmpi_member *member)
 {
     return !is_hidden(member->request) && claims->handles[member->index] == MPI_REQUEST_NULL;
 }
 
-/* Open MPI frees every failed request of an array, persistent or not, even those that the call does
- * not report. The hooks see those as failed. */
+/* Runs `hook` on each wrapped member that the library has completed or freed. Open MPI frees every
+ * failed request of an array, even a persistent one, and even one that the call does not report.
+ * The hook gets MPI_ERR_OTHER for such an unreported request. */
 static void run_hook(const gpmpi_claims *claims, void (*hook)(gpmpi_request *, const MPI_Status *))
 {
     for (const gpmpi_member *member = claims->members; member < claims->members + claims->size;

@@ -1,4 +1,5 @@
-/* gpmpi's requests among the handles of one completion call, claimed for its duration. */
+/* A completion call looks up the program's handles, and claims gpmpi's requests among them until it
+ * returns (see request/private.h). Each claimed request is a "member" of the call's claims. */
 #ifndef GPMPI_REQUEST_CLAIMS_H
 #define GPMPI_REQUEST_CLAIMS_H
 
@@ -9,30 +10,40 @@
 typedef struct gpmpi_member {
     gpmpi_request *request;
     int index;
-    bool complete; /* in this call; only then do the next two count */
+    /* Set if this call completes the request. Only then are `code` and `status` valid. */
+    bool complete;
     int code;
-    MPI_Status *status; /* where the caller gets its status, or NULL */
+    /* Where the caller receives this request's status, or NULL. */
+    MPI_Status *status;
 } gpmpi_member;
 
 typedef struct gpmpi_claims {
     MPI_Request *handles;
-    MPI_Status *statuses;  /* the caller's, or scratch if members need what the caller ignores */
-    gpmpi_member *members; /* by rising index */
+    /* The caller's statuses. If the caller ignores them and a wrapped member needs one, this is a
+     * scratch array. */
+    MPI_Status *statuses;
+    /* The members, sorted by their index in `handles`. */
+    gpmpi_member *members;
     int size;
-    int running, over; /* active own requests, as of the last poll */
-    int wrapped;       /* active ones */
+    /* How many active own requests the last poll found still running, and how many it found
+     * over. */
+    int running, over;
+    /* The number of active wrapped requests. */
+    int wrapped;
     gpmpi_failure failure;
     void *allocated;
     gpmpi_member inline_members[GPMPI_REQUEST_INLINE];
     MPI_Status inline_statuses[GPMPI_REQUEST_INLINE];
 } gpmpi_claims;
 
-/* Until they are closed, own and inactive members are MPI_REQUEST_NULL in `handles`, so that
- * the library can be given the array. `statuses` is NULL if ignored. False if memory ran out. */
+/* Claims gpmpi's requests among `handles`. It replaces the handles of own and inactive members by
+ * MPI_REQUEST_NULL, so that the caller can pass the array to the MPI library. gpmpi_claims_close
+ * restores them. Pass NULL for `statuses` if the program ignores them. Returns false if memory ran
+ * out. */
 bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MPI_Status *statuses);
 
-/* Advances the own requests, and counts `running` and `over`. `all`: the call returns only once all
- * of them are over. */
+/* Advances the own requests, and updates `running` and `over`. Set `all` if the completion call
+ * returns only once all its requests are over. */
 void gpmpi_claims_poll(gpmpi_claims *claims, bool all);
 
 /* The member at `index` of the array, or NULL. */
@@ -41,17 +52,20 @@ gpmpi_member *gpmpi_claims_find(gpmpi_claims *claims, int index);
 /* Whether a member is an active own request that is over. */
 bool gpmpi_claims_is_over(const gpmpi_member *member);
 
-/* Notes that this call completes `member`, which may be NULL or inactive. For a wrapped one,
- * `status` and `code` are the library's. An own one's status is written there, unless it is
- * NULL. */
+/* Records that this call completes `member`. It does nothing if `member` is NULL or inactive. For a
+ * wrapped member, pass the library's `status` and `code`. For an own member, this function writes
+ * the member's status to `status`, unless that is NULL. */
 void gpmpi_claims_complete(gpmpi_member *member, MPI_Status *status, int code);
 
-/* Finishes the completed members. Each one's `code` then covers gpmpi's failures too. Returns the
- * first code that is an error. */
+/* Runs the `prepare` and `finish` hooks of the completed members. If gpmpi has failed on a member
+ * and the library has not, gpmpi's error becomes the member's `code`. Returns the first code that
+ * is an error, or MPI_SUCCESS. */
 int gpmpi_claims_settle(gpmpi_claims *claims);
 
-/* Restores the handles and, unless peeking, retires the completed members. If the library's `code`
- * is a success, so that no handler has been called, it raises the first of gpmpi's failures. */
+/* Restores the handles, and ends the claims. Unless the call is a peek, each completed member is
+ * released, or made inactive if it is persistent. `code` is the library's return code. If it is
+ * MPI_SUCCESS, the library has called no error handler, so this function raises gpmpi's first
+ * failure. */
 void gpmpi_claims_close(gpmpi_claims *claims, gpmpi_completion mode, const char *call, int code);
 
 #endif

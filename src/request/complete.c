@@ -1,5 +1,6 @@
-/* The completion calls. The library completes its own requests, plain and wrapped, in one call on
- * the program's array; gpmpi's own are polled beside it. */
+/* The completion calls: MPI_Wait*, MPI_Test* and MPI_Request_get_status*. The MPI library completes
+ * the plain and the wrapped requests, in one call on the program's array. gpmpi polls the own
+ * requests itself. */
 #include "request/claims.h"
 #include "runtime/error.h"
 #include "runtime/real.h"
@@ -15,7 +16,8 @@ static const char *const all_names[] = NAMES("all", "_all");
 static const char *const any_names[] = NAMES("any", "_any");
 static const char *const some_names[] = NAMES("some", "_some");
 
-/* MPI_STATUS_IGNORE is a null pointer in some libraries; the others reject one. */
+/* Whether the library accepts this status argument. A null pointer is valid only in a library that
+ * defines MPI_STATUS_IGNORE as one. */
 static bool is_valid(const MPI_Status *status, const MPI_Status *ignore)
 {
     return status || !ignore;
@@ -44,14 +46,16 @@ static bool is_in_status(int code)
     return class == MPI_ERR_IN_STATUS;
 }
 
-/* The library must not block while an own request could end the call. */
+/* Turns a wait into a test while the array has an active own request. That request could end the
+ * call, so the library must not block. */
 static gpmpi_completion library_mode(const gpmpi_claims *claims, gpmpi_completion mode)
 {
     return mode == GPMPI_COMPLETE_WAIT && claims->running + claims->over > 0 ? GPMPI_COMPLETE_TEST
                                                                              : mode;
 }
 
-/* For a call that has found nothing while own requests run: whether to look again. */
+/* Called when nothing has completed and own requests are still running. It keeps MPI progressing,
+ * and returns whether the completion call must poll again. */
 static bool keep_waiting(gpmpi_completion mode, gpmpi_wait *wait)
 {
     if (mode == GPMPI_COMPLETE_WAIT)
@@ -61,7 +65,7 @@ static bool keep_waiting(gpmpi_completion mode, gpmpi_wait *wait)
     return mode == GPMPI_COMPLETE_WAIT;
 }
 
-/* Whether all own requests are over. */
+/* Polls the own requests: once, or in a wait until all are over. Returns whether all are over. */
 static bool poll_all(gpmpi_claims *claims, gpmpi_completion mode)
 {
     gpmpi_wait wait = {0};
@@ -79,7 +83,8 @@ static int close_single(gpmpi_claims *claims, gpmpi_completion mode, const char 
     return code != MPI_SUCCESS ? code : first;
 }
 
-/* Ends a call that has filled `filled` statuses, whose errors go into them. */
+/* Ends a call that may complete several requests, and has filled `filled` statuses. It stores each
+ * request's error in that request's status. */
 static int close_several(gpmpi_claims *claims, gpmpi_completion mode, const char *call, int code,
                          int filled)
 {
@@ -132,15 +137,18 @@ static int library_all(gpmpi_completion mode, int count, MPI_Request *handles, i
     return GPMPI_REAL(Waitall)(count, handles, statuses);
 }
 
-/* MPICH 5 returns MPI_SUCCESS from a failed call once the program's handler has run, so a handle
- * that it should have freed, and has not, counts for more than its code. */
+/* Whether the library has left a nonpersistent request incomplete, as its handle shows: the library
+ * frees the handle of a request that it completes. The return code is not enough. MPICH 5 returns
+ * MPI_SUCCESS from a failed call once the program's error handler has run. */
 static bool is_left(const gpmpi_claims *claims, const gpmpi_member *member, gpmpi_completion mode)
 {
     return mode != GPMPI_COMPLETE_PEEK && !member->request->persistent &&
            claims->handles[member->index] != MPI_REQUEST_NULL;
 }
 
-/* After MPI_ERR_IN_STATUS, whatever the flag, all but the pending are complete. */
+/* Marks the members that the call has completed. `in_status` means that the library returned
+ * MPI_ERR_IN_STATUS. Whatever the flag says, every request is then complete unless its status holds
+ * MPI_ERR_PENDING. */
 static void complete_all(gpmpi_claims *claims, gpmpi_completion mode, bool in_status)
 {
     for (gpmpi_member *member = claims->members; member < claims->members + claims->size;
@@ -194,7 +202,8 @@ static int find_any(gpmpi_claims *claims, gpmpi_completion mode, int count, int 
         }
     }
     *index = MPI_UNDEFINED;
-    *flag = 1; /* MPI_Waitany has none to set */
+    /* MPI_Waitany has no flag argument, so the flag is set here. */
+    *flag = 1;
     const int code = library_any(library_mode(claims, mode), count, claims->handles, index, flag,
                                  library_statuses(claims, MPI_STATUS_IGNORE));
     if (*index == MPI_UNDEFINED && claims->running > 0)

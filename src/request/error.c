@@ -1,4 +1,4 @@
-/* Errors on requests, which may outlive their communicators. */
+/* Raises errors on requests. The program may have freed a request's communicator by then. */
 #include "runtime/error.h"
 #include "request/private.h"
 #include "util/log.h"

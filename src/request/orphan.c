@@ -1,5 +1,5 @@
-/* Requests that the program freed while they were active. gpmpi keeps their handles, and completes
- * them in passing. */
+/* Orphans: requests that the program freed while they were active. gpmpi keeps their handles, and
+ * completes them during the program's later MPI calls. */
 #include "request/private.h"
 #include "runtime/error.h"
 #include "runtime/real.h"
@@ -9,9 +9,11 @@
 
 #define PATIENCE_NS (10 * GPMPI_SECOND)
 
-#define LAZY_BUDGET 8 /* orphans that are reaped lazily: how many one call looks at */
+/* One call stops looking at the orphans with `reaped_lazily` once it has found this many
+ * pending. */
+#define LAZY_BUDGET 8
 
-/* An orphan counts until its copy is over. */
+/* An orphan stays in this count until its data has been copied. */
 atomic_uint gpmpi_request_orphans;
 
 typedef struct orphan_queue {
@@ -19,11 +21,13 @@ typedef struct orphan_queue {
     uint64_t length;
 } orphan_queue;
 
-/* Any thread pushes onto `arrivals`. The one thread that has set `reaping` owns the queues. */
+/* Any thread may push a new orphan onto `arrivals`. Only the thread that has set `reaping` may
+ * touch the two queues. `lazy` holds the orphans with `reaped_lazily`, and `prompt` the others. */
 static gpmpi_request *_Atomic arrivals;
 static orphan_queue prompt, lazy;
 static atomic_bool reaping;
-static _Thread_local bool reaping_here; /* an error handler may call MPI */
+/* Set in the thread that is reaping. An error handler may call MPI, and so enter `reap` again. */
+static _Thread_local bool reaping_here;
 
 static void enqueue(gpmpi_request *request)
 {
@@ -57,7 +61,8 @@ static bool complete_own(gpmpi_request *request)
     return request->outcome != GPMPI_PENDING;
 }
 
-/* Finishes the first orphan of a queue, or else moves it to the end. Returns whether it is gone. */
+/* Finishes and releases the first orphan of a queue, and returns true. If that orphan is still
+ * pending, moves it to the end of the queue and returns false. */
 static bool reap_first(orphan_queue *queue)
 {
     gpmpi_request *request = queue->head;
@@ -75,8 +80,10 @@ static bool reap_first(orphan_queue *queue)
     return true;
 }
 
-/* A thread that finds another at work takes its turn afterwards: the other may have passed over, or
- * still be copying, the very receive that this thread's caller now knows to be complete. */
+/* Reaps the lazy queue and, with `prompt_too`, the prompt queue. With `prompt_too`, a thread that
+ * finds another thread reaping waits, and then reaps too. Its caller may just have learnt that a
+ * freed receive is complete. The other thread may have tested that receive too early, or may still
+ * be copying its data. */
 static void reap(bool prompt_too)
 {
     if (reaping_here)
@@ -95,14 +102,15 @@ static void reap(bool prompt_too)
     }
     for (uint64_t left = prompt_too ? prompt.length : 0; left > 0; left--)
         (void)reap_first(&prompt);
-    /* Only those that are still pending count against the budget. */
+    /* Only the orphans that are still pending count against the budget. */
     for (uint64_t left = lazy.length, budget = LAZY_BUDGET; left > 0 && budget > 0; left--)
         budget -= !reap_first(&lazy);
     reaping_here = false;
     atomic_store(&reaping, false);
 }
 
-/* A request that has just been cancelled must not stay posted, so it is looked at now. */
+/* If the program has cancelled the request, this reaps the prompt queue at once. Otherwise a
+ * cancelled receive would stay posted. */
 void gpmpi_request_add_orphan(gpmpi_request *request)
 {
     const bool cancelled = atomic_load_explicit(&request->cancel, memory_order_relaxed);

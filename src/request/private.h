@@ -6,7 +6,9 @@
 
 #include "request/request.h"
 
-/* What an error on a request does. A freed communicator's handler can no longer be called. */
+/* What gpmpi does when a request fails. It calls the communicator's error handler, unless the
+ * program has freed the communicator. In that case it aborts if the handler was fatal, and
+ * otherwise returns the error. */
 typedef enum gpmpi_on_error {
     GPMPI_ON_ERROR_HANDLER,
     GPMPI_ON_ERROR_RETURN,
@@ -18,16 +20,19 @@ static inline bool gpmpi_request_is_own(const gpmpi_request *request)
     return request->ops->test || request->result;
 }
 
-/* table.c. Once the library has completed a request it may give the handle to another
- * thread at once. So a thread claims a request before it calls the library, and a claimed request
- * is invisible to the others. It then removes the request or lets go of it. */
+/* table.c: finds the request that has a handle.
+ *
+ * Once the library has completed a request, it may at once give the same handle to another thread.
+ * So a thread "claims" a request before it calls the library. gpmpi_request_claim skips requests
+ * that are already claimed, and returns NULL if it finds no other. After the library's call, the
+ * thread must remove the request or unclaim it. */
 void gpmpi_request_insert(gpmpi_request *request);
 gpmpi_request *gpmpi_request_claim(MPI_Request handle);
 void gpmpi_request_unclaim(gpmpi_request *request);
 void gpmpi_request_remove(gpmpi_request *request);
 
-/* Sets `cancel` in the own request, claimed or not, that has this handle. Returns whether there is
- * one. */
+/* Sets `cancel` in the own request that has this handle, even if a thread has claimed it. Returns
+ * whether there is such a request. */
 bool gpmpi_request_mark_cancelled(MPI_Request handle);
 
 /* Sets `on_error` in the requests of `comm`. */
@@ -38,8 +43,9 @@ gpmpi_status gpmpi_request_get_handle(MPI_Request *handle);
 void gpmpi_request_put_handle(MPI_Request handle);
 void gpmpi_request_drop_handles(void);
 
-/* error.c. A failure is noted while its request exists, and raised when the call has put
- * everything in order, since a handler may call MPI or never return. */
+/* error.c. A call records a failure while the failed request still exists. It raises the failure
+ * only after it has updated all its requests and handles, because an error handler may call MPI or
+ * never return. */
 typedef struct gpmpi_failure {
     gpmpi_status status;
     MPI_Comm comm;
@@ -49,15 +55,17 @@ typedef struct gpmpi_failure {
 gpmpi_failure gpmpi_request_failure(const gpmpi_request *request, gpmpi_status status);
 int gpmpi_request_raise(const gpmpi_failure *failure, const char *call);
 
-/* request.c. Both take a request that is not in the table; an orphan is an active one. */
+/* request.c and orphan.c. Both functions take a request that is not in the table. The second takes
+ * an active request, and makes it an orphan. */
 void gpmpi_request_destroy(gpmpi_request *request);
 void gpmpi_request_add_orphan(gpmpi_request *request);
 
-/* Whether an active own request is over, asking it if need be. */
+/* Returns whether an active own request is over. It calls the `test` hook unless the request has
+ * its outcome already. */
 bool gpmpi_request_poll(gpmpi_request *request);
 
-/* The two hooks of a wrapped request that the library has completed. Each does nothing if the
- * request has its outcome already. */
+/* These call the `prepare` and the `finish` hook of a wrapped request that the library has
+ * completed. Each does nothing if the request has its outcome already. */
 void gpmpi_request_prepare(gpmpi_request *request, const MPI_Status *status);
 void gpmpi_request_settle(gpmpi_request *request, const MPI_Status *status);
 

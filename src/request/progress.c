@@ -4,7 +4,8 @@
 #include "runtime/wait.h"
 #include "util/arith.h"
 
-/* The progress thread holds the lock while it advances the lists. */
+/* Guards `queue` and the links between its lists. The progress thread holds this lock while it
+ * advances the lists. */
 static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
 static gpmpi_task_list *queue;
 
@@ -36,8 +37,9 @@ static void unlink_list(const gpmpi_task_list *list)
         list->next->previous = list->previous;
 }
 
-/* gpmpi_progress_add raises the length and then reads `queued`; this does the reverse. Both are
- * sequentially consistent, so a list with a task cannot drop out of the queue. */
+/* gpmpi_progress_add increments the list's length, and then reads `queued`. This function clears
+ * `queued`, and then reads the length. All four accesses are sequentially consistent, so one of the
+ * two threads sees the other's write. A list that has a task therefore stays in the queue. */
 static void dequeue_if_empty(gpmpi_task_list *list)
 {
     atomic_store(&list->queued, false);
@@ -60,7 +62,8 @@ static void enqueue(gpmpi_task_list *list)
     pthread_mutex_unlock(&queue_lock);
 }
 
-/* A thread of the program that polls a list does the work sooner, and with a warmer cache. */
+/* The progress thread skips a list that the program is polling. The program's thread does the work
+ * sooner, and has the data in its cache. */
 bool gpmpi_progress_advance_all(uint64_t *nap_ns)
 {
     *nap_ns = UINT64_MAX;
@@ -120,7 +123,8 @@ void gpmpi_task_list_destroy(gpmpi_task_list *list)
     if (atomic_exchange(&list->queued, false))
         unlink_list(list);
     pthread_mutex_unlock(&queue_lock);
-    pthread_mutex_lock(&list->lock); /* another thread may be about to unlock it */
+    /* Wait for a thread that has finished the last task and has yet to unlock the list. */
+    pthread_mutex_lock(&list->lock);
     pthread_mutex_unlock(&list->lock);
     pthread_mutex_destroy(&list->lock);
 }

@@ -18,8 +18,8 @@
 typedef struct gpmpi_task {
     /* Does what it can without waiting. Returns GPMPI_PENDING, or the operation's outcome. */
     gpmpi_status (*progress)(struct gpmpi_task *task, bool may_call_mpi);
-    /* GPMPI_PENDING until the queue stores the outcome, with release. It then no longer refers to
-     * the task. */
+    /* GPMPI_PENDING until the queue stores the outcome, with release order. After that store, the
+     * queue no longer refers to the task. */
     _Atomic gpmpi_status outcome;
     struct gpmpi_task *next;
 } gpmpi_task;
@@ -30,10 +30,13 @@ typedef struct gpmpi_task_list {
     pthread_mutex_t lock; /* held while a task of the list is advanced */
     gpmpi_task *head, *tail;
     atomic_uint length;
-    atomic_bool polled; /* by the program, since the progress thread last looked */
-    /* Optional, and relaxed: the progress thread may leave the list alone for this long. */
+    /* Set if the program has polled the list since the progress thread last looked at it. */
+    atomic_bool polled;
+    /* Optional. How long the progress thread may sleep before it advances this list again. Accesses
+     * to it are relaxed. */
     _Atomic uint64_t nap_ns;
-    atomic_bool queued; /* the links below are in use; the queue's own lock guards them */
+    /* Set while the list is linked into the progress queue. The queue's lock guards the links. */
+    atomic_bool queued;
     struct gpmpi_task_list *next, **previous;
 } gpmpi_task_list;
 
@@ -42,7 +45,7 @@ typedef struct gpmpi_task_list {
         .lock = PTHREAD_MUTEX_INITIALIZER                                                          \
     }
 
-/* The list must be empty. Afterwards no thread refers to it. */
+/* Destroys a list, which must be empty. Afterwards no thread refers to the list. */
 void gpmpi_task_list_destroy(gpmpi_task_list *list);
 
 static inline unsigned gpmpi_task_list_length(const gpmpi_task_list *list)
@@ -50,7 +53,7 @@ static inline unsigned gpmpi_task_list_length(const gpmpi_task_list *list)
     return atomic_load(&list->length);
 }
 
-/* The next three are for threads that may call MPI. */
+/* Call the next three functions only from threads that may call MPI. */
 
 /* Appends a task, and advances the list once. */
 void gpmpi_progress_add(gpmpi_task_list *list, gpmpi_task *task);
@@ -61,8 +64,9 @@ gpmpi_status gpmpi_progress_test(gpmpi_task_list *list, const gpmpi_task *task);
 /* Waits until the list is empty. */
 void gpmpi_progress_drain(gpmpi_task_list *list);
 
-/* Has the progress thread call `function` every 20 ms, until that returns false. There is one such
- * function in a process. While it is already being called, this costs a few nanoseconds. */
+/* Makes the progress thread call `function` every 20 ms, until `function` returns false. A process
+ * has only one such function. While the thread is already making those calls, gpmpi_progress_sweep
+ * costs a few nanoseconds. */
 void gpmpi_progress_sweep(bool (*function)(void));
 
 /* Stops the progress thread for good. */

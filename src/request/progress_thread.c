@@ -13,36 +13,41 @@
 #include "util/log.h"
 #include "util/thread.h"
 
-/* Waking a sleeping thread costs the caller microseconds. So the thread stays alert for a while
- * after any work: it naps, and looks for new work by itself. */
+/* Waking a sleeping thread costs the caller microseconds. So for ALERT_SPAN after any work, the
+ * progress thread stays "alert": it takes short naps, and finds new work without being woken. */
 #define BUSY_NAP (20 * GPMPI_US)
 #define ALERT_NAP (200 * GPMPI_US)
 #define ALERT_SPAN (50 * GPMPI_MS)
 
-/* Freed device memory returns after two periods: one of its owner and one of the importer. */
+/* Mapped device memory that the program frees returns to the GPU within two periods. In the first
+ * its owner notices the free, and in the second the importing rank unmaps it. */
 #define SWEEP_PERIOD (20 * GPMPI_MS)
 
 static bool (*_Atomic sweeper)(void);
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the rest, but for the atomics */
+/* Guards the variables below, except the atomic ones. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wakeup = PTHREAD_COND_INITIALIZER;
 static pthread_t thread;
-static pid_t process; /* in which the thread runs, or 0; a forked child has none */
+/* The process in which the thread runs, or 0. A forked child has no progress thread. */
+static pid_t process;
 static bool woken, stopping;
 
-/* The thread clears each before it looks for work one last time; a caller makes the work, then
- * reads it. Both are sequentially consistent, so either the thread sees the work or the caller
- * wakes it. */
+/* `alert` and `sweeping` say that the progress thread will advance the queue, or call `sweeper`,
+ * without being woken. The thread clears a flag, and then looks for work one last time. A caller
+ * adds work, and then reads the flag. All these accesses are sequentially consistent, so either the
+ * thread sees the work or the caller wakes the thread. */
 static atomic_bool alert, sweeping;
 
-/* Returns whether anything is left to watch. */
+/* Calls `sweeper`, and returns whether it needs to be called again. */
 static bool sweep_once(void)
 {
     bool (*function)(void) = atomic_load(&sweeper);
     return function && function();
 }
 
-/* The second look may only set the flag: a caller may have set it since. */
+/* After it has cleared `sweeping`, the thread sweeps a second time. That second sweep must not
+ * clear the flag, because a caller may have set it in between. */
 static void sweep(void)
 {
     const bool any = sweep_once();
@@ -51,7 +56,8 @@ static void sweep(void)
         atomic_store(&sweeping, true);
 }
 
-/* For `ns`, or if that is 0, until woken. Returns whether to go on. */
+/* Sleeps for `ns`, or without a limit if `ns` is 0. A caller can wake the thread early. Returns
+ * false if the thread must stop. */
 static bool nap(uint64_t ns, uint64_t *last_work)
 {
     const uint64_t end = gpmpi_now_ns() + ns;
@@ -107,7 +113,8 @@ void gpmpi_progress_finish(void)
         pthread_join(thread, NULL);
 }
 
-/* At exit the thread must stop before CUDA does. */
+/* Starts the progress thread. An exit handler stops it, because it must stop before CUDA shuts
+ * down. */
 static void start(void)
 {
     pthread_condattr_t clock;

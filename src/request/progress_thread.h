@@ -9,8 +9,9 @@
  * nanoseconds. */
 void gpmpi_progress_thread_alert(void);
 
-/* For the thread: advances each list that the program is not polling. Returns whether any list has
- * tasks or has lately been polled, and then sets `nap_ns` to the shortest nap that any asks for. */
+/* The progress thread calls this to advance each list that the program is not polling. Returns
+ * whether any list has tasks or was polled recently. If so, `*nap_ns` is the shortest `nap_ns` of
+ * those lists. */
 bool gpmpi_progress_advance_all(uint64_t *nap_ns);
 
 #endif

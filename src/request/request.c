@@ -1,4 +1,4 @@
-/* A request's life, from its handle to its release. */
+/* Makes, starts, cancels and frees the requests that gpmpi works on. */
 #include "request/private.h"
 #include "runtime/real.h"
 #include "runtime/runtime.h"
@@ -13,7 +13,8 @@ static void activate(gpmpi_request *request)
     atomic_store_explicit(&request->cancel, false, memory_order_relaxed);
 }
 
-/* An atomic increment would wait for the stores that the library has just made to other ranks. */
+/* If only one thread can be in MPI, this avoids the atomic increment. That instruction would wait
+ * for the stores that the library has just made to other ranks' shared memory. */
 static void count_requests(int change)
 {
     if (gpmpi_runtime_is_serial())
@@ -65,11 +66,13 @@ void gpmpi_request_settle(gpmpi_request *request, const MPI_Status *status)
         request->outcome = request->ops->finish ? request->ops->finish(request, status) : GPMPI_OK;
 }
 
-/* MPI_Test frees a request that is complete already, so no shared handle enters the table. */
+/* The library shares a handle only among requests that are already complete. The MPI_Test here
+ * frees such a request, so no shared handle enters the table. */
 gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
 {
     int complete = 0;
-    if (request->persistent && *handle == MPI_REQUEST_NULL) { /* see gpmpi_error_may_hide */
+    /* The library's call has failed, but returned MPI_SUCCESS (see gpmpi_error_may_hide). */
+    if (request->persistent && *handle == MPI_REQUEST_NULL) {
         request->ops->release(request);
         return GPMPI_OK;
     }
@@ -112,7 +115,8 @@ static int refuse_start(gpmpi_request *request, const char *call)
     return MPI_ERR_REQUEST;
 }
 
-/* Open MPI may put a new request in place of one that it is still sending from. */
+/* If Open MPI is still sending from a persistent request, MPI_Start may replace that request by a
+ * new one. The table must then list gpmpi's request under the new handle. */
 static int start_wrapped(gpmpi_request *request, MPI_Request *handle)
 {
     const int code = GPMPI_REAL(Start)(handle);
@@ -129,8 +133,9 @@ static int start(MPI_Request *handle, const char *call)
     gpmpi_request *request = handle ? gpmpi_request_claim(*handle) : NULL;
     if (!request)
         return GPMPI_REAL(Start)(handle);
-    /* A wrapped request that MPI_Request_get_status has found complete is left for the library to
-     * judge: MPICH 5 lets it start again. */
+    /* Starting an active request is an error. The exception is a wrapped request that
+     * MPI_Request_get_status has found complete. The library decides on that one, and MPICH 5 lets
+     * it start again. */
     if (request->active && (request->outcome == GPMPI_PENDING || gpmpi_request_is_own(request)))
         return refuse_start(request, call);
     const gpmpi_status status = request->ops->start ? request->ops->start(request) : GPMPI_OK;
@@ -178,8 +183,10 @@ int gpmpi_request_free(MPI_Request *handle)
     return code;
 }
 
-/* Another thread may be waiting for an own request, or be about to. So only a lone thread claims
- * it, to let the cancellation take effect at once. A cancellation is allowed to fail. */
+/* Marks an own request as cancelled; the library cancels any other. If only one thread can be in
+ * MPI, this also claims and polls the request, so that the cancellation takes effect at once. With
+ * several threads it does not, because another thread may be waiting for the request, or be about
+ * to. MPI allows a cancellation to fail. */
 int gpmpi_request_cancel(MPI_Request *handle)
 {
     if (!handle || !gpmpi_request_mark_cancelled(*handle))

@@ -1,5 +1,6 @@
-/* Requests that need gpmpi's attention, and the MPI completion calls over arrays that mix them with
- * the library's. Everything here runs on threads that may call MPI. */
+/* The requests that gpmpi must work on, and MPI's completion calls. A completion call may be given
+ * both these requests and "plain" ones, which only the MPI library knows. Call the functions here
+ * only from threads that may call MPI. */
 #ifndef GPMPI_REQUEST_REQUEST_H
 #define GPMPI_REQUEST_REQUEST_H
 
@@ -12,75 +13,97 @@
 
 typedef struct gpmpi_request gpmpi_request;
 
-/* A *wrapped* request is the MPI library's own, with work before and after it; it has no `test`.
- * An *own* request has no library operation behind it: `test` says when it is over. Hooks that
- * fail have logged why; the request layer raises the error on `comm`. */
+/* gpmpi has two kinds of request. A "wrapped" request is a request of the MPI library, before and
+ * after which gpmpi has work to do. It has no `test` hook. An "own" request is one that gpmpi
+ * completes itself: the library does no work under its handle. Its `test` hook says when it is
+ * over.
+ *
+ * A hook that fails must log the cause. The request layer then raises the error on the request's
+ * `comm`. */
 typedef struct gpmpi_request_ops {
-    /* Persistent requests, at each MPI_Start, before the library's start. */
+    /* Called at each MPI_Start of a persistent request, before the library starts the request. */
     gpmpi_status (*start)(gpmpi_request *request);
-    /* Advances an active own request without waiting: GPMPI_PENDING, or its outcome. */
+    /* Advances an active own request without waiting. Returns GPMPI_PENDING, or the outcome. */
     gpmpi_status (*test)(gpmpi_request *request);
-    /* Once for each completion of a wrapped request, before the program hears of it. `status` is
-     * never MPI_STATUS_IGNORE, and its MPI_ERROR field is set. May be NULL. */
+    /* Optional. Called once each time the library completes a wrapped request, before the program
+     * learns of the completion. `status` is never MPI_STATUS_IGNORE, and its MPI_ERROR field is
+     * set. */
     gpmpi_status (*finish)(gpmpi_request *request, const MPI_Status *status);
-    /* Frees the structure that holds `request`. It is never active by then. */
+    /* Frees the structure that holds `request`. The request's operation is no longer running. */
     void (*release)(gpmpi_request *request);
-    /* Optional. Comes before `finish`, with the same status, to start what that will wait for: the
-     * copies of requests that complete together then overlap. */
+    /* Optional. Starts the work that `finish` will wait for, and gets the same status. A completion
+     * call prepares all its completed requests before it finishes any, so their copies overlap. */
     void (*prepare)(gpmpi_request *request, const MPI_Status *status);
-    /* Optional, for own requests. A completion call makes this once after each round of tests.
-     * `all`: the call returns only once all its requests are complete. */
+    /* Optional, for own requests. A completion call tests each of its requests, and then calls this
+     * hook once for them all. `all` is true if that call returns only once all its requests are
+     * complete. */
     void (*progress)(bool all);
-    /* Optional. Takes the place of `test` once the program has freed the request. It may wait. */
+    /* Optional. Called instead of `test` once the program has freed the request. It may wait. */
     gpmpi_status (*reap)(gpmpi_request *request);
 } gpmpi_request_ops;
 
-/* The first member of its creator's structure, zeroed but for the public fields. */
+/* The creator of a request embeds this as the first member of its own structure. It sets the public
+ * fields, and zeroes the rest. */
 struct gpmpi_request {
     const gpmpi_request_ops *ops;
     MPI_Comm comm;
     bool persistent;
-    /* Optional. The library keeps a status for this wrapped request, so its handle is never
-     * shared. */
+    /* Optional. Set it if the library keeps a status for this wrapped request, as it does for a
+     * receive. The library then never gives the same handle to another request. */
     bool distinct;
-    /* Optional. The status of an own request once it is over. The library has already raised any
-     * error in it. */
+    /* Optional. Points to the status that an own request has once it is over. If that status holds
+     * an error, the library has already called the error handler for it. */
     const MPI_Status *result;
-    /* Optional. Finishing this request writes none of the program's memory, so nothing is lost if
-     * that happens late after MPI_Request_free. */
+    /* Optional. Set it if finishing this request writes none of the program's memory. After
+     * MPI_Request_free, gpmpi may then finish the request late, and the program loses nothing. */
     bool reaped_lazily;
-    /* The program has called MPI_Cancel on this own request since its start. `test` may heed it. */
+    /* Set if the program has called MPI_Cancel on this own request since the request started. The
+     * `test` hook may cancel the operation, or ignore this. */
     atomic_bool cancel;
-    bool freed; /* set by MPI_Request_free, so the program will not hear of its completion */
+    /* Set by MPI_Request_free. The program will not learn of this request's completion. */
+    bool freed;
 
     /* Further fields are private to the request layer. */
     MPI_Request handle;
-    MPI_Status early;     /* the result of a request that was complete when it was wrapped */
-    gpmpi_request *next;  /* in its bucket, or among the orphans */
-    atomic_bool claimed;  /* a thread is working on it, and alone may touch the next two */
-    bool active;          /* started, and the program has not been told that it is complete */
-    gpmpi_status outcome; /* while active: GPMPI_PENDING until `test` or `finish` has given it */
-    atomic_int on_error;  /* a gpmpi_on_error, written by the thread that frees `comm` */
+    /* The result of a request that was already complete when gpmpi wrapped it. */
+    MPI_Status early;
+    /* The next request in the same bucket of the table, or in the same list of orphans. */
+    gpmpi_request *next;
+    /* Set while a thread works on the request. Only that thread may touch `active` and
+     * `outcome`. */
+    atomic_bool claimed;
+    /* Set from the request's start until the program is told that the request is complete. */
+    bool active;
+    /* Valid while the request is active. It is GPMPI_PENDING until `test` or `finish` returns the
+     * outcome. */
+    gpmpi_status outcome;
+    /* A gpmpi_on_error. The thread that frees `comm` writes it. */
+    atomic_int on_error;
 };
 
-/* Takes charge of a request that the library has just returned in `*handle`. A nonblocking one that
- * is complete already may share its handle with others: it is finished here, and becomes an own
- * request with a new handle. On failure it has been released. */
+/* Wraps the request that the library has just returned in `*handle`. The library may give one
+ * handle to several nonblocking requests that are already complete. So this function finishes such
+ * a request at once, and turns it into an own request with a new handle. If the function fails, it
+ * has released `request`. */
 gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle);
 
-/* Makes a handle for an own request: active unless persistent. On failure the caller keeps it. */
+/* Makes a handle for an own request. The request becomes active, unless it is persistent. If the
+ * function fails, the caller must release the request. */
 gpmpi_status gpmpi_request_own(gpmpi_request *request, MPI_Request *handle);
 
 /* Undoes gpmpi_request_own before the program has seen the handle, and releases the request. */
 void gpmpi_request_discard(gpmpi_request *request);
 
-/* Before MPI ends: completes and releases the requests that were freed while active. */
+/* Call this before MPI ends. It completes and releases the requests that the program freed while
+ * they were active. */
 void gpmpi_request_finish(void);
 
-/* All requests in gpmpi's charge, and the orphans among them: those freed while active. */
+/* The number of wrapped and own requests, and the number of orphans among them. An "orphan" is a
+ * request that the program freed while it was active. */
 extern atomic_uint gpmpi_request_count, gpmpi_request_orphans;
 
-/* Without any, every handle that the program holds is the library's plain one. */
+/* Returns whether gpmpi has any request. If it has none, every handle that the program holds is
+ * plain. */
 static inline bool gpmpi_request_any(void)
 {
     return atomic_load_explicit(&gpmpi_request_count, memory_order_acquire) != 0;
@@ -88,32 +111,36 @@ static inline bool gpmpi_request_any(void)
 
 void gpmpi_request_reap_orphans(void);
 
-/* Finishes the orphans that are complete, but for some that are reaped lazily. It goes at the end
- * of every call from which a program could infer that one is. */
+/* "Reaps" the orphans: finishes and releases those that are complete. Orphans with `reaped_lazily`
+ * may be left for later. Call this at the end of every MPI call from which the program could infer
+ * that an orphan is complete. */
 static inline void gpmpi_request_reap(void)
 {
     if (__builtin_expect(atomic_load_explicit(&gpmpi_request_orphans, memory_order_acquire), 0))
         gpmpi_request_reap_orphans();
 }
 
-/* The same, for the end of a call that returns `code`. */
+/* Reaps the orphans, and returns `code`. It is for the return statement of an MPI call. */
 static inline int gpmpi_request_reaped(int code)
 {
     gpmpi_request_reap();
     return code;
 }
 
-/* Before the program frees `comm`, so that later errors on its requests avoid the dead handle. */
+/* Call this before the program frees `comm`. A later error on a request of `comm` then does not use
+ * the freed handle. */
 void gpmpi_request_forget(MPI_Comm comm);
 
-/* The rest are MPI's calls, on any handles. They return MPI error codes, already raised. */
+/* The remaining functions implement MPI's calls, and accept plain handles too. Each returns an MPI
+ * error code, for which the error handler has already been called. */
 int gpmpi_request_start(MPI_Request *handle);
 int gpmpi_request_start_all(int count, MPI_Request *handles);
 int gpmpi_request_free(MPI_Request *handle);
 int gpmpi_request_cancel(MPI_Request *handle);
 
-/* MPI_Wait*, MPI_Test* or MPI_Request_get_status*, which leaves `handles` as they were. Every mode
- * needs `flag`. */
+/* Which family a completion call belongs to: MPI_Wait*, MPI_Test*, or MPI_Request_get_status*
+ * ("peek"). A peek leaves `handles` unchanged. The caller must pass `flag` in every mode, even for
+ * a wait. */
 typedef enum gpmpi_completion {
     GPMPI_COMPLETE_WAIT,
     GPMPI_COMPLETE_TEST,

@@ -1,4 +1,5 @@
-/* From handles to requests. Its locks are held for a few loads and stores, never across a call. */
+/* A hash table from MPI handles to gpmpi's requests. A thread holds a lock of the table only for a
+ * few loads and stores, and never across a call. */
 #include <pthread.h>
 #include <stdint.h>
 
@@ -9,8 +10,9 @@
 #define BUCKETS 65536
 #define LOCKS 64
 
-/* Written under the bucket's lock. A thread that holds a handle has seen its insertion, so it needs
- * no lock to learn from an empty bucket that the handle is plain. */
+/* A thread writes a bucket only under that bucket's lock. A thread that has a request's handle has
+ * also seen the request's insertion. So if it finds the bucket empty, it knows without the lock
+ * that the handle is plain. */
 static gpmpi_request *_Atomic buckets[BUCKETS];
 
 static struct {
@@ -96,7 +98,8 @@ bool gpmpi_request_mark_cancelled(MPI_Request handle)
     return request != NULL;
 }
 
-/* A request that is marked already is from an earlier communicator that had the same handle. */
+/* This skips a request that is marked already. Such a request belongs to an earlier, freed
+ * communicator that had the same handle. */
 void gpmpi_request_mark(MPI_Comm comm, gpmpi_on_error on_error)
 {
     for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
