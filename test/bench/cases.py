@@ -19,7 +19,7 @@ MPIEXEC = shlex.split(os.environ["TEST_MPIEXEC"])
 SPOILER = str(BUILD / "test/bench/.libs/spoil.so")
 COLLECTIVES = 22
 # The route of device messages between ranks that share a GPU.
-MESSAGE_ROUTE = "staged"
+MESSAGE_ROUTE = "direct"
 Row = dict[str, str]
 
 

@@ -3,6 +3,7 @@
 check_LTLIBRARIES += test/mpi/faults/libfaults.la
 test_mpi_faults_libfaults_la_SOURCES = \
 	test/mpi/faults/call.c \
+	test/mpi/faults/doomed.c \
 	test/mpi/faults/errors.c \
 	test/mpi/faults/faults.h \
 	test/mpi/faults/usage.c

@@ -4,8 +4,7 @@ check_LTLIBRARIES += test/mpi/messages/libmessages.la
 test_mpi_messages_libmessages_la_SOURCES = \
 	test/mpi/messages/exchange.c \
 	test/mpi/messages/hold.c \
-	test/mpi/messages/messages.h \
-	test/mpi/messages/routes.c
+	test/mpi/messages/messages.h
 MESSAGES_LIBS = test/mpi/messages/libmessages.la test/mpi/liboracle.la $(FAULTS_LIBS)
 
 check_PROGRAMS += test/mpi/messages/property

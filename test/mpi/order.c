@@ -1,5 +1,5 @@
 /* Calls against the work on the application's streams, under each GPMPI_SYNC. */
-#include "harness/harness.h"
+#include "harness/message_routes.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -103,14 +103,15 @@ static void slow_kernel_after_a_burst(void)
 }
 
 /* Around the ring; every rank's message is alike. */
-static void pass_on(const test_buffer *from, const test_buffer *to)
+static void pass_on(const test_buffer *from, const test_buffer *to, certainty is_new)
 {
     MPI_Sendrecv(from->data, (int)from->size, MPI_BYTE, (test_rank + 1) % test_size, 0, to->data,
                  (int)to->size, MPI_BYTE, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    expect_route("staged/point-to-point");
+    expect_sent(facts_to_next(from->kind, to->kind, from->size, is_new));
 }
 
-/* For plain device memory the GPU does the waiting, and for the others the host. */
+/* In a staged send the GPU does the waiting for plain device memory, and the host for the others.
+ */
 static void slow_kernel_fills_a_message(void)
 {
     static const mem_kind kinds[] = {MEM_DEVICE, MEM_POOL};
@@ -120,11 +121,11 @@ static void slow_kernel_fills_a_message(void)
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         test_buffer from = buffer_new(kinds[i], 64, 0), to = buffer_new(MEM_HOST, 64, 0);
         buffer_put_ints(&from, 1, 0);
-        pass_on(&from, &to); /* pinning the pool takes a while */
+        pass_on(&from, &to, SURELY); /* pinning the pool takes a while */
         test_slow_fill(stream, from.data, 16, 1000, SLOW_NS);
         if (sync_is("none"))
             CU(cuStreamSynchronize(stream));
-        pass_on(&from, &to);
+        pass_on(&from, &to, NEVER);
         buffer_expect_ints(&to, 1000, 0, "the message");
         buffer_free(&from);
         buffer_free(&to);
@@ -170,7 +171,7 @@ static void other_streams_are_not_awaited(void)
     test_buffer buffer = buffer_new(MEM_DEVICE, 64, 0), copy = buffer_new(MEM_DEVICE, 64, 0);
     for (int call = 0; call < 4; call++) /* loading kernels may wait for the whole device */
         test_routed_sum(MPI_COMM_WORLD, NULL, &buffer, call);
-    pass_on(&buffer, &copy);
+    pass_on(&buffer, &copy, NEVER);
     buffer_put_ints(&buffer, 1, 0);
     CUstream stream = NULL;
     if (!sync_is("none"))
@@ -178,7 +179,7 @@ static void other_streams_are_not_awaited(void)
     CU(cuLaunchHostFunc(stream, hold_stream, NULL));
     MPI_Allreduce(MPI_IN_PLACE, buffer.data, 16, MPI_INT32_T, MPI_SUM, MPI_COMM_WORLD);
     expect_route(test_one_gpu_route());
-    pass_on(&buffer, &copy);
+    pass_on(&buffer, &copy, NEVER);
     released = true;
     CU(cuStreamSynchronize(stream));
     CHECK(!gave_up, "the call waited for a stream that GPMPI_SYNC does not name");

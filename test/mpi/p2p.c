@@ -19,7 +19,7 @@ static void exchange(mem_kind send_kind, mem_kind recv_kind, int count)
     test_context("%s to %s, %d ints", mem_name(send_kind), mem_name(recv_kind), count);
     test_buffer out = outgoing(send_kind, count, 1), in = incoming(recv_kind, count);
     const int sends = mem_is_device(send_kind), receives = mem_is_device(recv_kind);
-    const uint64_t before = staged_calls();
+    const call_counts before = counts_now();
     MPI_Request request;
     MPI_Status status;
     MPI_Isend(out.data, count, MPI_INT, next_rank(), TAG, WORLD, &request);
@@ -31,7 +31,7 @@ static void exchange(mem_kind send_kind, mem_kind recv_kind, int count)
     MPI_Sendrecv(out.data, count, MPI_INT, next_rank(), TAG, in.data, count, MPI_INT,
                  previous_rank(), TAG, WORLD, MPI_STATUS_IGNORE);
     expect_message(&in, 2);
-    expect_staged(before, sends + receives + (sends || receives));
+    expect_ring_calls(before, sends + receives + (sends || receives), send_kind, recv_kind);
     buffer_free(&out);
     buffer_free(&in);
 }
@@ -105,7 +105,7 @@ static void send_in_mode(const struct send_mode *mode, int count)
     MPI_Request persistent, receive, send;
     mode->init(out.data, count, MPI_INT, next_rank(), TAG, WORLD, &persistent);
     for (int round = 0; round < rounds_of(mode, count); round++) {
-        const uint64_t before = staged_calls();
+        const call_counts before = counts_now();
         MPI_Status status;
         buffer_put_ints(&out, first_of(test_rank, round), 1);
         MPI_Irecv(in.data, count, MPI_INT, previous_rank(), TAG, WORLD, &receive);
@@ -122,7 +122,7 @@ static void send_in_mode(const struct send_mode *mode, int count)
         MPI_Wait(&receive, &status);
         expect_message(&in, round);
         expect_status(&status, previous_rank(), TAG, count);
-        expect_staged(before, 2);
+        expect_ring_calls(before, 2, MEM_DEVICE, MEM_DEVICE);
     }
     MPI_Request_free(&persistent);
     buffer_free(&out);
@@ -229,7 +229,7 @@ static void short_receive(int form, mem_kind kind, MPI_Datatype type, int ints)
     test_context("form %d, %s, %d ints", form, mem_name(kind), ints);
     const int elements = ints / 4 + 3;
     test_buffer out = outgoing(MEM_HOST, ints, form), in = incoming(kind, elements * 6);
-    const uint64_t before = staged_calls();
+    const call_counts before = counts_now();
     MPI_Request request;
     MPI_Status status = {.MPI_ERROR = 12345};
     int count, basic;
@@ -242,7 +242,7 @@ static void short_receive(int form, mem_kind kind, MPI_Datatype type, int ints)
     CHECK(count == (ints % 4 ? MPI_UNDEFINED : ints / 4) && basic == ints, "count %d, elements %d",
           count, basic);
     expect_status(&status, previous_rank(), TAG, ints);
-    expect_staged(before, mem_is_device(kind));
+    expect_ring_calls(before, mem_is_device(kind), MEM_HOST, kind);
     buffer_free(&out);
     buffer_free(&in);
 }
@@ -288,7 +288,7 @@ static void truncation(void)
 static void null_process(void)
 {
     test_buffer buffer = incoming(MEM_DEVICE, SMALL);
-    const uint64_t before = staged_calls();
+    const call_counts before = counts_now();
     MPI_Request request;
     MPI_Status status;
     for (int form = RECV; form <= SENDRECV; form++) {
@@ -301,7 +301,7 @@ static void null_process(void)
     MPI_Isend(buffer.data, SMALL, MPI_INT, MPI_PROC_NULL, TAG, WORLD, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     buffer_expect_ints(&buffer, BLANK, 0, "the buffer");
-    expect_staged(before, 0);
+    expect_counted(before, 0, 0);
     buffer_free(&buffer);
 }
 
@@ -328,7 +328,7 @@ static void replace(void)
             test_context("form %d, line %d", form, line);
             const bool first = line && test_rank == 0, last = line && test_rank == test_size - 1;
             test_buffer buffer = outgoing(MEM_DEVICE, LARGE, form);
-            const uint64_t before = staged_calls();
+            const call_counts before = counts_now();
             MPI_Status status;
             replace_by(form, buffer.data, LARGE, MPI_INT, last ? MPI_PROC_NULL : next_rank(),
                        first ? MPI_PROC_NULL : previous_rank(), &status);
@@ -336,7 +336,8 @@ static void replace(void)
                                "the buffer");
             if (!first)
                 expect_status(&status, previous_rank(), TAG, LARGE);
-            expect_staged(before, 1);
+            expect_counted(before, !job_stages(), job_stages());
+            expect_route(job_stages() ? STAGED : "direct/buffered");
             buffer_free(&buffer);
         }
     }
@@ -361,9 +362,10 @@ static void derived_types(void)
     MPI_Wait(&receive, MPI_STATUS_IGNORE);
     expect_gapped(&middle, ELEMENTS * 4, 3);
     MPI_Start(&send);
-    expect_route(STAGED);
+    expect_posted();
     MPI_Recv(back.data, ELEMENTS * 4, MPI_INT, next_rank(), TAG + 1, WORLD, MPI_STATUS_IGNORE);
     MPI_Wait(&send, MPI_STATUS_IGNORE);
+    expect_ring_route(MEM_DEVICE, MEM_HOST);
     MPI_Request_free(&send);
     buffer_expect_ints(&back, first_of(test_rank, 3), 1, "the message that came back");
     buffer_free(&out);
@@ -384,7 +386,7 @@ static void absolute_addresses(void)
     MPI_Type_commit(&type);
     MPI_Sendrecv(out.data, 2 * SMALL, MPI_INT, next_rank(), TAG, MPI_BOTTOM, 1, type,
                  previous_rank(), TAG, WORLD, MPI_STATUS_IGNORE);
-    expect_route(STAGED);
+    expect_ring_route(MEM_DEVICE, MEM_HOST);
     for (int i = 0; i < 2; i++) {
         buffer_expect_ints(&parts[i], first_of(previous_rank(), 4) + i * SMALL, 1, "a part");
         buffer_free(&parts[i]);
@@ -403,6 +405,7 @@ static void wildcards_and_order(void)
     MPI_Comm_dup(WORLD, &comm);
     test_buffer out[MESSAGES], in[MESSAGES];
     MPI_Request sends[MESSAGES], receives[MESSAGES];
+    const call_counts before = counts_now();
     for (int i = 0; i < MESSAGES; i++) {
         const int count = i % 4 ? SMALL : LARGE;
         out[i] = outgoing(i % 2 ? MEM_HOST : MEM_DEVICE, count, i);
@@ -410,7 +413,7 @@ static void wildcards_and_order(void)
         MPI_Isend(out[i].data, count, MPI_INT, next_rank(), i, comm, &sends[i]);
         MPI_Irecv(in[i].data, count, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &receives[i]);
     }
-    expect_route(STAGED);
+    expect_posted();
     for (int i = MESSAGES - 1; i >= 0; i--) {
         MPI_Status status;
         MPI_Wait(&receives[i], &status);
@@ -422,6 +425,8 @@ static void wildcards_and_order(void)
         MPI_Wait(&sends[i], MPI_STATUS_IGNORE);
         buffer_free(&out[i]);
     }
+    /* Six sends and eight receives have device buffers, and four of those receives a host peer. */
+    expect_counted(before, job_stages() ? 0 : 10, job_stages() ? 14 : 4);
     MPI_Comm_free(&comm);
 }
 
@@ -446,7 +451,7 @@ static void default_stream(void)
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         CU(cuStreamSynchronize(CU_STREAM_LEGACY));
         expect_message(&device, form);
-        expect_route(STAGED);
+        expect_ring_route(MEM_HOST, MEM_DEVICE);
     }
     buffer_free(&device);
     buffer_free(&host);
@@ -493,7 +498,7 @@ static void aware_library(void)
         expect_message(&in, form);
         expect_route("host/mpi-is-cuda-aware");
     }
-    expect_staged(0, 0);
+    expect_counted((call_counts){0}, 0, 0);
     buffer_free(&out);
     buffer_free(&in);
 }

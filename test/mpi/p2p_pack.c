@@ -47,7 +47,7 @@ static void compare(int form, MPI_Datatype type, mem_kind data_kind, mem_kind pa
                 packed = incoming(packed_kind, SPAN / 4);
     test_buffer host_data = outgoing(MEM_HOST, SPAN / 4, form),
                 host_packed = incoming(MEM_HOST, SPAN / 4);
-    const uint64_t before = staged_calls();
+    const call_counts before = counts_now();
     for (int pack = 1; pack >= 0; pack--) {
         const MPI_Aint expected = move(form, pack, host_data.data, type, host_packed.data);
         const MPI_Aint position = move(form, pack, data.data, type, packed.data);
@@ -57,7 +57,10 @@ static void compare(int form, MPI_Datatype type, mem_kind data_kind, mem_kind pa
         buffer_fill(&data, 0x5a);
         buffer_fill(&host_data, 0x5a);
     }
-    expect_staged(before, mem_is_device(data_kind) || mem_is_device(packed_kind) ? 2 : 0);
+    const bool staged = mem_is_device(data_kind) || mem_is_device(packed_kind);
+    expect_counted(before, 0, staged ? 2 : 0);
+    if (staged)
+        expect_route("staged/point-to-point");
     buffer_free(&data);
     buffer_free(&packed);
     buffer_free(&host_data);

@@ -3,16 +3,24 @@
 #ifndef TEST_P2P_RING_H
 #define TEST_P2P_RING_H
 
-#include "harness/harness.h"
+#include "harness/message_routes.h"
+
+#include <stdlib.h>
 
 #define WORLD MPI_COMM_WORLD
 #define STAGED staged_route()
 #define BLANK (-1)
 
-/* The route of a staged message or packing call. */
+/* A job stages every message by GPMPI_BACKEND, or has each rank pose as a host of its own. */
+static inline bool job_stages(void)
+{
+    return test_backend_is("staged") || getenv("NCCL_HOSTID");
+}
+
+/* The route of every message in such a job. */
 static inline const char *staged_route(void)
 {
-    return "staged/point-to-point";
+    return test_backend_is("staged") ? "staged/setting" : "staged/point-to-point";
 }
 
 static inline int next_rank(void)
@@ -71,18 +79,36 @@ static inline void expect_class(int code, int expected)
     CHECK(class == expected, "error class %d, expected %d", class, expected);
 }
 
-static inline uint64_t staged_calls(void)
+static inline bool goes_direct(mem_kind source)
 {
-    return test_call_count(GPMPI_BACKEND_STAGED);
+    return !job_stages() && mem_is_device(source);
 }
 
-/* Exactly `calls` have been staged since there were `before`, all of them point-to-point. */
-static inline void expect_staged(uint64_t before, int calls)
+/* Checks the last route, which is that of either end of a message between these kinds of memory. */
+static inline void expect_ring_route(mem_kind source, mem_kind target)
 {
-    const int counted = (int)(staged_calls() - before);
-    CHECK(test_plain || counted == calls, "%d calls were staged, expected %d", counted, calls);
-    if (calls > 0)
+    if (goes_direct(source))
+        expect_sent(facts_to_next(source, target, 0, PERHAPS));
+    else
+        expect_route(job_stages() ? STAGED : "staged/host-peer");
+}
+
+/* Checks the route of a request that has just started. Only in a job that stages is it known by
+ * then. */
+static inline void expect_posted(void)
+{
+    if (job_stages())
         expect_route(STAGED);
+}
+
+/* Exactly `calls` have been counted since `before`, all of them for such messages. */
+static inline void expect_ring_calls(call_counts before, int calls, mem_kind source,
+                                     mem_kind target)
+{
+    const uint64_t direct = goes_direct(source) ? (uint64_t)calls : 0;
+    expect_counted(before, direct, (uint64_t)calls - direct);
+    if (calls > 0)
+        expect_ring_route(source, target);
 }
 
 static inline void count_error(MPI_Comm *comm, int *code, ...)

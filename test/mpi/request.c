@@ -76,7 +76,7 @@ static void mix(mixture *mixed)
     buffer_put_ints(&mixed->buffers[DEVICE_SEND], first_of(test_rank, HOST_RECV), 1);
     MPI_Issend(data[DEVICE_SEND], COUNT, MPI_INT, next_rank(), HOST_RECV, WORLD,
                &requests[DEVICE_SEND]);
-    expect_route(STAGED);
+    expect_posted();
     send_to_next(DEVICE_RECV, COUNT, WORLD);
     send_to_next(PERSISTENT_RECV, COUNT, WORLD);
 }
@@ -230,9 +230,13 @@ static void mixed_arrays(void)
             test_context("completer %zu, way %d", i, way);
             mixture mixed;
             MPI_Status statuses[MIXED];
+            const call_counts before = counts_now();
             mix(&mixed);
             completers[i](&mixed, way % 2, way / 2 ? statuses : NULL);
             unmix(&mixed);
+            /* The sum and the send take the job's backend. The two device receives have host peers.
+             */
+            expect_counted(before, job_stages() ? 0 : 2, job_stages() ? 4 : 2);
         }
     }
 }
@@ -275,12 +279,13 @@ static void sends_complete_at_once(void)
     test_buffer out = outgoing(MEM_DEVICE, SENDS, 1), in = incoming(MEM_DEVICE, SENDS);
     MPI_Request sends[SENDS], receives[SENDS];
     static MPI_Status statuses[SENDS];
-    const uint64_t before = staged_calls();
+    const call_counts before = counts_now();
     for (int i = 0; i < SENDS; i++)
         MPI_Irecv((int *)in.data + i, 1, MPI_INT, previous_rank(), i, WORLD, &receives[i]);
     for (int i = 0; i < SENDS; i++)
         MPI_Isend((int *)out.data + i, 1, MPI_INT, next_rank(), i, WORLD, &sends[i]);
-    expect_staged(before, 2 * SENDS);
+    if (job_stages())
+        expect_ring_calls(before, 2 * SENDS, MEM_DEVICE, MEM_DEVICE);
     MPI_Request_free(&sends[7]);
     MPI_Wait(&sends[8], MPI_STATUS_IGNORE);
     MPI_Waitall(SENDS, sends, statuses);
@@ -288,6 +293,8 @@ static void sends_complete_at_once(void)
     for (int i = 0; i < SENDS; i++)
         expect_status(&statuses[i], previous_rank(), i, 1);
     expect_message(&in, 1);
+    MPI_Barrier(WORLD); /* the freed send is over */
+    expect_ring_calls(before, 2 * SENDS, MEM_DEVICE, MEM_DEVICE);
     buffer_free(&out);
     buffer_free(&in);
 }
@@ -309,13 +316,15 @@ static void persistent_exchange(void)
         MPI_Send_init(out[i].data, count, MPI_INT, next_rank(), TAG, WORLD, &requests[LINKS + i]);
     }
     for (int step = 0; step < 10; step++) {
-        const uint64_t before = staged_calls();
+        const call_counts before = counts_now();
         for (int i = 0; i < LINKS; i++)
             buffer_put_ints(&out[i], first_of(test_rank, step * LINKS + i), 1);
         MPI_Startall(LINKS, requests);
         MPI_Startall(LINKS, requests + LINKS);
         MPI_Waitall(2 * LINKS, requests, statuses);
-        expect_staged(before, 4);
+        /* Of the four requests on device memory, one receives from a host buffer. */
+        expect_counted(before, job_stages() ? 0 : 3, job_stages() ? 4 : 1);
+        expect_posted();
         for (int i = 0; i < LINKS; i++)
             expect_message(&in[i], step * LINKS + i);
     }
@@ -349,7 +358,7 @@ static void cancel(void)
     send_to_next(TAG, COUNT, WORLD);
     MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
     expect_message(&in, TAG);
-    expect_route(STAGED);
+    expect_ring_route(MEM_HOST, MEM_DEVICE);
     MPI_Request_free(&requests[1]);
     buffer_free(&in);
 }
@@ -368,7 +377,7 @@ static void freed_receives(void)
         MPI_Request_free(&request);
         CHECK(request == MPI_REQUEST_NULL, "the handle is left");
         MPI_Ssend(out.data, COUNT, MPI_INT, next_rank(), TAG, WORLD);
-        expect_route(STAGED);
+        expect_ring_route(MEM_DEVICE, MEM_DEVICE);
         int word = 0;
         if (way / 2 == 0)
             MPI_Barrier(WORLD);
@@ -395,7 +404,7 @@ static void freed_send(void)
                  previous_rank(), 2, WORLD, MPI_STATUS_IGNORE);
     MPI_Recv(in.data, LARGE, MPI_INT, previous_rank(), 1, WORLD, MPI_STATUS_IGNORE);
     expect_message(&in, 1);
-    expect_route(STAGED);
+    expect_ring_route(MEM_DEVICE, MEM_DEVICE);
     test_all(true);
     buffer_free(&first);
     buffer_free(&second);
@@ -455,7 +464,7 @@ static void communicator_freed_first(void)
     MPI_Comm_free(&comm);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     expect_message(&in, TAG);
-    expect_route(STAGED);
+    expect_ring_route(MEM_HOST, MEM_DEVICE);
     buffer_free(&in);
 }
 

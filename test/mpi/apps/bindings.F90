@@ -7,6 +7,7 @@
 #endif
 #define EXPECT(buffer, first, step) call fortran_expect(buffer, first, step, __LINE__)
 #define EXPECT_CALLS(calls, route) call fortran_expect_calls(calls, route//c_null_char, __LINE__)
+#define EXPECT_MESSAGES(calls) call fortran_expect_messages(calls, __LINE__)
 
 program bindings
     use, intrinsic :: iso_c_binding
@@ -38,6 +39,10 @@ program bindings
             import
             integer(c_int), value :: calls, line
             character(kind=c_char) :: route(*)
+        end subroutine
+        subroutine fortran_expect_messages(calls, line) bind(c)
+            import
+            integer(c_int), value :: calls, line
         end subroutine
         subroutine fortran_exit() bind(c)
         end subroutine
@@ -126,19 +131,19 @@ contains
         call MPI_Irecv(b, n, MPI_INTEGER, left, 0, comm, requests(1), ierror)
         call MPI_Isend(a, n, MPI_INTEGER, right, 0, comm, requests(2), ierror)
         call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE, ierror)
-        EXPECT_CALLS(2, 'staged/point-to-point')
+        EXPECT_MESSAGES(2)
         EXPECT(2, left, 3)
 
         call MPI_Sendrecv_replace(a, n, MPI_INTEGER, left, 1, right, 1, comm, &
                                   MPI_STATUS_IGNORE, ierror)
-        EXPECT_CALLS(1, 'staged/point-to-point')
+        EXPECT_CALLS(1, 'direct/buffered')
         EXPECT(1, right, 3)
 
         call fortran_put(1, rank, 4)
         if (rank == 0) call MPI_Send(a, n, MPI_INTEGER, right, 2, comm, ierror)
         call MPI_Recv(b, n, MPI_INTEGER, left, 2, comm, MPI_STATUS_IGNORE, ierror)
         if (rank /= 0) call MPI_Send(a, n, MPI_INTEGER, right, 2, comm, ierror)
-        EXPECT_CALLS(2, 'staged/point-to-point')
+        EXPECT_MESSAGES(2)
         EXPECT(2, left, 4)
     end subroutine
 

@@ -242,21 +242,24 @@ static void host_calls_stay_host(void)
     MPI_Comm_free(&comm);
 }
 
-/* The message is too large to leave at once, so it waits in the attached buffer. */
+/* The message is too large to leave at once, so a staged one waits in the attached buffer. */
 static void device_send_buffer(void)
 {
     const int left = (test_rank + test_size - 1) % test_size, right = (test_rank + 1) % test_size;
     pending_sum pair = sum_new(MEM_DEVICE, MIB);
     test_buffer space = buffer_new(MEM_DEVICE, MIB + MPI_BSEND_OVERHEAD + 64, 0);
     for (int32_t round = 0; round < 2; round++) {
+        const message_facts facts =
+            facts_to_next(MEM_DEVICE, MEM_DEVICE, MIB, round == 0 ? SURELY : NEVER);
         void *detached = NULL;
         int size = 0;
         sum_fill(&pair, round);
         MPI_Buffer_attach(space.data, (int)space.size);
         MPI_Bsend(pair.send.data, pair.count, MPI_INT32_T, right, 0, MPI_COMM_WORLD);
-        expect_route("staged/point-to-point");
+        expect_sent(facts);
         MPI_Recv(pair.recv.data, pair.count, MPI_INT32_T, left, 0, MPI_COMM_WORLD,
                  MPI_STATUS_IGNORE);
+        expect_received(facts);
         MPI_Buffer_detach(&detached, &size);
         CHECK(detached == space.data && size == (int)space.size, "another buffer was detached");
         buffer_expect_ints(&pair.recv, left + round, 1, "the message");

@@ -19,7 +19,7 @@ static void start_session(void)
     MPI_Group_free(&group);
 }
 
-static void use(MPI_Comm parent, const char *route)
+static void use(MPI_Comm parent, const char *route, const char *message_route)
 {
     MPI_Comm comm;
     MPI_Comm_dup(parent, &comm);
@@ -37,7 +37,7 @@ static void use(MPI_Comm parent, const char *route)
     const int left = (test_rank + test_size - 1) % test_size, right = (test_rank + 1) % test_size;
     MPI_Sendrecv_replace(sum.send.data, sum.count, MPI_INT32_T, right, 0, left, 0, comm,
                          MPI_STATUS_IGNORE);
-    expect_route("staged/point-to-point");
+    expect_route(message_route);
     buffer_expect_ints(&sum.send, left + sum.salt, 1, "the message");
     sum_free(&sum);
     MPI_Comm_free(&comm);
@@ -63,9 +63,9 @@ int main(int argc, char **argv)
             MPI_Finalize();
         }
         if (session_comm != MPI_COMM_NULL)
-            use(session_comm, "staged/outside-world");
+            use(session_comm, "staged/outside-world", "staged/outside-world");
         if (world)
-            use(MPI_COMM_WORLD, test_one_gpu_route());
+            use(MPI_COMM_WORLD, test_one_gpu_route(), "direct/buffered");
     }
     return test_failed() ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -2,7 +2,7 @@
 #ifndef TEST_APPS_SUPPORT_H
 #define TEST_APPS_SUPPORT_H
 
-#include "../harness/harness.h"
+#include "../harness/message_routes.h"
 
 /* Open MPI 5 has sessions and persistent collectives, but calls itself MPI 3.1. */
 #define HAVE_MPI4_CALLS (MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5)

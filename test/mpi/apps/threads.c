@@ -133,7 +133,7 @@ static void pass_round(worker *one)
     pending_sum *sum = &one->sum;
     MPI_Sendrecv(sum->send.data, sum->count, MPI_INT32_T, right, 0, sum->recv.data, sum->count,
                  MPI_INT32_T, left, 0, one->comm, MPI_STATUS_IGNORE);
-    expect_route("staged/point-to-point");
+    expect_sent(facts_to_next(MEM_DEVICE, MEM_DEVICE, sum->send.size, NEVER));
     buffer_expect_ints(&sum->recv, left + sum->salt, 1, "the message");
 }
 

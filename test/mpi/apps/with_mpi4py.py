@@ -33,11 +33,11 @@ class DeviceInts:
         assert host.raw == array("i", [value]).tobytes() * COUNT, f"not all are {value}"
 
 
-def expect_route(expected):
+def expect_route(*expected):
     backend, reason = ctypes.c_int(), ctypes.c_char_p()
     assert process.gpmpi_last_route(ctypes.byref(backend), ctypes.byref(reason)), "not intercepted"
     route = (process.gpmpi_backend_name(backend) + b"/" + reason.value).decode()
-    assert route == expected, f"the route was {route}, not {expected}"
+    assert route in expected, f"the route was {route}, not {' or '.join(expected)}"
 
 
 def skip(reason):
@@ -73,7 +73,7 @@ def main():
 
     left, right = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
     comm.Sendrecv(mine, right, recvbuf=result, source=left)
-    expect_route("staged/point-to-point")
+    expect_route("direct/shared-gpu", "direct/buffered")  # the second if the receiver was late
     result.expect(left + 1)
 
     assert comm.allgather(comm.rank) == list(range(comm.size))

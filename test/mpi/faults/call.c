@@ -135,3 +135,12 @@ void run_scattered(MPI_Comm comm, MPI_Datatype type, const test_buffer *buffer, 
     if (expect_class(MPI_Bcast(buffer->data, 1, type, 0, comm), MPI_SUCCESS))
         expect_scattered(buffer, salt);
 }
+
+MPI_Comm new_pair_intercomm(void)
+{
+    MPI_Comm pair;
+    if (test_size % 2 != 0)
+        test_abort("this test takes an even number of ranks");
+    MPI_Intercomm_create(MPI_COMM_SELF, 0, MPI_COMM_WORLD, test_rank ^ 1, 0, &pair);
+    return pair;
+}

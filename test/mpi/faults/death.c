@@ -5,32 +5,12 @@
 #include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum {
     BYTES = 320000,
-    CANARY = 77,
-    SKIPPED = 77,
-    KEEPER_SECONDS = 60
+    CANARY = 77
 };
-
-/* Launchers end a job when a rank dies, and each has its own way to be told not to. So the process
- * that the launcher knows stays behind, and its child is the rank. */
-static void hide_from_launcher(void)
-{
-    int status = 0;
-    const pid_t rank = fork();
-    if (rank == 0)
-        return;
-    if (rank < 0 || waitpid(rank, &status, 0) != rank)
-        _exit(EXIT_FAILURE);
-    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
-        sleep(KEEPER_SECONDS);
-    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
-}
 
 static void expect_nothing_in_dev_shm(void)
 {
@@ -72,12 +52,7 @@ int main(int argc, char **argv)
     call sums[FORMS];
     hide_from_launcher();
     test_start(argc, argv, 0);
-    /* A client that is killed can take the MPS server, and every other client, with it. */
-    if (test_under_mps()) {
-        puts("SKIP killing a client is not safe under MPS");
-        MPI_Finalize();
-        return SKIPPED;
-    }
+    skip_job_under_mps();
     const int victim = (int)test_number("victim", 0);
     const test_buffer send = buffer_new(MEM_DEVICE, BYTES, 0),
                       recv = buffer_new(MEM_DEVICE, BYTES, 0);
@@ -107,7 +82,5 @@ int main(int argc, char **argv)
 
     if (!on_any(survivors, test_failed()))
         puts("the survivors got errors, and carried on");
-    fflush(stdout);
-    sleep_ms(200); /* launchers drop output once the job is aborted */
-    return MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    return abort_job();
 }

@@ -2,7 +2,7 @@
 #ifndef TEST_FAULTS_H
 #define TEST_FAULTS_H
 
-#include "../harness/harness.h"
+#include "../harness/message_routes.h"
 
 /* ---- One collective, in any form (call.c) ---- */
 
@@ -57,6 +57,10 @@ void put_scattered(const test_buffer *buffer, int32_t salt);
 bool expect_scattered(const test_buffer *buffer, int32_t salt);
 void run_scattered(MPI_Comm comm, MPI_Datatype type, const test_buffer *buffer, int32_t salt);
 
+/* Collective, over an even number of ranks. An intercommunicator whose only remote rank is the
+ * world's `test_rank ^ 1`. Messages on it are staged. */
+MPI_Comm new_pair_intercomm(void);
+
 /* ---- Errors and messages (errors.c) ---- */
 
 /* A duplicate of the world, whose error handler only takes note. */
@@ -103,6 +107,17 @@ void reset_gpu(void);
 
 /* A barrier that gpmpi does not see. */
 void meet(void);
+
+/* ---- Jobs in which a rank dies (doomed.c) ---- */
+
+/* Call it first in main, so that the launcher does not end the job when this rank is killed. */
+void hide_from_launcher(void);
+
+/* Under MPS it ends MPI, and exits with the status that skips the job. */
+void skip_job_under_mps(void);
+
+/* Ends a job that cannot finalise, once its output has had time to leave. */
+int abort_job(void);
 
 /* ---- Failures of gpmpi's calls to the C library (failing.c) ---- */
 

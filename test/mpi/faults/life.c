@@ -121,7 +121,8 @@ enum {
 };
 
 typedef struct batch {
-    test_buffer send[WAYS], recv[WAYS], spread, message;
+    test_buffer send[WAYS], recv[WAYS], spread, message, staged_message;
+    MPI_Comm pair;
     MPI_Datatype scattered;
     MPI_Op user_sum;
     int32_t salt;
@@ -133,6 +134,8 @@ static batch batch_new(void)
     static int32_t salt;
     batch work = {.spread = buffer_new(MEM_DEVICE, SMALL, 0),
                   .message = buffer_new(MEM_DEVICE, SMALL, 0),
+                  .staged_message = buffer_new(MEM_DEVICE, SMALL, 0),
+                  .pair = new_pair_intercomm(),
                   .scattered = new_scattered_type(SMALL / 4),
                   .user_sum = new_user_sum(),
                   .salt = ++salt};
@@ -143,6 +146,7 @@ static batch batch_new(void)
     }
     put_scattered(&work.spread, salt);
     buffer_put_ints(&work.message, salt + test_rank, 1);
+    buffer_put_ints(&work.staged_message, salt + test_rank, 2);
     return work;
 }
 
@@ -174,7 +178,10 @@ static void *batch_run(void *argument)
     MPI_Sendrecv_replace(work->message.data, SMALL, MPI_BYTE,
                          (test_rank + test_size - 1) % test_size, 0, (test_rank + 1) % test_size, 0,
                          MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    expect_route("staged/point-to-point");
+    expect_route("direct/buffered");
+    MPI_Sendrecv_replace(work->staged_message.data, SMALL, MPI_BYTE, 0, 0, 0, 0, work->pair,
+                         MPI_STATUS_IGNORE);
+    expect_route("staged/intercomm");
     for (int turn = 0; turn < 2; turn++)
         MPI_Bcast(work->spread.data, 1, work->scattered, 0, MPI_COMM_WORLD);
     expect_direct(work);
@@ -193,6 +200,10 @@ static void batch_check(batch *work)
     buffer_free(&work->spread);
     buffer_expect_ints(&work->message, work->salt + (test_rank + 1) % test_size, 1, "the message");
     buffer_free(&work->message);
+    buffer_expect_ints(&work->staged_message, work->salt + (test_rank ^ 1), 2,
+                       "the staged message");
+    buffer_free(&work->staged_message);
+    MPI_Comm_free(&work->pair);
     MPI_Type_free(&work->scattered);
     MPI_Op_free(&work->user_sum);
 }

@@ -14,7 +14,7 @@ enum {
     COMMS = 4
 };
 
-static MPI_Comm comms[COMMS];
+static MPI_Comm comms[COMMS], pair;
 static test_buffer send, recv, gathered;
 static MPI_Request persistent = MPI_REQUEST_NULL;
 static MPI_Op user_sum;
@@ -182,15 +182,32 @@ static void scattered_broadcast(void)
     MPI_Type_free(&type);
 }
 
-static void pass_round_a_ring(void)
+/* Sends by a request that it frees, and receives what `from` has sent likewise. */
+static void exchange(MPI_Comm comm, int to, int from)
 {
-    const int before = (test_rank + test_size - 1) % test_size;
     MPI_Request sent, received;
-    MPI_Irecv(recv.data, INTS, MPI_INT32_T, before, 0, MPI_COMM_WORLD, &received);
-    MPI_Isend(send.data, INTS, MPI_INT32_T, (test_rank + 1) % test_size, 0, MPI_COMM_WORLD, &sent);
+    MPI_Irecv(recv.data, INTS, MPI_INT32_T, from, 0, comm, &received);
+    MPI_Isend(send.data, INTS, MPI_INT32_T, to, 0, comm, &sent);
     MPI_Request_free(&sent);
     MPI_Wait(&received, MPI_STATUS_IGNORE);
+}
+
+static void direct_message(void)
+{
+    const int before = (test_rank + test_size - 1) % test_size;
+    buffer_fill(&recv, 0);
+    exchange(MPI_COMM_WORLD, (test_rank + 1) % test_size, before);
+    expect_sent(facts_to_next(MEM_DEVICE, MEM_DEVICE, BYTES, PERHAPS));
     buffer_expect_ints(seen(&recv), before + 1, 1, "the message");
+    meet();
+}
+
+static void staged_message(void)
+{
+    buffer_fill(&recv, 0);
+    exchange(pair, 0, 0);
+    expect_route("staged/intercomm");
+    buffer_expect_ints(seen(&recv), (test_rank ^ 1) + 1, 1, "the message");
     meet();
 }
 
@@ -199,9 +216,9 @@ static void run_calls(uint64_t count, uint64_t period)
     static void (*const cheap[])(bool) = {blocking_sum,   blocking_sum,    nonblocking_sum,
                                           persistent_sum, gather_by_lists, broadcast_by_a_new_type,
                                           host_sum};
-    static void (*const dear[])(void) = {replace_buffers,  replace_comm,   make_persistent,
-                                         staged_sum,       unmappable_sum, scattered_broadcast,
-                                         pass_round_a_ring};
+    static void (*const dear[])(void) = {replace_buffers, replace_comm,   make_persistent,
+                                         staged_sum,      unmappable_sum, scattered_broadcast,
+                                         direct_message,  staged_message};
     for (uint64_t i = 0; i < count; i++) {
         if (i % period == 0)
             dear[i / period % COUNT_OF(dear)]();
@@ -263,6 +280,7 @@ int main(int argc, char **argv)
 {
     test_start(argc, argv, 0);
     user_sum = new_user_sum();
+    pair = new_pair_intercomm();
     gathered = buffer_new(MEM_DEVICE, (size_t)test_size * BYTES, 0);
     for (int i = 0; i < COMMS; i++)
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
@@ -271,6 +289,7 @@ int main(int argc, char **argv)
         MPI_Request_free(&persistent);
     for (int i = 0; i < COMMS; i++)
         MPI_Comm_free(&comms[i]);
+    MPI_Comm_free(&pair);
     MPI_Op_free(&user_sum);
     buffer_free(&send);
     buffer_free(&recv);

@@ -25,7 +25,7 @@ typedef struct outcome {
 int test_rank, test_size;
 bool test_plain;
 
-static char **arguments;
+static char **arguments = (char *[]){NULL}; /* none in a program that starts MPI by itself */
 static MPI_Comm own_world;
 static const char *current = "start-up";
 static _Thread_local char context[MESSAGE_BYTES];

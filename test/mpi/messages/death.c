@@ -7,47 +7,15 @@
 
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum {
     SENDER,
     RECEIVER,
     TAG = 5,
-    SKIPPED = 77,
-    KEEPER_SECONDS = 60,
-    MPS_ENABLED = 133,        /* unnamed before CUDA 12.3 */
     UNBUFFERABLE = 320 << 20, /* more than all bounce buffers hold */
     MOST_MESSAGES = 200
 };
-
-/* Launchers end a job when a rank dies, and each has its own way to be told not to. So the process
- * that the launcher knows stays behind, and its child is the rank. */
-static void hide_from_launcher(void)
-{
-    int status = 0;
-    const pid_t rank = fork();
-    if (rank == 0)
-        return;
-    if (rank < 0 || waitpid(rank, &status, 0) != rank)
-        _exit(EXIT_FAILURE);
-    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
-        sleep(KEEPER_SECONDS);
-    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
-}
-
-/* A client that is killed can take the MPS server, and every other client, with it. */
-static bool under_mps(void)
-{
-    CUdevice device;
-    int enabled = 0;
-    CU(cuCtxGetDevice(&device));
-    return cuDeviceGetAttribute(&enabled, (CUdevice_attribute)MPS_ENABLED, device) ==
-               CUDA_SUCCESS &&
-           enabled;
-}
 
 /* The victim's default stream is blocked, so its end of the message is posted but cannot move. */
 static void outlive(MPI_Comm comm, int victim)
@@ -100,11 +68,7 @@ int main(int argc, char **argv)
 {
     hide_from_launcher();
     messages_start(argc, argv, 0);
-    if (under_mps()) {
-        puts("SKIP killing a client is not safe under MPS");
-        MPI_Finalize();
-        return SKIPPED;
-    }
+    skip_job_under_mps();
     MPI_Comm comm = new_noting_comm();
     const char *dies = test_option("dies", "sender");
     if (strcmp(dies, "kernel") == 0) {
@@ -115,7 +79,5 @@ int main(int argc, char **argv)
     }
     if (!test_failed())
         printf("rank %d got an error that gives the cause\n", test_rank);
-    fflush(stdout);
-    sleep_ms(200); /* launchers drop output once the job is aborted */
-    return MPI_Abort(WORLD, EXIT_FAILURE);
+    return abort_job();
 }

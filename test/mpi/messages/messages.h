@@ -10,7 +10,6 @@
 #define HAVE_ISENDRECV (MPI_VERSION >= 4)
 
 enum {
-    MAX_RANKS = 4,
     SMALL = 200,
     BUFFERED_LIMIT = 64 * 1024, /* about here, a standard send begins to wait for its receive */
     LARGE = 300000,             /* above that, and above the MPI libraries' eager limits */
@@ -19,55 +18,6 @@ enum {
     SCRIBBLE = 0x77,            /* fills a send buffer once its send has completed */
     BLANK = 0xEE                /* fills a receive buffer before its message comes */
 };
-
-/* ---- The route that a message must take (routes.c) ---- */
-
-/* Collective. Learns each rank's host and GPU; call it again when a rank has started CUDA. */
-void learn_places(void);
-bool rank_has_gpu(int rank);
-
-typedef enum certainty {
-    NEVER,
-    PERHAPS,
-    SURELY
-} certainty;
-
-typedef struct message_facts {
-    int from, to; /* in MPI_COMM_WORLD */
-    mem_kind source, target;
-    size_t bytes;
-    certainty buffered; /* the sender completes by a copy to a bounce buffer */
-    certainty is_new;   /* it is the first message from a small allocation */
-    certainty cold;     /* the two ranks have not switched to direct messages yet */
-    bool intercomm;
-    bool target_is_unknown; /* it may also be host memory */
-} message_facts;
-
-/* As route_is takes them. It is empty for an end that gpmpi does not count. */
-typedef struct route_list {
-    char text[400];
-} route_list;
-
-void routes_add(route_list *list, const char *routes);
-route_list sender_routes(message_facts message);
-route_list receiver_routes(message_facts message);
-
-bool routes_are_checked(void);
-bool route_is_buffered(const char *route);
-
-/* "" allows any route. */
-void expect_route_among(const char *route, const char *allowed);
-
-/* Each checks this thread's last route. */
-void expect_sent(message_facts message);
-void expect_received(message_facts message);
-
-typedef struct call_counts {
-    uint64_t direct, staged;
-} call_counts;
-
-call_counts counts_now(void);
-void expect_counted(call_counts before, uint64_t direct, uint64_t staged);
 
 /* ---- Messages with known contents (exchange.c) ---- */
 

@@ -1,5 +1,5 @@
 /* The route of a message, by its memory and size. The suite runs this on several
- * machines and under several settings; routes.c knows what each implies. */
+ * machines and under several settings; message_routes.c knows what each implies. */
 #include "messages.h"
 
 enum {

@@ -1,17 +1,17 @@
-/* States, apart from gpmpi's own code, which route each end of a message must report. No other file
- * of these tests names a reason. A job describes its machine and rules by these options:
+/* States, apart from gpmpi's own code, which route each end of a message must report. A job
+ * describes its machine and rules by these options:
  *   --rule-below=N  a rule stages the messages of fewer bytes
  *   --hidden-gpus   no rank can see another rank's GPU
  *   --map-fails     no rank can open an IPC handle; with =some, only some ranks cannot
  *   --full-gpu      gpmpi can allocate nothing on the GPU */
-#include "messages.h"
+#include "message_routes.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct place {
-    bool has_gpu;
+    bool lacks_gpu;
     char host[32];
     CUuuid gpu;
 } place;
@@ -21,21 +21,21 @@ static place places[MAX_RANKS];
 void learn_places(void)
 {
     const char *host = getenv("NCCL_HOSTID");
-    place mine = {.has_gpu = test_has_gpu()};
+    place mine = {.lacks_gpu = !test_has_gpu()};
     if (test_size > MAX_RANKS)
         test_abort("these tests take at most %d ranks", MAX_RANKS);
     snprintf(mine.host, sizeof mine.host, "%s", host ? host : "");
-    if (mine.has_gpu) {
+    if (!mine.lacks_gpu) {
         CUdevice device;
         CU(cuCtxGetDevice(&device));
         CU(cuDeviceGetUuid(&mine.gpu, device));
     }
-    test_allgather(WORLD, &mine, places, sizeof mine);
+    test_allgather(MPI_COMM_WORLD, &mine, places, sizeof mine);
 }
 
 bool rank_has_gpu(int rank)
 {
-    return places[rank].has_gpu;
+    return !places[rank].lacks_gpu;
 }
 
 void routes_add(route_list *list, const char *routes)
@@ -75,11 +75,19 @@ static const char *obstacle_between(message_facts message)
     return NULL;
 }
 
+static const char *route_of_one_copy(message_facts message)
+{
+    if (test_backend_is("direct"))
+        return "direct/setting";
+    return on_one_gpu(message) ? "direct/shared-gpu" : "direct/many-gpus";
+}
+
 static route_list direct_routes(message_facts message)
 {
     const char *obstacle = obstacle_between(message);
     const bool to_self = message.from == message.to;
-    const bool needs_no_copy = message.source == MEM_DEVICE && message.is_new != SURELY;
+    const certainty is_new = test_backend_is("direct") ? NEVER : message.is_new;
+    const bool needs_no_copy = message.source == MEM_DEVICE && is_new != SURELY;
     route_list list = {""};
     if (test_option("full-gpu", NULL))
         return (route_list){"direct|staged/no-resources"};
@@ -89,8 +97,8 @@ static route_list direct_routes(message_facts message)
         routes_add(&list, obstacle);
     else if (mem_is_device(message.target) && message.buffered != SURELY &&
              (needs_no_copy || to_self))
-        routes_add(&list, on_one_gpu(message) ? "direct/shared-gpu" : "direct/many-gpus");
-    if (message.source == MEM_DEVICE && message.is_new != NEVER)
+        routes_add(&list, route_of_one_copy(message));
+    if (message.source == MEM_DEVICE && is_new != NEVER)
         routes_add(&list, "direct/new-buffer");
     if (is_unmappable(message.source) || is_unmappable(message.target))
         routes_add(&list, "direct/unmappable");
@@ -178,6 +186,17 @@ void expect_sent(message_facts message)
 void expect_received(message_facts message)
 {
     expect_route_among(test_route(), receiver_routes(message).text);
+}
+
+message_facts facts_to_next(mem_kind source, mem_kind target, size_t bytes, certainty is_new)
+{
+    return (message_facts){.from = test_rank,
+                           .to = (test_rank + 1) % test_size,
+                           .source = source,
+                           .target = target,
+                           .bytes = bytes,
+                           .buffered = PERHAPS,
+                           .is_new = is_new};
 }
 
 call_counts counts_now(void)
