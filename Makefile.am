@@ -20,7 +20,10 @@ AM_CPPFLAGS = -D_GNU_SOURCE -DGPMPI_LIBDIR='"$(flavordir)"' -I$(srcdir)/include 
 	$(NCCL_CPPFLAGS) $(CUDA_CPPFLAGS) $(HWLOC_CFLAGS)
 # -ffp-contract=off forbids fused multiply-adds, so that a reduction on the CPU gives the same bits
 # as in a kernel.
-AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -fno-semantic-interposition -ffp-contract=off
+# -ftls-model spares each use of a thread-local variable a call. gpmpi has under 256 bytes of them,
+# which the C library has room for even if the program loads gpmpi with dlopen.
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -fno-semantic-interposition -ffp-contract=off \
+	-ftls-model=initial-exec
 AM_LDFLAGS = -pthread
 PLAIN_LINK = $(AM_LDFLAGS) -no-install
 UNIT_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)

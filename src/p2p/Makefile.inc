@@ -2,6 +2,7 @@ libgpmpi_core_la_SOURCES += \
 	src/p2p/dispatch.c \
 	src/p2p/engine.c \
 	src/p2p/exchange.c \
+	src/p2p/irregular.c \
 	src/p2p/library.c \
 	src/p2p/match.c \
 	src/p2p/pack.c \

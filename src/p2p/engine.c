@@ -8,6 +8,7 @@
 #include "p2p/pair.h"
 #include "p2p/receive.h"
 #include "request/progress.h"
+#include "request/request.h"
 #include "runtime/comm_id.h"
 #include "runtime/runtime.h"
 #include "runtime/wait.h"
@@ -125,6 +126,7 @@ void gpmpi_p2p_drain(void)
     while (!done && GPMPI_REAL(Test)(&barrier, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS) {
         if (atomic_load(&gpmpi_p2p.enabled))
             gpmpi_p2p_progress(false);
+        gpmpi_request_reap();
         gpmpi_wait_pause(&wait);
     }
 }
@@ -136,6 +138,18 @@ void gpmpi_p2p_finish(void)
     gpmpi_messages_finish();
     gpmpi_match_finish();
     gpmpi_pair_finish();
+}
+
+/* Any thread may call this, even one that may not call MPI. A lone thread takes the mutex too
+ * before its message uses pinned memory, since it first calls gpmpi_p2p_watch. */
+void gpmpi_p2p_trim(void)
+{
+    if (thread.lock_depth > 0)
+        return;
+    pthread_mutex_lock(&lock);
+    if (atomic_load(&gpmpi_p2p.enabled))
+        gpmpi_messages_trim();
+    pthread_mutex_unlock(&lock);
 }
 
 bool gpmpi_p2p_has_no_bytes(int64_t count, MPI_Datatype type)

@@ -131,11 +131,8 @@ static bool stays_for_jobs(gpmpi_exchange *exchange)
 static bool advance(gpmpi_exchange *exchange)
 {
     gpmpi_p2p_lock_for_test();
-    if (exchange->received == GPMPI_PENDING) {
-        if (atomic_load_explicit(&exchange->request.cancel, memory_order_relaxed))
-            gpmpi_receive_cancel(&exchange->receive);
+    if (exchange->received == GPMPI_PENDING)
         exchange->received = gpmpi_receive_test(&exchange->receive);
-    }
     if (exchange->sent == GPMPI_PENDING)
         exchange->sent = gpmpi_send_test(&exchange->send);
     const bool over = !is_running(exchange) && !stays_for_jobs(exchange);
@@ -244,10 +241,10 @@ static gpmpi_status reap(gpmpi_request *request)
     for (gpmpi_wait wait = {0};; gpmpi_wait_pause(&wait)) {
         const gpmpi_status status = test(request);
         gpmpi_p2p_lock();
-        const bool matched =
-            exchange->received == GPMPI_PENDING && gpmpi_receive_is_matched(&exchange->receive);
+        const bool due =
+            exchange->received == GPMPI_PENDING && gpmpi_receive_is_due(&exchange->receive);
         gpmpi_p2p_unlock();
-        if (!matched)
+        if (!due)
             return status;
         gpmpi_p2p_progress(false);
     }
@@ -261,7 +258,38 @@ static gpmpi_status restart(gpmpi_request *request)
     return is_running(exchange) ? GPMPI_OK : outcome_of(exchange);
 }
 
+/* Another thread may be waiting for the request. The lock keeps that from ending it meanwhile. */
+static void cancel(gpmpi_request *request)
+{
+    gpmpi_exchange *exchange = (gpmpi_exchange *)request;
+    gpmpi_p2p_lock();
+    if (exchange->receives)
+        gpmpi_receive_cancel(&exchange->receive);
+    gpmpi_p2p_unlock();
+}
+
+/* The library writes a host receive's buffer by itself, unless the message is a placeholder. */
+static bool any_placeholder(void)
+{
+    gpmpi_p2p_lock();
+    const bool any =
+        atomic_load(&gpmpi_p2p.enabled) &&
+        (!gpmpi_match_collect() || gpmpi_match_all_records() > 0 || gpmpi_incoming_pending());
+    gpmpi_p2p_unlock();
+    return any;
+}
+
+static gpmpi_reaping reaping_of(const gpmpi_exchange *exchange)
+{
+    if (!exchange->receives)
+        return GPMPI_REAP_LAZILY;
+    return gpmpi_host_copy_on_device(&exchange->receive.data) ? GPMPI_REAP_PROMPTLY
+                                                              : GPMPI_REAP_WHEN_DUE;
+}
+
 static const gpmpi_request_ops ops = {.start = restart,
+                                      .cancel = cancel,
+                                      .any_due = any_placeholder,
                                       .test = test,
                                       .progress = gpmpi_p2p_progress,
                                       .reap = reap,
@@ -277,7 +305,8 @@ static int run_with_request(gpmpi_exchange *exchange, const gpmpi_p2p_call *call
     exchange->request.comm = call->comm;
     exchange->request.persistent = call->form == GPMPI_PERSISTENT;
     exchange->request.result = &exchange->status;
-    exchange->request.reaped_lazily = !exchange->receives;
+    exchange->request.reaping = reaping_of(exchange);
+    exchange->request.cancelled_at_end = exchange->request.reaping == GPMPI_REAP_WHEN_DUE;
     gpmpi_status status = open_halves(exchange);
     if (status == GPMPI_OK && library_code(exchange) == MPI_SUCCESS)
         status = gpmpi_request_own(&exchange->request, &handle);

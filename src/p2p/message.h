@@ -26,6 +26,9 @@ gpmpi_status gpmpi_p2p_start(void);
 void gpmpi_p2p_drain(void);
 void gpmpi_p2p_finish(void);
 
+/* For gpmpi_release_caches. */
+void gpmpi_p2p_trim(void);
+
 void gpmpi_p2p_start_tracking(void);
 
 /* Lets this rank receive by `direct` from now on, if the program has started CUDA. It comes first

@@ -32,8 +32,7 @@ gpmpi_reason gpmpi_pair_obstacle(const gpmpi_comm *comm, uint32_t receiver, int 
     gpmpi_mailbox *mailbox = gpmpi_mailbox_of(receiver);
     if (!atomic_load(&mailbox->listening))
         return GPMPI_WHY_NO_GPU;
-    if (atomic_load(gpmpi_pair_untracked(mailbox, comm, tag)) > 0 ||
-        atomic_load(gpmpi_pair_untracked(mailbox, comm, MPI_ANY_TAG)) > 0)
+    if (gpmpi_pair_has_untracked(mailbox, comm, tag))
         return GPMPI_WHY_COLD;
     return switch_over(mailbox, receiver) ? GPMPI_WHY_NONE : GPMPI_WHY_COLD;
 }

@@ -33,4 +33,11 @@ static inline _Atomic uint32_t *gpmpi_pair_untracked(gpmpi_mailbox *mailbox, con
     return &mailbox->untracked[gpmpi_hash(comm->id, (uint32_t)tag) % GPMPI_UNTRACKED_SLOTS];
 }
 
+/* Whether an untracked receive of the mailbox's rank could match a message with this tag. */
+static inline bool gpmpi_pair_has_untracked(gpmpi_mailbox *mailbox, const gpmpi_comm *comm, int tag)
+{
+    return atomic_load(gpmpi_pair_untracked(mailbox, comm, tag)) > 0 ||
+           atomic_load(gpmpi_pair_untracked(mailbox, comm, MPI_ANY_TAG)) > 0;
+}
+
 #endif

@@ -68,10 +68,12 @@ static int probe_once(const gpmpi_probe_call *call, const gpmpi_comm *comm, int 
 static int probe_tracked(const gpmpi_probe_call *call, const gpmpi_comm *comm)
 {
     int own_flag = 0, *found = call->blocking ? &own_flag : call->found;
+    const int error = call->status->MPI_ERROR;
     for (gpmpi_wait wait = {0};; gpmpi_wait_pause(&wait)) {
         gpmpi_p2p_lock();
         const int code = probe_once(call, comm, found);
         gpmpi_p2p_unlock();
+        call->status->MPI_ERROR = error; /* MPI leaves it alone, but MPICH's MPI_Iprobe does not */
         gpmpi_p2p_progress(false);
         if (code != MPI_SUCCESS || *found || !call->blocking)
             return code;
@@ -80,7 +82,7 @@ static int probe_tracked(const gpmpi_probe_call *call, const gpmpi_comm *comm)
 
 int gpmpi_p2p_probe(gpmpi_probe_call *call)
 {
-    MPI_Status ignored;
+    MPI_Status ignored = {0};
     gpmpi_p2p_notice_cuda();
     const gpmpi_comm *comm = gpmpi_p2p_comm(call->comm);
     if (call->status == MPI_STATUS_IGNORE)

@@ -45,6 +45,9 @@ gpmpi_status gpmpi_receive_open(gpmpi_receive *receive)
 {
     gpmpi_layout_hold(receive->data.block.layout);
     receive->opened = true;
+    if (gpmpi_irregular_is(&receive->data.block) && receive->failure == GPMPI_OK &&
+        !(receive->irregular = gpmpi_irregular_create(&receive->side)))
+        return GPMPI_ERR_MEMORY;
     if (receive->form != GPMPI_PERSISTENT)
         return GPMPI_OK;
     const gpmpi_status status = open_data(receive);
@@ -62,6 +65,7 @@ void gpmpi_receive_close(gpmpi_receive *receive)
         GPMPI_REAL(Request_free)(&receive->request);
     gpmpi_host_copy_close(&receive->data);
     gpmpi_library_free_type_reference(receive->type_reference);
+    gpmpi_irregular_destroy(receive->irregular);
     gpmpi_layout_release(receive->data.block.layout);
 }
 
@@ -92,18 +96,25 @@ static void post_in_library(gpmpi_receive *receive)
         note_library_result(receive, code);
 }
 
+/* Returns false if there is no memory. */
+static bool add_to_lists(gpmpi_receive *receive)
+{
+    const gpmpi_p2p_side *side = &receive->side;
+    return !gpmpi_comm_may_be_on_host(receive->comm, side->peer) ||
+           gpmpi_match_post(&receive->posted,
+                            (gpmpi_match_key){receive->comm->id, side->peer, side->tag});
+}
+
 /* The lock keeps the order in the lists equal to the library's. */
 static gpmpi_status post(gpmpi_receive *receive)
 {
-    const gpmpi_p2p_side *side = &receive->side;
     const gpmpi_block *block = &receive->data.block;
-    const bool near = gpmpi_comm_may_be_on_host(receive->comm, side->peer);
     const bool blocking = receive->form == GPMPI_BLOCKING;
-    if (near && !blocking &&
-        !gpmpi_match_post(&receive->posted,
-                          (gpmpi_match_key){receive->comm->id, side->peer, side->tag}))
+    if (!blocking && !add_to_lists(receive))
         return GPMPI_ERR_MEMORY;
-    receive->watched = near && (block->memory.gpu || block->bytes >= GPMPI_WATCHED_HOST_BYTES);
+    receive->watched = (block->memory.gpu || block->bytes >= GPMPI_WATCHED_HOST_BYTES) &&
+                       atomic_load_explicit(&gpmpi_p2p.tracking, memory_order_relaxed) &&
+                       gpmpi_comm_may_be_on_host(receive->comm, receive->side.peer);
     if (receive->watched) {
         watched_receives++;
         gpmpi_messages.device_receives += block->memory.gpu != NULL;
@@ -164,8 +175,10 @@ static void bind(gpmpi_receive *receive, gpmpi_record *record)
     receive->stage = GPMPI_RECEIVE_ARRIVED;
     if (!record)
         return;
-    if (!block->layout && receive->side.count > 0)
-        receive->failure = GPMPI_ERR_LIMIT;
+    if (receive->irregular && receive->failure == GPMPI_OK) {
+        receive->failure = gpmpi_irregular_reserve(receive->irregular, record->bytes);
+        block = &receive->irregular->packed;
+    }
     receive->stage = GPMPI_RECEIVE_DIRECT;
     receive->sent_bytes = record->bytes;
     receive->incoming.block = block->layout && receive->failure == GPMPI_OK ? block : &nothing;
@@ -325,6 +338,26 @@ static void receive_probed_data(gpmpi_receive *receive)
             receive, gpmpi_library_receive(&receive->side, receive->handle, &receive->status));
 }
 
+/* Whether another thread could take a message between this thread's probe and its receive. Only
+ * tracked receives hold the lock. */
+static bool may_lose(const gpmpi_receive *receive, const MPI_Status *probed)
+{
+    return !gpmpi_runtime_is_serial() && probed->MPI_SOURCE != MPI_PROC_NULL &&
+           (gpmpi_comm_host_rank(receive->comm, probed->MPI_SOURCE) < 0 ||
+            gpmpi_pair_has_untracked(gpmpi_messages.mailbox, receive->comm, probed->MPI_TAG));
+}
+
+static void stop_probing(gpmpi_receive *receive)
+{
+    receive->failure = open_data(receive);
+    if (receive->failure == GPMPI_OK && !add_to_lists(receive))
+        receive->failure = GPMPI_ERR_MEMORY;
+    if (receive->failure == GPMPI_OK)
+        post_in_library(receive);
+    else
+        note_library_result(receive, MPI_SUCCESS);
+}
+
 static void probe(gpmpi_receive *receive)
 {
     const gpmpi_p2p_side *side = &receive->side;
@@ -335,7 +368,9 @@ static void probe(gpmpi_receive *receive)
         note_library_result(receive, code);
     if (code != MPI_SUCCESS || !found)
         return;
-    if (!gpmpi_p2p_may_be_placeholder(receive->comm, status)) {
+    if (may_lose(receive, status)) {
+        stop_probing(receive);
+    } else if (!gpmpi_p2p_may_be_placeholder(receive->comm, status)) {
         receive_probed_data(receive);
     } else if (gpmpi_receive_settle(key_of(receive->comm, status))) {
         code = GPMPI_REAL(Recv)(NULL, 0, MPI_BYTE, status->MPI_SOURCE, status->MPI_TAG,
@@ -357,6 +392,8 @@ static gpmpi_status test_direct(gpmpi_receive *receive)
     }
     if (receive->active) /* the progress thread has been quicker than the library */
         return GPMPI_PENDING;
+    if (receive->irregular && incoming->status == GPMPI_OK && receive->failure == GPMPI_OK)
+        receive->failure = gpmpi_irregular_unpack(receive->irregular);
     PMPI_Status_set_elements_x(&receive->status, MPI_BYTE, (MPI_Count)incoming->bytes);
     receive->route = (gpmpi_route){GPMPI_BACKEND_DIRECT, incoming->reason};
     if (incoming->status != GPMPI_OK || receive->failure != GPMPI_OK)

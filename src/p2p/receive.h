@@ -8,6 +8,7 @@
 
 #include "backend/direct/messages/incoming.h"
 #include "backend/staged/host_copy.h"
+#include "p2p/irregular.h"
 #include "p2p/match.h"
 
 typedef enum gpmpi_receive_stage {
@@ -32,6 +33,7 @@ typedef struct gpmpi_receive {
     bool watched; /* it has no message yet, and is worth the progress thread's attention */
     gpmpi_host_copy data;
     MPI_Datatype type_reference;
+    gpmpi_irregular *irregular; /* or NULL */
 
     gpmpi_receive_stage stage;
     MPI_Request request;
@@ -69,9 +71,11 @@ gpmpi_status gpmpi_receive_test(gpmpi_receive *receive);
 /* Cancels the receive, unless it has been matched. It must still be tested. */
 void gpmpi_receive_cancel(gpmpi_receive *receive);
 
-static inline bool gpmpi_receive_is_matched(const gpmpi_receive *receive)
+/* Whether the receive has been matched, and its send may have completed. */
+static inline bool gpmpi_receive_is_due(const gpmpi_receive *receive)
 {
-    return receive->stage > GPMPI_RECEIVE_POSTED;
+    return receive->stage == GPMPI_RECEIVE_DIRECT ? gpmpi_incoming_is_due(&receive->incoming)
+                                                  : receive->stage > GPMPI_RECEIVE_POSTED;
 }
 
 /* For an empty message with this key that a probe has found: gives the receives posted before it

@@ -48,14 +48,23 @@ static void select_route(gpmpi_send *send, gpmpi_reason obstacle)
                                        gpmpi_process.mpi_is_aware);
 }
 
-/* A receiver that has only just started CUDA begins to listen in its next call. */
-bool gpmpi_send_select(gpmpi_send *send, bool may_wait)
+/* A receiver that has only just started CUDA begins to listen in its next call. One that never
+ * starts CUDA is waited for only once. */
+static void await_listener(gpmpi_send *send)
 {
-    const uint64_t patience = may_wait ? gpmpi_select_listener_patience(send->data.block.bytes) : 0;
-    select_route(send, find_obstacle(send));
+    const uint64_t patience = gpmpi_select_listener_patience(send->data.block.bytes);
+    if (patience == 0 || atomic_exchange(&gpmpi_messages.peers[send->receiver].waited_for, true))
+        return;
     for (gpmpi_wait wait = {0}; send->route.reason == GPMPI_WHY_NO_GPU && wait.waited_ns < patience;
          gpmpi_wait_pause(&wait))
         select_route(send, find_obstacle(send));
+}
+
+bool gpmpi_send_select(gpmpi_send *send, bool may_wait)
+{
+    select_route(send, find_obstacle(send));
+    if (may_wait && send->route.reason == GPMPI_WHY_NO_GPU)
+        await_listener(send);
     return send->route.backend == GPMPI_BACKEND_DIRECT;
 }
 
@@ -76,8 +85,24 @@ static int make_empty_request(gpmpi_send *send)
     return gpmpi_library_send(&empty, mode, send->persistent, send->handle, &send->empty);
 }
 
+/* A receive is about to overwrite the buffer, so the library gets a packed copy. */
+static gpmpi_status copy_irregular(gpmpi_send *send)
+{
+    send->irregular = gpmpi_irregular_create(&send->side);
+    gpmpi_status status =
+        send->irregular ? gpmpi_irregular_reserve(send->irregular, UINT64_MAX) : GPMPI_ERR_MEMORY;
+    if (status == GPMPI_OK)
+        status = gpmpi_wait_application(send->data.block.memory.gpu);
+    if (status != GPMPI_OK)
+        return status;
+    send->side = gpmpi_irregular_packed_side(send->irregular);
+    return gpmpi_irregular_pack(send->irregular);
+}
+
 static gpmpi_status open_data(gpmpi_send *send)
 {
+    if (send->replace && gpmpi_irregular_is(&send->data.block))
+        return copy_irregular(send);
     send->data.forced = send->replace && send->side.peer != MPI_PROC_NULL;
     const gpmpi_status status =
         gpmpi_host_copy_open(&send->data, false, &send->side.buffer, &send->side.type);
@@ -146,12 +171,12 @@ static gpmpi_status start_direct(gpmpi_send *send)
         .must_copy = send->replace};
     send->untaken_since_ns = send->check_ns = 0;
     gpmpi_p2p_lock();
+    gpmpi_p2p_watch();
     const gpmpi_status status = gpmpi_p2p_arrive(block->memory.gpu, false, &setup.mark);
     send->message = status == GPMPI_OK ? gpmpi_outgoing_start(&setup) : NULL;
     if (send->message) {
         send_empty(send, send->message);
         send->state = gpmpi_outgoing_state_of(send->message);
-        gpmpi_p2p_watch();
     } else {
         gpmpi_mark_drop(&setup.mark);
     }
@@ -280,5 +305,6 @@ void gpmpi_send_close(gpmpi_send *send)
         GPMPI_REAL(Request_free)(&send->full);
     gpmpi_host_copy_close(&send->data);
     gpmpi_library_free_type_reference(send->type_reference);
+    gpmpi_irregular_destroy(send->irregular);
     gpmpi_layout_release(send->data.block.layout);
 }

@@ -6,6 +6,7 @@
 #include "backend/direct/messages/outgoing.h"
 #include "backend/staged/host_copy.h"
 #include "p2p/engine.h"
+#include "p2p/irregular.h"
 
 /* Zero it before gpmpi_send_describe. It must stay in place from then on. */
 typedef struct gpmpi_send {
@@ -17,6 +18,7 @@ typedef struct gpmpi_send {
     bool persistent, replace, opened;
     gpmpi_host_copy data;
     MPI_Datatype type_reference;
+    gpmpi_irregular *irregular; /* or NULL */
 
     /* The library's requests for the placeholder and for the data, and the one that is active. */
     MPI_Request empty, full, *active;

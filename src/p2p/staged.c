@@ -256,7 +256,7 @@ static int run_with_request(const transfer *described, gpmpi_p2p_call *call)
     work->request.ops = &wrapped_ops;
     work->request.comm = call->comm;
     work->request.persistent = call->form == GPMPI_PERSISTENT;
-    work->request.reaped_lazily = call->kind == GPMPI_SEND;
+    work->request.reaping = call->kind == GPMPI_SEND ? GPMPI_REAP_LAZILY : GPMPI_REAP_PROMPTLY;
     keep_type(work, &work->send, &call->send);
     keep_type(work, &work->recv, &call->recv);
     int code = MPI_SUCCESS;

@@ -83,10 +83,13 @@ int gpmpi_untracked_post(const gpmpi_p2p_call *call, gpmpi_comm *comm, _Atomic u
         gpmpi_untracked_end(count);
         return gpmpi_error_raise(call->comm, call->name, GPMPI_ERR_MEMORY);
     }
-    *receive = (untracked_receive){
-        .request = {.ops = &ops, .comm = call->comm, .distinct = true, .reaped_lazily = true},
-        .comm = comm,
-        .count = count};
+    *receive = (untracked_receive){.request = {.ops = &ops,
+                                               .comm = call->comm,
+                                               .distinct = true,
+                                               .reaping = GPMPI_REAP_LAZILY,
+                                               .cancelled_at_end = true},
+                                   .comm = comm,
+                                   .count = count};
     gpmpi_comm_hold(comm);
     *call->request = MPI_REQUEST_NULL;
     const int code = call->issue(call);

@@ -22,6 +22,7 @@ static gpmpi_status start_world(MPI_Comm world)
 
 static void finish_world(void)
 {
+    gpmpi_p2p_drain(); /* every message has now been sent, so a freed receive has had its chance */
     gpmpi_request_finish();
     gpmpi_p2p_drain();
     gpmpi_report_finish(gpmpi_process.world);
@@ -56,6 +57,7 @@ const gpmpi_lifecycle gpmpi_layers = {.start_process = gpmpi_layout_start,
 
 void gpmpi_release_caches(void)
 {
+    gpmpi_p2p_trim();
     gpmpi_export_trim();
     gpmpi_import_trim();
     gpmpi_arena_trim();

@@ -10,10 +10,15 @@
 /* Whether a send goes straight to the library: it has host memory, and is not empty. */
 static inline bool is_plain_send(const void *buffer, int64_t count, MPI_Datatype type)
 {
-    if (!gpmpi_runtime_active())
-        return true;
+    return !gpmpi_runtime_active() || (!gpmpi_p2p_has_no_bytes(count, type) &&
+                                       !gpmpi_block_may_be_device(buffer, count, type));
+}
+
+/* Ends such a send. Asking the driver comes last, so that the message does not wait for it. */
+static inline int sent_plainly(int code)
+{
     gpmpi_p2p_notice_cuda();
-    return !gpmpi_p2p_has_no_bytes(count, type) && !gpmpi_block_may_be_device(buffer, count, type);
+    return code;
 }
 
 static inline int run(gpmpi_p2p_call *call)
@@ -53,7 +58,8 @@ static int peer_of(const MPI_Message *message)
         (buffer, count, type, peer, tag, comm))                                                    \
     {                                                                                              \
         if (is_plain_send(buffer, count, type))                                                    \
-            return gpmpi_request_reaped(GPMPI_REAL(name)(buffer, count, type, peer, tag, comm));   \
+            return gpmpi_request_reaped(                                                           \
+                sent_plainly(GPMPI_REAL(name)(buffer, count, type, peer, tag, comm)));             \
         return RUN(name, GPMPI_BLOCKING, .kind = GPMPI_SEND, .mode = GPMPI_SEND_##MODE,            \
                    .send = {(void *)buffer, count, type, peer, tag}, .comm = comm);                \
     }
@@ -69,7 +75,7 @@ static int peer_of(const MPI_Message *message)
                 (buffer, count, type, peer, tag, comm, request))                                   \
     {                                                                                              \
         if (is_plain_send(buffer, count, type))                                                    \
-            return GPMPI_REAL(name)(buffer, count, type, peer, tag, comm, request);                \
+            return sent_plainly(GPMPI_REAL(name)(buffer, count, type, peer, tag, comm, request));  \
         return RUN(name, FORM, .kind = GPMPI_SEND, .mode = GPMPI_SEND_##MODE,                      \
                    .send = {(void *)buffer, count, type, peer, tag}, .comm = comm,                 \
                    .request = request);                                                            \

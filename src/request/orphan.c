@@ -9,8 +9,7 @@
 
 #define PATIENCE_NS (10 * GPMPI_SECOND)
 
-/* One call stops looking at the orphans with `reaped_lazily` once it has found this many
- * pending. */
+/* Lazy reaping of a queue stops once it has found this many orphans pending. */
 #define LAZY_BUDGET 8
 
 /* An orphan stays in this count until its data has been copied. */
@@ -22,16 +21,16 @@ typedef struct orphan_queue {
 } orphan_queue;
 
 /* Any thread may push a new orphan onto `arrivals`. Only the thread that has set `reaping` may
- * touch the two queues. `lazy` holds the orphans with `reaped_lazily`, and `prompt` the others. */
+ * touch the queues. */
 static gpmpi_request *_Atomic arrivals;
-static orphan_queue prompt, lazy;
+static orphan_queue queues[GPMPI_REAPINGS];
 static atomic_bool reaping;
 /* Set in the thread that is reaping. An error handler may call MPI, and so enter `reap` again. */
 static _Thread_local bool reaping_here;
 
 static void enqueue(gpmpi_request *request)
 {
-    orphan_queue *queue = request->reaped_lazily ? &lazy : &prompt;
+    orphan_queue *queue = &queues[request->reaping];
     *(queue->length++ > 0 ? &queue->tail->next : &queue->head) = request;
     queue->tail = request;
 }
@@ -80,10 +79,22 @@ static bool reap_first(orphan_queue *queue)
     return true;
 }
 
-/* Reaps the lazy queue and, with `prompt_too`, the prompt queue. With `prompt_too`, a thread that
- * finds another thread reaping waits, and then reaps too. Its caller may just have learnt that a
- * freed receive is complete. The other thread may have tested that receive too early, or may still
- * be copying its data. */
+static bool is_prompt(gpmpi_reaping kind)
+{
+    return kind == GPMPI_REAP_PROMPTLY ||
+           (kind == GPMPI_REAP_WHEN_DUE && queues[kind].head->ops->any_due());
+}
+
+/* Only the orphans that are still pending count against the budget. */
+static void reap_queue(orphan_queue *queue, uint64_t budget)
+{
+    for (uint64_t left = queue->length; left > 0 && budget > 0; left--)
+        budget -= !reap_first(queue);
+}
+
+/* Without `prompt_too` it reaps only lazily. With it, a thread that finds another thread reaping
+ * waits, and then reaps too. Its caller may just have learnt that a freed receive is complete. The
+ * other thread may have tested that receive too early, or may still be copying its data. */
 static void reap(bool prompt_too)
 {
     if (reaping_here)
@@ -100,25 +111,23 @@ static void reap(bool prompt_too)
         next = request->next;
         enqueue(request);
     }
-    for (uint64_t left = prompt_too ? prompt.length : 0; left > 0; left--)
-        (void)reap_first(&prompt);
-    /* Only the orphans that are still pending count against the budget. */
-    for (uint64_t left = lazy.length, budget = LAZY_BUDGET; left > 0 && budget > 0; left--)
-        budget -= !reap_first(&lazy);
+    for (gpmpi_reaping kind = GPMPI_REAP_PROMPTLY; kind < GPMPI_REAPINGS; kind++) {
+        if (queues[kind].length > 0 && prompt_too && is_prompt(kind))
+            reap_queue(&queues[kind], UINT64_MAX);
+        else if (kind != GPMPI_REAP_PROMPTLY)
+            reap_queue(&queues[kind], LAZY_BUDGET);
+    }
     reaping_here = false;
     atomic_store(&reaping, false);
 }
 
-/* If the program has cancelled the request, this reaps the prompt queue at once. Otherwise a
- * cancelled receive would stay posted. */
 void gpmpi_request_add_orphan(gpmpi_request *request)
 {
-    const bool cancelled = atomic_load_explicit(&request->cancel, memory_order_relaxed);
     atomic_fetch_add(&gpmpi_request_orphans, 1);
     request->next = atomic_load(&arrivals);
     while (!atomic_compare_exchange_weak(&arrivals, &request->next, request))
         continue;
-    reap(cancelled);
+    reap(false);
 }
 
 void gpmpi_request_reap_orphans(void)
@@ -126,8 +135,23 @@ void gpmpi_request_reap_orphans(void)
     reap(true);
 }
 
+/* No other thread calls MPI by now. */
+static void cancel_receives(const orphan_queue *queue)
+{
+    gpmpi_request *request = queue->head;
+    for (uint64_t left = queue->length; left > 0; left--, request = request->next) {
+        if (request->cancelled_at_end && gpmpi_request_is_own(request))
+            request->ops->cancel(request);
+        else if (request->cancelled_at_end && request->outcome == GPMPI_PENDING)
+            GPMPI_REAL(Cancel)(&request->handle);
+    }
+}
+
 void gpmpi_request_finish(void)
 {
+    gpmpi_request_reap();
+    for (gpmpi_reaping kind = GPMPI_REAP_PROMPTLY; kind < GPMPI_REAPINGS; kind++)
+        cancel_receives(&queues[kind]);
     const uint64_t start_ns = gpmpi_now_ns();
     gpmpi_wait wait = {0};
     for (gpmpi_request_reap(); atomic_load(&gpmpi_request_orphans) > 0; gpmpi_request_reap()) {

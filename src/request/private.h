@@ -31,9 +31,8 @@ gpmpi_request *gpmpi_request_claim(MPI_Request handle);
 void gpmpi_request_unclaim(gpmpi_request *request);
 void gpmpi_request_remove(gpmpi_request *request);
 
-/* Sets `cancel` in the own request that has this handle, even if a thread has claimed it. Returns
- * whether there is such a request. */
-bool gpmpi_request_mark_cancelled(MPI_Request handle);
+/* Returns the own request that has this handle, even if a thread has claimed it, or NULL. */
+gpmpi_request *gpmpi_request_find_own(MPI_Request handle);
 
 /* Sets `on_error` in the requests of `comm`. */
 void gpmpi_request_mark(MPI_Comm comm, gpmpi_on_error on_error);

@@ -10,7 +10,6 @@ static void activate(gpmpi_request *request)
 {
     request->active = true;
     request->outcome = GPMPI_PENDING;
-    atomic_store_explicit(&request->cancel, false, memory_order_relaxed);
 }
 
 /* If only one thread can be in MPI, this avoids the atomic increment. That instruction would wait
@@ -183,20 +182,14 @@ int gpmpi_request_free(MPI_Request *handle)
     return code;
 }
 
-/* Marks an own request as cancelled; the library cancels any other. If only one thread can be in
- * MPI, this also claims and polls the request, so that the cancellation takes effect at once. With
- * several threads it does not, because another thread may be waiting for the request, or be about
- * to. MPI allows a cancellation to fail. */
+/* Another thread may be waiting for the request, so this does not claim it. A cancellation is
+ * allowed to fail. */
 int gpmpi_request_cancel(MPI_Request *handle)
 {
-    if (!handle || !gpmpi_request_mark_cancelled(*handle))
+    gpmpi_request *request = handle ? gpmpi_request_find_own(*handle) : NULL;
+    if (!request)
         return GPMPI_REAL(Cancel)(handle);
-    gpmpi_request *request = gpmpi_runtime_is_serial() ? gpmpi_request_claim(*handle) : NULL;
-    if (request && request->active && request->ops->progress) {
-        (void)gpmpi_request_poll(request);
-        request->ops->progress(false);
-    }
-    if (request)
-        gpmpi_request_unclaim(request);
+    if (request->ops->cancel)
+        request->ops->cancel(request);
     return MPI_SUCCESS;
 }

@@ -40,7 +40,20 @@ typedef struct gpmpi_request_ops {
     void (*progress)(bool all);
     /* Optional. Called instead of `test` once the program has freed the request. It may wait. */
     gpmpi_status (*reap)(gpmpi_request *request);
+    /* Optional. MPI_Cancel on an own request. Another thread may be testing it at the time. */
+    void (*cancel)(gpmpi_request *request);
+    /* For GPMPI_REAP_WHEN_DUE. Returns whether any such request may need gpmpi to write its buffer.
+     */
+    bool (*any_due)(void);
 } gpmpi_request_ops;
+
+/* How soon gpmpi must finish a request that the program has freed while it was active. */
+typedef enum gpmpi_reaping {
+    GPMPI_REAP_PROMPTLY, /* finishing it writes the program's memory */
+    GPMPI_REAP_WHEN_DUE, /* promptly while the `any_due` hook returns true, and otherwise lazily */
+    GPMPI_REAP_LAZILY,   /* the program loses nothing if it is finished late */
+    GPMPI_REAPINGS
+} gpmpi_reaping;
 
 /* The creator of a request embeds this as the first member of its own structure. It sets the public
  * fields, and zeroes the rest. */
@@ -54,14 +67,11 @@ struct gpmpi_request {
     /* Optional. Points to the status that an own request has once it is over. If that status holds
      * an error, the library has already called the error handler for it. */
     const MPI_Status *result;
-    /* Optional. Set it if finishing this request writes none of the program's memory. After
-     * MPI_Request_free, gpmpi may then finish the request late, and the program loses nothing. */
-    bool reaped_lazily;
-    /* Set if the program has called MPI_Cancel on this own request since the request started. The
-     * `test` hook may cancel the operation, or ignore this. */
-    atomic_bool cancel;
-    /* Set by MPI_Request_free. The program will not learn of this request's completion. */
-    bool freed;
+    gpmpi_reaping reaping;
+    /* Optional. Set it for a receive into host memory. If the program has freed it, and no message
+     * has come by MPI_Finalize, gpmpi cancels it: the MPI library would not wait for it either. */
+    bool cancelled_at_end;
+    bool freed; /* set by MPI_Request_free, so the program will not hear of its completion */
 
     /* Further fields are private to the request layer. */
     MPI_Request handle;
@@ -111,7 +121,7 @@ static inline bool gpmpi_request_any(void)
 
 void gpmpi_request_reap_orphans(void);
 
-/* "Reaps" the orphans: finishes and releases those that are complete. Orphans with `reaped_lazily`
+/* "Reaps" the orphans: finishes and releases those that are complete. Those to be reaped lazily
  * may be left for later. Call this at the end of every MPI call from which the program could infer
  * that an orphan is complete. */
 static inline void gpmpi_request_reap(void)

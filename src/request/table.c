@@ -85,17 +85,15 @@ void gpmpi_request_remove(gpmpi_request *request)
     unlock(bucket);
 }
 
-bool gpmpi_request_mark_cancelled(MPI_Request handle)
+gpmpi_request *gpmpi_request_find_own(MPI_Request handle)
 {
     const size_t bucket = bucket_of(handle);
     lock(bucket);
     gpmpi_request *request = first(bucket);
     while (request && (request->handle != handle || !gpmpi_request_is_own(request)))
         request = request->next;
-    if (request)
-        atomic_store_explicit(&request->cancel, true, memory_order_relaxed);
     unlock(bucket);
-    return request != NULL;
+    return request;
 }
 
 /* This skips a request that is marked already. Such a request belongs to an earlier, freed

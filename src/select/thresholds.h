@@ -96,7 +96,7 @@
 
 /* A rank that still expects other messages holds its own copies back this long, so that one launch
  * can take them all. */
-#define GPMPI_GATHER_NS (5 * GPMPI_US)
+#define GPMPI_GATHER_NS (10 * GPMPI_US)
 
 /* On a time-sliced GPU it holds them back this long, since each launch may cost a context switch.
  */

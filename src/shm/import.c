@@ -149,11 +149,9 @@ gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, g
 
 void gpmpi_import_release(gpmpi_import *const *imports, uint32_t count)
 {
-    pthread_mutex_lock(&lock);
     for (uint32_t i = 0; i < count; i++)
         if (--imports[i]->holds == 0 && !imports[i]->keep)
             unmap(imports[i]);
-    pthread_mutex_unlock(&lock);
 }
 
 static bool sweep_all(bool everything)

@@ -95,8 +95,8 @@ gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, g
 bool gpmpi_import_hold_mapped(const gpmpi_gpu *gpu, uint32_t owner, uint16_t index,
                               gpmpi_import **held, uint64_t *address);
 
-/* Releases one hold on each mapping, and unmaps those that are neither held nor kept. It takes the
- * lock itself. */
+/* Releases one hold on each mapping, and unmaps those that are neither held nor kept. The caller
+ * holds the lock. */
 void gpmpi_import_release(gpmpi_import *const *imports, uint32_t count);
 
 /* Unmaps the allocations that their owners have withdrawn, unless they are held. Returns whether

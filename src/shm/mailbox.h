@@ -46,7 +46,7 @@ typedef enum gpmpi_record_state {
     /* Receiver, by a compare-and-swap from OFFERED or HELD. From here on the source stays as it is.
      * The receiver copies the data, queues the record as a job, or requests pieces. */
     GPMPI_RECORD_TAKEN,
-    GPMPI_RECORD_COPIED,   /* Launcher. The job is finished. */
+    GPMPI_RECORD_COPIED,   /* Launcher or receiver. The copy is finished. */
     GPMPI_RECORD_RETURNED, /* Launcher. It could not do the job, so the receiver must. */
     /* Sender, after a request. The data passes through `ring`. A receiver that cannot map the ring
      * goes back to TAKEN, and requests one in host memory. */
@@ -125,7 +125,8 @@ typedef struct gpmpi_record_stack {
 typedef struct gpmpi_mailbox {
     _Alignas(128) gpmpi_record_stack inbox;    /* new records, for this rank as their receiver */
     _Alignas(128) gpmpi_record_stack requests; /* this rank's records whose pieces are wanted */
-    /* Senders increment this, with release order, after they set a record's `matched`. */
+    /* Senders increment this, with release order, after they set a record's `placeholder` to
+     * MATCHED. */
     _Atomic uint64_t matches;
 
     /* The mailbox's own rank writes all the rest. */
@@ -144,6 +145,8 @@ typedef struct gpmpi_mailbox {
     _Atomic uint64_t plain_empties[];
 } gpmpi_mailbox;
 
+#define GPMPI_JOB_HINTS 64
+
 /* The copies that wait for a launch on one GPU that several ranks share by time slicing. */
 typedef struct gpmpi_gpu_queue {
     /* The GPU's key, or 0 for an unused queue. The first rank to need it sets it, by a
@@ -153,6 +156,13 @@ typedef struct gpmpi_gpu_queue {
     /* The launcher increments `launches` each time that it takes the jobs. A rank that waits for a
      * job stores `launches` + 1 in `wanted`. Both are hints, and relaxed. */
     _Atomic uint64_t launches, wanted;
+    /* The rest are hints too. `expecting` counts the ranks that know of a message for which they
+     * cannot queue the job yet. */
+    _Atomic uint32_t expecting;
+    /* Job n, counted by `queued`, has its record's offset in `recent` at n % GPMPI_JOB_HINTS. The
+     * launcher can so fetch many records at once, where the list gives it one after another. */
+    _Atomic uint32_t queued;
+    _Alignas(64) _Atomic uint64_t recent[GPMPI_JOB_HINTS];
 } gpmpi_gpu_queue;
 
 gpmpi_mailbox *gpmpi_mailbox_of(uint32_t rank);

@@ -72,16 +72,15 @@ typedef enum gpmpi_form {
     X(RULE, "rule", "a tuning rule chose it", NULL)                                                \
     X(POINT_TO_POINT, "point-to-point", "messages to other hosts, and packing calls, are staged",  \
       NULL)                                                                                        \
-    X(COLD, "cold", "the communicator had carried only host buffers so far",                       \
-      "GPMPI_BACKEND=direct offloads from the first call")                                         \
+    X(COLD, "cold", "only host buffers had been used so far",                                      \
+      "GPMPI_BACKEND=direct offloads collectives from the first call")                             \
     X(SMALL, "small", "across GPUs, staging is the default at this size",                          \
       "gpmpi-bench --tune finds this machine's threshold")                                         \
-    X(HOST_PEER, "host-peer", "a rank holds host memory, and staging is faster at this size",      \
+    X(HOST_PEER, "host-peer", "a rank holds host memory, so the data passes through the host",     \
       "pass device buffers on every rank")                                                         \
-    X(UNMAPPABLE, "unmappable",                                                                    \
-      "the memory has no IPC handle, and staging is faster at this size",                          \
+    X(UNMAPPABLE, "unmappable", "the memory has no IPC handle, so the data is copied twice",       \
       "allocate communication buffers with cudaMalloc")                                            \
-    X(NEW_BUFFER, "new-buffer", "an allocation's first use: mapping it costs more than staging",   \
+    X(NEW_BUFFER, "new-buffer", "an allocation's first use: mapping it costs more than a copy",    \
       "reuse communication buffers")                                                               \
     X(BUFFERED, "buffered", "the send copied its data, to complete without its receiver",          \
       "post receives before the sends that match them")                                            \

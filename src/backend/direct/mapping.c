@@ -143,8 +143,11 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer)
 
 void gpmpi_launcher_unmap(gpmpi_transfer *transfer)
 {
-    if (transfer->import_count > 0)
+    if (transfer->import_count > 0) {
+        gpmpi_import_lock();
         gpmpi_import_release(transfer->imports, transfer->import_count);
+        gpmpi_import_unlock();
+    }
     for (uint32_t rank = 0; transfer->any_pinned && rank < transfer->team->size; rank++) {
         if (transfer->pinned[rank])
             gpmpi_arena_release_bounce(transfer->team->host_rank[rank]);

@@ -128,12 +128,15 @@ static gpmpi_status test_launch(gpmpi_copy *last)
 /* Mappings go first, since an owner may free its buffer as soon as it hears. */
 static void finish_launch(const gpmpi_copy *last, gpmpi_status status)
 {
-    for (bool more = true; more;) {
-        gpmpi_copy *copy = STAILQ_FIRST(&running);
-        STAILQ_REMOVE_HEAD(&running, link);
-        more = copy != last;
+    const gpmpi_copy *end = STAILQ_NEXT(last, link);
+    gpmpi_location_lock();
+    for (gpmpi_copy *copy = STAILQ_FIRST(&running); copy != end; copy = STAILQ_NEXT(copy, link)) {
         gpmpi_location_unmap(&copy->from);
         gpmpi_location_unmap(&copy->to);
+    }
+    gpmpi_location_unlock();
+    for (gpmpi_copy *copy; (copy = STAILQ_FIRST(&running)) != end;) {
+        STAILQ_REMOVE_HEAD(&running, link);
         copy->status = status;
         if (copy->finished)
             copy->finished(copy);

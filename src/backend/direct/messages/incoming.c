@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backend/direct/messages/jobs.h"
+#include "backend/direct/messages/outgoing.h"
 #include "backend/direct/messages/space.h"
 #include "util/log.h"
 
@@ -16,7 +17,7 @@ typedef struct gpmpi_incoming_list message_list;
 static message_list waiting = TAILQ_HEAD_INITIALIZER(waiting);
 static message_list moving = TAILQ_HEAD_INITIALIZER(moving);
 static message_list *requested; /* by sender */
-static uint64_t active, requests;
+static uint64_t in_stage[GPMPI_INCOMING_RING + 1], active;
 
 gpmpi_status gpmpi_incoming_start_all(void)
 {
@@ -43,7 +44,7 @@ static void unlist(gpmpi_incoming *message)
 {
     message_list *list = list_of(message);
     TAILQ_REMOVE(list, message, link);
-    requests -= message->stage == GPMPI_INCOMING_REQUESTED;
+    in_stage[message->stage]--;
 }
 
 /* Also moves the message to the end of its list. */
@@ -53,7 +54,7 @@ static void enter(gpmpi_incoming *message, gpmpi_incoming_stage stage)
     message->stage = stage;
     message_list *list = list_of(message);
     TAILQ_INSERT_TAIL(list, message, link);
-    requests += stage == GPMPI_INCOMING_REQUESTED;
+    in_stage[stage]++;
 }
 
 static gpmpi_reason reason_of(const gpmpi_incoming *message)
@@ -108,6 +109,11 @@ static gpmpi_reason device_obstacle(const gpmpi_incoming *message)
     gpmpi_gpu *gpu = target_gpu(message);
     if (!gpu)
         return GPMPI_WHY_HOST_PEER;
+    /* A process cannot open its own IPC handles, so its contexts cannot map each other's memory. */
+    const gpmpi_gpu *own =
+        message->record->sender == gpmpi_host.rank ? gpmpi_outgoing_gpu(message->record) : NULL;
+    if (own && own != gpu)
+        return GPMPI_WHY_MAP_FAILED;
     return reaches(gpu, message->record->gpu) ? GPMPI_WHY_NONE : GPMPI_WHY_NO_PEER_ACCESS;
 }
 
@@ -168,13 +174,24 @@ static bool suits_copy_engine(const gpmpi_incoming *message)
            !gpmpi_block_shape(message->block, &shape);
 }
 
+/* The sender need not wait until this rank has been through all its messages. */
+static void announce_copy(gpmpi_copy *copy)
+{
+    const gpmpi_incoming *message =
+        (const gpmpi_incoming *)((char *)copy - offsetof(gpmpi_incoming, copy));
+    if (copy->status == GPMPI_OK)
+        gpmpi_record_enter(message->record, GPMPI_RECORD_COPIED);
+}
+
 /* The record has its target. */
 static void start_own_copy(gpmpi_incoming *message)
 {
     gpmpi_copy *copy = &message->copy;
     gpmpi_gpu *gpu = target_gpu(message);
-    *copy = (gpmpi_copy){
-        .gpu = gpu, .bytes = message->bytes, .by_copy_engine = suits_copy_engine(message)};
+    *copy = (gpmpi_copy){.gpu = gpu,
+                         .bytes = message->bytes,
+                         .by_copy_engine = suits_copy_engine(message),
+                         .finished = announce_copy};
     if (gpmpi_location_map_buffer(&copy->to, gpu, message->record, GPMPI_TARGET) &&
         gpmpi_location_map_buffer(&copy->from, gpu, message->record, GPMPI_SOURCE)) {
         enter(message, GPMPI_INCOMING_COPY);
@@ -192,6 +209,15 @@ static bool suits_launcher(const gpmpi_incoming *message, gpmpi_gpu *gpu, uint8_
            !suits_copy_engine(message);
 }
 
+/* Gives a message that met no obstacle its reason. */
+static void name_placement(gpmpi_incoming *message)
+{
+    gpmpi_gpu *gpu = target_gpu(message);
+    const bool apart = gpu && message->record->gpu != gpmpi_jobs_use(gpu);
+    if (reason_of(message) == GPMPI_WHY_NONE)
+        set_reason(message, apart ? GPMPI_WHY_MANY_GPUS : GPMPI_WHY_SHARED_GPU);
+}
+
 static void accept_offer(gpmpi_incoming *message)
 {
     gpmpi_record *record = message->record;
@@ -203,8 +229,7 @@ static void accept_offer(gpmpi_incoming *message)
         return;
     }
     const uint8_t queue = gpmpi_jobs_use(gpu);
-    if (reason_of(message) == GPMPI_WHY_NONE)
-        set_reason(message, record->gpu == queue ? GPMPI_WHY_SHARED_GPU : GPMPI_WHY_MANY_GPUS);
+    name_placement(message);
     const gpmpi_export_policy exports =
         suits_launcher(message, gpu, queue) ? message->exports : GPMPI_EXPORT_NEVER;
     const gpmpi_reason why_private =
@@ -236,7 +261,7 @@ static void await_offer(gpmpi_incoming *message)
         !gpmpi_record_move(message->record, state, GPMPI_RECORD_TAKEN))
         return;
     if (message->bytes == 0) { /* truncated to nothing */
-        set_reason(message, GPMPI_WHY_SHARED_GPU);
+        name_placement(message);
         finish(message, GPMPI_OK);
     } else if (state == GPMPI_RECORD_HELD) {
         request_pieces(message, device_obstacle(message));
@@ -334,6 +359,7 @@ void gpmpi_incoming_start(gpmpi_incoming *message, gpmpi_record *record)
     message->pieces = NULL;
     message->copy.from.import_count = 0;
     TAILQ_INSERT_TAIL(&waiting, message, link);
+    in_stage[GPMPI_INCOMING_WAITING]++;
     active++;
     atomic_store_explicit(&record->bound, true, memory_order_relaxed);
     await_offer(message);
@@ -342,6 +368,12 @@ void gpmpi_incoming_start(gpmpi_incoming *message, gpmpi_record *record)
 gpmpi_need gpmpi_incoming_need(const gpmpi_incoming *message)
 {
     return message->stage == GPMPI_INCOMING_WAITING ? GPMPI_NEEDS_SENDER : GPMPI_NEEDS_COPY;
+}
+
+bool gpmpi_incoming_is_due(const gpmpi_incoming *message)
+{
+    return message->status != GPMPI_PENDING ||
+           gpmpi_record_state_of(message->record) != GPMPI_RECORD_POSTED;
 }
 
 void gpmpi_incoming_check_peers(gpmpi_incoming *message)
@@ -368,6 +400,7 @@ static void rotate(message_list *list)
     gpmpi_incoming *message;
     for (uint32_t budget = BUDGET; budget > 0 && (message = TAILQ_FIRST(list)); budget--) {
         enter(message, message->stage);
+        __builtin_prefetch(TAILQ_FIRST(list)->record);
         (void)gpmpi_incoming_test(message);
         if (message == last)
             return;
@@ -377,7 +410,8 @@ static void rotate(message_list *list)
 void gpmpi_incoming_progress(void)
 {
     rotate(&waiting);
-    for (uint32_t rank = 0; requests > 0 && rank < gpmpi_host.size; rank++) {
+    for (uint32_t rank = 0; in_stage[GPMPI_INCOMING_REQUESTED] > 0 && rank < gpmpi_host.size;
+         rank++) {
         for (gpmpi_incoming *first; (first = TAILQ_FIRST(&requested[rank]));) {
             await_ring(first);
             if (first == TAILQ_FIRST(&requested[rank]))
@@ -385,6 +419,11 @@ void gpmpi_incoming_progress(void)
         }
     }
     rotate(&moving);
+}
+
+bool gpmpi_incoming_any_waiting(void)
+{
+    return in_stage[GPMPI_INCOMING_WAITING] > 0;
 }
 
 bool gpmpi_incoming_pending(void)

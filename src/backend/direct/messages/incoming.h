@@ -46,6 +46,9 @@ gpmpi_status gpmpi_incoming_test(gpmpi_incoming *message);
 /* For a message that is still pending: what it waits for. */
 gpmpi_need gpmpi_incoming_need(const gpmpi_incoming *message);
 
+/* Returns false while the sender has yet to offer its data, so that its send is not complete. */
+bool gpmpi_incoming_is_due(const gpmpi_incoming *message);
+
 /* Sees whether the ranks that the message waits for are alive. This costs a system call. */
 void gpmpi_incoming_check_peers(gpmpi_incoming *message);
 
@@ -54,5 +57,8 @@ gpmpi_status gpmpi_incoming_start_all(void);
 void gpmpi_incoming_finish_all(void);
 void gpmpi_incoming_progress(void);
 bool gpmpi_incoming_pending(void);
+
+/* Whether a message is in the stage GPMPI_INCOMING_WAITING. */
+bool gpmpi_incoming_any_waiting(void);
 
 #endif

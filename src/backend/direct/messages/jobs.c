@@ -17,6 +17,10 @@ static gpmpi_gpu_queue *queue;
 static uint8_t queue_number = GPMPI_NO_GPU;
 
 static gpmpi_record *newest, *oldest; /* this rank's jobs that have yet to be pushed */
+static uint32_t unpushed;             /* their number */
+static bool expecting;                /* this rank is counted in the queue's `expecting` */
+static uint32_t seen_jobs;            /* the queue's `queued` when this rank last took the jobs */
+static uint64_t gather_until_ns;      /* while the launcher waits for those ranks, or 0 */
 static uint32_t own_jobs;             /* added, and not yet done */
 static uint64_t queued_ns;            /* when the first of those was added */
 static uint32_t taken_jobs;
@@ -31,7 +35,8 @@ uint8_t gpmpi_jobs_use(gpmpi_gpu *gpu)
         return queue_number;
     const uint8_t number = gpmpi_gpu_queue_find(gpu->key);
     gpmpi_guard guard;
-    if (own_jobs == 0 && gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK) { /* for gpmpi_gpu_alive */
+    if (own_jobs == 0 && !expecting &&
+        gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK) { /* for gpmpi_gpu_alive */
         gpmpi_gpu_leave(&guard);
         own_gpu = gpu;
         queue_number = number;
@@ -74,6 +79,7 @@ void gpmpi_jobs_add(gpmpi_record *record)
     newest = record;
     if (!oldest)
         oldest = record;
+    unpushed++;
     if (own_jobs++ == 0)
         queued_ns = gpmpi_messages.now_ns;
 }
@@ -93,6 +99,20 @@ static void finish_job(gpmpi_copy *copy)
     taken_jobs--;
 }
 
+/* A strided copy needs a kernel. Loading it could wait for this rank's application, which other
+ * ranks' messages must not do. */
+static bool can_launch(const gpmpi_record *record)
+{
+    gpmpi_guard guard;
+    if (!record->location[GPMPI_SOURCE].shaped && !record->location[GPMPI_TARGET].shaped)
+        return true;
+    if (gpmpi_gpu_enter(own_gpu, &guard) != GPMPI_OK)
+        return false;
+    const bool loaded = gpmpi_launch_prepare_if_idle(own_gpu);
+    gpmpi_gpu_leave(&guard);
+    return loaded;
+}
+
 static void take_job(gpmpi_record *record)
 {
     job *taken = spare_jobs ? spare_jobs : calloc(1, sizeof *taken);
@@ -107,8 +127,8 @@ static void take_job(gpmpi_record *record)
     copy->gpu = own_gpu;
     copy->bytes = record->bytes;
     copy->finished = finish_job;
-    atomic_store_explicit(&record->launcher, (uint16_t)(gpmpi_host.rank + 1), memory_order_relaxed);
-    if (gpmpi_location_map_buffer(&copy->from, own_gpu, record, GPMPI_SOURCE) &&
+    if (can_launch(record) &&
+        gpmpi_location_map_buffer(&copy->from, own_gpu, record, GPMPI_SOURCE) &&
         gpmpi_location_map_buffer(&copy->to, own_gpu, record, GPMPI_TARGET)) {
         gpmpi_batch_add(copy);
         return;
@@ -118,20 +138,58 @@ static void take_job(gpmpi_record *record)
     finish_job(copy);
 }
 
+static void push_jobs(void)
+{
+    uint32_t number = atomic_fetch_add_explicit(&queue->queued, unpushed, memory_order_relaxed);
+    for (const gpmpi_record *record = newest; unpushed > 0; unpushed--) {
+        atomic_store_explicit(&queue->recent[number++ % GPMPI_JOB_HINTS],
+                              gpmpi_record_offset(record), memory_order_relaxed);
+        record = gpmpi_record_at(record->next);
+    }
+    gpmpi_record_stack_push(&queue->jobs, newest, oldest);
+    newest = oldest = NULL;
+}
+
+static void prefetch_jobs(void)
+{
+    const uint32_t queued = atomic_load_explicit(&queue->queued, memory_order_relaxed);
+    for (uint32_t age = (uint32_t)gpmpi_min(queued - seen_jobs, GPMPI_JOB_HINTS); age > 0; age--)
+        __builtin_prefetch(gpmpi_record_at(atomic_load_explicit(
+            &queue->recent[(queued - age) % GPMPI_JOB_HINTS], memory_order_relaxed)));
+    seen_jobs = queued;
+}
+
+/* Every record gets the launcher's name first, so that its receiver notices if this rank dies. */
 static bool take_jobs(void)
 {
+    prefetch_jobs();
     if (!gpmpi_gpu_alive(own_gpu))
         return false;
     gpmpi_jobs_claim(own_gpu);
-    gpmpi_record *record = gpmpi_record_stack_take(&queue->jobs);
+    gpmpi_record *first = gpmpi_record_stack_take(&queue->jobs);
     atomic_fetch_add_explicit(&queue->launches, 1, memory_order_relaxed);
-    while (record) {
-        gpmpi_record *next = gpmpi_record_at(record->next);
-        __builtin_prefetch(next, 1);
+    gpmpi_location_lock();
+    for (gpmpi_record *record = first; record; record = gpmpi_record_at(record->next))
+        atomic_store_explicit(&record->launcher, (uint16_t)(gpmpi_host.rank + 1),
+                              memory_order_relaxed);
+    for (gpmpi_record *record = first, *next; record; record = next) {
+        next = gpmpi_record_at(record->next);
         take_job(record);
-        record = next;
     }
+    gpmpi_location_unlock();
     return true;
+}
+
+/* Whether the launcher should wait a little for jobs that are about to come. */
+static bool is_gathering(void)
+{
+    if (gather_until_ns == 0)
+        gather_until_ns = gpmpi_messages.now_ns + gpmpi_messages.thresholds->gather_ns;
+    if (atomic_load_explicit(&queue->expecting, memory_order_relaxed) > 0 &&
+        gpmpi_messages.now_ns < gather_until_ns)
+        return true;
+    gather_until_ns = 0;
+    return false;
 }
 
 /* Asks the launcher for launch number `launch`. Returns whether it has left this rank waiting. */
@@ -146,13 +204,16 @@ static bool ask_launcher(uint64_t launch)
     return gpmpi_messages.now_ns >= asked_ns + gpmpi_messages.thresholds->takeover_ns;
 }
 
-bool gpmpi_jobs_progress(bool wanted)
+bool gpmpi_jobs_progress(bool wanted, bool expects_more)
 {
     if (!queue)
         return false;
     if (newest)
-        gpmpi_record_stack_push(&queue->jobs, newest, oldest);
-    newest = oldest = NULL;
+        push_jobs();
+    if (expects_more != expecting)
+        atomic_fetch_add_explicit(&queue->expecting, expects_more ? 1 : UINT32_MAX,
+                                  memory_order_relaxed);
+    expecting = expects_more;
     /* Only while it has messages of its own can a rank be sure that its context stays. */
     if (!gpmpi_messages_in_use())
         return false;
@@ -165,7 +226,7 @@ bool gpmpi_jobs_progress(bool wanted)
     if (!is_launcher(own_gpu, true))
         return wanted && ask_launcher(launch) && take_jobs();
     return (wanted || atomic_load_explicit(&queue->wanted, memory_order_relaxed) == launch) &&
-           take_jobs();
+           !is_gathering() && take_jobs();
 }
 
 bool gpmpi_jobs_running(void)

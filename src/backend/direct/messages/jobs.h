@@ -27,9 +27,9 @@ bool gpmpi_jobs_accepted(const gpmpi_gpu *gpu);
 void gpmpi_jobs_add(gpmpi_record *record);
 void gpmpi_jobs_done(void);
 
-/* `wanted`: the caller waits for nothing but copies. Returns whether this rank has taken jobs, and
- * added them to its batch. */
-bool gpmpi_jobs_progress(bool wanted);
+/* `wanted`: the caller waits for nothing but copies. `expects_more`: it has a message for which it
+ * may soon add a job. Returns whether this rank has taken jobs, and added them to its batch. */
+bool gpmpi_jobs_progress(bool wanted, bool expects_more);
 
 /* Whether jobs that this rank has taken are still running. */
 bool gpmpi_jobs_running(void);

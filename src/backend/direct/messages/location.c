@@ -13,6 +13,14 @@
 /* So many messages make an allocation worth mapping, even with no wait between them. */
 #define MESSAGES_FOR_EACH_CALL 64
 
+/* The messages that use an export share one hold on it, which spares them the table's lock. */
+static struct {
+    uint64_t id; /* the allocation's buffer id */
+    uint64_t users;
+} held_exports[GPMPI_EXPORTS];
+
+static uint32_t lock_depth;
+
 static uint64_t call_number(void)
 {
     static uint64_t exports;
@@ -24,16 +32,31 @@ static gpmpi_location private_location(uint64_t address)
     return (gpmpi_location){.offset = address & OFFSET_MASK, .place = GPMPI_PLACE_PRIVATE};
 }
 
+static gpmpi_export_result hold_export(const gpmpi_memory *memory, bool eager, uint16_t *index)
+{
+    *index = (uint16_t)(memory->id % GPMPI_EXPORTS); /* where the table puts it, if that is free */
+    if (held_exports[*index].users == 0 || held_exports[*index].id != memory->id) {
+        const gpmpi_export_result result = gpmpi_export_hold(memory, eager, call_number(), index);
+        if (result != GPMPI_EXPORT_HELD)
+            return result;
+        gpmpi_arena_watch_mappings();
+        if (held_exports[*index].users > 0)
+            gpmpi_export_release(*index);
+    }
+    held_exports[*index].id = memory->id;
+    held_exports[*index].users++;
+    return GPMPI_EXPORT_HELD;
+}
+
 static gpmpi_reason export_address(const gpmpi_memory *memory, uint64_t address, bool eager,
                                    gpmpi_location *location, gpmpi_export_holds *holds)
 {
     uint16_t index = 0;
     if (memory->kind != GPMPI_MEMORY_IPC)
         return GPMPI_WHY_UNMAPPABLE;
-    const gpmpi_export_result result = gpmpi_export_hold(memory, eager, call_number(), &index);
+    const gpmpi_export_result result = hold_export(memory, eager, &index);
     if (result != GPMPI_EXPORT_HELD)
         return result == GPMPI_EXPORT_NEW ? GPMPI_WHY_NEW_BUFFER : GPMPI_WHY_MAP_FAILED;
-    gpmpi_arena_watch_mappings();
     holds->index[holds->count++] = index;
     *location = (gpmpi_location){.offset = (address - memory->base) & OFFSET_MASK,
                                  .index = index & INDEX_MASK,
@@ -50,8 +73,11 @@ bool gpmpi_location_export(uint64_t address, gpmpi_location *location, gpmpi_exp
 
 void gpmpi_location_release(gpmpi_export_holds *holds)
 {
-    while (holds->count > 0)
-        gpmpi_export_release(holds->index[--holds->count]);
+    while (holds->count > 0) {
+        const uint16_t index = holds->index[--holds->count];
+        if (--held_exports[index].users == 0)
+            gpmpi_export_release(index);
+    }
 }
 
 gpmpi_reason gpmpi_location_describe(gpmpi_record *record, gpmpi_buffer_role role,
@@ -86,19 +112,31 @@ gpmpi_reason gpmpi_location_describe(gpmpi_record *record, gpmpi_buffer_role rol
     return reason;
 }
 
+void gpmpi_location_lock(void)
+{
+    if (lock_depth++ == 0)
+        gpmpi_import_lock();
+}
+
+void gpmpi_location_unlock(void)
+{
+    if (--lock_depth == 0)
+        gpmpi_import_unlock();
+}
+
 static bool import_allocation(gpmpi_mapping *mapping, gpmpi_gpu *gpu, uint32_t owner,
                               uint16_t index, uint64_t *base)
 {
     gpmpi_import **import = &mapping->imports[mapping->import_count];
     gpmpi_guard guard;
-    gpmpi_import_lock();
+    gpmpi_location_lock();
     bool held = gpmpi_import_hold_mapped(gpu, owner, index, import, base);
     if (!held && gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK) {
         held = gpmpi_import_hold(gpu, owner, index, import, base) == GPMPI_OK;
         gpmpi_gpu_leave(&guard);
+        gpmpi_arena_watch_mappings();
     }
-    gpmpi_import_unlock();
-    gpmpi_arena_watch_mappings();
+    gpmpi_location_unlock();
     mapping->import_count = (uint8_t)(mapping->import_count + held);
     return held;
 }
@@ -147,7 +185,10 @@ bool gpmpi_location_map_buffer(gpmpi_mapping *mapping, gpmpi_gpu *gpu, const gpm
 
 void gpmpi_location_unmap(gpmpi_mapping *mapping)
 {
-    if (mapping->import_count > 0)
-        gpmpi_import_release(mapping->imports, mapping->import_count);
+    if (mapping->import_count == 0)
+        return;
+    gpmpi_location_lock();
+    gpmpi_import_release(mapping->imports, mapping->import_count);
+    gpmpi_location_unlock();
     mapping->import_count = 0;
 }

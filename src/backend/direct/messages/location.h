@@ -46,4 +46,9 @@ bool gpmpi_location_map_buffer(gpmpi_mapping *mapping, gpmpi_gpu *gpu, const gpm
 
 void gpmpi_location_unmap(gpmpi_mapping *mapping);
 
+/* Mapping and unmapping take a lock, which first waits for this rank's stores to shared memory. A
+ * caller that maps or unmaps many locations can take it once for them all. These calls nest. */
+void gpmpi_location_lock(void);
+void gpmpi_location_unlock(void);
+
 #endif

@@ -33,6 +33,12 @@ void gpmpi_messages_finish(void)
     gpmpi_messages.peers = NULL;
 }
 
+void gpmpi_messages_trim(void)
+{
+    if (!gpmpi_messages_pending())
+        gpmpi_space_unpin();
+}
+
 /* While the caller still expects other messages, launching would not let it return any sooner, and
  * one later launch can take them all. */
 void gpmpi_messages_progress(uint32_t needs)
@@ -40,7 +46,8 @@ void gpmpi_messages_progress(uint32_t needs)
     gpmpi_marks_progress();
     gpmpi_outgoing_progress();
     gpmpi_incoming_progress();
-    const bool has_jobs = gpmpi_jobs_progress(needs == GPMPI_NEEDS_COPY);
+    const bool has_jobs =
+        gpmpi_jobs_progress(needs == GPMPI_NEEDS_COPY, gpmpi_incoming_any_waiting());
     gpmpi_batch_progress(has_jobs || !(needs & GPMPI_NEEDS_SENDER));
 }
 

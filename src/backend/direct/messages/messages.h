@@ -11,8 +11,9 @@
 
 /* What this rank has learnt about sending to one rank of its host. */
 typedef struct gpmpi_message_peer {
-    bool unreachable;  /* it cannot map this rank's GPU */
-    uint32_t buffered; /* messages that wait for it in host memory */
+    bool unreachable;       /* it cannot map this rank's GPU */
+    atomic_bool waited_for; /* a send has waited for it to start CUDA; needs no lock */
+    uint32_t buffered;      /* messages that wait for it in host memory */
 } gpmpi_message_peer;
 
 typedef struct gpmpi_messages_state {
@@ -42,6 +43,9 @@ gpmpi_status gpmpi_messages_start(const gpmpi_thresholds *thresholds);
 
 /* Every rank of the host must have stopped using its messages. */
 void gpmpi_messages_finish(void);
+
+/* Gives back pinned memory, unless a message is under way. */
+void gpmpi_messages_trim(void);
 
 /* Advances a bounded number of messages, and launches the copies that should not wait for more.
  * `needs` holds what a caller is waiting for that returns only once all of that has come. A caller

@@ -32,8 +32,7 @@ struct gpmpi_outgoing {
     gpmpi_mark mark;
     gpmpi_export_policy exports;
     bool must_copy, to_host;
-    bool requested; /* the receiver has asked for a ring, which has not been made */
-    bool buffered;  /* counted in its peer's `buffered` */
+    bool buffered; /* counted in its peer's `buffered` */
     bool released;
     gpmpi_source source;
 };
@@ -113,16 +112,18 @@ static void offer(gpmpi_outgoing *message, gpmpi_record_state state)
     gpmpi_record_enter(message->source.record, state);
 }
 
-/* The record is POSTED. */
-static void copy_to_host(gpmpi_outgoing *message)
+/* The record has gone back from `offered` to POSTED. Without memory, the send must go on waiting.
+ */
+static void copy_to_host(gpmpi_outgoing *message, gpmpi_record_state offered)
 {
+    if (!gpmpi_source_start_copy(&message->source, true, true)) {
+        offer(message, offered);
+        return;
+    }
     const gpmpi_reason reason = (gpmpi_reason)atomic_load(&message->source.record->reason);
     if (reason == GPMPI_WHY_NONE || reason == GPMPI_WHY_SETTING || reason == GPMPI_WHY_RULE)
         set_reason(message, GPMPI_WHY_BUFFERED);
-    if (gpmpi_source_start_copy(&message->source, true, true))
-        enter(message, COPYING, &busy);
-    else
-        finish(message, GPMPI_ERR_MEMORY);
+    enter(message, COPYING, &busy);
 }
 
 /* Returns why the program's buffer cannot be offered in place, or GPMPI_WHY_NONE. */
@@ -199,11 +200,17 @@ static void await_receiver(gpmpi_outgoing *message)
     else if (message->to_host && message->state.status == GPMPI_PENDING &&
              (state == GPMPI_RECORD_OFFERED || state == GPMPI_RECORD_HELD) &&
              gpmpi_record_move(record, state, GPMPI_RECORD_POSTED))
-        copy_to_host(message);
+        copy_to_host(message, state);
 }
 
 static void await_ring(gpmpi_outgoing *message)
 {
+    if (message->source.pieces) { /* the receiver could not map an earlier ring */
+        (void)gpmpi_source_fill_ring(&message->source, true);
+        if (gpmpi_pieces_in_flight(message->source.pieces))
+            return;
+        gpmpi_source_drop_ring(&message->source);
+    }
     if (is_done(message)) {
         finish(message, GPMPI_OK);
         return;
@@ -213,7 +220,6 @@ static void await_ring(gpmpi_outgoing *message)
         finish(message, status);
     if (status != GPMPI_OK)
         return;
-    message->requested = false;
     enter(message, FILLING_RING, &busy);
     gpmpi_record_enter(message->source.record, GPMPI_RECORD_PIECES);
 }
@@ -222,17 +228,12 @@ static void fill_ring(gpmpi_outgoing *message)
 {
     gpmpi_source *source = &message->source;
     const bool done = is_done(message);
-    const gpmpi_status status = gpmpi_source_fill_ring(source, done || message->requested);
-    if (gpmpi_pieces_in_flight(source->pieces))
-        return;
-    if (done || status > GPMPI_PENDING) {
+    const gpmpi_status status = gpmpi_source_fill_ring(source, done);
+    if (!gpmpi_pieces_in_flight(source->pieces) && (done || status > GPMPI_PENDING))
         finish(message, done ? GPMPI_OK : status);
-    } else if (message->requested) { /* the receiver could not map this ring */
-        gpmpi_source_drop_ring(source);
-        enter(message, AWAITING_RING, &awaiting_ring);
-    }
 }
 
+/* The receiver relies on getting its rings in the order of its requests. */
 static void collect_requests(void)
 {
     gpmpi_record *record =
@@ -241,8 +242,7 @@ static void collect_requests(void)
         gpmpi_outgoing *message = record->outgoing;
         if (atomic_load_explicit(&record->reason, memory_order_relaxed) == GPMPI_WHY_NO_PEER_ACCESS)
             peer_of(message)->unreachable = true;
-        message->requested = true;
-        if (message->stage == OFFERING)
+        if (message->stage == OFFERING || message->stage == FILLING_RING)
             enter(message, AWAITING_RING, &awaiting_ring);
     }
 }
@@ -380,6 +380,12 @@ void gpmpi_outgoing_refused(gpmpi_outgoing *message)
 const gpmpi_outgoing_state *gpmpi_outgoing_state_of(const gpmpi_outgoing *message)
 {
     return &message->state;
+}
+
+const gpmpi_gpu *gpmpi_outgoing_gpu(const gpmpi_record *record)
+{
+    const gpmpi_outgoing *message = record->outgoing;
+    return message->source.block.memory.gpu;
 }
 
 void gpmpi_outgoing_advance(gpmpi_outgoing *message)

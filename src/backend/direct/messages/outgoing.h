@@ -48,6 +48,9 @@ void gpmpi_outgoing_refused(gpmpi_outgoing *message);
 /* The message's state, which stays at that address until the release. */
 const gpmpi_outgoing_state *gpmpi_outgoing_state_of(const gpmpi_outgoing *message);
 
+/* The GPU that has the data of a record of this rank's own, or NULL if that is on the host. */
+const gpmpi_gpu *gpmpi_outgoing_gpu(const gpmpi_record *record);
+
 void gpmpi_outgoing_advance(gpmpi_outgoing *message);
 
 /* For a message that is still pending: what it waits for. GPMPI_NEEDS_BUFFER means that the data is

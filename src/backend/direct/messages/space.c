@@ -32,11 +32,16 @@ gpmpi_status gpmpi_space_start(void)
     return pins ? GPMPI_OK : GPMPI_ERR_MEMORY;
 }
 
-void gpmpi_space_finish(void)
+void gpmpi_space_unpin(void)
 {
     for (uint32_t rank = 0; pins && rank < gpmpi_host.size; rank++)
         for (uint32_t heap = 0; heap < GPMPI_HOST_HEAPS; heap++)
             (void)gpmpi_pin_drop(&pins[rank][heap]);
+}
+
+void gpmpi_space_finish(void)
+{
+    gpmpi_space_unpin();
     free(pins);
     pins = NULL;
 }

@@ -50,4 +50,7 @@ void gpmpi_space_give(gpmpi_space *space);
  * can now reach it. */
 bool gpmpi_space_pin(uint32_t owner, uint32_t heap, gpmpi_gpu *gpu);
 
+/* Undoes those registrations. No copy may be in flight. */
+void gpmpi_space_unpin(void);
+
 #endif
