@@ -87,8 +87,11 @@ class Released(unittest.TestCase):
                 self.output_of(run(TOOLS[tool], *arguments))
 
     def test_bench_choices(self) -> None:
-        for flag, *names in map(str.split, self.recorded("bench-choices")):
+        """The record is of a build for MPICH. A build for Open MPI never had MPICH's own type."""
+        absent = set() if os.environ["TEST_MPI"] == "mpich" else {"c_float16"}
+        for flag, *recorded in map(str.split, self.recorded("bench-choices")):
             with self.subTest(flag):
+                names = set(recorded) - absent
                 refusal = launch(1, BENCH, flag, "?").stderr
                 self.assert_kept(names, re.findall(r"[\w-]+", refusal.partition("one of:")[2]))
 

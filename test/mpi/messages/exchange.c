@@ -188,12 +188,19 @@ bool pass_once(MPI_Comm comm, const test_buffer *out, const test_buffer *in, cer
     MPI_Request request = irecv_all(in, from, RING_TAG, comm);
     test_allgather(comm, &me, members, sizeof me);
 
-    ssend_all(out, to, RING_TAG, comm);
+    /* A blocking host send would wait in the MPI library. The receive would then be left to the
+     * progress thread, which is always late on a busy machine. */
+    MPI_Request send = MPI_REQUEST_NULL;
+    if (mem_is_device(out->kind))
+        ssend_all(out, to, RING_TAG, comm);
+    else
+        send = issend_all(out, to, RING_TAG, comm);
     expect_sent(facts_between(&me, &members[to], out->size, is_new));
     bool mine = last_was_buffered(out);
     MPI_Wait(&request, &status);
     expect_received(facts_between(&members[from], &me, in->size, is_new));
     mine |= last_was_buffered(in);
+    MPI_Wait(&send, MPI_STATUS_IGNORE);
 
     expect_status(&status, from, RING_TAG, in->size);
     expect_message(in, members[from].salt);

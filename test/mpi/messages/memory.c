@@ -228,6 +228,35 @@ static void freed_memory_returns(void)
     CHECK(returned, "%d MiB are still allocated", (int)((gpu_bytes_used() - before) >> 20));
 }
 
+/* MPI_Sendrecv_replace always passes through the sender's host heaps, which both ranks pin. */
+static void released_heaps_are_unpinned(void)
+{
+    static const size_t sizes[] = {SMALL, LARGE};
+    if (!test_on_stand_in()) {
+        test_skip("only the stand-in counts pinned memory");
+        return;
+    }
+    let_all_launch();
+    test_release_caches();
+    const long before = stand_in_count("emu_live_registrations");
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        test_buffer buffer = new_message(MEM_DEVICE, sizes[i], test_rank);
+        MPI_Sendrecv_replace(buffer.data, (int)buffer.size, MPI_BYTE, next_rank(), 0,
+                             previous_rank(), 0, WORLD, MPI_STATUS_IGNORE);
+        expect_route_among(test_route(), "direct/buffered");
+        expect_message(&buffer, previous_rank());
+        buffer_free(&buffer);
+    }
+    bool unpinned = false;
+    for (int tries = 0; tries < TRIES && !unpinned; tries++) {
+        progress_for_ms(5);
+        test_release_caches();
+        unpinned = test_all(stand_in_count("emu_live_registrations") <= before);
+    }
+    CHECK(unpinned, "%ld ranges are pinned after gpmpi_release_caches, not %ld",
+          stand_in_count("emu_live_registrations"), before);
+}
+
 static void duplicates_take_no_memory(void)
 {
     enum {
@@ -299,6 +328,7 @@ int main(int argc, char **argv)
         {"types/bottom-spans-allocations", bottom_spans_allocations},
         {"types/padded-structs", padded_structs},
         {"types/vector-of-100000-blocks", vector_of_100000_blocks},
+        {"usage/released-heaps", released_heaps_are_unpinned}, /* before others pin them */
         {"usage/freed-memory-returns", freed_memory_returns},
         {"usage/duplicates", duplicates_take_no_memory},
         {"gpu-is-full", gpu_is_full},

@@ -52,7 +52,7 @@ void wait_for_all(int count, MPI_Request *requests);
 /* The facts of a message between buffers like this one, whose route may depend on timing. */
 message_facts facts_of(int from, int to, const test_buffer *buffer);
 
-/* Collective. Each rank sends `out` to the next rank of `comm` by MPI_Ssend, and receives `in`. It
+/* Collective. Each rank sends `out` to the next rank of `comm` synchronously, and receives `in`. It
  * checks the bytes, the status and both routes. It returns false if a message was buffered, which
  * happens by chance when the scheduler keeps a receiver waiting. */
 bool pass_once(MPI_Comm comm, const test_buffer *out, const test_buffer *in, certainty is_new);
