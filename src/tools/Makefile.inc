@@ -5,7 +5,9 @@ tool_sources = src/tools/locate.c src/tools/survey.c
 # load, which would undo an ignored SIGHUP on its way through gpmpi-run.
 tool_ldflags = $(AM_LDFLAGS) -Wl,--as-needed
 
-src_tools_gpmpi_run_SOURCES = $(tool_sources) src/tools/run/bind.c src/tools/run/main.c
+bind_sources = src/tools/run/assign.c src/tools/run/bind.c src/tools/run/launcher.c \
+	src/tools/run/rendezvous.c
+src_tools_gpmpi_run_SOURCES = $(tool_sources) $(bind_sources) src/tools/run/main.c
 src_tools_gpmpi_run_LDFLAGS = $(tool_ldflags)
 src_tools_gpmpi_run_LDADD = libgpmpi_core.la
 

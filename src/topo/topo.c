@@ -100,38 +100,33 @@ bool gpmpi_topo_runs_on(int node)
     return within;
 }
 
-/* Sets near[i] if device i is local to any of `cpus`, or its place is unknown. Returns how many are
- * set. */
-static size_t mark_touching(hwloc_const_cpuset_t cpus, const char *const *bus_ids, size_t count,
-                            bool *near)
+static uint32_t distance_from(hwloc_const_cpuset_t cpus, const char *bus_id)
 {
-    size_t marked = 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct hwloc_obj *home = home_of(bus_ids[i]);
-        near[i] = !home || hwloc_bitmap_intersects(home->cpuset, cpus);
-        marked += near[i];
-    }
-    return marked;
+    hwloc_topology_t topology = machine();
+    const struct hwloc_obj *home = home_of(bus_id);
+    hwloc_cpuset_t span = hwloc_bitmap_dup(cpus);
+    if (!span)
+        return 0;
+    if (!home)
+        home = hwloc_get_root_obj(topology);
+    while (home->parent && !hwloc_bitmap_intersects(home->complete_cpuset, cpus))
+        home = home->parent;
+    hwloc_bitmap_or(span, span, home->complete_cpuset);
+    const int weight = hwloc_bitmap_weight(span);
+    hwloc_bitmap_free(span);
+    return weight > 0 ? (uint32_t)weight : 0;
 }
 
-size_t gpmpi_topo_nearest(const char *const *bus_ids, size_t count, bool *near)
+bool gpmpi_topo_distances(const char *const *bus_ids, size_t count, uint32_t *distances)
 {
-    size_t marked = 0;
     hwloc_cpuset_t cpus = binding(HWLOC_CPUBIND_PROCESS);
-    if (cpus) {
-        /* Try the process's own cores, then ever larger parts of the machine around them, until
-         * some device is local to one. */
-        marked = mark_touching(cpus, bus_ids, count, near);
-        for (const struct hwloc_obj *around = hwloc_get_obj_covering_cpuset(machine(), cpus);
-             around && marked == 0; around = around->parent)
-            marked = mark_touching(around->cpuset, bus_ids, count, near);
-        hwloc_bitmap_free(cpus);
+    bool apart = false;
+    for (size_t i = 0; i < count; i++) {
+        distances[i] = cpus ? distance_from(cpus, bus_ids[i]) : 0;
+        apart |= home_of(bus_ids[i]) != home_of(bus_ids[0]);
     }
-    if (marked > 0)
-        return marked;
-    for (size_t i = 0; i < count; i++)
-        near[i] = true;
-    return count;
+    hwloc_bitmap_free(cpus);
+    return apart;
 }
 
 bool gpmpi_topo_cpus(const char *bus_id, char *list, size_t size)

@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* Returns the OS index of the NUMA node nearest the device with this PCI bus id ("0000:3b:00.0").
  * Returns -1 if that is unknown, or all nodes are equally near. Thread-safe. */
@@ -17,10 +18,11 @@ void gpmpi_topo_place(void *address, size_t bytes, int node);
 /* Whether the calling thread is bound within the cores of `node`; false for -1. */
 bool gpmpi_topo_runs_on(int node);
 
-/* Sets near[i] to whether device i is among those nearest the cores that the process is bound to,
- * and returns how many are. If the topology does not tell the `count` devices apart, all are
- * near. */
-size_t gpmpi_topo_nearest(const char *const *bus_ids, size_t count, bool *near);
+/* Sets distances[i] to how far device i is from the cores that the process is bound to. That is the
+ * number of CPUs in those cores together with the smallest part of the machine that holds the
+ * device and some of them. Returns false if the topology has all `count` devices in one place, so
+ * that no process is nearer to one than to another. */
+bool gpmpi_topo_distances(const char *const *bus_ids, size_t count, uint32_t *distances);
 
 /* Writes the CPUs nearest the device into `list`, as "0-15,32-47". Returns false if the device is
  * unknown. */

@@ -107,9 +107,23 @@ class Bind(unittest.TestCase):
             self.skipTest("needs CPUs 0 and 1")
         machine = {"HWLOC_XMLFILE": str(SOURCE / "test/data/two_sockets.xml")}
         machine.update(HWLOC_THISSYSTEM="1", EMU_DEVICES="8", SLURM_LOCALID="0")
+        machine.update(SLURM_STEP_TASKS_PER_NODE="1", SLURM_NODEID="0", SLURM_JOB_ID=str(os.getpid()))
         for cpu, gpu in ("0", "0\n"), ("1", "4\n"):
             command = ["taskset", "-c", cpu, RUN, "--bind", "printenv", "CUDA_VISIBLE_DEVICES"]
             self.assertEqual(run(*command, **machine).stdout, gpu)
+
+    @stand_in_only
+    def test_ranks_on_one_core_use_every_gpu(self) -> None:
+        """Through the real launcher, and under a shell that is not the same for any two ranks."""
+        if 0 not in os.sched_getaffinity(0):
+            self.skipTest("needs CPU 0")
+        script = 'taskset -c 0 "$0" --bind printenv CUDA_VISIBLE_DEVICES; true'
+        machine = {"HWLOC_XMLFILE": str(SOURCE / "test/data/epyc.xml"), "HWLOC_THISSYSTEM": "1"}
+        for ranks, gpus in (4, "0123"), (2, "03"):
+            command = ["env", *(f"{name}={value}" for name, value in machine.items()), "sh", "-c", script, RUN]
+            done = run(*MPIEXEC, "-n", str(ranks), *command, EMU_DEVICES="4")
+            self.assertEqual("".join(sorted(done.stdout.split())), gpus, done.stderr)
+            self.assertNotIn("warning", done.stderr)
 
     @stand_in_only
     def test_says_when_it_has_no_effect(self) -> None:

@@ -16,7 +16,7 @@ test_unit_test_settings_CFLAGS = $(UNIT_CFLAGS)
 test_unit_test_settings_LDFLAGS = $(PLAIN_LINK)
 test_unit_test_settings_LDADD = $(UNIT_LIBS)
 
-test_unit_test_topo_SOURCES = test/unit/test_topo.c test/unit/util_support.c src/tools/run/bind.c
+test_unit_test_topo_SOURCES = test/unit/test_topo.c test/unit/util_support.c $(bind_sources)
 test_unit_test_topo_CFLAGS = $(UNIT_CFLAGS)
 test_unit_test_topo_LDFLAGS = $(PLAIN_LINK)
 test_unit_test_topo_LDADD = $(UNIT_LIBS)

@@ -1,4 +1,3 @@
-/* Spreads a host's ranks over its GPUs, giving each rank one that is near its cores. */
 #include "tools/run/bind.h"
 
 #include <errno.h>
@@ -8,33 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tools/survey.h"
+#include "tools/run/rendezvous.h"
 #include "topo/topo.h"
-
-/* Batch systems' variables come last, because an mpiexec inside a job passes the job's one stale
- * value on to every rank. */
-static const char *const local_rank_variables[] = {"OMPI_COMM_WORLD_LOCAL_RANK",
-                                                   "MPI_LOCALRANKID",
-                                                   "MV2_COMM_WORLD_LOCAL_RANK",
-                                                   "PALS_LOCAL_RANKID",
-                                                   "FLUX_TASK_LOCAL_ID",
-                                                   "SLURM_LOCALID",
-                                                   NULL};
-
-static bool find_local_rank(size_t *rank, gpmpi_message *why)
-{
-    for (const char *const *name = local_rank_variables; *name; name++) {
-        const char *value = getenv(*name);
-        if (!value || !*value)
-            continue;
-        *rank = strtoul(value, NULL, 10);
-        return value[strspn(value, "0123456789")] == '\0' ||
-               gpmpi_message_add(why, "%s=%s is not a rank", *name,
-                                 gpmpi_text_quote(gpmpi_text_of(value)).text);
-    }
-    return gpmpi_message_add(why, "no launcher has given a local rank; put gpmpi-run after mpiexec "
-                                  "or srun, or set MPI_LOCALRANKID");
-}
+#include "util/hash.h"
 
 /* Queries the driver in a child process, so that the MPI program inherits no driver state. `survey`
  * must be in shared memory. */
@@ -54,45 +29,29 @@ static bool survey_in_child(gpmpi_survey *survey, gpmpi_message *why)
            gpmpi_message_add(why, "found no GPU (%s); gpmpi-info says more", survey->why_none.text);
 }
 
-static size_t common_divisor(size_t a, size_t b)
-{
-    size_t divisor = 1;
-    for (size_t each = 2; each <= a; each++)
-        if (a % each == 0 && b % each == 0)
-            divisor = each;
-    return divisor;
-}
-
-/* Returns which of the `near` GPUs next to its cores a rank takes, on a host with `groups` such
- * groups of GPUs (sockets).
- *
- * The ranks cannot communicate yet, so each decides from its local rank alone. A launcher may fill
- * one socket first (0 1 2 3 | 4 5 6 7) or alternate between sockets (0 2 4 6 | 1 3 5 7). In the
- * second case, plain rank % near would use only half the GPUs. So the choice moves on by one after
- * every lcm(near, groups) ranks, which spreads the ranks evenly in both cases. */
-static size_t index_among_near(size_t rank, size_t near, size_t groups)
-{
-    if (groups <= 1)
-        return rank % near;
-    const size_t divisor = common_divisor(near, groups);
-    const size_t meetings = rank * divisor / near / groups;
-    return (rank + meetings % divisor) % near;
-}
-
-static size_t choose_ordinal(const gpmpi_survey *survey, size_t rank)
+/* Where the ranks do not choose together, each takes its rank modulo the number of GPUs. That
+ * ignores locality, but also uses every GPU before it shares one. */
+static uint32_t choose_ordinal(const gpmpi_survey *survey, const gpmpi_local_rank *local,
+                               int timeout_ms, gpmpi_message *why)
 {
     const char *bus_ids[GPMPI_SURVEY_GPUS] = {NULL};
-    bool near[GPMPI_SURVEY_GPUS];
-    for (size_t i = 0; i < survey->count; i++)
+    gpmpi_gpu_view view = {.count = (uint32_t)survey->count};
+    uint32_t ordinal = 0;
+    for (size_t i = 0; i < survey->count; i++) {
         bus_ids[i] = survey->gpus[i].bus_id;
-    const size_t count = gpmpi_topo_nearest(bus_ids, survey->count, near);
+        view.key = gpmpi_hash_bytes(view.key, bus_ids[i], strlen(bus_ids[i]));
+    }
+    const bool apart = gpmpi_topo_distances(bus_ids, survey->count, view.distances);
     gpmpi_topo_finish();
-
-    size_t ordinal = 0;
-    for (size_t skip = index_among_near(rank, count, survey->count / count);
-         !near[ordinal] || skip-- > 0;)
-        ordinal++;
-    return ordinal;
+    if (apart && local->size > 0 && gpmpi_rendezvous(local, &view, timeout_ms, &ordinal))
+        return ordinal;
+    if (apart && local->size > 0)
+        gpmpi_message_add(why, "this host's %u ranks have not all met; give --bind to each of them",
+                          local->size);
+    else if (apart && local->rank == 0)
+        gpmpi_message_add(why, "the launcher does not say how many ranks this host has; set "
+                               "MPI_LOCALRANKID and MPI_LOCALNRANKS");
+    return local->rank % view.count;
 }
 
 /* Writes how CUDA_VISIBLE_DEVICES must name GPU `ordinal`. If the user has set that variable, CUDA
@@ -109,10 +68,10 @@ static void name_gpu(size_t ordinal, gpmpi_message *visible)
         gpmpi_message_add(visible, "%zu", ordinal);
 }
 
-bool gpmpi_bind_choose(gpmpi_message *visible, gpmpi_message *why)
+bool gpmpi_bind_choose(int timeout_ms, gpmpi_message *visible, gpmpi_message *why)
 {
-    size_t rank = 0;
-    if (!find_local_rank(&rank, why))
+    gpmpi_local_rank local;
+    if (!gpmpi_local_rank_find(&local, why))
         return false;
     gpmpi_survey *survey =
         mmap(NULL, sizeof *survey, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -120,7 +79,7 @@ bool gpmpi_bind_choose(gpmpi_message *visible, gpmpi_message *why)
         return gpmpi_message_add(why, "mmap: %s", strerror(errno));
     const bool found = survey_in_child(survey, why);
     if (found)
-        name_gpu(choose_ordinal(survey, rank), visible);
+        name_gpu(choose_ordinal(survey, &local, timeout_ms, why), visible);
     munmap(survey, sizeof *survey);
     return found;
 }

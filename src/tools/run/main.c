@@ -24,7 +24,7 @@ static const char usage[] =
     "Usage: mpiexec -n N gpmpi-run [OPTION]... PROGRAM [ARGUMENT]...\n"
     "Runs an MPI program with gpmpi preloaded, so that its MPI calls take CUDA buffers.\n"
     "\n"
-    "  -b, --bind      give each rank one GPU, the nearest to its cores\n"
+    "  -b, --bind      give each rank one GPU: its own if there are enough, and a near one\n"
     "  -v, --verbose   print each variable that is set\n"
     "  -h, --help      print this help\n"
     "  -V, --version   print the version\n"
@@ -146,10 +146,12 @@ static void bind_gpu(void)
 {
     gpmpi_message visible = {0};
     gpmpi_message why = {0};
-    if (gpmpi_bind_choose(&visible, &why))
+    const bool chosen = gpmpi_bind_choose(GPMPI_BIND_TIMEOUT_MS, &visible, &why);
+    if (chosen)
         set_variable("CUDA_VISIBLE_DEVICES", visible.text);
-    else
-        fprintf(stderr, "gpmpi-run: warning: --bind has no effect: %s\n", why.text);
+    if (why.text[0] != '\0')
+        fprintf(stderr, "gpmpi-run: warning: --bind %s: %s\n",
+                chosen ? "ignores which GPUs are near" : "has no effect", why.text);
 }
 
 static void read_options(int argc, char **argv)
