@@ -16,12 +16,12 @@ void gpmpi_coll_make_team(gpmpi_comm *comm)
     comm->team = gpmpi_team_create(comm->handle, gpmpi_comm_degree(comm));
 }
 
-gpmpi_status gpmpi_coll_adopt(MPI_Comm handle, bool outside, MPI_Info info)
+gpmpi_status gpmpi_coll_adopt(MPI_Comm handle, const gpmpi_origin *origin)
 {
     gpmpi_comm *comm = NULL;
     if (handle == MPI_COMM_NULL)
         return GPMPI_OK;
-    const gpmpi_status status = gpmpi_comm_adopt(handle, outside, info, &comm);
+    const gpmpi_status status = gpmpi_comm_adopt(handle, origin, &comm);
     if (status == GPMPI_OK && comm->size > 1) /* a single rank can make its team at any time */
         gpmpi_coll_make_team(comm);
     return status;

@@ -12,6 +12,7 @@
 /* Who calls a constructor: all ranks of its parent, or only those of the new communicator. */
 typedef enum callers {
     PARENT,
+    DUPLICATE, /* as PARENT, and all of them are in the new communicator, in the same order */
     MEMBERS
 } callers;
 
@@ -22,9 +23,9 @@ static int adopt(int code, const char *call, callers who, MPI_Comm parent, MPI_I
     if (code != MPI_SUCCESS || !gpmpi_runtime_active())
         return code;
     gpmpi_p2p_notice_cuda();
-    const bool outside = parent == MPI_COMM_NULL || gpmpi_comm_is_outside(parent);
-    const gpmpi_status status = gpmpi_coll_adopt(*made, outside, info);
-    if (who == PARENT)
+    const gpmpi_status status =
+        gpmpi_coll_adopt(*made, &(gpmpi_origin){parent, who == DUPLICATE, info});
+    if (who != MEMBERS)
         gpmpi_comm_id_derive(parent, *made);
     else
         gpmpi_comm_id_broadcast(*made);
@@ -55,9 +56,10 @@ IDUP(Comm_idup_with_info, (MPI_Comm comm, MPI_Info info, MPI_Comm *made, MPI_Req
      (comm, info, made, request))
 #endif
 
-CONSTRUCTOR(Comm_dup, comm, MPI_INFO_NULL, (MPI_Comm comm, MPI_Comm *made), (comm, made))
-CONSTRUCTOR(Comm_dup_with_info, comm, info, (MPI_Comm comm, MPI_Info info, MPI_Comm *made),
-            (comm, info, made))
+CONSTRUCTOR_OF(DUPLICATE, Comm_dup, comm, MPI_INFO_NULL, (MPI_Comm comm, MPI_Comm *made),
+               (comm, made))
+CONSTRUCTOR_OF(DUPLICATE, Comm_dup_with_info, comm, info,
+               (MPI_Comm comm, MPI_Info info, MPI_Comm *made), (comm, info, made))
 CONSTRUCTOR(Comm_create, comm, MPI_INFO_NULL, (MPI_Comm comm, MPI_Group group, MPI_Comm *made),
             (comm, group, made))
 CONSTRUCTOR_OF(MEMBERS, Comm_create_group, comm, MPI_INFO_NULL,

@@ -17,7 +17,7 @@ static gpmpi_status start_world(MPI_Comm world)
         status = gpmpi_vote_start();
     if (status == GPMPI_OK)
         status = gpmpi_p2p_start();
-    return status == GPMPI_OK ? gpmpi_coll_adopt(MPI_COMM_WORLD, false, MPI_INFO_NULL) : status;
+    return status == GPMPI_OK ? gpmpi_coll_adopt(MPI_COMM_WORLD, NULL) : status;
 }
 
 static void finish_world(void)

@@ -4,6 +4,7 @@ libgpmpi_core_la_SOURCES += \
 	src/runtime/comm_id.c \
 	src/runtime/error.c \
 	src/runtime/issue.c \
+	src/runtime/members.c \
 	src/runtime/neighbors.c \
 	src/runtime/real.c \
 	src/runtime/runtime.c \

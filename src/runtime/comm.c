@@ -59,7 +59,7 @@ void gpmpi_comm_release(gpmpi_comm *comm)
     if (add_references(comm, -1) > 0)
         return;
     disconnect(comm);
-    free(comm->host_ranks);
+    gpmpi_members_release(comm->members);
     free(comm->links[0]);
     free(comm->links[1]);
     pthread_mutex_lock(&lock);
@@ -87,9 +87,10 @@ static int forget(MPI_Comm handle, int key, void *value, void *extra)
 
 gpmpi_status gpmpi_comm_start(void)
 {
-    return PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &keyval, NULL) == MPI_SUCCESS
-               ? gpmpi_comm_id_start()
-               : GPMPI_ERR_MPI;
+    if (PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &keyval, NULL) != MPI_SUCCESS)
+        return GPMPI_ERR_MPI;
+    const gpmpi_status status = gpmpi_members_start();
+    return status == GPMPI_OK ? gpmpi_comm_id_start() : status;
 }
 
 static gpmpi_comm *first_voting(void)
@@ -112,36 +113,20 @@ void gpmpi_comm_finish(bool all)
     }
     if (all) {
         PMPI_Comm_free_keyval(&keyval);
+        gpmpi_members_finish();
         gpmpi_comm_id_finish();
     }
 }
 
-static bool within(MPI_Group group, MPI_Group larger)
-{
-    MPI_Group rest;
-    int left = 1;
-    if (PMPI_Group_difference(group, larger, &rest) != MPI_SUCCESS)
-        return false;
-    PMPI_Group_size(rest, &left);
-    if (rest != MPI_GROUP_EMPTY)
-        PMPI_Group_free(&rest);
-    return left == 0;
-}
-
 /* Finds out whether the communicator is on one host, and whether it can vote. All its ranks get the
  * same answers. */
-static void locate(gpmpi_comm *comm, MPI_Comm handle, bool outside)
+static void locate(gpmpi_comm *comm)
 {
-    MPI_Group group;
     comm->no_vote_reason = comm->inter ? GPMPI_WHY_INTERCOMM : GPMPI_WHY_OUTSIDE_WORLD;
-    if (comm->inter || outside || gpmpi_process.world == MPI_COMM_NULL)
+    if (comm->members->scope != GPMPI_SCOPE_WORLD || gpmpi_process.world == MPI_COMM_NULL)
         return;
-    PMPI_Comm_group(handle, &group);
-    comm->one_host =
-        comm->size <= gpmpi_process.host_size && within(group, gpmpi_process.host_group);
-    if (comm->one_host || handle == MPI_COMM_WORLD || within(group, gpmpi_process.world_group))
-        comm->no_vote_reason = GPMPI_WHY_NONE;
-    PMPI_Group_free(&group);
+    comm->no_vote_reason = GPMPI_WHY_NONE;
+    comm->one_host = comm->members->host_rank_count == comm->size;
 }
 
 static gpmpi_comm *allocate(void)
@@ -160,12 +145,20 @@ static gpmpi_comm *allocate(void)
     return comm;
 }
 
-static gpmpi_status create(MPI_Comm handle, bool outside, gpmpi_comm **created)
+/* `original` is the communicator that `handle` duplicates, or NULL. Without one, `scope` says what
+ * is known about its ranks. */
+static gpmpi_status create(MPI_Comm handle, const gpmpi_comm *original, gpmpi_scope scope,
+                           gpmpi_comm **created)
 {
     int rank = 0, size = 0, peers = 0, inter = 0;
-    gpmpi_comm *comm = allocate();
-    if (!comm)
+    gpmpi_members *members =
+        original ? gpmpi_members_hold(original->members) : gpmpi_members_find(handle, scope);
+    gpmpi_comm *comm = members ? allocate() : NULL;
+    if (!comm) {
+        gpmpi_members_release(members);
         return GPMPI_ERR_MEMORY;
+    }
+    comm->members = members;
     PMPI_Comm_rank(handle, &rank);
     PMPI_Comm_size(handle, &size);
     PMPI_Comm_test_inter(handle, &inter);
@@ -176,13 +169,12 @@ static gpmpi_status create(MPI_Comm handle, bool outside, gpmpi_comm **created)
     comm->peers = (uint32_t)(inter ? peers : size);
     comm->inter = inter;
     comm->policy = gpmpi_config.policy;
-    locate(comm, handle, outside);
+    locate(comm);
     if (!comm->one_host || size == 1) /* it shares no vote mode with other ranks */
         comm->vote_mode.host_only_until = UINT64_MAX;
     atomic_store(&comm->handle, handle);
     gpmpi_status status = inter ? GPMPI_OK : gpmpi_comm_read_topology(comm);
-    if (status == GPMPI_OK)
-        status = gpmpi_comm_id_init(comm, handle);
+    gpmpi_comm_id_init(comm, handle);
     pthread_mutex_lock(&lock);
     comm->next = live;
     comm->previous = &live;
@@ -200,23 +192,25 @@ static gpmpi_status create(MPI_Comm handle, bool outside, gpmpi_comm **created)
 }
 
 /* Threads that send on a new communicator at the same time must not each make a state. */
-static gpmpi_status create_once(MPI_Comm handle, bool outside, gpmpi_comm **comm)
+static gpmpi_status create_once(MPI_Comm handle, const gpmpi_comm *original, gpmpi_scope scope,
+                                gpmpi_comm **comm)
 {
     static pthread_mutex_t creation = PTHREAD_MUTEX_INITIALIZER;
     int found = 0;
     pthread_mutex_lock(&creation);
     PMPI_Comm_get_attr(handle, keyval, comm, &found);
-    const gpmpi_status status = found ? GPMPI_OK : create(handle, outside, comm);
+    const gpmpi_status status = found ? GPMPI_OK : create(handle, original, scope, comm);
     pthread_mutex_unlock(&creation);
     return status;
 }
 
-static gpmpi_status find(MPI_Comm handle, bool outside, gpmpi_comm **comm)
+static gpmpi_status find(MPI_Comm handle, const gpmpi_comm *original, gpmpi_scope scope,
+                         gpmpi_comm **comm)
 {
     int found = 0;
     if (PMPI_Comm_get_attr(handle, keyval, comm, &found) != MPI_SUCCESS)
         return GPMPI_ERR_INVALID;
-    const gpmpi_status status = found ? GPMPI_OK : create_once(handle, outside, comm);
+    const gpmpi_status status = found ? GPMPI_OK : create_once(handle, original, scope, comm);
     if (status == GPMPI_OK)
         atomic_store_explicit(gpmpi_comm_slot(handle), *comm, memory_order_release);
     return status;
@@ -227,15 +221,8 @@ gpmpi_status gpmpi_comm_find(MPI_Comm handle, gpmpi_comm **comm)
     *comm = gpmpi_comm_recent(handle);
     if (*comm)
         return GPMPI_OK;
-    return handle == MPI_COMM_NULL ? GPMPI_ERR_INVALID : GPMPI_RETRY(find(handle, false, comm));
-}
-
-bool gpmpi_comm_is_outside(MPI_Comm handle)
-{
-    gpmpi_comm *comm = NULL;
-    int found = 0;
-    return PMPI_Comm_get_attr(handle, keyval, &comm, &found) == MPI_SUCCESS && found &&
-           comm->from_session;
+    return handle == MPI_COMM_NULL ? GPMPI_ERR_INVALID
+                                   : GPMPI_RETRY(find(handle, NULL, GPMPI_SCOPE_UNKNOWN, comm));
 }
 
 static void read_backend(gpmpi_comm *comm, MPI_Info info)
@@ -261,13 +248,20 @@ static void read_backend(gpmpi_comm *comm, MPI_Info info)
                value);
 }
 
-gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, bool outside, MPI_Info info, gpmpi_comm **adopted)
+gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, const gpmpi_origin *origin, gpmpi_comm **adopted)
 {
-    const gpmpi_status status = GPMPI_RETRY(find(handle, outside, adopted));
+    gpmpi_comm *parent = NULL;
+    if (!origin)
+        return gpmpi_comm_find(handle, adopted);
+    gpmpi_status status =
+        origin->parent == MPI_COMM_NULL ? GPMPI_OK : gpmpi_comm_find(origin->parent, &parent);
     if (status != GPMPI_OK)
         return status;
-    (*adopted)->from_session = outside;
-    if (info != MPI_INFO_NULL)
-        read_backend(*adopted, info);
-    return GPMPI_OK;
+    const gpmpi_comm *original = origin->duplicate ? parent : NULL;
+    const gpmpi_scope inherited = parent ? parent->members->scope : GPMPI_SCOPE_SESSION;
+    const gpmpi_scope scope = original ? inherited : gpmpi_members_scope(inherited, handle);
+    status = GPMPI_RETRY(find(handle, original, scope, adopted));
+    if (status == GPMPI_OK && origin->info != MPI_INFO_NULL)
+        read_backend(*adopted, origin->info);
+    return status;
 }

@@ -10,6 +10,7 @@
 
 #include <mpi.h>
 
+#include "runtime/members.h"
 #include "util/rules.h"
 #include "util/status.h"
 
@@ -37,22 +38,15 @@ typedef struct gpmpi_vote_mode {
     bool warm;                /* calls vote; a cold communicator's calls do not */
 } gpmpi_vote_mode;
 
-/* A rank of a communicator that is on this host. */
-typedef struct gpmpi_host_rank {
-    int32_t rank, on_host;
-} gpmpi_host_rank;
-
 typedef struct gpmpi_comm {
     MPI_Comm _Atomic handle; /* MPI_COMM_NULL once the program has freed it */
     uint32_t rank, size;
     uint32_t peers; /* the remote group's size, or `size` */
-    /* See runtime/comm_id.h. Any thread may read these three, which never change. */
-    uint64_t id;
-    gpmpi_host_rank *host_ranks; /* by rising rank */
-    uint32_t host_rank_count;
+    /* Any thread may read these two, which never change. */
+    uint64_t id; /* see runtime/comm_id.h */
+    gpmpi_members *members;
     uint64_t children; /* the constructor calls made on it so far */
     bool inter;
-    bool from_session;
     bool one_host;
     bool team_tried;             /* gpmpi_team_create has been called, and may have failed */
     atomic_bool many_gpus;       /* the last vote with device memory found several GPUs */
@@ -107,13 +101,17 @@ static inline gpmpi_comm *gpmpi_comm_recent(MPI_Comm handle)
                : NULL;
 }
 
-/* Creates the state of a communicator that a blocking constructor has just returned. `outside` says
- * that it comes from a session, and so lies outside MPI_COMM_WORLD. The info key "gpmpi_backend"
- * overrides GPMPI_BACKEND. */
-gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, bool outside, MPI_Info info, gpmpi_comm **adopted);
+/* How a blocking constructor has made a communicator. */
+typedef struct gpmpi_origin {
+    MPI_Comm parent; /* MPI_COMM_NULL if it was made from a session's group */
+    bool duplicate;  /* it has the parent's ranks, in their order */
+    MPI_Info info;   /* its key "gpmpi_backend" overrides GPMPI_BACKEND */
+} gpmpi_origin;
 
-/* Whether a communicator was adopted as coming from a session. */
-bool gpmpi_comm_is_outside(MPI_Comm handle);
+/* Creates the state of a communicator that a blocking constructor has just returned. It is
+ * collective over the ranks of `handle` that are in MPI_COMM_WORLD. `origin` is NULL for
+ * MPI_COMM_WORLD itself. */
+gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, const gpmpi_origin *origin, gpmpi_comm **adopted);
 
 /* This rank's largest number of neighbours, or -1 without a topology. */
 static inline int gpmpi_comm_degree(const gpmpi_comm *comm)

@@ -1,7 +1,5 @@
 #include "runtime/comm_id.h"
 
-#include <stdlib.h>
-
 #include "runtime/runtime.h"
 #include "util/arith.h"
 #include "util/hash.h"
@@ -37,47 +35,17 @@ void gpmpi_comm_id_finish(void)
     PMPI_Comm_free_keyval(&keyval);
 }
 
-static int compare_ranks(const void *left, const void *right)
-{
-    return ((const gpmpi_host_rank *)left)->rank - ((const gpmpi_host_rank *)right)->rank;
-}
-
-static gpmpi_status find_host_ranks(gpmpi_comm *comm, MPI_Comm handle)
-{
-    const uint32_t count = gpmpi_process.host_size;
-    int *on_host = malloc(2 * sizeof *on_host * count);
-    MPI_Group group = MPI_GROUP_NULL;
-    comm->host_ranks = malloc(sizeof *comm->host_ranks * gpmpi_min(count, comm->size));
-    if (!on_host || !comm->host_ranks) {
-        free(on_host);
-        return GPMPI_ERR_MEMORY;
-    }
-    int *ranks = on_host + count;
-    for (uint32_t i = 0; i < count; i++)
-        on_host[i] = (int)i;
-    PMPI_Comm_group(handle, &group);
-    PMPI_Group_translate_ranks(gpmpi_process.host_group, (int)count, on_host, group, ranks);
-    PMPI_Group_free(&group);
-    for (uint32_t i = 0; i < count; i++)
-        if (ranks[i] != MPI_UNDEFINED)
-            comm->host_ranks[comm->host_rank_count++] = (gpmpi_host_rank){ranks[i], (int32_t)i};
-    free(on_host);
-    qsort(comm->host_ranks, comm->host_rank_count, sizeof *comm->host_ranks, compare_ranks);
-    return GPMPI_OK;
-}
-
-gpmpi_status gpmpi_comm_id_init(gpmpi_comm *comm, MPI_Comm handle)
+void gpmpi_comm_id_init(gpmpi_comm *comm, MPI_Comm handle)
 {
     void *value = NULL;
     int found = 0;
     if (comm->no_vote_reason != GPMPI_WHY_NONE)
-        return GPMPI_OK;
+        return;
     PMPI_Comm_get_attr(handle, keyval, &value, &found);
     if (handle == MPI_COMM_WORLD || handle == MPI_COMM_SELF)
         comm->id = handle == MPI_COMM_WORLD ? WORLD_ID : SELF_ID;
     else if (found)
         comm->id = gpmpi_address(value);
-    return find_host_ranks(comm, handle);
 }
 
 /* The communicators of one MPI_Comm_split get the same id, but have no rank in common. */
@@ -122,6 +90,9 @@ void gpmpi_comm_id_broadcast(MPI_Comm made)
 /* MPI calls the copy function only for an attribute that the parent has. */
 void gpmpi_comm_id_begin_idup(MPI_Comm parent)
 {
+    gpmpi_comm *comm = NULL;
+    if (gpmpi_comm_find(parent, &comm) == GPMPI_OK)
+        gpmpi_members_begin_idup(parent, comm->members);
     idup_id = next_child_id(parent);
     if (idup_id != 0)
         PMPI_Comm_set_attr(parent, keyval, NULL);
@@ -130,4 +101,5 @@ void gpmpi_comm_id_begin_idup(MPI_Comm parent)
 void gpmpi_comm_id_end_idup(void)
 {
     idup_id = 0;
+    gpmpi_members_end_idup();
 }

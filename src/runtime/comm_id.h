@@ -11,8 +11,8 @@
 gpmpi_status gpmpi_comm_id_start(void);
 void gpmpi_comm_id_finish(void);
 
-/* For a new state: sets its id, if it is known by now, and finds its ranks on this host. */
-gpmpi_status gpmpi_comm_id_init(gpmpi_comm *comm, MPI_Comm handle);
+/* For a new state: sets its id, if it is known by now. */
+void gpmpi_comm_id_init(gpmpi_comm *comm, MPI_Comm handle);
 
 /* After a constructor that all ranks of `parent` have called. They count those calls alike, so the
  * id needs no communication. `made` may be MPI_COMM_NULL. */
@@ -21,20 +21,21 @@ void gpmpi_comm_id_derive(MPI_Comm parent, MPI_Comm made);
 /* After any other blocking constructor. It is collective over `made`. */
 void gpmpi_comm_id_broadcast(MPI_Comm made);
 
-/* These go around MPI_Comm_idup. Its new communicator cannot be used yet, so the id reaches it as a
- * copied attribute. */
+/* These go around MPI_Comm_idup. Its new communicator cannot be used yet, so its id and its members
+ * reach it as copied attributes. */
 void gpmpi_comm_id_begin_idup(MPI_Comm parent);
 void gpmpi_comm_id_end_idup(void);
 
 /* The rank on this host of `rank` of the communicator, or -1 if it is elsewhere, or is no rank. */
 static inline int32_t gpmpi_comm_host_rank(const gpmpi_comm *comm, int rank)
 {
-    uint32_t low = 0, high = comm->host_rank_count;
+    const gpmpi_host_rank *ranks = comm->members->host_ranks;
+    uint32_t low = 0, high = comm->members->host_rank_count;
     while (low < high) {
         const uint32_t middle = (low + high) / 2;
-        if (comm->host_ranks[middle].rank == rank)
-            return comm->host_ranks[middle].on_host;
-        if (comm->host_ranks[middle].rank < rank)
+        if (ranks[middle].rank == rank)
+            return ranks[middle].on_host;
+        if (ranks[middle].rank < rank)
             low = middle + 1;
         else
             high = middle;

@@ -32,19 +32,6 @@ static uint64_t lay_out(gpmpi_team *team, char *base)
     return spares + team->size * team->spare_bytes;
 }
 
-static void find_host_ranks(gpmpi_team *team, MPI_Comm comm)
-{
-    int ranks[GPMPI_DIRECT_RANKS], host_ranks[GPMPI_DIRECT_RANKS];
-    MPI_Group group;
-    for (uint32_t rank = 0; rank < team->size; rank++)
-        ranks[rank] = (int)rank;
-    PMPI_Comm_group(comm, &group);
-    PMPI_Group_translate_ranks(group, (int)team->size, ranks, gpmpi_process.host_group, host_ranks);
-    PMPI_Group_free(&group);
-    for (uint32_t rank = 0; rank < team->size; rank++)
-        team->host_rank[rank] = (uint32_t)host_ranks[rank];
-}
-
 static void destroy_part(gpmpi_comm_part *part)
 {
     gpmpi_team_destroy((gpmpi_team *)part);
@@ -60,7 +47,9 @@ gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree)
     if (degree >= 0)
         GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &degree, 1, MPI_INT, MPI_MAX, comm);
     gpmpi_team *team = malloc(sizeof *team + (size_t)size * sizeof(uint32_t));
-    int64_t agreed[2] = {0, !team}; /* the offset, and whether anyone failed */
+    /* The offset, whether anyone failed, and each rank's rank on the host. */
+    int64_t agreed[2 + GPMPI_DIRECT_RANKS] = {0, !team};
+    agreed[2 + rank] = gpmpi_host.rank;
     if (team) {
         *team = (gpmpi_team){.part = {destroy_part},
                              .tasks = GPMPI_TASK_LIST_INITIALIZER,
@@ -72,7 +61,8 @@ gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree)
         if (rank == 0)
             agreed[0] = (int64_t)gpmpi_arena_share(lay_out(team, gpmpi_host.base), team->size);
     }
-    const int code = GPMPI_REAL(Allreduce)(MPI_IN_PLACE, agreed, 2, MPI_INT64_T, MPI_MAX, comm);
+    const int code =
+        GPMPI_REAL(Allreduce)(MPI_IN_PLACE, agreed, 2 + size, MPI_INT64_T, MPI_MAX, comm);
     if (!team || code != MPI_SUCCESS || agreed[0] == 0 || agreed[1] != 0) {
         if (rank == 0 && agreed[0] != 0)
             gpmpi_arena_leave((uint64_t)agreed[0], (uint32_t)size);
@@ -82,7 +72,8 @@ gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree)
     }
     team->offset = (uint64_t)agreed[0];
     (void)lay_out(team, gpmpi_host.base + team->offset);
-    find_host_ranks(team, comm);
+    for (int member = 0; member < size; member++)
+        team->host_rank[member] = (uint32_t)agreed[2 + member];
     return team;
 }
 

@@ -3,6 +3,11 @@ test_mpi_protocol_SOURCES = test/mpi/protocol.c
 test_mpi_protocol_LDADD = $(HARNESS_LIBS)
 test_mpi_protocol_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/constructors
+test_mpi_constructors_SOURCES = test/mpi/constructors.c
+test_mpi_constructors_LDADD = $(HARNESS_LIBS)
+test_mpi_constructors_LDFLAGS = $(PLAIN_LINK) -export-dynamic
+
 check_PROGRAMS += test/mpi/stress
 test_mpi_stress_SOURCES = test/mpi/stress.c
 test_mpi_stress_LDADD = $(HARNESS_LIBS)

@@ -4,6 +4,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Of the parts of a communicator that spans jobs, only one that has just this job's ranks votes. */
+static void split(MPI_Comm merged, bool child, test_buffer *buffer)
+{
+    MPI_Comm part;
+    MPI_Comm_split(merged, child, 0, &part);
+    test_sum(part, NULL, buffer, 2);
+    expect_route("direct/shared-gpu");
+    MPI_Comm_free(&part);
+    MPI_Comm_split(merged, 0, child ? 1 : 3 * test_rank, &part);
+    test_sum(part, NULL, buffer, 3);
+    expect_route("staged/outside-world");
+    MPI_Comm_free(&part);
+}
+
 static void meet(MPI_Comm inter, bool child)
 {
     MPI_Comm merged;
@@ -18,6 +32,7 @@ static void meet(MPI_Comm inter, bool child)
     MPI_Intercomm_merge(inter, child, &merged);
     test_sum(merged, NULL, &buffer, 1);
     expect_route("staged/outside-world");
+    split(merged, child, &buffer);
     int failed = test_failed();
     MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MAX, merged);
     CHECK(!failed, "a parent or the child failed");
