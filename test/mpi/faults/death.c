@@ -12,11 +12,13 @@ enum {
     CANARY = 77
 };
 
+/* Another job may be starting gpmpi-bench, which has a file of its own there for a moment. */
 static void expect_nothing_in_dev_shm(void)
 {
     DIR *entries = opendir("/dev/shm");
     for (const struct dirent *entry; entries && (entry = readdir(entries));)
-        CHECK(!strstr(entry->d_name, "gpmpi"), "/dev/shm/%s is left", entry->d_name);
+        CHECK(!strstr(entry->d_name, "gpmpi") || strstr(entry->d_name, "gpmpi-bench-"),
+              "/dev/shm/%s is left", entry->d_name);
     if (entries)
         closedir(entries);
 }
