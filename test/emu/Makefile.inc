@@ -24,6 +24,7 @@ test_emu_lib_libcuda_so_1_SOURCES = \
 	test/emu/cuda/handle.c \
 	test/emu/cuda/ipc.c \
 	test/emu/cuda/job.c \
+	test/emu/cuda/link.c \
 	test/emu/cuda/memory.c \
 	test/emu/cuda/module.c \
 	test/emu/cuda/pointer.c \

@@ -21,6 +21,11 @@ long emu_live_modules(void);
 long emu_kernels_launched(void);
 long emu_calls(const char *function); /* of an entry point, named without its version suffix */
 
+/* The bytes that finished kernels, copies and fills have read from, and written to, the memory of
+ * another GPU than the one that ran them. */
+long emu_link_bytes_read(void);
+long emu_link_bytes_written(void);
+
 /* Replaces EMU_FAIL and restarts its count; NULL or "" turns it off. */
 void emu_fail_set(const char *text);
 

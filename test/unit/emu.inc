@@ -16,6 +16,13 @@ test_unit_test_emu_streams_LDFLAGS = $(PLAIN_LINK)
 test_unit_test_emu_streams_LDADD = $(EMU_TEST_LIBS) $(CHECK_LIBS) -lm
 test_unit_test_emu_streams_DEPENDENCIES = test/emu/lib/libnccl.so.2
 
+check_PROGRAMS += test/unit/test_emu_links
+test_unit_test_emu_links_SOURCES = test/unit/test_emu_links.c test/unit/emu_support.c
+test_unit_test_emu_links_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_emu_links_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_emu_links_LDADD = $(EMU_TEST_LIBS) $(CHECK_LIBS) -lm
+test_unit_test_emu_links_DEPENDENCIES = test/emu/lib/libnccl.so.2
+
 check_PROGRAMS += test/unit/test_emu_nccl
 test_unit_test_emu_nccl_SOURCES = test/unit/test_emu_nccl.c test/unit/emu_support.c
 test_unit_test_emu_nccl_CFLAGS = $(UNIT_CFLAGS)

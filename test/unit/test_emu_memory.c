@@ -1,6 +1,7 @@
 /* The driver stand-in: contexts, kinds of memory, IPC and injected failures. */
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -121,6 +122,67 @@ START_TEST(chunks_of_a_reservation_join_up)
 }
 END_TEST
 
+static CUdeviceptr created(CUmemAllocationHandleType types)
+{
+    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .requestedHandleTypes = types,
+                                            .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE}};
+    CUdeviceptr base;
+    CUmemGenericAllocationHandle chunk;
+    OK(cuMemAddressReserve(&base, 2 * MIB, 0, 0, 0));
+    OK(cuMemCreate(&chunk, 2 * MIB, &properties, 0));
+    OK(cuMemMap(base, 2 * MIB, 0, chunk, 0));
+    return base;
+}
+
+static void expect_sharing(CUdeviceptr address, int legacy, CUmemoryPool pool, unsigned types)
+{
+    GIVES(legacy, ATTRIBUTE(IS_LEGACY_CUDA_IPC_CAPABLE, address + 8));
+    GIVES((uintptr_t)pool, ATTRIBUTE(MEMPOOL_HANDLE, address + 8));
+    GIVES(types, ATTRIBUTE(ALLOWED_HANDLE_TYPES, address + 8));
+}
+
+START_TEST(attributes_say_how_memory_is_shared)
+{
+    static char pageable[64], registered[64];
+    const CUmemAllocationHandleType descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    CUmemoryPool pools[2];
+    CUdeviceptr address;
+    void *pinned;
+    setenv("EMU_DEVICES", "2", 1);
+    for (int device = 1; device >= 0; device--) {
+        use_device(device);
+        OK(cuDeviceGetDefaultMemPool(&pools[device], device));
+        OK(cuMemAllocAsync(&address, 64, NULL));
+        expect_sharing(address, 0, pools[device], 0);
+    }
+    ck_assert(pools[0] && pools[1] && pools[0] != pools[1]);
+    expect_sharing(filled(16, 0), 1, NULL, 0);
+    expect_sharing(created(CU_MEM_HANDLE_TYPE_NONE), 0, NULL, 0);
+    expect_sharing(created(descriptor), 0, NULL, descriptor);
+    OK(cuMemAllocManaged(&address, 64, CU_MEM_ATTACH_GLOBAL));
+    expect_sharing(address, 0, NULL, 0);
+    OK(cuMemAllocHost(&pinned, 64));
+    expect_sharing((uintptr_t)pinned, 0, NULL, 0);
+    OK(cuMemHostRegister(registered, sizeof registered, 0));
+    expect_sharing((uintptr_t)registered, 0, NULL, 0);
+    expect_sharing((uintptr_t)pageable, 0, NULL, 0);
+}
+END_TEST
+
+/* As on a real driver, the CPU's pages at a device address have nothing to do with the GPU's. */
+START_TEST(mprotect_does_not_show_device_bytes)
+{
+    use_device(0);
+    CUdeviceptr address = filled(MIB / 4, 7);
+    uint32_t *words = (uint32_t *)(uintptr_t)address;
+    OK(mprotect(words, MIB, PROT_READ | PROT_WRITE));
+    GIVES(0, words[0]);
+    words[0] = 1;
+    GIVES(7, word_at(address));
+}
+END_TEST
+
 START_TEST(registrations_are_exact)
 {
     static char host[256];
@@ -197,6 +259,7 @@ static void map_and_remap(void)
     OK(open_offer(&first));
     OK(open_offer(&second));
     GIVES(first, second);
+    expect_sharing(first, 0, NULL, 0);
     OK(cuIpcCloseMemHandle(first));
     meet();
     meet();
@@ -301,6 +364,8 @@ int main(void)
     tcase_add_test(cases, address_returns_with_a_new_id);
     tcase_add_test(cases, pool_and_managed_memory_have_no_handle);
     tcase_add_test(cases, chunks_of_a_reservation_join_up);
+    tcase_add_test(cases, attributes_say_how_memory_is_shared);
+    tcase_add_test(cases, mprotect_does_not_show_device_bytes);
     tcase_add_test(cases, registrations_are_exact);
     tcase_add_test(cases, reset_takes_everything);
     tcase_add_test(cases, holds_many_and_huge_allocations);

@@ -53,7 +53,6 @@ static char *view(const copy *job, const end *at)
 
 static CUresult move(void *argument, CUcontext context)
 {
-    (void)context;
     const copy *job = argument;
     char *to = view(job, &job->to);
     const char *from = view(job, &job->from);
@@ -61,8 +60,16 @@ static CUresult move(void *argument, CUcontext context)
         emu_say("the memory of a copy went away before the copy ran");
         return CUDA_ERROR_ILLEGAL_ADDRESS;
     }
-    for (uint64_t row = 0; row < job->height; row++)
-        memmove(to + row * job->to.pitch, from + row * job->from.pitch, job->width);
+    const emu_link in = emu_space_link(context, job->from.address);
+    const emu_link out = emu_space_link(context, job->to.address);
+    const uint64_t bytes = job->width * job->height;
+    emu_link_charge(in == EMU_LINK_NONE ? 0 : bytes, out == EMU_LINK_NONE ? 0 : bytes);
+    for (uint64_t row = 0; row < job->height && out != EMU_LINK_BROKEN; row++) {
+        if (in == EMU_LINK_BROKEN)
+            memset(to + row * job->to.pitch, EMU_BROKEN_BYTE, job->width);
+        else
+            memmove(to + row * job->to.pitch, from + row * job->from.pitch, job->width);
+    }
     return CUDA_SUCCESS;
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "driver.h"
+#include "link.h"
 
 /* Early versions of CUDA 12 have no name for it. */
 #define ATTRIBUTE_MPS_ENABLED 133
@@ -37,6 +38,7 @@ CUresult emu_device_discover(void)
         emu_die("EMU_DEVICES is at most %d", EMU_MAX_DEVICES);
     peer_access = emu_env_number("EMU_PEER_ACCESS", 1) != 0;
     memory = emu_env_number("EMU_MEMORY", UINT64_C(32) << 30);
+    emu_link_discover((int)present);
     visible = 0;
     CUresult result = CUDA_SUCCESS;
     const char *list = getenv("CUDA_VISIBLE_DEVICES");

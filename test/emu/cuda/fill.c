@@ -10,13 +10,16 @@ typedef struct fill {
 
 static CUresult paint(void *argument, CUcontext context)
 {
-    (void)context;
     const fill *job = argument;
     char *to = emu_kernel_view(NULL, job->address, job->bytes);
     if (!to) {
         emu_say("the memory of a memset went away before the memset ran");
         return CUDA_ERROR_ILLEGAL_ADDRESS;
     }
+    const emu_link out = emu_space_link(context, job->address);
+    emu_link_charge(0, out == EMU_LINK_NONE ? 0 : job->bytes);
+    if (out == EMU_LINK_BROKEN)
+        return CUDA_SUCCESS;
     if (job->unit == 1) {
         memset(to, (int)job->value, job->bytes);
         return CUDA_SUCCESS;

@@ -27,7 +27,7 @@ static CUresult export(CUipcMemHandle *handle, uint64_t address)
     made.base = range->base;
     made.bytes = range->bytes;
     made.owner = getpid();
-    made.gpu = emu_device_gpu(range->device);
+    made.gpu = range->gpu;
     memset(handle, 0, sizeof *handle);
     memcpy(handle, &made, sizeof made);
     return CUDA_SUCCESS;
@@ -47,28 +47,35 @@ static emu_range *earlier_import(CUcontext context, const exported *wanted)
     return NULL;
 }
 
-static CUresult check_route(CUcontext context, CUdevice device, unsigned flags)
+static CUresult check_route(CUcontext context, int gpu, unsigned flags)
 {
+    const CUdevice device = emu_device_of_gpu(gpu);
     if (device == context->device)
         return CUDA_SUCCESS;
-    if (device < 0)
+    if (!emu_link_opens_handles(emu_device_gpu(context->device), gpu) ||
+        (device < 0 && !emu_link_reaches_hidden()))
         return CUDA_ERROR_INVALID_VALUE;
-    bool enabled = (flags & CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) || (context->peers >> device & 1);
+    bool enabled = (flags & CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) ||
+                   (device >= 0 && (context->peers >> device & 1));
     return enabled && emu_device_peers(context->device, device)
                ? CUDA_SUCCESS
                : CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
 }
 
-static CUresult map_exported(CUdeviceptr *address, const exported *wanted, CUdevice device)
+/* A hidden GPU has no ordinal, so its memory takes that of the importing context. */
+static CUresult map_exported(CUdeviceptr *address, const exported *wanted)
 {
+    CUcontext context = emu_context_current();
+    const CUdevice device = emu_device_of_gpu(wanted->gpu);
     if (!emu_job_import(wanted->block))
         return CUDA_ERROR_INVALID_VALUE;
     *address = emu_space_place(EMU_IMPORTED, wanted->bytes);
     return emu_space_add((emu_range){.base = *address,
                                      .bytes = wanted->bytes,
                                      .kind = EMU_IMPORTED,
-                                     .context = emu_context_current(),
-                                     .device = device,
+                                     .context = context,
+                                     .device = device < 0 ? context->device : device,
+                                     .gpu = wanted->gpu,
                                      .block = wanted->block,
                                      .owner = wanted->owner,
                                      .owner_base = wanted->base,
@@ -84,13 +91,12 @@ static CUresult import(CUdeviceptr *address, const CUipcMemHandle *handle, unsig
         return CUDA_ERROR_INVALID_VALUE;
     if (wanted.owner == getpid())
         return CUDA_ERROR_INVALID_CONTEXT;
-    CUdevice device = emu_device_of_gpu(wanted.gpu);
-    CUresult result = check_route(context, device, flags);
+    CUresult result = check_route(context, wanted.gpu, flags);
     if (result != CUDA_SUCCESS)
         return result;
     emu_range *earlier = earlier_import(context, &wanted);
     if (!earlier)
-        return map_exported(address, &wanted, device);
+        return map_exported(address, &wanted);
     if (earlier->block.offset != wanted.block.offset)
         return CUDA_ERROR_ALREADY_MAPPED;
     earlier->opens++;

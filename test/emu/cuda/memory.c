@@ -22,7 +22,8 @@ static emu_range range_in(CUcontext context, emu_kind kind, uint64_t base, uint6
                        .bytes = bytes,
                        .kind = kind,
                        .context = kind == EMU_POOL ? NULL : context,
-                       .device = context->device};
+                       .device = context->device,
+                       .gpu = emu_device_gpu(context->device)};
 }
 
 static CUresult allocate(CUcontext context, emu_kind kind, CUdeviceptr *address, uint64_t bytes)
@@ -30,7 +31,7 @@ static CUresult allocate(CUcontext context, emu_kind kind, CUdeviceptr *address,
     if (!address || bytes == 0)
         return CUDA_ERROR_INVALID_VALUE;
     emu_range range = range_in(context, kind, emu_space_place(kind, bytes), bytes);
-    if (kind != EMU_MANAGED && !emu_job_allocate(emu_device_gpu(range.device), bytes, &range.block))
+    if (kind != EMU_MANAGED && !emu_job_allocate(range.gpu, bytes, &range.block))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = emu_space_add(range);
     if (result == CUDA_SUCCESS) {

@@ -3,6 +3,11 @@
 
 #include "space.h"
 
+/* Each device has its default pool and no other. Only the addresses matter. */
+static struct CUmemPoolHandle_st {
+    char unused;
+} default_pools[EMU_MAX_DEVICES];
+
 static unsigned memory_type(const emu_range *range)
 {
     return emu_kind_is_host(range->kind) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
@@ -65,7 +70,10 @@ static bool wide_attribute(const emu_range *range, CUpointer_attribute attribute
         *value = range->bytes;
         return true;
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-        *value = range->kind == EMU_POOL;
+        *value = range->kind == EMU_POOL ? (uintptr_t)&default_pools[range->device] : 0;
+        return true;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        *value = range->handle_types;
         return true;
     default:
         return false;
@@ -132,6 +140,14 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
 {
     return EMU_ENTER(EMU_INIT) ? emu_leave(get_many(count, attributes, data, address))
                                : emu_refusal();
+}
+
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
+{
+    return EMU_ENTER(EMU_INIT)
+               ? emu_leave(emu_device_valid(device) ? EMU_GIVE(pool, &default_pools[device])
+                                                    : CUDA_ERROR_INVALID_DEVICE)
+               : emu_refusal();
 }
 
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address)

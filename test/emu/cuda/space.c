@@ -35,7 +35,7 @@ bool emu_space_is_device(uint64_t address)
 
 emu_span emu_space_vmm_zone(void)
 {
-    return (emu_span){device_base + 2 * ZONE, ZONE, DEVICE_RANGE};
+    return (emu_span){device_base + 2 * ZONE, ZONE, DEVICE_RANGE, EMU_LINK_NONE};
 }
 
 /* The index of the first range that ends above `address`. */
@@ -175,12 +175,25 @@ bool emu_space_span(CUcontext context, uint64_t address, uint64_t bytes, emu_spa
     const emu_range *range = emu_space_find(address);
     if (!range || !reachable(range, context))
         return false;
-    *span =
-        (emu_span){range->base, range->bytes, emu_kind_is_hidden(range->kind) ? DEVICE_RANGE : 0};
+    *span = (emu_span){range->base, range->bytes, 0, EMU_LINK_NONE};
+    if (emu_kind_is_hidden(range->kind)) {
+        span->shift = DEVICE_RANGE;
+        if (context)
+            span->link = emu_link_between(emu_device_gpu(context->device), range->gpu);
+    }
     for (; range + 1 < ranges + count && joins(range, range + 1) && reachable(range + 1, context);
          range++)
         span->bytes += range[1].bytes;
     return bytes <= span->bytes - (address - span->base);
+}
+
+emu_link emu_space_link(CUcontext context, uint64_t address)
+{
+    emu_span span;
+    pthread_mutex_lock(&emu_lock);
+    bool mapped = emu_space_span(context, address, 1, &span);
+    pthread_mutex_unlock(&emu_lock);
+    return mapped ? span.link : EMU_LINK_NONE;
 }
 
 void *emu_kernel_view(CUcontext context, CUdeviceptr address, size_t bytes)

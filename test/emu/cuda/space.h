@@ -7,6 +7,7 @@
 
 #include "driver.h"
 #include "job.h"
+#include "link.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -25,10 +26,12 @@ typedef struct emu_range {
     emu_kind kind;
     CUcontext context; /* NULL for pool and VMM memory */
     CUdevice device;
+    int gpu; /* that holds the bytes; not `device`'s if they were imported from a hidden GPU */
     uint64_t id;
     emu_block block;
     uint64_t access;                        /* VMM: the devices that may reach it, as a bit set */
     uint64_t reserved_base, reserved_bytes; /* VMM: the reservation around it */
+    uint64_t handle_types;                  /* VMM: what cuMemCreate was asked for */
     long owner, opens;                      /* imported: the exporting process, and the count */
     uint64_t owner_base;
     bool freeing; /* pool: cuMemFreeAsync is queued */
@@ -37,6 +40,7 @@ typedef struct emu_range {
 /* Addresses that follow one another without a gap, and how far above them their bytes lie. */
 typedef struct emu_span {
     uint64_t base, bytes, shift;
+    emu_link link; /* from the context that the span was found for */
 } emu_span;
 
 /* Rises whenever a range goes, so that kernels know when to forget their spans. */
@@ -64,6 +68,10 @@ emu_range *emu_space_at(size_t index);
 
 /* The span that holds all of these bytes. With a context, its kernels must be able to reach it. */
 bool emu_space_span(CUcontext context, uint64_t address, uint64_t bytes, emu_span *span);
+
+/* The link that a copy or a fill in `context` crosses to reach `address`. There is none to memory
+ * that the context has not mapped, since CUDA then goes through the host. Takes the lock itself. */
+emu_link emu_space_link(CUcontext context, uint64_t address);
 
 static inline bool emu_kind_is_host(emu_kind kind)
 {

@@ -16,6 +16,7 @@ typedef struct chunk {
     emu_block block;
     uint64_t bytes;
     CUdevice device;
+    uint64_t handle_types;
 } chunk;
 
 static reservation *reservations; /* sorted */
@@ -87,7 +88,7 @@ static CUresult create(CUmemGenericAllocationHandle *handle, uint64_t bytes,
     if (!emu_job_allocate(emu_device_gpu(device), bytes, &block))
         return CUDA_ERROR_OUT_OF_MEMORY;
     chunk *added = emu_new(sizeof *added);
-    *added = (chunk){chunks, block.offset, block, bytes, device};
+    *added = (chunk){chunks, block.offset, block, bytes, device, properties->requestedHandleTypes};
     chunks = added;
     *handle = added->handle;
     return CUDA_SUCCESS;
@@ -127,6 +128,8 @@ static CUresult map(uint64_t base, uint64_t bytes, uint64_t offset,
                                      .bytes = bytes,
                                      .kind = EMU_VMM,
                                      .device = source->device,
+                                     .gpu = emu_device_gpu(source->device),
+                                     .handle_types = source->handle_types,
                                      .block = source->block,
                                      .reserved_base = around->base,
                                      .reserved_bytes = around->bytes});

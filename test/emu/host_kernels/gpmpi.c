@@ -1,7 +1,11 @@
 /* Host versions of the library's kernels, compiled from the kernels' own code. */
 #include "host_kernel.h"
 
-#define GPMPI_AT(address, bytes) emu_at(address, bytes)
+#include <string.h>
+
+/* The kernels write through gpmpi_store alone. The compiler decides this comparison. */
+#define GPMPI_AT(address, bytes)                                                                   \
+    emu_at(address, bytes, strcmp(__func__, "gpmpi_store") == 0 ? EMU_WRITE : EMU_READ)
 #define GPMPI_ALIGNED(address, width) emu_aligned(address, width)
 #include "cuda/kernel_body.h"
 
@@ -12,11 +16,12 @@ static void announce(const gpmpi_batch *batch, uint64_t blocks)
     emu_host_kernel_refresh();
     if (blocks > 1) {
         emu_aligned(batch->counter, sizeof(uint32_t));
-        if (*(uint32_t *)emu_at(batch->counter, sizeof(uint32_t)) != 0)
+        if (*(uint32_t *)emu_at(batch->counter, sizeof(uint32_t), EMU_READ) != 0)
             emu_die("a kernel's block counter is not 0: its flag would come early, or never");
     }
     emu_aligned(batch->flag, sizeof(uint64_t));
-    _Atomic uint64_t *flag = emu_at(batch->flag, sizeof(uint64_t));
+    _Atomic uint64_t *flag = emu_at(batch->flag, sizeof(uint64_t), EMU_WRITE);
+    emu_host_kernel_charge();
     atomic_store_explicit(flag, batch->launch_id, memory_order_release);
 }
 

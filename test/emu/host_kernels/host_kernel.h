@@ -46,14 +46,30 @@ extern _Thread_local emu_span emu_host_kernel_cache[1 << EMU_CACHE_BITS];
 
 void emu_host_kernel_miss(emu_span *span, uint64_t address, uint64_t bytes);
 
+/* Counts and times the kernel's accesses to other GPUs so far. A kernel that announces its own end
+ * calls this first. */
+void emu_host_kernel_charge(void);
+
+typedef enum emu_access {
+    EMU_READ = 1,
+    EMU_WRITE = 2,
+    EMU_READ_WRITE = EMU_READ | EMU_WRITE,
+} emu_access;
+
+/* emu_at, for a span in another GPU's memory. */
+void *emu_host_kernel_cross(const emu_span *span, uint64_t address, uint64_t bytes,
+                            emu_access access);
+
 /* Where the host finds `bytes` at a kernel's `address`. Faults if the kernel may not reach them. */
-static inline void *emu_at(uint64_t address, uint64_t bytes)
+static inline void *emu_at(uint64_t address, uint64_t bytes, emu_access access)
 {
     const uint64_t golden = UINT64_C(0x9E3779B97F4A7C15);
     emu_span *span = &emu_host_kernel_cache[address / EMU_PAGE * golden >> (64 - EMU_CACHE_BITS)];
     uint64_t offset = address - span->base;
     if (offset >= span->bytes || bytes > span->bytes - offset)
         emu_host_kernel_miss(span, address, bytes);
+    if (span->link != EMU_LINK_NONE)
+        return emu_host_kernel_cross(span, address, bytes, access);
     return emu_pointer(address + span->shift);
 }
 

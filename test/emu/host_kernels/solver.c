@@ -5,7 +5,7 @@
 
 static void translate(double **array, size_t count)
 {
-    *array = emu_at((uintptr_t)*array, count * sizeof **array);
+    *array = emu_at((uintptr_t)*array, count * sizeof **array, EMU_READ_WRITE);
 }
 
 static void run(const emu_launch *launch, void (*step)(slab, size_t, size_t))

@@ -18,7 +18,7 @@ static void slow_fill(const emu_launch *launch)
     if (count == 0)
         return;
     emu_aligned(address, sizeof value);
-    uint32_t *words = emu_at(address, count * sizeof value);
+    uint32_t *words = emu_at(address, count * sizeof value, EMU_WRITE);
     for (uint64_t i = 0; i < count; i++)
         words[i] = value;
 }
