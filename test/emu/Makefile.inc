@@ -53,3 +53,16 @@ test_emu_lib_libnccl_so_2_SOURCES = \
 	test/emu/nccl/group.c \
 	test/emu/nccl/transfer.c \
 	test/emu/env.c
+
+# The stand-in for a CUDA-aware MPI library. test/run preloads it for the field `mpi`.
+noinst_PROGRAMS += test/emu/lib/aware_mpi.so
+test_emu_lib_aware_mpi_so_SHORTNAME = aware
+test_emu_lib_aware_mpi_so_CFLAGS = $(EMU_CFLAGS)
+test_emu_lib_aware_mpi_so_LINK = $(EMU_LINK)
+test_emu_lib_aware_mpi_so_SOURCES = \
+	test/emu/aware_mpi/buffer.c \
+	test/emu/aware_mpi/collectives.c \
+	test/emu/aware_mpi/library.c \
+	test/emu/aware_mpi/p2p.c \
+	test/emu/aware_mpi/ucc.c \
+	test/emu/env.c

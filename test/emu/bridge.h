@@ -1,4 +1,4 @@
-/* What the NCCL stand-in needs from the driver stand-in. Not for tests. */
+/* What the other stand-ins need from the driver stand-in. Not for tests. */
 #ifndef EMU_BRIDGE_H
 #define EMU_BRIDGE_H
 
@@ -14,6 +14,15 @@ bool emu_fail_now(const char *function, bool in_any, const void *caller);
 
 /* Where the host finds bytes that a kernel in `context` may reach; NULL if it may not. */
 void *emu_kernel_view(CUcontext context, CUdeviceptr address, size_t bytes);
+
+typedef struct emu_memory {
+    bool device;    /* or managed */
+    bool vmm;       /* from cuMemCreate */
+    uint64_t shift; /* how far above its address the host finds a byte */
+} emu_memory;
+
+/* What lies at an address. It may be called before cuInit, and is not counted as a driver call. */
+emu_memory emu_memory_at(uint64_t address);
 
 /* The calling thread's live context, and which of the host's GPUs it is on; NULL if it has none. */
 CUcontext emu_current_gpu(int *gpu);

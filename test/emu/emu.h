@@ -38,6 +38,10 @@ long emu_nccl_live_comms(void);
 long emu_nccl_thread_launches(void); /* that the calling thread has made itself */
 long emu_nccl_thread_waits(void);    /* its calls that have waited for peers to connect */
 
+/* aware_mpi.so: the calls of `function`, such as "MPI_Isend", that got device or managed memory;
+ * NULL counts those of all functions. A persistent request counts once, when it is made. */
+long emu_aware_mpi_calls(const char *function);
+
 #pragma GCC visibility pop
 
 #endif

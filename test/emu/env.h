@@ -1,4 +1,4 @@
-/* Switches and messages, for both stand-ins. */
+/* Switches and messages, for all the stand-ins. */
 #ifndef EMU_ENV_H
 #define EMU_ENV_H
 

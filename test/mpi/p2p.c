@@ -485,10 +485,12 @@ static void bad_arguments(void)
     MPI_Comm_free(&comm);
 }
 
-/* With --aware, the library claims to take device memory, and of managed memory that is true. */
+/* With --aware, the library claims to take device memory. Over a real driver, that is true of
+ * managed memory only. */
 static void aware_library(void)
 {
-    test_buffer out = outgoing(MEM_MANAGED, SMALL, 0), in = incoming(MEM_MANAGED, SMALL);
+    const mem_kind kind = test_on_stand_in() ? MEM_DEVICE : MEM_MANAGED;
+    test_buffer out = outgoing(kind, SMALL, 0), in = incoming(kind, SMALL);
     for (int form = RECV; form <= SENDRECV; form++) {
         MPI_Request request;
         buffer_put_ints(&out, first_of(test_rank, form), 1);

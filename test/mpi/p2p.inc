@@ -35,6 +35,7 @@ test_mpi_request_SOURCES = test/mpi/request.c test/mpi/p2p_ring.h
 test_mpi_request_LDADD = $(HARNESS_LIBS)
 test_mpi_request_LDFLAGS = $(PLAIN_LINK)
 
-check_LTLIBRARIES += test/mpi/p2p_aware.la
-test_mpi_p2p_aware_la_SOURCES = test/mpi/p2p_aware.c
-test_mpi_p2p_aware_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -rpath /nowhere
+check_PROGRAMS += test/mpi/aware_mpi
+test_mpi_aware_mpi_SOURCES = test/mpi/aware_mpi.c test/mpi/p2p_ring.h
+test_mpi_aware_mpi_LDADD = $(HARNESS_LIBS)
+test_mpi_aware_mpi_LDFLAGS = $(PLAIN_LINK)

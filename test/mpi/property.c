@@ -2,6 +2,9 @@
  *
  *   property [blocking] [nonblocking] [persistent] [--seed=1] [--draws=300] [--gpu-draws=N]
  *            [--repeat=1] [--colls=A,B] [--comms=A,B] [--most=BYTES] [--large=PERCENT] [--trace]
+ *            [--memory=A,B] [--no-reductions]
+ *
+ * Kinds of memory that --memory leaves out are replaced by `device`.
  *
  * A failure prints the arguments that replay its draw. The default route depends on earlier calls
  * too: --repeat=2 reaches the route of buffers that gpmpi has seen before. */

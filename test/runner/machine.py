@@ -182,6 +182,8 @@ class Machine:
         libraries = list(self.sanitizers)  # a sanitizer's runtime must come first
         if gpmpi:
             libraries.append(str(self.library))
+        if "mpi" in job.options:
+            libraries.append(str(self.build / "test/emu/lib/aware_mpi.so"))
         if self.crowded(job) and yielder.exists():
             libraries.append(str(yielder))
         return ":".join(libraries)

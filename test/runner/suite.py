@@ -12,6 +12,8 @@ NEEDS = re.compile(
     r"gpu|emu|mpich|openmpi|nccl|fortran|built|no-sanitizer|gpus:\d+|(python|command):\S+"
 )
 CHOICES = {"preload": ("yes", "no"), "summary": ("yes", "no"), "exit": ("zero", "nonzero")}
+# The values of the field `mpi`, and the mode that each gives test/emu/aware_mpi.
+AWARE_MODES = {"aware": "works", "aware-ucc": "ucc", "aware-lies": "lies"}
 
 
 class SetupError(Exception):
@@ -64,6 +66,11 @@ def set_field(job: Job, key: str, value: str) -> None:
             if not NEEDS.fullmatch(need):
                 raise ValueError(f"unknown need '{need}'")
             job.needs.append(need)
+    elif key == "mpi" and value in AWARE_MODES:
+        job.options[key] = value
+        job.variables.append(Variable("EMU_AWARE_MPI", None, AWARE_MODES[value]))
+        if value != "aware-lies":
+            job.needs.append("emu")
     elif key == "tags":
         job.tags += value.split(",")
     elif key == "timeout":

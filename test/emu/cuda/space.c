@@ -196,6 +196,18 @@ emu_link emu_space_link(CUcontext context, uint64_t address)
     return mapped ? span.link : EMU_LINK_NONE;
 }
 
+emu_memory emu_memory_at(uint64_t address)
+{
+    emu_memory memory = {0};
+    pthread_mutex_lock(&emu_lock);
+    const emu_range *range = emu_space_find(address);
+    if (range)
+        memory = (emu_memory){!emu_kind_is_host(range->kind), range->kind == EMU_VMM,
+                              emu_kind_is_hidden(range->kind) ? DEVICE_RANGE : 0};
+    pthread_mutex_unlock(&emu_lock);
+    return memory;
+}
+
 void *emu_kernel_view(CUcontext context, CUdeviceptr address, size_t bytes)
 {
     emu_span span;

@@ -38,6 +38,8 @@ static void assign(draw *d, side *s, test_buffer *choices)
     mem_kind kind = draw_kind(d);
     if (kind == MEM_MANAGED && size > MOST_MANAGED)
         kind = MEM_POOL;
+    if (!test_lists("memory", mem_name(kind)))
+        kind = MEM_DEVICE;
     s->offset = draw_offset(d, test_has_gpu() ? kind : MEM_HOST);
     s->buffer = &choices[kind];
     if (rng_percent(&d->own, 3) || !buffer_reshape(s->buffer, size, s->offset)) {

@@ -213,7 +213,8 @@ bool plan_draw(draw *d, uint64_t seed, call_form form)
     d->id = (coll_id)rng_below(&r, form == FORM_BLOCKING ? COLLS : REDUCE_LOCAL);
     d->coll = &collectives[d->id];
     d->on = comms_draw(&r, has(d, NEIGHBOURLY));
-    if (!d->on || !test_lists("colls", d->coll->name))
+    if (!d->on || !test_lists("colls", d->coll->name) ||
+        (has(d, REDUCES) && test_option("no-reductions", NULL)))
         return false;
     d->root = rng_below(&r, d->on->size);
     d->in_place = rng_percent(&r, 30) && !has(d, NEVER_IN_PLACE);

@@ -62,7 +62,8 @@ void test_cuda(CUresult result, const char *call, const char *file, int line)
 void test_start_gpu(void)
 {
     const char *ordinal = getenv("TEST_DEVICE");
-    if (test_plain || (ordinal && strcmp(ordinal, "none") == 0))
+    const bool no_cuda = test_plain && strcmp(test_option("plain", ""), "gpu") != 0;
+    if (no_cuda || (ordinal && strcmp(ordinal, "none") == 0))
         return;
     CUdevice device;
     CUcontext context;
@@ -98,6 +99,15 @@ long test_nccl_count(const char *name)
     if (!count)
         test_abort("this case needs the stand-in for NCCL");
     return count();
+}
+
+long test_aware_calls(const char *function)
+{
+    long (*calls)(const char *) =
+        (long (*)(const char *))dlsym(RTLD_DEFAULT, "emu_aware_mpi_calls");
+    if (!calls)
+        test_abort("this case needs the stand-in for a CUDA-aware MPI library");
+    return calls(function);
 }
 
 void test_slow_fill(CUstream stream, void *words, uint64_t count, uint32_t value, uint64_t ns)

@@ -32,8 +32,10 @@ enum {
 };
 
 extern int test_rank, test_size; /* in MPI_COMM_WORLD */
-extern bool
-    test_plain; /* --plain: no gpmpi, no CUDA; every buffer is host memory, any route passes */
+
+/* --plain: no gpmpi, no CUDA; every buffer is host memory, and any route passes. --plain=gpu keeps
+ * CUDA and its memory, for a CUDA-aware MPI library. */
+extern bool test_plain;
 
 /* All of main: test_start, test_run for each case, test_finish. */
 int test_main(int argc, char **argv, const test_case *cases, size_t count, unsigned flags);
@@ -89,6 +91,9 @@ bool test_under_mps(void); /* what the driver says of the GPU that test_start_gp
 
 /* One of the emu_nccl_ counts of test/emu/emu.h. */
 long test_nccl_count(const char *name);
+
+/* emu_aware_mpi_calls of test/emu/emu.h, in a job with the field `mpi`. */
+long test_aware_calls(const char *function);
 
 void test_cuda(CUresult result, const char *call, const char *file, int line);
 #define CU(call) test_cuda((call), #call, __FILE__, __LINE__)
