@@ -69,6 +69,7 @@ class Machine:
         self.build = build
         self.jobs = jobs
         self.library = build / ".libs/libgpmpi.so"
+        self.aware_mpi = build / "test/emu/lib/aware_mpi.so"
         self.env = clean_environment()
         self.gpus = 0 if driver == "emu" else int(self.python(COUNT_GPUS) or 0)
         if driver == "gpu" and not self.gpus:
@@ -183,7 +184,7 @@ class Machine:
         if gpmpi:
             libraries.append(str(self.library))
         if "mpi" in job.options:
-            libraries.append(str(self.build / "test/emu/lib/aware_mpi.so"))
+            libraries.append(str(self.aware_mpi))
         if self.crowded(job) and yielder.exists():
             libraries.append(str(yielder))
         return ":".join(libraries)

@@ -92,6 +92,8 @@ class Run:
         program = self.machine.find_program(job)
         if not program:
             return Verdict(failed=1, problem=f"no {job.command[0]}: run make test-programs"), ""
+        if "mpi" in job.options and not self.machine.aware_mpi.exists():
+            return Verdict(failed=1, problem=f"no {self.machine.aware_mpi}: run make"), ""
         with tempfile.TemporaryDirectory(prefix="gpmpi-test-") as scratch:
             env = self.machine.environment(job, Path(scratch))
             command = self.machine.command(job, program, env)
