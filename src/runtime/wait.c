@@ -16,6 +16,22 @@
 
 bool gpmpi_wait_oversubscribed;
 
+static atomic_uint cpu_sharers; /* the calls of gpmpi_wait_share_cpu that are in force */
+
+bool gpmpi_wait_share_cpu(void)
+{
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0 || CPU_COUNT(&cpus) > 1)
+        return false;
+    atomic_fetch_add(&cpu_sharers, 1);
+    return true;
+}
+
+void gpmpi_wait_unshare_cpu(void)
+{
+    atomic_fetch_sub(&cpu_sharers, 1);
+}
+
 /* Nothing is ever sent with tag 0 on the private communicator. So the probe never finds a message,
  * which would let it return without making progress. */
 void gpmpi_wait_progress(void)
@@ -27,6 +43,10 @@ void gpmpi_wait_progress(void)
 
 static void relax(void)
 {
+    if (atomic_load_explicit(&cpu_sharers, memory_order_relaxed) > 0) {
+        sched_yield();
+        return;
+    }
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)

@@ -20,6 +20,12 @@ typedef struct gpmpi_wait {
 /* Whether this host has more ranks than cores. Spinning would then only delay the awaited rank. */
 extern bool gpmpi_wait_oversubscribed;
 
+/* Call this before starting a thread that polls, and on whose work waits will depend. That thread
+ * inherits the caller's CPUs. If those are only one, this returns true, and every wait then yields
+ * the CPU in place of spinning, until a matching call of gpmpi_wait_unshare_cpu. */
+bool gpmpi_wait_share_cpu(void);
+void gpmpi_wait_unshare_cpu(void);
+
 /* Call this between polls. For the first microseconds of a wait it only spins. Then it also lets
  * MPI progress, and later it yields the core too. */
 void gpmpi_wait_pause(gpmpi_wait *wait);

@@ -21,3 +21,9 @@ test_unit_test_launcher_SOURCES = test/unit/test_launcher.c test/unit/util_suppo
 test_unit_test_launcher_CFLAGS = $(UNIT_CFLAGS)
 test_unit_test_launcher_LDFLAGS = $(PLAIN_LINK)
 test_unit_test_launcher_LDADD = $(UNIT_LIBS)
+
+check_PROGRAMS += test/unit/test_wait
+test_unit_test_wait_SOURCES = test/unit/test_wait.c test/unit/util_support.c
+test_unit_test_wait_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_wait_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_wait_LDADD = $(UNIT_LIBS)

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "runtime/wait.h"
 #include "util/log.h"
 #include "util/thread.h"
 
@@ -39,6 +40,7 @@ struct gpmpi_nccl_comm {
     gpmpi_nccl_group group;
     ncclResult_t result; /* of the last group */
 
+    bool shares_cpu; /* with NCCL's proxy thread, which moves its data over the network */
     bool has_launch_thread;
     /* Whether NCCL has made a blocking communicator. It is set together with `handle`. */
     bool blocks;
@@ -52,13 +54,6 @@ struct gpmpi_nccl_comm {
     uint64_t patterns[PATTERN_SETS][PATTERN_WAYS]; /* the newest first in each set */
 };
 
-/* Returns whether an environment variable of CUDA or NCCL is on. */
-static bool is_on(const char *name, bool by_default)
-{
-    const char *value = getenv(name);
-    return value && value[0] != '\0' ? strcmp(value, "0") != 0 : by_default;
-}
-
 /* NCCL's environment variables override the config. They are read after the call, because by then
  * NCCL has added those from its configuration files to the environment. */
 static ncclResult_t begin_comm(gpmpi_nccl_comm *comm)
@@ -67,9 +62,10 @@ static ncclResult_t begin_comm(gpmpi_nccl_comm *comm)
     config.blocking = comm->has_launch_thread;
     const ncclResult_t result = gpmpi_nccl.ncclCommInitRankConfig(
         &comm->handle, (int)comm->ranks, comm->id, (int)comm->rank, &config);
-    comm->blocks = comm->has_launch_thread && is_on("NCCL_COMM_BLOCKING", true);
-    comm->always_waits = is_on("CUDA_LAUNCH_BLOCKING", false) || is_on("NCCL_CHECK_MODE", false) ||
-                         is_on("NCCL_WORK_FIFO_BYTES", false);
+    comm->blocks = comm->has_launch_thread && gpmpi_nccl_variable_is_on("NCCL_COMM_BLOCKING", true);
+    comm->always_waits = gpmpi_nccl_variable_is_on("CUDA_LAUNCH_BLOCKING", false) ||
+                         gpmpi_nccl_variable_is_on("NCCL_CHECK_MODE", false) ||
+                         gpmpi_nccl_variable_is_on("NCCL_WORK_FIFO_BYTES", false);
     return result;
 }
 
@@ -124,6 +120,8 @@ static void wake_launch_thread(gpmpi_nccl_comm *comm)
 
 static void free_comm(gpmpi_nccl_comm *comm)
 {
+    if (comm->shares_cpu)
+        gpmpi_wait_unshare_cpu();
     sem_destroy(&comm->wake_up);
     free(comm->group.calls);
     free(comm);
@@ -140,6 +138,9 @@ gpmpi_nccl_comm *gpmpi_nccl_comm_open(gpmpi_gpu *gpu, const ncclUniqueId *id, ui
     comm->ranks = ranks;
     comm->rank = rank;
     comm->has_launch_thread = gpmpi_nccl.version >= LAUNCH_THREAD_FROM_VERSION;
+    comm->shares_cpu = gpmpi_wait_share_cpu();
+    if (comm->shares_cpu)
+        GPMPI_INFO("this rank is bound to one CPU, so its waits yield to NCCL's threads");
     sem_init(&comm->wake_up, 0, 0);
     if (!comm->has_launch_thread) {
         comm->result = enter_and_run(comm);

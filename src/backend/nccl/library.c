@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "util/log.h"
 
@@ -59,6 +61,12 @@ const char *gpmpi_nccl_load(void)
         load();
     tried = true;
     return failure[0] != '\0' ? failure : NULL;
+}
+
+bool gpmpi_nccl_variable_is_on(const char *name, bool by_default)
+{
+    const char *value = getenv(name);
+    return value && value[0] != '\0' ? strcmp(value, "0") != 0 : by_default;
 }
 
 #define ARITHMETIC(suffix, type, width)                                                            \

@@ -12,6 +12,7 @@
 #define GPMPI_NCCL_LIST(X)                                                                         \
     X(ncclGetVersion)                                                                              \
     X(ncclGetErrorString)                                                                          \
+    X(ncclGetLastError)                                                                            \
     X(ncclGetUniqueId)                                                                             \
     X(ncclCommInitRankConfig)                                                                      \
     X(ncclCommGetAsyncError)                                                                       \
@@ -43,6 +44,10 @@ extern gpmpi_nccl_library gpmpi_nccl;
 /* Loads the library, unless that has been tried. Returns NULL on success, or else a static string
  * that says why it cannot be used. */
 const char *gpmpi_nccl_load(void);
+
+/* Returns whether an environment variable of CUDA or NCCL is on. NCCL adds the variables of its
+ * configuration files to the environment when it first starts. */
+bool gpmpi_nccl_variable_is_on(const char *name, bool by_default);
 
 /* ncclInProgress is no failure. Any communicator may return it, because NCCL_COMM_BLOCKING=0 makes
  * them all nonblocking. */
