@@ -144,6 +144,7 @@ static gpmpi_facts first_facts(const gpmpi_call *call, const gpmpi_comm *comm,
                          .has_no_arena = gpmpi_host.failed,
                          .synchronises = coll->synchronises,
                          .reduces_16_bit_floats = precheck->reduces_16_bit_floats,
+                         .nccl_over_tcp = comm->nccl_over_tcp,
                          .no_vote_reason = comm->no_vote_reason,
                          .size_is_known = coll->sized && !comm->inter,
                          .bytes = precheck->bytes};

@@ -159,6 +159,7 @@ static gpmpi_status create(MPI_Comm handle, const gpmpi_comm *original, gpmpi_sc
         return GPMPI_ERR_MEMORY;
     }
     comm->members = members;
+    comm->nccl_over_tcp = original && original->nccl_over_tcp;
     PMPI_Comm_rank(handle, &rank);
     PMPI_Comm_size(handle, &size);
     PMPI_Comm_test_inter(handle, &inter);

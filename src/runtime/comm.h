@@ -48,6 +48,7 @@ typedef struct gpmpi_comm {
     uint64_t children; /* the constructor calls made on it so far */
     bool inter;
     bool one_host;
+    bool nccl_over_tcp;          /* see backend/nccl/tcp.h; equal on all ranks */
     bool team_tried;             /* gpmpi_team_create has been called, and may have failed */
     atomic_bool many_gpus;       /* the last vote with device memory found several GPUs */
     gpmpi_reason no_vote_reason; /* why its ranks never vote, or GPMPI_WHY_NONE */

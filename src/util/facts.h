@@ -43,6 +43,7 @@ typedef struct gpmpi_facts {
     bool has_no_arena;           /* the ranks of some host have failed to share memory */
     bool synchronises;           /* no rank can return before all have made the call */
     bool reduces_16_bit_floats;  /* which some MPI libraries abort on */
+    bool nccl_over_tcp;          /* an earlier call has found that NCCL uses TCP sockets */
     bool warm;                   /* the communicator's vote mode; see coll/vote_mode.h */
     gpmpi_reason no_vote_reason; /* why the communicator never votes, or GPMPI_WHY_NONE */
 

@@ -102,8 +102,9 @@ typedef enum gpmpi_form {
     X(NO_RESOURCES, "no-resources", "kernels or scratch memory were not to be had",                \
       "leave 64 MiB of GPU memory free for each rank; GPMPI_LOG=info shows the error")             \
     X(ONE_GPU, "one-gpu", "NCCL needs several GPUs", NULL)                                         \
-    X(NO_NCCL, "no-nccl", "NCCL is absent or failed to start",                                     \
-      "put libnccl.so.2 (2.18 or later) on the library path; NCCL_DEBUG=WARN shows its errors")    \
+    X(NO_NCCL, "no-nccl", "NCCL is absent, or failed to start or to connect",                      \
+      "put libnccl.so.2 (2.18 or later) on the library path; under srun, use --gpus-per-node, "    \
+      "not --gpus-per-task; NCCL_DEBUG=WARN shows its errors")                                     \
     X(NCCL_BUSY, "nccl-busy", "another call was using NCCL on one of the GPUs", NULL)              \
     X(NOT_BLOCKING, "not-blocking", "across GPUs, nonblocking and persistent calls are staged",    \
       "GPMPI_NCCL_NONBLOCKING=1, if the program keeps its promises")

@@ -49,6 +49,7 @@ test_emu_lib_libnccl_so_2_SOURCES = \
 	test/emu/nccl/calls.c \
 	test/emu/nccl/comm.c \
 	test/emu/nccl/errors.c \
+	test/emu/nccl/network.c \
 	test/emu/nccl/reduce.c \
 	test/emu/nccl/group.c \
 	test/emu/nccl/transfer.c \

@@ -22,3 +22,13 @@ check_PROGRAMS += test/mpi/nccl/promise
 test_mpi_nccl_promise_SOURCES = test/mpi/nccl/promise.c
 test_mpi_nccl_promise_LDADD = $(HARNESS_LIBS)
 test_mpi_nccl_promise_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/nccl/fallback
+test_mpi_nccl_fallback_SOURCES = test/mpi/nccl/fallback.c
+test_mpi_nccl_fallback_LDADD = $(HARNESS_LIBS)
+test_mpi_nccl_fallback_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/nccl/network
+test_mpi_nccl_network_SOURCES = test/mpi/nccl/network.c
+test_mpi_nccl_network_LDADD = $(HARNESS_LIBS)
+test_mpi_nccl_network_LDFLAGS = $(PLAIN_LINK) -export-dynamic

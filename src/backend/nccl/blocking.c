@@ -1,6 +1,10 @@
 /* Blocking collectives through NCCL. If ranks share a GPU, or have buffers that it cannot access,
  * the leader gets at those through a transfer (direct/transfer.h), whose executor runs the NCCL
  * task. */
+#include <stdlib.h>
+
+#include "backend/nccl/backup.h"
+#include "backend/nccl/failure.h"
 #include "backend/nccl/nccl.h"
 #include "backend/vote.h"
 
@@ -48,11 +52,8 @@ static gpmpi_status test_rounds(gpmpi_executor *executor)
 
 static gpmpi_status run_alone(call *work)
 {
-    gpmpi_status status;
     gpmpi_nccl_task_begin(&work->task, 0, work->operation->result.block);
-    while ((status = test_rounds(&work->executor)) == GPMPI_PENDING)
-        gpmpi_wait_pause(&work->wait);
-    return status;
+    return gpmpi_nccl_task_wait(&work->task);
 }
 
 static void pause_on_team(call *work)
@@ -169,6 +170,69 @@ static gpmpi_status run_with_agreement(call *work, gpmpi_reason *refusal)
     return status;
 }
 
+static gpmpi_status run(call *work, gpmpi_reason *refusal)
+{
+    return work->task.whole ? run_alone(work) : run_with_agreement(work, refusal);
+}
+
+static uint64_t *sizes_run(const gpmpi_nccl_task *task)
+{
+    return &task->map->sizes_run[task->operands->kind][task->whole];
+}
+
+static uint64_t size_bit(const call *work)
+{
+    return UINT64_C(1) << __builtin_clzll(work->operation->result.block | 1);
+}
+
+/* Collective, after a first use that has ended with `own` on this rank. If NCCL has failed on any
+ * rank, all refuse the call, unless one has lost its input or has had an error of another kind. */
+static gpmpi_status agree_on_outcome(const call *work, gpmpi_status own, bool saved,
+                                     gpmpi_reason *refusal)
+{
+    enum {
+        ANY_ERROR,
+        CANNOT_REPEAT,
+        VALUES
+    };
+    const gpmpi_nccl_task *task = &work->task;
+    const bool by_nccl = own == GPMPI_ERR_NCCL || own == GPMPI_ERR_PEER;
+    int64_t values[] = {
+        [ANY_ERROR] = own != GPMPI_OK, [CANNOT_REPEAT] = !saved || (own != GPMPI_OK && !by_nccl)};
+    bool failed = false;
+    const gpmpi_status status = gpmpi_nccl_failure_agree(task->operands, values, VALUES, &failed);
+    if (status == GPMPI_OK && failed && !values[CANNOT_REPEAT]) {
+        gpmpi_nccl_disconnect(task->map);
+        *refusal = GPMPI_WHY_NO_NCCL;
+        return GPMPI_OK;
+    }
+    if (status == GPMPI_OK && !values[ANY_ERROR]) {
+        *sizes_run(task) |= size_bit(work);
+        gpmpi_nccl_failure_forget();
+    }
+    return own != GPMPI_OK ? own : status;
+}
+
+/* Runs a "first use": the first call of a collective at about this size. NCCL connects inside the
+ * first call that needs an algorithm or a peer, and can fail there although it has started. When it
+ * fails on one rank, others may already have launched their kernels, or even finished. So each rank
+ * keeps its input, and none returns before all know the outcome. */
+static gpmpi_status run_first_use(call *work, gpmpi_reason *refusal)
+{
+    const gpmpi_operands *operands = work->task.operands;
+    void *backup = NULL;
+    const bool saved = gpmpi_backup_save(operands, &backup);
+    work->task.may_fall_back = true;
+    gpmpi_status status = run(work, refusal);
+    if (*refusal == GPMPI_WHY_NONE) {
+        status = agree_on_outcome(work, status, saved, refusal);
+        if (*refusal != GPMPI_WHY_NONE)
+            status = gpmpi_backup_restore(operands, backup);
+    }
+    free(backup);
+    return status;
+}
+
 gpmpi_status gpmpi_nccl_run(gpmpi_operation *operation)
 {
     const gpmpi_operands *operands = &operation->operands;
@@ -190,5 +254,6 @@ gpmpi_status gpmpi_nccl_run(gpmpi_operation *operation)
     if (work.task.map->leads)
         gpmpi_comm_cache_touch(work.task.map->cached);
     work.task.whole = needs_nothing(&work);
-    return work.task.whole ? run_alone(&work) : run_with_agreement(&work, refusal);
+    const bool first_use = !(*sizes_run(&work.task) & size_bit(&work));
+    return first_use ? run_first_use(&work, refusal) : run(&work, refusal);
 }

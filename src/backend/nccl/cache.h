@@ -24,6 +24,7 @@ typedef struct gpmpi_cached_comm {
     gpmpi_gpu *gpu;
     uint64_t used; /* the time of the last use, counted in uses of the cache */
     bool broken;   /* the communicator must not be used again, and must be aborted */
+    bool over_tcp; /* see tcp.h; equal on all leaders */
     /* The number of GPU maps that keep this entry from eviction, because their calls cannot
      * reconnect. Any thread may decrement it. */
     atomic_uint pins;

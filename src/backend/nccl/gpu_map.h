@@ -32,6 +32,9 @@ typedef struct gpmpi_gpu_map {
     int *leaders;           /* each GPU group's leader, as a rank in MPI_COMM_WORLD */
     uint32_t first_leader;  /* the rank of GPU group 0's leader */
     int64_t serial;         /* the serial number of its NCCL communicator; 0 until connected */
+    /* The blocking calls that have succeeded on that communicator, by collective and by the task's
+     * `whole`. Each has a bit for every power of two of the block size. */
+    uint64_t sizes_run[GPMPI_COLLS][2];
     /* Set once the ranks have tried to set up nonblocking and persistent calls, which do not vote
      * when they start. */
     bool requests_set_up;
@@ -80,6 +83,10 @@ void gpmpi_gpu_map_hold(gpmpi_gpu_map *map, gpmpi_cached_comm *cached, bool pins
 /* On a leader, aborts the map's NCCL communicator. It first sends an abort message to the other
  * leaders, unless it has received one. */
 void gpmpi_nccl_abort(gpmpi_gpu_map *map);
+
+/* Aborts the map's NCCL communicator, when all ranks have agreed that it has failed. Every rank
+ * must call this. */
+void gpmpi_nccl_disconnect(gpmpi_gpu_map *map);
 
 /* Collective. Replaces each of `values` by its maximum over all ranks. `count` is at most
  * GPMPI_AGREE_VALUES. */

@@ -80,6 +80,7 @@ void gpmpi_plan_receive(gpmpi_nccl_task *task, gpmpi_phase phase, gpmpi_piece pi
 bool gpmpi_plan_whole(gpmpi_nccl_task *task);
 void gpmpi_plan_moves(gpmpi_nccl_task *task);
 void gpmpi_plan_neighbors(gpmpi_nccl_task *task);
+void gpmpi_plan_probe(gpmpi_nccl_task *task);
 void gpmpi_plan_reductions(gpmpi_nccl_task *task);
 
 #endif

@@ -1,7 +1,9 @@
 #include "backend/nccl/task.h"
 
 #include "backend/nccl/abort_message.h"
+#include "backend/nccl/failure.h"
 #include "backend/nccl/plan.h"
+#include "runtime/error.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -14,7 +16,9 @@ static void run_plan(gpmpi_nccl_task *task)
     task->scratch_used = 0;
     if (task->whole && gpmpi_plan_whole(task))
         return;
-    if (gpmpi_coll_reduces(task->operands->coll))
+    if (task->probe)
+        gpmpi_plan_probe(task);
+    else if (gpmpi_coll_reduces(task->operands->coll))
         gpmpi_plan_reductions(task);
     else
         gpmpi_plan_moves(task);
@@ -70,9 +74,10 @@ static bool is_ready(gpmpi_nccl_task *task)
         return false;
     const ncclResult_t state = gpmpi_nccl_comm_state(map->cached->comm);
     if (gpmpi_nccl_failed(state)) {
-        GPMPI_ERROR("%s: NCCL reports: %s",
-                    gpmpi_kind_mpi_name(task->operands->kind, task->operands->form),
-                    gpmpi_nccl.ncclGetErrorString(state));
+        task->result = state;
+        GPMPI_LOG(task->may_fall_back ? GPMPI_LOG_INFO : GPMPI_LOG_ERROR, "%s: NCCL reports: %s",
+                  gpmpi_kind_mpi_name(task->operands->kind, task->operands->form),
+                  gpmpi_nccl.ncclGetErrorString(state));
         task->status = GPMPI_ERR_NCCL;
     }
     return state == ncclSuccess;
@@ -125,10 +130,33 @@ gpmpi_status gpmpi_nccl_task_poll(gpmpi_nccl_task *task)
     return status;
 }
 
+gpmpi_status gpmpi_nccl_task_wait(gpmpi_nccl_task *task)
+{
+    gpmpi_status status;
+    for (gpmpi_wait wait = {0}; (status = gpmpi_nccl_task_poll(task)) == GPMPI_PENDING;)
+        gpmpi_wait_pause(&wait);
+    if (status != GPMPI_OK)
+        gpmpi_nccl_task_abandon(task);
+    return status;
+}
+
+/* An error that comes after another leader's abort message is only the effect of that abort. */
+static void note_failure(const gpmpi_nccl_task *task)
+{
+    const gpmpi_gpu_map *map = task->map;
+    if (!task->may_fall_back || !gpmpi_comm_cache_serves(map->cached, map->serial, task->gpu))
+        return;
+    if (gpmpi_nccl_failed(task->result))
+        gpmpi_nccl_failure_note_result("its first call", task->result);
+    else if (task->probe)
+        gpmpi_nccl_failure_note("its first call", gpmpi_error_text(task->status));
+}
+
 void gpmpi_nccl_task_abandon(gpmpi_nccl_task *task)
 {
     gpmpi_guard guard;
     gpmpi_wait wait = {0};
+    note_failure(task);
     gpmpi_nccl_abort(task->map);
     if (!gpmpi_gpu_alive(task->gpu) || gpmpi_gpu_enter(task->gpu, &guard) != GPMPI_OK)
         return;

@@ -22,6 +22,8 @@ typedef enum gpmpi_phase {
     GPMPI_PHASE_DRAIN     /* all rounds are on the stream, and the task waits for it */
 } gpmpi_phase;
 
+#define GPMPI_NCCL_PROBE_BYTES (2 * GPMPI_MIB)
+
 /* The caller zeroes it and sets the first group of fields. */
 typedef struct gpmpi_nccl_task {
     const gpmpi_operands *operands;
@@ -32,11 +34,16 @@ typedef struct gpmpi_nccl_task {
     bool in_place; /* some member has passed MPI_IN_PLACE */
     /* Set if every GPU has one rank, and NCCL can use all buffers as they are, in one round. */
     bool whole;
+    bool probe; /* it runs the probe (plan_probe.c), and not the call in `operands` */
+    /* Set if an error of NCCL is no error of the call, because another backend can take over. The
+     * task then only notes it (failure.h). */
+    bool may_fall_back;
     uint64_t chunk;
 
     uint64_t from, until;
     gpmpi_phase phase;
     gpmpi_status status;
+    ncclResult_t result; /* NCCL's error, if it has reported one */
     gpmpi_scratch scratch;
     uint64_t scratch_used; /* by this run of the plan */
     gpmpi_launch *launch;
@@ -63,6 +70,9 @@ gpmpi_status gpmpi_nccl_task_step(gpmpi_nccl_task *task);
 /* Like gpmpi_nccl_task_step, for a thread that may call MPI. It also checks for abort messages and
  * for GPMPI_TIMEOUT. */
 gpmpi_status gpmpi_nccl_task_poll(gpmpi_nccl_task *task);
+
+/* Polls until the task has ended, and abandons it if it has failed. */
+gpmpi_status gpmpi_nccl_task_wait(gpmpi_nccl_task *task);
 
 /* Aborts the NCCL communicator, and waits until no work on the stream uses the buffers. */
 void gpmpi_nccl_task_abandon(gpmpi_nccl_task *task);

@@ -126,6 +126,7 @@ static void bury(ncclComm_t comm)
         emu_die("a communicator was freed while a thread was waiting in it");
     emu_await_mark(&comm->last);
     emu_control_close(comm);
+    emu_network_close(comm);
     comm->dead = true;
     live--;
 }
@@ -160,6 +161,7 @@ static ncclResult_t init(ncclComm_t *out, int ranks, const ncclUniqueId *id, int
     ncclResult_t result = emu_control_open(&made);
     if (result != ncclSuccess)
         return result;
+    emu_network_open(&made);
     ncclComm_t comm = memcpy(emu_new(sizeof made), &made, sizeof made);
     comm->next = atomic_exchange(&all_comms, comm);
     created++;

@@ -95,6 +95,8 @@ struct ncclComm {
     CUcontext context;
     ncclUniqueId id;
     int file;
+    int sockets[2];   /* the ends of its TCP connection, or -1 */
+    uint64_t carried; /* the bytes that have passed through that */
     emu_control *control;
     bool blocking, finalized, dead;
     _Atomic ncclResult_t state; /* of the last host call: may be ncclInProgress */
@@ -198,11 +200,23 @@ typedef struct emu_batch {
 /* Whether the batch needs a connection that this rank has not made. */
 bool emu_transfer_is_new(const emu_batch *batch);
 
+/* Whether EMU_NCCL_CONNECT_ERROR makes one of the batch's new connections fail. The peers then
+ * still get theirs, and launch. */
+bool emu_transfer_fails_to_connect(const emu_batch *batch);
+
 /* Waits for the peers that the batch is the first to use. False if it stopped first. */
 bool emu_transfer_connect(const emu_batch *batch);
 
 /* The task that stands for NCCL's kernel. Its argument is a batch. */
 CUresult emu_transfer_run(void *argument, CUcontext context);
+
+/* network.c */
+
+/* With EMU_NCCL_TCP, these open and close a TCP connection of this process to itself, and pass as
+ * many bytes through it as a call has received. */
+void emu_network_open(ncclComm_t comm);
+void emu_network_close(ncclComm_t comm);
+void emu_network_carry(ncclComm_t comm, uint64_t bytes);
 
 /* reduce.c */
 

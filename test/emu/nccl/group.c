@@ -48,6 +48,8 @@ static bool stalls(void)
 
 static ncclResult_t submit(const emu_batch *batch)
 {
+    if (emu_transfer_fails_to_connect(batch))
+        return emu_nccl_error(ncclUnhandledCudaError, "injected failure to connect");
     if (!emu_transfer_connect(batch))
         return ncclInternalError;
     emu_joint_stream *streams = emu_new(batch->count * sizeof *streams);

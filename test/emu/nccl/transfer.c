@@ -2,6 +2,7 @@
  * all at once. Nothing is buffered, so each holds its stream until its peers have come. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "comm.h"
 
@@ -82,6 +83,24 @@ bool emu_transfer_is_new(const emu_batch *batch)
         if (!*connection_of(&batch->call[i]))
             return true;
     return false;
+}
+
+static const char *connection_name(const emu_call *call)
+{
+    if (emu_call_is_p2p(call) || call->arguments.function >= EMU_ALLTOALL)
+        return "p2p";
+    return is_large(call) ? "large" : "small";
+}
+
+bool emu_transfer_fails_to_connect(const emu_batch *batch)
+{
+    const char *failing = emu_env_is_victim() ? emu_env_text("EMU_NCCL_CONNECT_ERROR") : NULL;
+    bool fails = false;
+    for (const emu_call *call = batch->call; failing && call < batch->call + batch->count; call++)
+        fails |= strstr(failing, connection_name(call)) && !*connection_of(call);
+    for (size_t i = 0; fails && i < batch->count; i++)
+        announce_connection(&batch->call[i]);
+    return fails;
 }
 
 bool emu_transfer_connect(const emu_batch *batch)
@@ -178,6 +197,7 @@ static bool run_collective(const emu_call *call)
         return false;
     if (emu_call_receive_bytes(call))
         collect(call);
+    emu_network_carry(comm, emu_call_receive_bytes(call));
     if (!barrier(comm))
         return false;
     emu_outbox_clear(comm, EMU_EVERYONE, emu_call_send_bytes(call));
@@ -214,6 +234,7 @@ static void advance_receive(emu_call *call)
     }
     emu_outbox_read(call->comm, call->arguments.root, call->comm->rank, 0, call->receive,
                     channel->bytes);
+    emu_network_carry(call->comm, channel->bytes);
     channel->taken++;
     call->progress = EMU_DONE;
     emu_control_wake(call->comm);
@@ -283,6 +304,16 @@ static void stall(ncclComm_t comm)
     (void)emu_control_await(comm, comm->rank, never);
 }
 
+/* An aborted kernel stops waiting, and takes whatever it finds for its peers' data. The root of a
+ * broadcast or a scatter has no such data. */
+static void spoil(const emu_call *call)
+{
+    const bool is_source =
+        emu_call_pattern(call)->from_root && call->arguments.root == call->comm->rank;
+    if (call->comm->aborted && call->progress != EMU_DONE && !is_source && call->receive)
+        memset(call->receive, 0xEE, emu_call_receive_bytes(call));
+}
+
 CUresult emu_transfer_run(void *argument, CUcontext context)
 {
     emu_batch *batch = argument;
@@ -295,10 +326,14 @@ CUresult emu_transfer_run(void *argument, CUcontext context)
             return CUDA_ERROR_ILLEGAL_ADDRESS;
         if (emu_call_is_p2p(call))
             continue;
-        if (!run_collective(call))
+        if (!run_collective(call)) {
+            spoil(call);
             return CUDA_SUCCESS;
+        }
         call->progress = EMU_DONE;
     }
     run_exchanges(batch);
+    for (size_t i = 0; i < batch->count; i++)
+        spoil(&batch->call[i]);
     return CUDA_SUCCESS;
 }

@@ -86,7 +86,7 @@ static void expect_failed_sum(void)
     buffer_free(&data);
 }
 
-/* The job makes the second launch fail on one rank. */
+/* The job makes the second sum fail on one rank. It is no first use, and so cannot fall back. */
 static void error(void)
 {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
