@@ -1,7 +1,8 @@
 # The stand-ins. They are linked as programs are, not by libtool, to get their exact names in a
 # folder of their own; -Bsymbolic keeps their calls to themselves away from a real driver.
 
-EMU_CFLAGS = $(AM_CFLAGS) -fPIC
+# Programs load them with dlopen, which has no room for their thread-local variables as initial-exec.
+EMU_CFLAGS = $(AM_CFLAGS) -fPIC -ftls-model=global-dynamic
 EMU_LINK = $(CC) $(EMU_CFLAGS) $(CFLAGS) $(LDFLAGS) -shared -Wl,-Bsymbolic -Wl,-z,nodelete \
 	-Wl,--as-needed -Wl,-soname,$(@F) -o $@
 
