@@ -65,6 +65,7 @@ include src/p2p/Makefile.inc
 include src/select/Makefile.inc
 include src/backend/Makefile.inc
 include src/backend/direct/Makefile.inc
+include src/backend/native/Makefile.inc
 include src/backend/nccl/Makefile.inc
 include src/backend/staged/Makefile.inc
 include src/shm/Makefile.inc

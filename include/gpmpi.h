@@ -15,10 +15,11 @@ extern "C" {
 
 /* Who served a call. Later releases may add values; these keep theirs. */
 typedef enum gpmpi_backend {
-    GPMPI_BACKEND_HOST = 0,   /* the MPI library, on the caller's own buffers */
+    GPMPI_BACKEND_HOST = 0,   /* the MPI library, on the caller's own host buffers */
     GPMPI_BACKEND_DIRECT = 1, /* gpmpi's kernels */
     GPMPI_BACKEND_NCCL = 2,   /* NCCL */
-    GPMPI_BACKEND_STAGED = 3  /* the MPI library, on host copies of device buffers */
+    GPMPI_BACKEND_STAGED = 3, /* the MPI library, on host copies of device buffers */
+    GPMPI_BACKEND_NATIVE = 4  /* a CUDA-aware MPI library, on device memory */
 } gpmpi_backend;
 
 /* The loaded library's version, as "MAJOR.MINOR.PATCH". */
@@ -28,7 +29,7 @@ const char *gpmpi_version(void);
  * It does not initialise CUDA. */
 int gpmpi_available(void);
 
-/* "host", "direct", "nccl" or "staged"; NULL for any other value. */
+/* "host", "direct", "nccl", "staged" or "native"; NULL for any other value. */
 const char *gpmpi_backend_name(gpmpi_backend backend);
 
 /* How many calls of this process `backend` has served: collectives, and point-to-point calls on

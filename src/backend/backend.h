@@ -11,7 +11,7 @@
 #include "backend/thresholds.h"
 #include "shm/team.h"
 
-#define GPMPI_BACKEND_LIST(X) X(DIRECT, direct) X(NCCL, nccl) X(STAGED, staged)
+#define GPMPI_BACKEND_LIST(X) X(DIRECT, direct) X(NCCL, nccl) X(STAGED, staged) X(NATIVE, native)
 
 #define GPMPI_OPERATION_STATE_BYTES 640
 
@@ -40,8 +40,8 @@ typedef struct gpmpi_operation {
     uint64_t chunk_bytes; /* how much of each block is staged at once; 0 for all of it */
 
     /* Set by the backend. */
-    /* Why the backend declines the call. If it is set, it is equal on all ranks, and no buffer has
-     * been written. */
+    /* Why the backend declines the call. If it is set, it is equal on all ranks, and no input has
+     * been overwritten. */
     gpmpi_reason refusal;
     /* The MPI library's return code. The library has already called the error handler for it. */
     int code;

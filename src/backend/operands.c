@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cuda/gpu.h"
+#include "runtime/aware.h"
 #include "runtime/wait.h"
 #include "util/arith.h"
 
@@ -140,6 +141,14 @@ static gpmpi_status describe(gpmpi_operands *operands, const gpmpi_call *call)
     return status;
 }
 
+static uint32_t library_traits(const gpmpi_memory *memory)
+{
+    const gpmpi_reason obstacle = gpmpi_aware_obstacle(memory);
+    if (obstacle == GPMPI_WHY_NONE)
+        return 0;
+    return obstacle == GPMPI_WHY_TRIAL_FAILED ? GPMPI_HAS_MPI_FAULT : GPMPI_HAS_MPI_LIMIT;
+}
+
 static void note_block(gpmpi_operands *operands, gpmpi_side *side, const gpmpi_block *block)
 {
     const gpmpi_memory *memory = &block->memory;
@@ -155,6 +164,8 @@ static void note_block(gpmpi_operands *operands, gpmpi_side *side, const gpmpi_b
     side->device = true;
     operands->traits |=
         GPMPI_HAS_DEVICE | (memory->kind == GPMPI_MEMORY_IPC ? 0U : GPMPI_HAS_UNMAPPABLE);
+    if (gpmpi_aware_support() != GPMPI_MPI_HOST_ONLY)
+        operands->traits |= library_traits(memory);
     if (!operands->gpu)
         operands->gpu = memory->gpu;
     operands->many_gpus |= memory->gpu != operands->gpu;
@@ -198,8 +209,8 @@ gpmpi_status gpmpi_operands_classify(gpmpi_operands *operands)
 {
     const gpmpi_memory *hint = NULL;
     gpmpi_status status = GPMPI_OK;
-    operands->traits &=
-        ~(uint32_t)(GPMPI_HAS_DEVICE | GPMPI_HAS_HOST | GPMPI_HAS_UNMAPPABLE | GPMPI_HAS_GAPS);
+    operands->traits &= ~(uint32_t)(GPMPI_HAS_DEVICE | GPMPI_HAS_HOST | GPMPI_HAS_UNMAPPABLE |
+                                    GPMPI_HAS_GAPS | GPMPI_HAS_MPI_LIMIT | GPMPI_HAS_MPI_FAULT);
     operands->gpu = NULL;
     operands->many_gpus = false;
     for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV && status == GPMPI_OK; dir++)

@@ -3,6 +3,7 @@
 #ifndef GPMPI_BACKEND_THRESHOLDS_H
 #define GPMPI_BACKEND_THRESHOLDS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct gpmpi_thresholds {
@@ -17,7 +18,16 @@ typedef struct gpmpi_thresholds {
     uint64_t gather_ns;
     uint64_t job_patience_ns;
     uint64_t takeover_ns;
+    uint32_t trial_factor, trial_repeats;
+    uint64_t trial_slack_ns, trial_ns;
 } gpmpi_thresholds;
+
+/* Returns whether a route that took `ns` in a trial is dropped for one that took `other_ns`. */
+static inline bool gpmpi_thresholds_too_slow(const gpmpi_thresholds *thresholds, uint64_t ns,
+                                             uint64_t other_ns)
+{
+    return ns > thresholds->trial_factor * other_ns + thresholds->trial_slack_ns;
+}
 
 /* Which of its cudaMalloc allocations a rank exports, so that other ranks can map them. */
 typedef enum gpmpi_export_policy {

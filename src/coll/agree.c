@@ -1,5 +1,7 @@
 /* How the ranks of a call agree on one route: by a vote, or by following the first rank to
  * arrive. */
+#include <string.h>
+
 #include "backend/vote.h"
 #include "coll/coll.h"
 #include "coll/dispatch.h"
@@ -30,9 +32,9 @@ gpmpi_status gpmpi_coll_adopt(MPI_Comm handle, const gpmpi_origin *origin)
 void gpmpi_coll_select_exports(gpmpi_operation *operation, const gpmpi_facts *facts)
 {
     const gpmpi_comm *comm = operation->operands.comm;
-    operation->exports =
-        gpmpi_select_exports(&comm->policy, facts, gpmpi_operands_bytes(&operation->operands),
-                             atomic_load_explicit(&comm->many_gpus, memory_order_relaxed));
+    operation->exports = gpmpi_select_exports(
+        &comm->policy, facts, gpmpi_operands_bytes(&operation->operands),
+        atomic_load_explicit(&comm->direct_refusal, memory_order_relaxed) != GPMPI_WHY_NONE);
 }
 
 /* Returns whether this rank defers its wait for the default stream. Querying that stream is slow in
@@ -56,8 +58,9 @@ static void make_vote(gpmpi_dispatch_state *work)
     if (idle_team)
         gpmpi_team_prefetch(idle_team);
     operation->synced = work->facts.form == GPMPI_BLOCKING;
-    const bool defers = operation->synced && defers_sync(&operation->operands, idle_team);
-    if (operation->status == GPMPI_OK && operation->synced && !defers)
+    const bool syncs = operation->synced && !work->is_trial;
+    const bool defers = syncs && defers_sync(&operation->operands, idle_team);
+    if (operation->status == GPMPI_OK && syncs && !defers)
         operation->status = gpmpi_operands_await(&operation->operands, false);
     operation->vote = gpmpi_vote_make(&operation->operands, operation->status);
     operation->vote.traits |= defers ? GPMPI_HAS_DEFERRED_SYNC : 0U;
@@ -66,8 +69,10 @@ static void make_vote(gpmpi_dispatch_state *work)
 static void prepare_backends(gpmpi_dispatch_state *work)
 {
     gpmpi_operation *operation = &work->operation;
-    operation->candidates = gpmpi_select_candidates(&work->comm->policy, &work->facts);
+    operation->candidates = gpmpi_select_candidates(work->policy, &work->facts);
     gpmpi_coll_select_exports(operation, &work->facts);
+    if (work->is_trial && work->policy->backend == GPMPI_BACKEND_DIRECT)
+        operation->exports = GPMPI_EXPORT_ALWAYS;
     for (unsigned backend = 0; backend < GPMPI_BACKENDS; backend++) {
         if (gpmpi_backends[backend] && gpmpi_backends[backend]->prepare) {
             gpmpi_backends[backend]->prepare(operation);
@@ -81,9 +86,8 @@ void gpmpi_coll_withdraw(gpmpi_dispatch_state *work, bool all)
     for (gpmpi_backend backend = GPMPI_BACKEND_HOST; work->prepared >> backend != 0; backend++) {
         if (!(work->prepared >> backend & 1))
             continue;
-        if (all ||
-            (backend != work->route.backend &&
-             gpmpi_select_obstacle(&work->comm->policy, &work->facts, backend) != GPMPI_WHY_NONE)) {
+        if (all || (backend != work->route.backend &&
+                    gpmpi_select_obstacle(work->policy, &work->facts, backend) != GPMPI_WHY_NONE)) {
             gpmpi_backends[backend]->withdraw(&work->operation);
             work->prepared &= ~(1U << backend);
         }
@@ -123,18 +127,33 @@ static gpmpi_status vote_over_mpi(gpmpi_dispatch_state *work)
     return status;
 }
 
-static void adopt_result(gpmpi_facts *facts, const gpmpi_comm *comm,
-                         const gpmpi_vote_result *result)
+/* What earlier calls have found out about a backend holds while the ranks stay on their GPUs. */
+static void recall_refusals(gpmpi_facts *facts, gpmpi_comm *comm, uint64_t placement)
 {
-    facts->size_is_known = true;
+    gpmpi_trial_call trial;
+    if (comm->refused_placement != placement) {
+        comm->refused_placement = placement;
+        memset(comm->refused, 0, sizeof comm->refused);
+        memset(comm->tried, 0, sizeof comm->tried);
+        memset(comm->too_slow, 0, sizeof comm->too_slow);
+        atomic_store(&comm->direct_refusal, GPMPI_WHY_NONE);
+    }
+    for (int backend = 0; backend < GPMPI_BACKENDS; backend++)
+        if (comm->refused[backend] != GPMPI_WHY_NONE)
+            facts->refused[backend] = comm->refused[backend];
+    facts->too_slow = comm->too_slow[gpmpi_select_trial(facts, &trial)];
+    facts->nccl_over_tcp = comm->nccl_over_tcp;
+}
+
+static void adopt_result(gpmpi_facts *facts, gpmpi_comm *comm, const gpmpi_vote_result *result)
+{
+    facts->size_is_known = facts->voted = true;
     facts->bytes = result->bytes;
     facts->traits = result->traits;
     facts->gpus = comm->team ? gpmpi_team_gpus(comm->team, result)
                              : 1U + (result->least_gpu < result->greatest_gpu);
-    /* A refusal that an earlier call has recorded applies only to calls between GPUs. */
-    if (comm->refused_placement == result->placement && (facts->gpus > 1 || facts->many_hosts))
-        for (int backend = 0; backend < GPMPI_BACKENDS; backend++)
-            facts->refused[backend] = comm->refused[backend];
+    if ((facts->traits & GPMPI_HAS_DEVICE) && (facts->gpus > 1 || facts->many_hosts))
+        recall_refusals(facts, comm, result->placement);
 }
 
 gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work)
@@ -147,10 +166,8 @@ gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work)
     if (status != GPMPI_OK)
         return status;
     adopt_result(facts, comm, &operation->result);
-    if (facts->form == GPMPI_BLOCKING && comm->size > 1)
+    if (facts->form == GPMPI_BLOCKING && comm->size > 1 && !work->is_trial)
         gpmpi_vote_mode_settle(comm, gpmpi_select_vote_was_useful(facts));
-    if (facts->traits & GPMPI_HAS_DEVICE)
-        atomic_store_explicit(&comm->many_gpus, facts->gpus > 1, memory_order_relaxed);
     const gpmpi_layout *reduced = operation->operands.reduced_type;
     operation->sync_deferred = (facts->traits & GPMPI_HAS_DEFERRED_SYNC) != 0;
     operation->chunk_bytes =
@@ -158,20 +175,19 @@ gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work)
     return GPMPI_OK;
 }
 
-/* A lack of peer access or of NCCL lasts as long as the ranks stay on their GPUs. So the
- * communicator records those refusals, and later calls do not try that backend again. */
+void gpmpi_coll_veto(gpmpi_comm *comm, gpmpi_backend backend, gpmpi_reason reason)
+{
+    comm->refused[backend] = reason;
+    if (backend == GPMPI_BACKEND_DIRECT)
+        atomic_store(&comm->direct_refusal, (uint8_t)reason);
+}
+
 void gpmpi_coll_note_refusal(gpmpi_dispatch_state *work)
 {
-    gpmpi_comm *comm = work->comm;
     const gpmpi_reason refusal = work->operation.refusal;
-    const uint64_t placement = work->operation.result.placement;
     work->facts.refused[work->route.backend] = refusal;
-    if (refusal != GPMPI_WHY_NO_PEER_ACCESS && refusal != GPMPI_WHY_NO_NCCL)
-        return;
-    for (int other = 0; other < GPMPI_BACKENDS && comm->refused_placement != placement; other++)
-        comm->refused[other] = GPMPI_WHY_NONE;
-    comm->refused_placement = placement;
-    comm->refused[work->route.backend] = refusal;
+    if (gpmpi_reason_lasts(refusal))
+        gpmpi_coll_veto(work->comm, work->route.backend, refusal);
 }
 
 gpmpi_route gpmpi_coll_follow_first_rank(gpmpi_dispatch_state *work)
@@ -183,6 +199,11 @@ gpmpi_route gpmpi_coll_follow_first_rank(gpmpi_dispatch_state *work)
     gpmpi_vote_mode_show_gpu(comm, gpu ? gpmpi_vote_gpu_id(gpu) : 0);
     const int gpus = comm->size > 1 ? gpmpi_vote_mode_gpus(comm) : 1;
     facts->gpus = gpus > 1 ? 2 : 1;
+    if (gpus > 1) {
+        gpmpi_trial_call trial;
+        facts->refused[GPMPI_BACKEND_DIRECT] = (gpmpi_reason)atomic_load(&comm->direct_refusal);
+        facts->too_slow = comm->too_slow[gpmpi_select_trial(facts, &trial)];
+    }
     facts->queue_is_full = gpmpi_task_list_length(&comm->team->tasks) >= GPMPI_DECISIONS - 1;
     gpmpi_route route =
         gpmpi_select_proposal(&comm->policy, facts, operation->status != GPMPI_OK, gpus >= 0);

@@ -8,11 +8,14 @@
 /* One collective call on its way from its entry point to a backend. */
 typedef struct gpmpi_dispatch_state {
     gpmpi_comm *comm;
+    const gpmpi_policy *policy; /* the communicator's, except in a trial */
     gpmpi_facts facts;
     gpmpi_route route;
-    bool described;    /* the operands have been made, and must be freed */
-    bool agreed;       /* this rank has joined the others' agreement on this call */
-    uint32_t prepared; /* bit b is set while backend b awaits its `withdraw` */
+    bool described;          /* the operands have been made, and must be freed */
+    bool agreed;             /* this rank has joined the others' agreement on this call */
+    bool is_trial;           /* the call is gpmpi's own, on its own memory */
+    uint32_t prepared;       /* bit b is set while backend b awaits its `withdraw` */
+    gpmpi_call changed_call; /* the operation's call, if that is not quite the program's */
     gpmpi_operation operation;
 } gpmpi_dispatch_state;
 
@@ -22,7 +25,7 @@ static inline void gpmpi_dispatch_state_init(gpmpi_dispatch_state *work, const g
 {
     gpmpi_operation *operation = &work->operation;
     work->route = (gpmpi_route){GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY};
-    work->described = work->agreed = false;
+    work->described = work->agreed = work->is_trial = false;
     work->prepared = 0;
     operation->call = call;
     operation->status = GPMPI_OK;
@@ -36,6 +39,10 @@ static inline void gpmpi_dispatch_state_init(gpmpi_dispatch_state *work, const g
 /* dispatch.c. Runs the operation on the backend of `work->route`. If that refuses, the outcome is
  * GPMPI_OK and the operation's `refusal` is set. */
 gpmpi_status gpmpi_coll_run(gpmpi_dispatch_state *work);
+
+/* Describes a call, votes, and runs it. `work` must have its communicator, policy and first facts,
+ * and its operands must be freed afterwards. */
+gpmpi_status gpmpi_coll_vote_and_run(gpmpi_dispatch_state *work);
 
 /* request.c. Does the same for a nonblocking or persistent call. It makes the program's request,
  * which takes over the operands. */
@@ -52,6 +59,9 @@ gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work);
 
 /* Calls `withdraw` on all prepared backends, or only on those that can no longer be selected. */
 void gpmpi_coll_withdraw(gpmpi_dispatch_state *work, bool all);
+
+/* Rules a backend out for the communicator's later calls between GPUs. All ranks must do so. */
+void gpmpi_coll_veto(gpmpi_comm *comm, gpmpi_backend backend, gpmpi_reason reason);
 
 /* Records that the selected backend has refused this call. Some refusals also hold for later
  * calls. */

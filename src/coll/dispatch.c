@@ -4,10 +4,12 @@
 
 #include "coll/coll.h"
 #include "coll/precheck.h"
+#include "coll/trial.h"
 #include "coll/vote_mode.h"
 #include "cuda/retry.h"
 #include "report/report.h"
 #include "request/request.h"
+#include "runtime/aware.h"
 #include "runtime/error.h"
 #include "runtime/runtime.h"
 #include "shm/arena.h"
@@ -17,6 +19,27 @@ static gpmpi_status pass_on(gpmpi_dispatch_state *work)
 {
     work->operation.code = gpmpi_call_issue(work->operation.call);
     return GPMPI_OK;
+}
+
+/* UCC looks at the kind of memory of a buffer even if this rank has no data in it. Other ranks may
+ * be passing it host copies, so such a buffer becomes a host address. */
+static void replace_empty_buffers(gpmpi_dispatch_state *work)
+{
+    static const char nothing[2];
+    gpmpi_operation *operation = &work->operation;
+    const gpmpi_operands *operands = &operation->operands;
+    if (gpmpi_coll_uniform(operands->coll) || operands->opaque || operands->in_place)
+        return;
+    work->changed_call = *operation->call;
+    operation->call = &work->changed_call;
+    for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV; dir++) {
+        if (operands->side[dir].bytes > 0 || operands->side[dir].links ||
+            !gpmpi_side_is_significant(operation->call, work->comm, dir))
+            continue;
+        work->changed_call.side[dir].buffer = &nothing[dir];
+        operation->operands.traits |= GPMPI_HAS_MPI_LIMIT;
+    }
+    work->facts.traits = operands->traits;
 }
 
 /* Finds out where the buffers are. Returns false for arguments that the MPI library will reject. */
@@ -33,6 +56,8 @@ static bool describe(gpmpi_dispatch_state *work)
             work->facts.bytes = gpmpi_operands_bytes(operands);
         if (operands->gpu)
             work->comm->gpu = operands->gpu;
+        if (work->facts.mpi == GPMPI_MPI_UCC && operation->status == GPMPI_OK)
+            replace_empty_buffers(work);
     }
     return operation->status != GPMPI_ERR_INVALID;
 }
@@ -62,13 +87,26 @@ gpmpi_status gpmpi_coll_run(gpmpi_dispatch_state *work)
                                                    : gpmpi_coll_make_request(work);
 }
 
+/* A trial makes calls of its own on the communicator, which replace this call's vote. */
+static gpmpi_status try_route_and_vote_again(gpmpi_dispatch_state *work)
+{
+    gpmpi_coll_withdraw(work, true);
+    const gpmpi_status status = gpmpi_trial_run(work);
+    work->facts.traits = work->operation.operands.traits;
+    return status == GPMPI_OK ? gpmpi_coll_vote(work) : status;
+}
+
 /* Votes, and then tries backends until one accepts the call. A backend that refuses does so on all
  * ranks, and the last fallback never refuses. */
 static gpmpi_status run_after_vote(gpmpi_dispatch_state *work)
 {
     gpmpi_status status = gpmpi_coll_vote(work);
     while (status == GPMPI_OK) {
-        work->route = gpmpi_select(&work->comm->policy, &work->facts);
+        work->route = gpmpi_select(work->policy, &work->facts);
+        if (gpmpi_trial_is_due(work)) {
+            status = try_route_and_vote_again(work);
+            continue;
+        }
         gpmpi_coll_withdraw(work, work->route.backend == GPMPI_BACKEND_HOST);
         status = gpmpi_coll_run(work);
         if (status != GPMPI_OK || work->operation.refusal == GPMPI_WHY_NONE)
@@ -79,9 +117,16 @@ static gpmpi_status run_after_vote(gpmpi_dispatch_state *work)
     return status;
 }
 
+gpmpi_status gpmpi_coll_vote_and_run(gpmpi_dispatch_state *work)
+{
+    (void)describe(work);
+    return run_after_vote(work);
+}
+
 static gpmpi_status run_unagreed(gpmpi_dispatch_state *work, gpmpi_reason reason)
 {
-    work->route = gpmpi_select_unagreed(&work->comm->policy, &work->facts, reason);
+    work->facts.refused[GPMPI_BACKEND_NATIVE] = work->comm->refused[GPMPI_BACKEND_NATIVE];
+    work->route = gpmpi_select_unagreed(work->policy, &work->facts, reason);
     return gpmpi_coll_run(work);
 }
 
@@ -90,7 +135,7 @@ static gpmpi_status run_unagreed(gpmpi_dispatch_state *work, gpmpi_reason reason
 static bool run_by_promise(gpmpi_dispatch_state *work, gpmpi_status *status)
 {
     gpmpi_route route;
-    if (!gpmpi_select_by_promise(&work->comm->policy, &work->facts, &route))
+    if (!gpmpi_select_by_promise(work->policy, &work->facts, &route))
         return false;
     work->route = route;
     *status = gpmpi_coll_run(work);
@@ -106,7 +151,7 @@ static bool run_by_promise(gpmpi_dispatch_state *work, gpmpi_status *status)
 static gpmpi_status route_and_run(gpmpi_dispatch_state *work, bool may_be_device)
 {
     gpmpi_comm *comm = work->comm;
-    const gpmpi_policy *policy = &comm->policy;
+    const gpmpi_policy *policy = work->policy;
     gpmpi_facts *facts = &work->facts;
     gpmpi_status status = GPMPI_OK;
     gpmpi_reason reason = GPMPI_WHY_NONE;
@@ -140,11 +185,12 @@ static gpmpi_facts first_facts(const gpmpi_call *call, const gpmpi_comm *comm,
     return (gpmpi_facts){.coll = call->kind,
                          .form = call->form,
                          .ranks = comm->size,
+                         .mpi = gpmpi_aware_support(),
                          .many_hosts = !comm->one_host,
+                         .posed_gpus = gpmpi_process.any_posed_gpu,
                          .has_no_arena = gpmpi_host.failed,
                          .synchronises = coll->synchronises,
                          .reduces_16_bit_floats = precheck->reduces_16_bit_floats,
-                         .nccl_over_tcp = comm->nccl_over_tcp,
                          .no_vote_reason = comm->no_vote_reason,
                          .size_is_known = coll->sized && !comm->inter,
                          .bytes = precheck->bytes};
@@ -176,6 +222,7 @@ int gpmpi_dispatch(const gpmpi_call *call)
     const gpmpi_report_call span = gpmpi_report_begin(call->kind, call->form);
     const uint64_t calls = work.comm->vote_mode.calls;
     gpmpi_dispatch_state_init(&work, call);
+    work.policy = &work.comm->policy;
     work.facts = first_facts(call, work.comm, &precheck);
     status = !precheck.may_be_device && skips_agreement(&work)
                  ? pass_on(&work)

@@ -2,8 +2,8 @@
 #include "coll/coll.h"
 #include "coll/dispatch.h"
 #include "report/report.h"
+#include "runtime/aware.h"
 #include "runtime/error.h"
-#include "runtime/runtime.h"
 #include "util/settings.h"
 
 static gpmpi_status run(gpmpi_dispatch_state *work)
@@ -11,6 +11,7 @@ static gpmpi_status run(gpmpi_dispatch_state *work)
     gpmpi_operation *operation = &work->operation;
     work->facts = (gpmpi_facts){.coll = GPMPI_REDUCE_LOCAL,
                                 .ranks = 1,
+                                .mpi = gpmpi_aware_support(),
                                 .size_is_known = true,
                                 .bytes = gpmpi_operands_bytes(&operation->operands),
                                 .traits = operation->operands.traits,

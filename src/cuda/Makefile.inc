@@ -10,4 +10,5 @@ libgpmpi_core_la_SOURCES += \
 	src/cuda/pool.c \
 	src/cuda/retry.c \
 	src/cuda/scratch.c \
-	src/cuda/table.c
+	src/cuda/table.c \
+	src/cuda/trial.c

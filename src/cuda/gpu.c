@@ -11,6 +11,7 @@
 #include "util/arith.h"
 #include "util/hash.h"
 #include "util/log.h"
+#include "util/settings.h"
 
 #define FLAG_BYTES (64 * GPMPI_KIB)           /* a whole page on any processor */
 #define MPS_ENABLED ((CUdevice_attribute)133) /* unnamed before CUDA 12.3 */
@@ -57,6 +58,8 @@ static gpmpi_status describe(gpmpi_gpu *gpu)
     pop();
     if (status == GPMPI_OK)
         status = device_key(gpu->device, &gpu->key);
+    if (gpmpi_config.posed_gpu > 0)
+        gpu->key = gpmpi_hash(gpu->key, gpmpi_config.posed_gpu) | 2;
     if (status == GPMPI_OK)
         status = GPMPI_CU(cuDeviceGetAttribute, &processors,
                           CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->device);
@@ -152,7 +155,7 @@ int gpmpi_gpu_numa_node(const gpmpi_gpu *gpu)
     return gpmpi_topo_numa_node(bus_id);
 }
 
-bool gpmpi_gpu_reaches(const gpmpi_gpu *gpu, uint64_t key)
+bool gpmpi_gpu_may_reach(const gpmpi_gpu *gpu, uint64_t key)
 {
     int count = 0, reaches = 0;
     if (key == gpu->key)
@@ -166,7 +169,7 @@ bool gpmpi_gpu_reaches(const gpmpi_gpu *gpu, uint64_t key)
             return GPMPI_CU(cuDeviceCanAccessPeer, &reaches, gpu->device, peer) == GPMPI_OK &&
                    reaches;
     }
-    return false;
+    return true;
 }
 
 static gpmpi_status make_stream(CUstream *stream, unsigned flags, int priority)
@@ -255,6 +258,8 @@ static void destroy(gpmpi_gpu *gpu)
         (void)GPMPI_CU(cuModuleUnload, gpu->module);
     if (gpu->counter)
         (void)GPMPI_CU(cuMemFree, gpu->counter);
+    if (gpu->trial_memory)
+        (void)GPMPI_CU(cuMemFree, gpu->trial_memory);
     (void)GPMPI_CU(cuStreamDestroy, gpu->stream);
     (void)GPMPI_CU(cuStreamDestroy, gpu->nccl_stream);
     (void)GPMPI_CU(cuStreamDestroy, gpu->blocking_stream);
@@ -265,7 +270,7 @@ static void destroy(gpmpi_gpu *gpu)
     /* An MPI session may use the context again, and then creates all this anew. */
     gpu->stream = gpu->nccl_stream = gpu->blocking_stream = NULL;
     gpu->module = NULL;
-    gpu->counter = 0;
+    gpu->counter = gpu->trial_memory = 0;
     for (int kernel = 0; kernel < GPMPI_KERNELS; kernel++)
         for (int entry = 0; entry < GPMPI_ENTRIES; entry++)
             gpu->functions[kernel][entry] = NULL;

@@ -21,7 +21,7 @@ typedef struct gpmpi_gpu {
     CUcontext context;
     unsigned long long id;
     CUdevice device;
-    uint64_t key; /* a hash of the device's UUID, above 1 */
+    uint64_t key; /* a hash of the device's UUID and of GPMPI_POSE_GPU, above 1 */
     uint32_t processors;
     bool mps; /* under MPS, processes share the device without context switches */
 
@@ -38,11 +38,13 @@ typedef struct gpmpi_gpu {
     uint32_t event_count;
     CUdeviceptr scratch; /* cuda/scratch.c */
     gpmpi_extents scratch_extents;
-    CUmodule module; /* cuda/launch.c */
+    CUdeviceptr trial_memory; /* cuda/trial.c */
+    CUmodule module;          /* cuda/launch.c */
     CUdeviceptr counter;
     CUfunction _Atomic functions[GPMPI_KERNELS][GPMPI_ENTRIES];
     atomic_bool kernels_ready;
-    gpmpi_idle_probe idle_probe; /* cuda/launch.c */
+    struct gpmpi_links *_Atomic links; /* backend/direct/link.c */
+    gpmpi_idle_probe idle_probe;       /* cuda/launch.c */
 } gpmpi_gpu;
 
 /* Finds or creates the record of a context, which must still exist. */
@@ -66,8 +68,9 @@ bool gpmpi_gpu_alive(const gpmpi_gpu *gpu);
 /* The NUMA node nearest the device, or -1. */
 int gpmpi_gpu_numa_node(const gpmpi_gpu *gpu);
 
-/* Whether kernels on `gpu` can reach the memory of the device with this key. */
-bool gpmpi_gpu_reaches(const gpmpi_gpu *gpu, uint64_t key);
+/* Returns false if the driver says that `gpu` has no peer access to the device with this key. It
+ * says nothing about a device that CUDA_VISIBLE_DEVICES hides, and its yes can be wrong. */
+bool gpmpi_gpu_may_reach(const gpmpi_gpu *gpu, uint64_t key);
 
 /* gpmpi_gpu_enter makes the context current, and gpmpi_gpu_leave restores the thread's previous
  * one. Driver calls go between the two, and such pairs may nest. The first entry creates gpmpi's

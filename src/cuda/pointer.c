@@ -79,6 +79,22 @@ bool gpmpi_pointer_may_be_device(uint64_t address)
     return query(1, &attribute, &data, address) != GPMPI_OK || type != 0;
 }
 
+bool gpmpi_pointer_is_managed(uint64_t address)
+{
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_IS_MANAGED;
+    unsigned managed = 0;
+    void *data = &managed;
+    return query(1, &attribute, &data, address) == GPMPI_OK && managed;
+}
+
+bool gpmpi_pointer_is_from_pool(uint64_t address)
+{
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE;
+    CUmemoryPool pool = NULL;
+    void *data = (void *)&pool;
+    return query(1, &attribute, &data, address) == GPMPI_OK && pool;
+}
+
 uint64_t gpmpi_pointer_id(uint64_t address)
 {
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;

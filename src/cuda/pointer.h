@@ -52,6 +52,11 @@ bool gpmpi_pointer_may_be_device(uint64_t address);
  * have initialised CUDA. */
 gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory);
 
+/* For an address in GPMPI_MEMORY_DEVICE: whether it is managed memory, and whether it comes from a
+ * memory pool. */
+bool gpmpi_pointer_is_managed(uint64_t address);
+bool gpmpi_pointer_is_from_pool(uint64_t address);
+
 /* The buffer id of the allocation or registration at `address`, or 0. */
 uint64_t gpmpi_pointer_id(uint64_t address);
 

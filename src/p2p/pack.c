@@ -55,8 +55,8 @@ static gpmpi_status describe(packing *work, const gpmpi_pack_call *call)
 static bool stays_on_gpu(const packing *work, const gpmpi_pack_call *call)
 {
     const gpmpi_memory *data = &work->data.block.memory;
-    return !call->representation && !gpmpi_process.mpi_is_aware &&
-           data->kind != GPMPI_MEMORY_MIXED && data->gpu == work->packed.block.memory.gpu;
+    return !call->representation && work->data.block.layout && data->kind != GPMPI_MEMORY_MIXED &&
+           data->gpu == work->packed.block.memory.gpu;
 }
 
 static gpmpi_status move_on_gpu(const packing *work, const gpmpi_pack_call *call)
@@ -83,6 +83,7 @@ static int move_through_host(packing *work, const gpmpi_pack_call *call, gpmpi_s
     part.size = work->bytes;
     part.position = 0;
     int code = MPI_SUCCESS;
+    work->data.staged = work->packed.staged = true;
     *status = gpmpi_host_copy_open(&work->data, false, &part.buffer, &part.type);
     if (*status == GPMPI_OK)
         *status = gpmpi_host_copy_open(&work->packed, false, &part.packed, &byte);
@@ -138,6 +139,10 @@ int gpmpi_p2p_pack(gpmpi_pack_call *call)
         return call->issue(call);
     const gpmpi_report_call span = gpmpi_report_begin(call->kind, GPMPI_BLOCKING);
     const int code = move(&work, call);
-    gpmpi_report_end(&span, gpmpi_host_copy_route(), (uint64_t)work.bytes);
+    /* A datatype past gpmpi's limits gets here in device memory only if the library takes that. */
+    const gpmpi_route route = gpmpi_host_copy_on_device(&work.data) && !work.data.block.layout
+                                  ? (gpmpi_route){GPMPI_BACKEND_NATIVE, GPMPI_WHY_MPI_IS_AWARE}
+                                  : (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT};
+    gpmpi_report_end(&span, route, (uint64_t)work.bytes);
     return code;
 }

@@ -27,13 +27,30 @@ gpmpi_status gpmpi_receive_describe(gpmpi_receive *receive, const gpmpi_p2p_call
     return gpmpi_host_copy_describe(&receive->data, side->buffer, side->count, side->type);
 }
 
+static gpmpi_route select_route(const gpmpi_receive *receive, uint64_t bytes, gpmpi_reason obstacle)
+{
+    const gpmpi_policy *policy = receive->comm ? &receive->comm->policy : &gpmpi_config.policy;
+    const gpmpi_host_copy *data = &receive->data;
+    const gpmpi_route route = gpmpi_select_message(policy, bytes, obstacle, data->obstacle);
+    return route.backend == GPMPI_BACKEND_NATIVE && data->copy.data
+               ? (gpmpi_route){GPMPI_BACKEND_STAGED, obstacle}
+               : route;
+}
+
+/* Whether the library gets the device buffer, unless something else is still using it. */
+static bool is_native(const gpmpi_receive *receive)
+{
+    return receive->data.obstacle == GPMPI_WHY_NONE && !receive->replace &&
+           receive->form != GPMPI_PERSISTENT &&
+           select_route(receive, receive->data.block.bytes, GPMPI_WHY_POINT_TO_POINT).backend ==
+               GPMPI_BACKEND_NATIVE;
+}
+
 /* A CUDA-aware library may write a device buffer at any time, so it gets one only if nothing else
  * can still be using it. */
 static gpmpi_status open_data(gpmpi_receive *receive)
 {
-    receive->data.forced =
-        gpmpi_host_copy_on_device(&receive->data) && receive->data.block.layout &&
-        (receive->mark.queue || receive->replace || receive->form == GPMPI_PERSISTENT);
+    receive->data.staged = receive->mark.queue || !is_native(receive);
     const gpmpi_status status =
         gpmpi_host_copy_open(&receive->data, true, &receive->side.buffer, &receive->side.type);
     if (status == GPMPI_OK && !receive->data.copy.data)
@@ -139,7 +156,7 @@ static gpmpi_status prepare(gpmpi_receive *receive)
                               ? gpmpi_block_classify(block, NULL)
                               : GPMPI_OK;
     if (status == GPMPI_OK && block->memory.gpu)
-        status = gpmpi_p2p_arrive(block->memory.gpu, gpmpi_process.mpi_is_aware, &receive->mark);
+        status = gpmpi_p2p_arrive(block->memory.gpu, is_native(receive), &receive->mark);
     if (receive->mark.queue)
         gpmpi_p2p_watch();
     return status;
@@ -157,13 +174,6 @@ gpmpi_status gpmpi_receive_start(gpmpi_receive *receive)
         gpmpi_mark_drop(&receive->mark);
     gpmpi_p2p_unlock();
     return status;
-}
-
-static gpmpi_route select_route(const gpmpi_receive *receive, uint64_t bytes, gpmpi_reason obstacle)
-{
-    return gpmpi_select_message(receive->comm ? &receive->comm->policy : &gpmpi_config.policy,
-                                bytes, obstacle,
-                                gpmpi_process.mpi_is_aware && !receive->data.copy.data);
 }
 
 /* `record` is NULL if the message really is empty. */

@@ -3,7 +3,7 @@
 #include "p2p/library.h"
 #include "p2p/pair.h"
 #include "runtime/comm_id.h"
-#include "runtime/runtime.h"
+#include "runtime/real.h"
 #include "runtime/wait.h"
 #include "select/select.h"
 #include "util/log.h"
@@ -44,8 +44,11 @@ static gpmpi_reason find_obstacle(const gpmpi_send *send)
 
 static void select_route(gpmpi_send *send, gpmpi_reason obstacle)
 {
-    send->route = gpmpi_select_message(&send->comm->policy, send->data.block.bytes, obstacle,
-                                       gpmpi_process.mpi_is_aware);
+    gpmpi_host_copy *data = &send->data;
+    const bool needs_copy = data->obstacle == GPMPI_WHY_NONE && send->replace;
+    send->route = gpmpi_select_message(&send->comm->policy, data->block.bytes, obstacle,
+                                       needs_copy ? GPMPI_WHY_MPI_LIMIT : data->obstacle);
+    data->staged = send->route.backend == GPMPI_BACKEND_STAGED;
 }
 
 /* A receiver that has only just started CUDA begins to listen in its next call. One that never

@@ -8,7 +8,6 @@
 #include "request/request.h"
 #include "runtime/error.h"
 #include "runtime/real.h"
-#include "runtime/runtime.h"
 #include "select/select.h"
 #include "util/settings.h"
 
@@ -20,6 +19,8 @@ typedef struct transfer {
     /* Set if the call has a device buffer. The report counts only such calls. */
     bool counted;
     gpmpi_host_copy send, recv;
+    const gpmpi_policy *policy; /* valid only until the MPI call returns */
+    gpmpi_reason obstacle;      /* why `direct` does not serve the call */
     gpmpi_route route;
     /* References that keep the call's datatypes alive (see p2p/library.h). */
     MPI_Datatype type_references[2];
@@ -54,8 +55,7 @@ static bool has_copy(const transfer *work)
 
 static bool needs_type_reference(const gpmpi_host_copy *copy, const gpmpi_p2p_side *side)
 {
-    return (!gpmpi_host_copy_on_device(copy) || gpmpi_process.mpi_is_aware) &&
-           gpmpi_library_needs_type_reference(side);
+    return gpmpi_host_copy_is_skipped(copy) && gpmpi_library_needs_type_reference(side);
 }
 
 static void keep_type(transfer *work, const gpmpi_host_copy *copy, const gpmpi_p2p_side *side)
@@ -64,13 +64,45 @@ static void keep_type(transfer *work, const gpmpi_host_copy *copy, const gpmpi_p
         work->type_references[work->type_reference_count++] = gpmpi_library_type_reference(side);
 }
 
+/* The buffer whose route the report shows. */
+static const gpmpi_host_copy *reported(const transfer *work)
+{
+    return gpmpi_host_copy_on_device(&work->send) ? &work->send : &work->recv;
+}
+
+/* Decides what the library gets for one buffer. It may write a receive's buffer at any time, and a
+ * nonblocking receive must not wait for the application's work, so that may need a copy too. */
+static void select_route(transfer *work, gpmpi_host_copy *copy, const gpmpi_p2p_call *call)
+{
+    if (!gpmpi_host_copy_on_device(copy))
+        return;
+    gpmpi_route route =
+        gpmpi_select_message(work->policy, copy->block.bytes, work->obstacle, copy->obstacle);
+    if (route.backend == GPMPI_BACKEND_NATIVE && copy == &work->recv &&
+        call->form == GPMPI_NONBLOCKING && copy->block.layout && gpmpi_host_copy_is_busy(copy))
+        route = (gpmpi_route){GPMPI_BACKEND_STAGED, work->obstacle};
+    copy->staged = route.backend == GPMPI_BACKEND_STAGED;
+    copy->on_gpu = copy->staged && copy->block.layout && call->form != GPMPI_PERSISTENT &&
+                   gpmpi_select_gpu_copy(work->policy, copy->block.bytes);
+    if (copy == reported(work))
+        work->route = route;
+}
+
 static gpmpi_status open_both(transfer *work, gpmpi_p2p_call *call)
 {
-    const gpmpi_status status =
+    select_route(work, &work->send, call);
+    select_route(work, &work->recv, call);
+    if (call->form != GPMPI_BLOCKING) {
+        keep_type(work, &work->send, &call->send);
+        keep_type(work, &work->recv, &call->recv);
+    }
+    gpmpi_status status =
         gpmpi_host_copy_open(&work->send, false, &call->send.buffer, &call->send.type);
-    if (status != GPMPI_OK)
-        return status;
-    return gpmpi_host_copy_open(&work->recv, true, &call->recv.buffer, &call->recv.type);
+    if (status == GPMPI_OK)
+        status = gpmpi_host_copy_open(&work->recv, true, &call->recv.buffer, &call->recv.type);
+    if (reported(work)->on_gpu)
+        work->route = (gpmpi_route){GPMPI_BACKEND_NATIVE, GPMPI_WHY_GPU_COPY};
+    return status;
 }
 
 static void close_both(transfer *work)
@@ -244,7 +276,7 @@ static int post(transfer *work, const gpmpi_p2p_call *call, gpmpi_status *status
     return post_wrapped(work, call, status);
 }
 
-static int run_with_request(const transfer *described, gpmpi_p2p_call *call)
+static int run_with_request(transfer *described, gpmpi_p2p_call *call)
 {
     if (!call->request)
         return call->issue(call);
@@ -257,10 +289,9 @@ static int run_with_request(const transfer *described, gpmpi_p2p_call *call)
     work->request.comm = call->comm;
     work->request.persistent = call->form == GPMPI_PERSISTENT;
     work->request.reaping = call->kind == GPMPI_SEND ? GPMPI_REAP_LAZILY : GPMPI_REAP_PROMPTLY;
-    keep_type(work, &work->send, &call->send);
-    keep_type(work, &work->recv, &call->recv);
     int code = MPI_SUCCESS;
     gpmpi_status status = open_both(work, call);
+    described->route = work->route;
     if (status == GPMPI_OK && call->form == GPMPI_NONBLOCKING)
         status = ready_both(work);
     if (status == GPMPI_OK)
@@ -272,7 +303,7 @@ static int run_with_request(const transfer *described, gpmpi_p2p_call *call)
 
 /* Makes a call on host memory in the library. gpmpi wraps the call's request only if it must hold a
  * reference to a datatype. */
-static int run_on_host(const transfer *work, gpmpi_p2p_call *call)
+static int run_on_host(transfer *work, gpmpi_p2p_call *call)
 {
     const bool keeps =
         call->form != GPMPI_BLOCKING && (needs_type_reference(&work->send, &call->send) ||
@@ -282,7 +313,10 @@ static int run_on_host(const transfer *work, gpmpi_p2p_call *call)
 
 int gpmpi_p2p_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_reason obstacle)
 {
-    transfer work = {.kind = call->kind};
+    transfer work = {.kind = call->kind,
+                     .policy = comm ? &comm->policy : &gpmpi_config.policy,
+                     .obstacle = obstacle,
+                     .route = {GPMPI_BACKEND_STAGED, obstacle}};
     gpmpi_status status = describe(&work.send, &call->send);
     if (status == GPMPI_OK)
         status = describe(&work.recv, &call->recv);
@@ -293,8 +327,6 @@ int gpmpi_p2p_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_reason o
     work.counted = on_device(&work);
     if (!work.counted)
         return run_on_host(&work, call);
-    work.route = gpmpi_select_message(comm ? &comm->policy : &gpmpi_config.policy, bytes_of(&work),
-                                      obstacle, gpmpi_process.mpi_is_aware);
     /* The report counts a persistent request at each MPI_Start, and not here. */
     if (call->form == GPMPI_PERSISTENT)
         return run_with_request(&work, call);

@@ -1,5 +1,5 @@
-/* Sends and receives in which the MPI library makes the program's own call, on host copies of any
- * device buffers. */
+/* Sends and receives in which the MPI library makes the program's own call: on copies of any device
+ * buffers (`staged`), or, if it is CUDA-aware, on device memory (`native`). */
 #ifndef GPMPI_P2P_STAGED_H
 #define GPMPI_P2P_STAGED_H
 

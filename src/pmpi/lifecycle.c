@@ -3,6 +3,7 @@
 #include "backend/backend.h"
 #include "backend/vote.h"
 #include "coll/dispatch.h"
+#include "coll/trial.h"
 #include "cuda/pool.h"
 #include "cuda/scratch.h"
 #include "p2p/message.h"
@@ -28,6 +29,7 @@ static void finish_world(void)
     gpmpi_report_finish(gpmpi_process.world);
     gpmpi_comm_finish(false);
     gpmpi_backends_finish();
+    gpmpi_trial_finish();
     gpmpi_progress_finish();
     gpmpi_p2p_finish();
     /* No rank may end, and so free its memory, while another still maps it. */

@@ -1,4 +1,5 @@
 libgpmpi_core_la_SOURCES += \
+	src/runtime/aware.c \
 	src/runtime/call.c \
 	src/runtime/comm.c \
 	src/runtime/comm_id.c \

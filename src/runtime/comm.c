@@ -245,8 +245,9 @@ static void read_backend(gpmpi_comm *comm, MPI_Info info)
             return;
         }
     }
-    GPMPI_WARN("ignoring the info key gpmpi_backend=%s: it takes auto, direct, nccl or staged",
-               value);
+    GPMPI_WARN(
+        "ignoring the info key gpmpi_backend=%s: it takes auto, direct, nccl, native or staged",
+        value);
 }
 
 gpmpi_status gpmpi_comm_adopt(MPI_Comm handle, const gpmpi_origin *origin, gpmpi_comm **adopted)

@@ -11,6 +11,7 @@
 #include <mpi.h>
 
 #include "runtime/members.h"
+#include "util/facts.h"
 #include "util/rules.h"
 #include "util/status.h"
 
@@ -48,9 +49,11 @@ typedef struct gpmpi_comm {
     uint64_t children; /* the constructor calls made on it so far */
     bool inter;
     bool one_host;
-    bool nccl_over_tcp;          /* see backend/nccl/tcp.h; equal on all ranks */
-    bool team_tried;             /* gpmpi_team_create has been called, and may have failed */
-    atomic_bool many_gpus;       /* the last vote with device memory found several GPUs */
+    bool nccl_over_tcp; /* see backend/nccl/tcp.h; equal on all ranks */
+    bool team_tried;    /* gpmpi_team_create has been called, and may have failed */
+    /* A gpmpi_reason: why `direct` has last declined a call between GPUs, if that will not change.
+     * Any thread may store it, so ranks may learn of it at different calls. */
+    _Atomic uint8_t direct_refusal;
     gpmpi_reason no_vote_reason; /* why its ranks never vote, or GPMPI_WHY_NONE */
     gpmpi_vote_mode vote_mode;
     gpmpi_policy policy;
@@ -62,6 +65,9 @@ typedef struct gpmpi_comm {
     /* Why a backend has declined in a way that will not change. It is equal on all ranks, and holds
      * while the vote result's `placement` equals `refused_placement`. */
     gpmpi_reason refused[GPMPI_BACKENDS];
+    /* The same for trials (coll/trial.h). By class: bit b is set if backend b has been tried, and
+     * if it was too slow. */
+    uint8_t tried[GPMPI_TRIAL_CLASSES], too_slow[GPMPI_TRIAL_CLASSES];
     uint64_t refused_placement;
     gpmpi_comm_part *parts[GPMPI_BACKENDS]; /* each backend's state, or NULL */
     /* The next two are the buffers of a vote that is sent through MPI. They are kept here because,

@@ -1,6 +1,5 @@
 #include "runtime/runtime.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -8,6 +7,7 @@
 #include "cuda/gpu.h"
 #include "cuda/pointer.h"
 #include "report/report.h"
+#include "runtime/aware.h"
 #include "runtime/comm.h"
 #include "runtime/error.h"
 #include "runtime/real.h"
@@ -62,12 +62,6 @@ static void require(gpmpi_status status, MPI_Comm comm)
     stop_job(comm);
 }
 
-static bool library_is_aware(void)
-{
-    int (*query)(void) = (int (*)(void))dlsym(RTLD_NEXT, "MPIX_Query_cuda_support");
-    return query && query() == 1;
-}
-
 /* Takes ownership of `own`, a communicator that holds only this process. */
 static void start_process(MPI_Comm own)
 {
@@ -75,7 +69,8 @@ static void start_process(MPI_Comm own)
     PMPI_Comm_set_errhandler(self, MPI_ERRORS_RETURN);
     gpmpi_report_start();
     gpmpi_pointer_start();
-    gpmpi_process.mpi_is_aware = gpmpi_driver_load() && library_is_aware();
+    gpmpi_aware_start(self);
+    gpmpi_process.mpi = gpmpi_driver_load() ? gpmpi_aware_claim() : GPMPI_MPI_HOST_ONLY;
     require(lifecycle->start_process(self), self);
     require(gpmpi_comm_start(), self);
     atomic_store(&gpmpi_process.active, true);
@@ -130,16 +125,17 @@ static void compare_settings(int rank)
         gpmpi_config.disable ? 0 : gpmpi_hash(gpmpi_policy_hash(&gpmpi_config.policy), 1);
     uint64_t first = hash;
     GPMPI_REAL(Bcast)(&first, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
-    int found[2] = {first != hash ? rank : 0, gpmpi_config.timeout > 0};
-    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, found, 2, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    int found[3] = {first != hash ? rank : 0, gpmpi_config.timeout > 0, gpmpi_config.posed_gpu > 0};
+    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, found, 3, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     const int differs = found[0];
     gpmpi_process.any_timeout = found[1];
+    gpmpi_process.any_posed_gpu = found[2];
     if (differs == 0)
         return;
     if (rank == 0)
         GPMPI_ERROR("rank 0 and rank %d have different routing settings; GPMPI_BACKEND, "
-                    "GPMPI_TUNE, GPMPI_TUNE_FILE's rules, GPMPI_NCCL_NONBLOCKING and "
-                    "GPMPI_DISABLE must be the same on all ranks",
+                    "GPMPI_TUNE, GPMPI_TUNE_FILE's rules, GPMPI_NCCL_NONBLOCKING, "
+                    "GPMPI_TRIAL and GPMPI_DISABLE must be the same on all ranks",
                     differs);
     stop_job(MPI_COMM_WORLD);
 }
@@ -178,6 +174,9 @@ static void bootstrap_world(void)
         GPMPI_REAL(Comm_dup)(MPI_COMM_SELF, &own);
         start_process(own);
     }
+    int claim = (int)gpmpi_process.mpi;
+    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &claim, 1, MPI_INT, MPI_MAX, world);
+    gpmpi_process.world_mpi = (gpmpi_mpi_support)claim;
     PMPI_Query_thread(&level);
     set_serial(users == 1 && level != MPI_THREAD_MULTIPLE);
     gpmpi_process.world = world;

@@ -11,13 +11,17 @@
 #include <mpi.h>
 
 #include "runtime/real.h"
+#include "util/facts.h"
 #include "util/status.h"
 
 typedef struct gpmpi_runtime {
     atomic_bool active; /* MPI has started and GPMPI_DISABLE is off; otherwise calls pass through */
-    bool mpi_is_aware;  /* the MPI library takes device memory itself */
+    /* What the MPI library claims in this process, and the most that it claims in any rank of
+     * MPI_COMM_WORLD. */
+    gpmpi_mpi_support mpi, world_mpi;
     atomic_bool serial; /* the program's threads call MPI one at a time */
     bool any_timeout;   /* some rank has GPMPI_TIMEOUT */
+    bool any_posed_gpu; /* some rank has GPMPI_POSE_GPU */
     /* A private duplicate of MPI_COMM_WORLD that returns errors, or MPI_COMM_NULL if the program
      * has only sessions. */
     MPI_Comm world;

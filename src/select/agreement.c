@@ -25,6 +25,7 @@ bool gpmpi_select_must_agree(const gpmpi_policy *policy, const gpmpi_facts *fact
 {
     const gpmpi_backend requested = requested_by_all(policy, facts).backend;
     return requested == GPMPI_BACKEND_DIRECT || requested == GPMPI_BACKEND_NCCL ||
+           (requested == GPMPI_BACKEND_NATIVE && facts->mpi == GPMPI_MPI_UCC) ||
            facts->reduces_16_bit_floats || facts->form == GPMPI_PERSISTENT ||
            (facts->form == GPMPI_BLOCKING && is_large(facts));
 }
@@ -42,11 +43,12 @@ bool gpmpi_select_by_promise(const gpmpi_policy *policy, const gpmpi_facts *fact
                                   .form = facts->form,
                                   .ranks = facts->ranks,
                                   .many_hosts = facts->many_hosts,
+                                  .posed_gpus = facts->posed_gpus,
                                   .size_is_known = true,
                                   .bytes = facts->bytes,
                                   .traits = facts->traits & (GPMPI_HAS_DEVICE | GPMPI_HAS_HOST_OP),
                                   .gpus = 2};
-    *route = gpmpi_select(policy, &promised);
+    *route = gpmpi_select_backend(policy, &promised);
     return route->backend == GPMPI_BACKEND_NCCL;
 }
 
@@ -120,9 +122,7 @@ gpmpi_route gpmpi_select_unagreed(const gpmpi_policy *policy, const gpmpi_facts 
 {
     if (!has_device(facts))
         return (gpmpi_route){GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY};
-    const gpmpi_route requested = requested_by_all(policy, facts);
-    return requested.backend == GPMPI_BACKEND_STAGED ? requested
-                                                     : (gpmpi_route){GPMPI_BACKEND_STAGED, reason};
+    return gpmpi_select_in_library(policy, facts, requested_by_all(policy, facts), reason);
 }
 
 /* A nonblocking call cannot wait for a vote, so it is either `direct` or the library's own call. */
@@ -143,7 +143,7 @@ gpmpi_route gpmpi_select_proposal(const gpmpi_policy *policy, const gpmpi_facts 
     }
     if (!gpus_known && !wants_direct && !facts->reduces_16_bit_floats)
         return (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD};
-    return gpmpi_select(policy, &own);
+    return gpmpi_select_backend(policy, &own);
 }
 
 gpmpi_route gpmpi_select_adopted(const gpmpi_policy *policy, const gpmpi_facts *facts,
@@ -182,7 +182,7 @@ gpmpi_route gpmpi_select_predict(const gpmpi_policy *policy, const gpmpi_facts *
     gpmpi_route route;
     gpmpi_reason reason = GPMPI_WHY_NONE;
     gpmpi_facts voted = *facts;
-    voted.size_is_known = true;
+    voted.size_is_known = voted.voted = true;
     *agreement = GPMPI_AGREE_NONE;
     if (gpmpi_select_by_promise(policy, facts, &route)) {
         reason = gpmpi_select_obstacle(policy, facts, route.backend);

@@ -27,9 +27,16 @@ gpmpi_reason gpmpi_select_obstacle(const gpmpi_policy *policy, const gpmpi_facts
                                    gpmpi_backend backend);
 
 /* Returns the route of a call whose ranks have agreed on the facts. It tries the requested backend,
- * then the default one, then `staged`. If the first choice cannot serve the call, the route's
- * reason says why not. */
+ * then the default ones, then the MPI library's own call. If the first choice cannot serve the
+ * call, the route's reason says why not. */
 gpmpi_route gpmpi_select(const gpmpi_policy *policy, const gpmpi_facts *facts);
+
+/* The two steps of gpmpi_select, for a call with device memory. The first returns `direct`, `nccl`,
+ * or `staged` for the library's own call. The second decides whether that call gets the device
+ * buffers (`native`) or host copies (`staged`), which each rank may also decide for itself. */
+gpmpi_route gpmpi_select_backend(const gpmpi_policy *policy, const gpmpi_facts *facts);
+gpmpi_route gpmpi_select_in_library(const gpmpi_policy *policy, const gpmpi_facts *facts,
+                                    gpmpi_route requested, gpmpi_reason reason);
 
 /* agreement.c: whether and how the ranks agree on a call. The functions are in the order in which a
  * call uses them. */
@@ -74,8 +81,8 @@ typedef enum gpmpi_agreement {
 gpmpi_agreement gpmpi_select_agreement(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                        gpmpi_reason *reason);
 
-/* Returns this rank's route in a call that the ranks do not agree on, for `reason`. Host buffers go
- * straight to the MPI library, and device buffers are staged. */
+/* Returns this rank's route in a call that the ranks do not agree on, for `reason`. It is the MPI
+ * library's own call, on `host`, `native` or `staged`. */
 gpmpi_route gpmpi_select_unagreed(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                   gpmpi_reason reason);
 
@@ -105,22 +112,35 @@ gpmpi_route gpmpi_select_predict(const gpmpi_policy *policy, const gpmpi_facts *
 /* strategy.c: how the selected backend carries out a call. */
 
 /* Returns which allocations this rank exports through CUDA IPC. `own_bytes` is the size of the
- * larger of its two buffers. `many_gpus` says that the communicator's last vote found several
- * GPUs. */
+ * larger of its two buffers. `direct_is_out` says that `direct` could not serve the communicator's
+ * last call between GPUs. */
 gpmpi_export_policy gpmpi_select_exports(const gpmpi_policy *policy, const gpmpi_facts *facts,
-                                         uint64_t own_bytes, bool many_gpus);
+                                         uint64_t own_bytes, bool direct_is_out);
 
 /* Called after a vote. Returns how many bytes of each block to stage at once, or 0 to stage the
  * whole call at once. `element` is the size of a reduction's datatype, and 1 in other calls. */
 uint64_t gpmpi_select_chunk(const gpmpi_facts *facts, uint64_t largest_block, uint64_t element);
 
+/* Returns which trial covers a call: a number below GPMPI_TRIAL_CLASSES. `trial` is set to the
+ * collective and the size that the trial uses. */
+typedef struct gpmpi_trial_call {
+    gpmpi_kind kind;
+    uint64_t bytes;
+} gpmpi_trial_call;
+uint32_t gpmpi_select_trial(const gpmpi_facts *facts, gpmpi_trial_call *trial);
+
 /* message.c: point-to-point messages. */
 
 /* Returns the route of a message of device memory. `obstacle` says why `direct` cannot serve it, if
- * it cannot. The reason for `direct` is GPMPI_WHY_NONE unless the user has asked for it: only the
- * transfer itself shows whether the GPU is shared, and how the data travels. */
+ * it cannot, and `native_obstacle` the same for `native`. The reason for `direct` is GPMPI_WHY_NONE
+ * unless the user has asked for it: only the transfer itself shows whether the GPU is shared, and
+ * how the data travels. */
 gpmpi_route gpmpi_select_message(const gpmpi_policy *policy, uint64_t bytes, gpmpi_reason obstacle,
-                                 bool mpi_is_aware);
+                                 gpmpi_reason native_obstacle);
+
+/* Returns whether a CUDA-aware library that must not get a message's buffer gets a copy on the GPU,
+ * and not one in host memory. */
+bool gpmpi_select_gpu_copy(const gpmpi_policy *policy, uint64_t bytes);
 
 /* Returns which allocations a rank exports for a message on that route. */
 gpmpi_export_policy gpmpi_select_message_exports(gpmpi_route route, uint64_t bytes,

@@ -4,12 +4,12 @@
 #define CHUNK_ALIGNMENT 64 /* in elements, or in bytes where nothing is reduced */
 
 gpmpi_export_policy gpmpi_select_exports(const gpmpi_policy *policy, const gpmpi_facts *facts,
-                                         uint64_t own_bytes, bool many_gpus)
+                                         uint64_t own_bytes, bool direct_is_out)
 {
     const gpmpi_backend requested = gpmpi_select_requested(policy, facts).backend;
     if (requested == GPMPI_BACKEND_DIRECT)
         return GPMPI_EXPORT_ALWAYS;
-    if (requested == GPMPI_BACKEND_STAGED || many_gpus ||
+    if (requested == GPMPI_BACKEND_STAGED || direct_is_out ||
         (facts->traits & (GPMPI_HAS_HOST_OP | GPMPI_HAS_IRREGULAR)))
         return GPMPI_EXPORT_NEVER; /* no rank is likely to map them */
     return own_bytes >= GPMPI_MAP_AT_ONCE_BYTES || facts->form == GPMPI_PERSISTENT
@@ -46,4 +46,18 @@ uint64_t gpmpi_select_chunk(const gpmpi_facts *facts, uint64_t largest_block, ui
     const uint64_t chunk =
         gpmpi_round_up(gpmpi_max(share, GPMPI_CHUNK_BLOCK_BYTES), CHUNK_ALIGNMENT * element);
     return mixed || largest_block > chunk ? chunk : 0;
+}
+
+/* An all-to-all connects every pair of ranks, so only a program that makes one gets one tried. */
+uint32_t gpmpi_select_trial(const gpmpi_facts *facts, gpmpi_trial_call *trial)
+{
+    static const gpmpi_kind kinds[] = {GPMPI_BCAST, GPMPI_ALLTOALL, GPMPI_ALLREDUCE};
+    const gpmpi_collective *coll = &gpmpi_collectives[facts->coll];
+    const bool large = facts->bytes >= GPMPI_LARGE_BYTES;
+    const uint32_t pattern =
+        gpmpi_coll_reduces(coll) ? 2 : (uint32_t)(coll->pattern == GPMPI_PATTERN_ALLTOALL);
+    *trial = (gpmpi_trial_call){
+        kinds[pattern], gpmpi_round_up(large ? GPMPI_TRIAL_LARGE_BYTES : GPMPI_TRIAL_SMALL_BYTES,
+                                       facts->ranks * sizeof(uint64_t))};
+    return 2 * pattern + large;
 }

@@ -12,4 +12,8 @@ const gpmpi_thresholds gpmpi_select_thresholds = {
     .gather_ns = GPMPI_GATHER_NS,
     .job_patience_ns = GPMPI_JOB_PATIENCE_NS,
     .takeover_ns = GPMPI_TAKEOVER_NS,
+    .trial_factor = GPMPI_TRIAL_FACTOR,
+    .trial_repeats = GPMPI_TRIAL_REPEATS,
+    .trial_slack_ns = GPMPI_TRIAL_SLACK_NS,
+    .trial_ns = GPMPI_TRIAL_NS,
 };

@@ -11,7 +11,7 @@
 
 /* Which calls vote. */
 
-/* From this size a blocking call always votes, and NCCL is the default between GPUs. */
+/* From this size a blocking call always votes, and NCCL is the default between hosts. */
 #define GPMPI_LARGE_BYTES (256 * GPMPI_KIB)
 
 /* A rank with host buffers declares up to this many calls cold at once. It then touches no shared
@@ -111,8 +111,35 @@
 
 /* `nccl`. */
 
+/* Between the GPUs of a host, NCCL is the default from this size for the collectives that it runs
+ * as rings or trees. Below it a call's time is mostly latency, and `direct` needs one launch. */
+#define GPMPI_NCCL_ON_HOST_BYTES (8 * GPMPI_MIB)
+
 /* With less scratch memory than this, a call would take so many rounds that staging is faster. */
 #define GPMPI_NCCL_LEAST_SCRATCH_BYTES GPMPI_MIB
+
+/* `native`. */
+
+/* From this size, a message that the library must not get in place reaches it through a copy on the
+ * GPU. A smaller one passes through host memory inside the library too. */
+#define GPMPI_GPU_COPY_BYTES (64 * GPMPI_KIB)
+
+/* Trials of the routes between GPUs. */
+
+/* The sizes at which a route is tried, for calls below and from GPMPI_LARGE_BYTES. */
+#define GPMPI_TRIAL_SMALL_BYTES (4 * GPMPI_KIB)
+#define GPMPI_TRIAL_LARGE_BYTES GPMPI_MIB
+
+/* A route is dropped if its best time is over this many times another's, plus the slack. Smaller
+ * differences are left to the fixed defaults, so that noise does not change the order of a float
+ * sum from one run to the next. */
+#define GPMPI_TRIAL_FACTOR 2
+#define GPMPI_TRIAL_SLACK_NS (20 * GPMPI_US)
+
+/* A route that seems too slow is timed again, up to this many times, until the trial has taken this
+ * long. */
+#define GPMPI_TRIAL_REPEATS 8
+#define GPMPI_TRIAL_NS (5 * GPMPI_MS)
 
 /* `staged`. */
 

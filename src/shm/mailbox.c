@@ -3,10 +3,8 @@
 
 #include "shm/ipc.h"
 
-#define GPU_QUEUES 128
-
 /* What each rank has at gpmpi_arena_mail. Only the first rank's queues are used. */
-#define MAILBOX_OFFSET (GPU_QUEUES * sizeof(gpmpi_gpu_queue))
+#define MAILBOX_OFFSET (GPMPI_GPU_QUEUES * sizeof(gpmpi_gpu_queue))
 
 _Static_assert(offsetof(gpmpi_record, wanted) == 64, "the common fields share one cache line");
 _Static_assert(GPMPI_EXPORTS <= 1 << 12, "a location must be able to name any export");
@@ -26,7 +24,7 @@ gpmpi_gpu_queue *gpmpi_gpu_queue_at(uint8_t number)
 
 uint8_t gpmpi_gpu_queue_find(uint64_t key)
 {
-    for (uint8_t number = 0; number < GPU_QUEUES; number++) {
+    for (uint8_t number = 0; number < GPMPI_GPU_QUEUES; number++) {
         _Atomic uint64_t *slot = &gpmpi_gpu_queue_at(number)->key;
         uint64_t found = atomic_load_explicit(slot, memory_order_relaxed);
         if ((found == 0 && atomic_compare_exchange_strong(slot, &found, key)) || found == key)

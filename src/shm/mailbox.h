@@ -119,6 +119,7 @@ typedef struct gpmpi_record_stack {
     _Atomic uint64_t top;
 } gpmpi_record_stack;
 
+#define GPMPI_GPU_QUEUES 128 /* the most GPUs of one host that gpmpi tells apart */
 #define GPMPI_HOST_HEAPS 2
 #define GPMPI_UNTRACKED_SLOTS 1024
 
@@ -138,6 +139,9 @@ typedef struct gpmpi_mailbox {
     /* The arena offsets of its host heaps, or 0. Each is written once, before a location names it.
      */
     uint64_t heaps[GPMPI_HOST_HEAPS];
+    /* By gpmpi_gpu_queue: one more than the export entry of its trial memory on that GPU, or 0 (see
+     * backend/direct/link.h). Release order. */
+    _Atomic uint32_t trial_exports[GPMPI_GPU_QUEUES];
     /* Its receives from before it began to listen, counted by a hash of communicator and tag. They
      * must not match a placeholder. Decremented with release order. */
     _Alignas(128) _Atomic uint32_t untracked[GPMPI_UNTRACKED_SLOTS];

@@ -24,7 +24,7 @@ typedef enum gpmpi_reach {
 typedef struct gpmpi_stage_flag {
     _Atomic uint64_t mark;
     uint8_t status;  /* a gpmpi_status; this and `refusal` are valid only at GPMPI_STEP_LAST */
-    uint8_t refusal; /* a gpmpi_reason: why the rank declined, before any buffer was written */
+    uint8_t refusal; /* a gpmpi_reason: why the rank declined, before any input was overwritten */
 } gpmpi_stage_flag;
 
 #define GPMPI_STEP_READY 1U /* round r is step r + 2 */

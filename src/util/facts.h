@@ -13,6 +13,9 @@
 /* The most GPUs that `direct` spans: on PCIe a GPU has at most 8 peers. */
 #define GPMPI_DIRECT_GPUS 9
 
+/* Routes between GPUs are tried separately for small and for large calls, of three patterns. */
+#define GPMPI_TRIAL_CLASSES 6
+
 /* Traits are bits of a uint32_t. In a vote's result, a bit is set if any rank has set it. */
 enum {
     GPMPI_HAS_DEVICE = 1 << 0,         /* some buffer is device or managed memory */
@@ -30,15 +33,27 @@ enum {
     GPMPI_HAS_DERIVED_OP = 1 << 12,    /* a reduction over a derived type */
     GPMPI_HAS_DEFERRED_SYNC = 1 << 13, /* the last launcher has not waited for its default stream */
     GPMPI_HAS_NCCL_STALE = 1 << 14,    /* a leader has lost its cached NCCL communicator */
-    GPMPI_HAS_NCCL_COPIES = 1 << 15    /* NCCL cannot take some buffer where it lies */
+    GPMPI_HAS_NCCL_COPIES = 1 << 15,   /* NCCL cannot take some buffer where it lies */
+    GPMPI_HAS_MPI_LIMIT = 1 << 16,     /* a CUDA-aware MPI library must not get some buffer */
+    GPMPI_HAS_MPI_FAULT = 1 << 17      /* the library has not passed its test with device memory */
 };
+
+/* What the MPI library claims to do with device memory. See runtime/aware.h. */
+typedef enum gpmpi_mpi_support {
+    GPMPI_MPI_HOST_ONLY,
+    GPMPI_MPI_MOVES,   /* it moves device memory, but reduces it in pageable host copies */
+    GPMPI_MPI_REDUCES, /* it has a way of its own to reduce device memory too */
+    GPMPI_MPI_UCC      /* the same, through UCC, which needs one kind of memory on all ranks */
+} gpmpi_mpi_support;
 
 typedef struct gpmpi_facts {
     /* Equal on all ranks, from the start. */
     gpmpi_kind coll;
     gpmpi_form form;
     uint32_t ranks;
+    gpmpi_mpi_support mpi;
     bool many_hosts;
+    bool posed_gpus;             /* some rank has GPMPI_POSE_GPU */
     bool has_team;               /* the communicator has a shared-memory team */
     bool has_no_arena;           /* the ranks of some host have failed to share memory */
     bool synchronises;           /* no rank can return before all have made the call */
@@ -53,9 +68,11 @@ typedef struct gpmpi_facts {
     uint64_t bytes;
 
     /* This rank's own before a vote, and all ranks' after one. */
-    uint32_t traits;                      /* GPMPI_HAS_* */
-    uint32_t gpus;                        /* distinct; 2 may stand for more, and 0 for unknown */
-    bool queue_is_full;                   /* the team takes no more nonblocking calls */
+    bool voted;
+    uint32_t traits;    /* GPMPI_HAS_* */
+    uint32_t gpus;      /* distinct; 2 may stand for more, and 0 for unknown */
+    bool queue_is_full; /* the team takes no more nonblocking calls */
+    uint32_t too_slow;  /* bit b is set if backend b was too slow in its trial for such calls */
     gpmpi_reason refused[GPMPI_BACKENDS]; /* why a backend has already declined, if it has */
 } gpmpi_facts;
 

@@ -52,7 +52,8 @@ const char *gpmpi_form_name(gpmpi_form form)
 
 const char *gpmpi_backend_name(gpmpi_backend backend)
 {
-    static const char *const backends[GPMPI_BACKENDS] = {"host", "direct", "nccl", "staged"};
+    static const char *const backends[GPMPI_BACKENDS] = {"host", "direct", "nccl", "staged",
+                                                         "native"};
     return (unsigned)backend < GPMPI_BACKENDS ? backends[backend] : NULL;
 }
 

@@ -3,9 +3,11 @@
 #ifndef GPMPI_UTIL_NAMES_H
 #define GPMPI_UTIL_NAMES_H
 
+#include <stdbool.h>
+
 #include "gpmpi.h"
 
-#define GPMPI_BACKENDS 4
+#define GPMPI_BACKENDS 5
 
 #define GPMPI_COLL_LIST(X)                                                                         \
     X(BCAST, "bcast")                                                                              \
@@ -74,7 +76,7 @@ typedef enum gpmpi_form {
       NULL)                                                                                        \
     X(COLD, "cold", "only host buffers had been used so far",                                      \
       "GPMPI_BACKEND=direct offloads collectives from the first call")                             \
-    X(SMALL, "small", "across GPUs, staging is the default at this size",                          \
+    X(SMALL, "small", "across hosts, staging is the default at this size",                         \
       "gpmpi-bench --tune finds this machine's threshold")                                         \
     X(HOST_PEER, "host-peer", "a rank holds host memory, so the data passes through the host",     \
       "pass device buffers on every rank")                                                         \
@@ -106,8 +108,22 @@ typedef enum gpmpi_form {
       "put libnccl.so.2 (2.18 or later) on the library path; under srun, use --gpus-per-node, "    \
       "not --gpus-per-task; NCCL_DEBUG=WARN shows its errors")                                     \
     X(NCCL_BUSY, "nccl-busy", "another call was using NCCL on one of the GPUs", NULL)              \
-    X(NOT_BLOCKING, "not-blocking", "across GPUs, nonblocking and persistent calls are staged",    \
-      "GPMPI_NCCL_NONBLOCKING=1, if the program keeps its promises")
+    X(NOT_BLOCKING, "not-blocking", "across hosts, nonblocking and persistent calls are staged",   \
+      "GPMPI_NCCL_NONBLOCKING=1, if the program keeps its promises")                               \
+    X(NCCL_TCP, "nccl-tcp", "NCCL has only TCP between these hosts",                               \
+      "NCCL_DEBUG=INFO shows why it found no faster network")                                      \
+    X(MPI_NOT_AWARE, "mpi-not-cuda-aware", "the MPI library does not take device memory",          \
+      "turn on its CUDA support; GPMPI_MPI_CUDA_AWARE=1 if it has some and does not say so")       \
+    X(MPI_LIMIT, "mpi-limit",                                                                      \
+      "CUDA-aware MPI libraries are wrong or slow with this call or memory", NULL)                 \
+    X(GPU_COPY, "gpu-copy", "the MPI library got a contiguous copy in the GPU's memory", NULL)     \
+    X(UCC, "ucc", "UCC hangs unless all ranks pass the same kind of memory",                       \
+      "GPMPI_BACKEND=native makes blocking calls check that; or turn UCC off")                     \
+    X(TRIAL_FAILED, "trial-failed",                                                                \
+      "a faster route failed, or gave wrong bytes, when it was tried",                             \
+      "gpmpi-bench --verify checks every route")                                                   \
+    X(TRIAL_SLOW, "trial-slow", "the usual route was over twice as slow when it was tried",        \
+      "gpmpi-bench --verify times every route; GPMPI_TRIAL=bytes ignores speed")
 
 typedef enum gpmpi_reason {
 #define X(id, name, meaning, cure) GPMPI_WHY_##id,
@@ -115,6 +131,14 @@ typedef enum gpmpi_reason {
 #undef X
     GPMPI_REASONS
 } gpmpi_reason;
+
+/* Returns whether a backend that has declined for this reason will do so again, as long as the
+ * ranks stay on their GPUs. */
+static inline bool gpmpi_reason_lasts(gpmpi_reason reason)
+{
+    return reason == GPMPI_WHY_NO_PEER_ACCESS || reason == GPMPI_WHY_NO_NCCL ||
+           reason == GPMPI_WHY_TRIAL_FAILED || reason == GPMPI_WHY_TRIAL_SLOW;
+}
 
 /* The backend that serves a call, and why that one was chosen. */
 typedef struct gpmpi_route {

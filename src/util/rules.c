@@ -110,10 +110,11 @@ static bool parse_rule(gpmpi_text text, gpmpi_rule *rule, gpmpi_message *why)
     if (!parse_collectives(names, &rule->colls, why) || !parse_range(range, rule, why))
         return false;
     if (!gpmpi_rules_backend(backend, &rule->backend))
-        return gpmpi_message_add(why, "the backend %s is not direct, nccl or staged",
+        return gpmpi_message_add(why, "the backend %s is not direct, nccl, native or staged",
                                  gpmpi_text_quote(backend).text);
     if (rule->backend == GPMPI_BACKEND_NCCL && (rule->colls & MESSAGES))
-        return gpmpi_message_add(why, "nccl carries no messages, so p2p takes direct or staged");
+        return gpmpi_message_add(why,
+                                 "nccl carries no messages, so p2p takes direct, native or staged");
     return true;
 }
 
@@ -211,7 +212,7 @@ static uint64_t mix(uint64_t hash, uint64_t value)
 uint64_t gpmpi_policy_hash(const gpmpi_policy *policy)
 {
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    hash = mix(mix(hash, policy->backend), policy->nccl_nonblocking);
+    hash = mix(mix(mix(hash, policy->backend), policy->nccl_nonblocking), policy->trial);
     /* Hash the rules of each collective in turn. Then a rule for "a,b" equals two separate rules,
      * and the order of rules for different collectives does not matter. */
     for (unsigned coll = 0; coll <= GPMPI_SEND; coll++) {

@@ -21,10 +21,18 @@ typedef struct gpmpi_rule {
     gpmpi_backend backend;
 } gpmpi_rule;
 
+/* GPMPI_TRIAL: what makes gpmpi drop a route between GPUs that it has tried. */
+typedef enum gpmpi_trial {
+    GPMPI_TRIAL_SPEED, /* a failure, wrong bytes, or being far slower than another route */
+    GPMPI_TRIAL_BYTES, /* a failure or wrong bytes */
+    GPMPI_TRIAL_OFF
+} gpmpi_trial;
+
 /* All the settings that affect a call's route. They must be equal on all ranks. */
 typedef struct gpmpi_policy {
     gpmpi_backend backend; /* GPMPI_BACKEND; GPMPI_BACKEND_HOST stands for auto */
     bool nccl_nonblocking;
+    gpmpi_trial trial;
     const gpmpi_rule *rules; /* the first that matches wins: GPMPI_TUNE's, then the file's */
     size_t rule_count;
 } gpmpi_policy;
@@ -40,7 +48,8 @@ typedef struct gpmpi_rule_list {
 bool gpmpi_rules_parse(gpmpi_rule_list *list, gpmpi_text text, gpmpi_message *why);
 bool gpmpi_rules_read(gpmpi_rule_list *list, const char *path, gpmpi_message *why);
 
-/* Parses "direct", "nccl" or "staged". Returns false, with `backend` unchanged, for other text. */
+/* Parses "direct", "nccl", "native" or "staged". Returns false, with `backend` unchanged, for other
+ * text. */
 bool gpmpi_rules_backend(gpmpi_text text, gpmpi_backend *backend);
 
 /* Parses a collective's name, such as "allreduce" or "MPI_Allreduce". For other text it returns

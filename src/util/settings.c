@@ -54,6 +54,42 @@ static bool parse_nccl_nonblocking(gpmpi_draft *draft, gpmpi_text value, gpmpi_m
     return gpmpi_units_read_switch(value, &draft->settings.policy.nccl_nonblocking);
 }
 
+static bool parse_trial(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
+{
+    bool on = true;
+    (void)why;
+    draft->settings.policy.trial = GPMPI_TRIAL_BYTES;
+    if (gpmpi_text_is(value, "bytes"))
+        return true;
+    const bool good = gpmpi_text_is(value, "speed") || gpmpi_units_read_switch(value, &on);
+    draft->settings.policy.trial = on ? GPMPI_TRIAL_SPEED : GPMPI_TRIAL_OFF;
+    return good;
+}
+
+static bool parse_mpi_cuda_aware(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
+{
+    bool aware = false;
+    (void)why;
+    draft->settings.mpi_cuda_aware = GPMPI_AWARE_AUTO;
+    if (gpmpi_text_is(value, "auto"))
+        return true;
+    const bool good = gpmpi_units_read_switch(value, &aware);
+    draft->settings.mpi_cuda_aware = aware ? GPMPI_AWARE_YES : GPMPI_AWARE_NO;
+    return good;
+}
+
+static bool parse_pose_gpu(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
+{
+    uint64_t number = 0;
+    (void)why;
+    if (value.length == 0)
+        return true;
+    if (!gpmpi_units_read_size(value, &number) || number >= UINT32_MAX)
+        return false;
+    draft->settings.posed_gpu = (uint32_t)number + 1;
+    return true;
+}
+
 static bool parse_disable(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
 {
     (void)why;
@@ -115,7 +151,7 @@ static bool parse_report(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *wh
 
 /* GPMPI_TUNE precedes GPMPI_TUNE_FILE, since the first rule that matches wins. */
 const gpmpi_setting gpmpi_setting_table[] = {
-    {"GPMPI_BACKEND", "auto", "auto, direct, nccl or staged",
+    {"GPMPI_BACKEND", "auto", "auto, direct, nccl, native or staged",
      "The backend to use wherever it can serve, from a communicator's first call.", parse_backend},
     {"GPMPI_TUNE", "", "rules collective:from-to:backend, split by ';'",
      "Rules that choose a backend by collective and size. The first that matches wins.",
@@ -127,6 +163,17 @@ const gpmpi_setting gpmpi_setting_table[] = {
      "Sends nonblocking and persistent collectives between GPUs through NCCL. By setting it you "
      "promise that all ranks pass device buffers, and start their collectives in one order.",
      parse_nccl_nonblocking},
+    {"GPMPI_MPI_CUDA_AWARE", "auto", "auto, or " SWITCH,
+     "Whether the MPI library takes device memory itself. With auto, it must say so and then pass "
+     "a test.",
+     parse_mpi_cuda_aware},
+    {"GPMPI_TRIAL", "speed", "speed, bytes or off",
+     "What gpmpi checks when it first uses a route between GPUs: its bytes and speed, only its "
+     "bytes, or nothing.",
+     parse_trial},
+    {"GPMPI_POSE_GPU", "", "a whole number, such as the rank",
+     "For tests: ranks with different numbers treat their one GPU as different GPUs.",
+     parse_pose_gpu},
     {"GPMPI_DISABLE", "0", SWITCH, "Passes every call straight to the MPI library.", parse_disable},
     {"GPMPI_SYNC", "default-stream", "default-stream, device or none",
      "The application's GPU work that a call waits for before it touches a buffer.", parse_sync},

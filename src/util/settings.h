@@ -16,8 +16,17 @@ typedef enum gpmpi_sync {
     GPMPI_SYNC_NONE
 } gpmpi_sync;
 
+/* GPMPI_MPI_CUDA_AWARE. */
+typedef enum gpmpi_aware_setting {
+    GPMPI_AWARE_AUTO,
+    GPMPI_AWARE_NO,
+    GPMPI_AWARE_YES
+} gpmpi_aware_setting;
+
 typedef struct gpmpi_settings {
-    gpmpi_policy policy; /* GPMPI_BACKEND, GPMPI_TUNE, GPMPI_TUNE_FILE, GPMPI_NCCL_NONBLOCKING */
+    gpmpi_policy policy;
+    gpmpi_aware_setting mpi_cuda_aware;
+    uint32_t posed_gpu; /* one more than GPMPI_POSE_GPU, or 0 if that is not set */
     bool disable;
     gpmpi_sync sync;
     bool ipc_cache;

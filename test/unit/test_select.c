@@ -15,7 +15,8 @@ static const gpmpi_rule rules[] = {
 static const gpmpi_policy plain = {0};
 static const gpmpi_policy tuned = {.rules = rules, .rule_count = 3};
 static const gpmpi_policy promised = {.nccl_nonblocking = true};
-static const gpmpi_policy direct = {GPMPI_BACKEND_DIRECT, false, rules, 3};
+static const gpmpi_policy direct = {
+    .backend = GPMPI_BACKEND_DIRECT, .rules = rules, .rule_count = 3};
 static const gpmpi_policy nccl = {.backend = GPMPI_BACKEND_NCCL};
 static const gpmpi_policy staged = {.backend = GPMPI_BACKEND_STAGED};
 

@@ -284,7 +284,7 @@ START_TEST(only_a_forced_copy_is_made_where_none_is_needed)
     static uint32_t host[WORDS] = {3};
     const uint64_t address = _i ? filled(WORDS, 3) : gpmpi_address(host);
     gpmpi_host_copy plain = {0}, forced = {.forced = true};
-    gpmpi_process.mpi_is_aware = _i;
+    gpmpi_process.mpi = _i ? GPMPI_MPI_MOVES : GPMPI_MPI_HOST_ONLY;
     ck_assert_ptr_eq(open_words(&plain, address, false), gpmpi_pointer(address));
     uint32_t *words = open_words(&forced, address, false);
     ck_assert_ptr_ne(words, gpmpi_pointer(address));

@@ -3,6 +3,7 @@ libgpmpi_core_la_SOURCES += \
 	src/backend/direct/direct.c \
 	src/backend/direct/expose.c \
 	src/backend/direct/launcher.c \
+	src/backend/direct/link.c \
 	src/backend/direct/local.c \
 	src/backend/direct/mapping.c \
 	src/backend/direct/messages/batch.c \

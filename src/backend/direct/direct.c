@@ -4,6 +4,7 @@
  * data. A blocking call has voted before it gets here. A nonblocking or persistent call must not
  * wait for the other ranks when it starts. So it votes later, in `test`, once the team's earlier
  * calls have finished. */
+#include "backend/direct/link.h"
 #include "backend/direct/local.h"
 #include "backend/direct/transfer.h"
 #include "backend/vote.h"
@@ -185,9 +186,12 @@ static gpmpi_status repeat_on_host(const gpmpi_operands *operands, state *own, g
 {
     if (own->on_host)
         return GPMPI_ERR_MEMORY;
-    GPMPI_WARN_ONCE("%s goes through host memory, without kernels: %s",
-                    gpmpi_kind_mpi_name(operands->kind, operands->form),
-                    gpmpi_reason_meaning(refusal));
+    if (gpmpi_reason_lasts(refusal)) /* later calls take another backend */
+        atomic_store(&operands->comm->direct_refusal, (uint8_t)refusal);
+    else
+        GPMPI_WARN_ONCE("%s goes through host memory, without kernels: %s",
+                        gpmpi_kind_mpi_name(operands->kind, operands->form),
+                        gpmpi_reason_meaning(refusal));
     own->on_host = true;
     own->stage = STAGE_SYNC;
     return GPMPI_PENDING;
@@ -236,4 +240,5 @@ const gpmpi_backend_ops gpmpi_direct_ops = {.prepare = prepare,
                                             .start = start,
                                             .test = test,
                                             .release = release,
-                                            .abort = abandon};
+                                            .abort = abandon,
+                                            .finish = gpmpi_link_finish};

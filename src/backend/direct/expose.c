@@ -2,6 +2,7 @@
  * that a launcher can map them. */
 #include <string.h>
 
+#include "backend/direct/link.h"
 #include "backend/direct/roles.h"
 #include "cuda/table.h"
 #include "shm/arena.h"
@@ -148,6 +149,7 @@ void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operation *oper
         vote->arrived_ns = gpmpi_now_ns();
         vote->launched_last = atomic_load_explicit(gpmpi_arena_last_launcher(operands->gpu),
                                                    memory_order_relaxed) == gpmpi_host.rank + 1;
+        gpmpi_link_offer(operands->gpu);
     }
     (void)expose_side(&work, GPMPI_DIR_RECV, expose_side(&work, GPMPI_DIR_SEND, 0));
     if (overlaps_itself(operands))

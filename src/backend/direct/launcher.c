@@ -99,11 +99,12 @@ static gpmpi_status test_round(gpmpi_transfer *transfer)
     return status == GPMPI_OK ? GPMPI_PENDING : status;
 }
 
-/* Returns GPMPI_OK once the round may start. No launcher starts the first round until all have
- * mapped everything, so that any of them can still refuse with no buffer written. */
+/* Returns GPMPI_OK once the round may start. Any launcher may still refuse, and another backend
+ * then needs the inputs. So in a call that overwrites them, none starts until all have mapped
+ * everything. */
 static gpmpi_status await_round(gpmpi_transfer *transfer)
 {
-    if (transfer->launchers > 1 && transfer->launch.round == 0) {
+    if (transfer->launchers > 1 && transfer->in_place && transfer->launch.round == 0) {
         if (gpmpi_stage_flag_step(transfer->team, own_flag(transfer)) == 0)
             gpmpi_stage_flag_set(transfer->team, own_flag(transfer), GPMPI_STEP_READY);
         const gpmpi_status status = gpmpi_transfer_await(transfer, true, GPMPI_STEP_READY);

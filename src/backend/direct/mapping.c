@@ -1,8 +1,9 @@
 /* Maps every rank's blocks and bounce buffers, so that the launcher's kernels can access them. */
 #include <stdlib.h>
 
+#include "backend/direct/link.h"
 #include "backend/direct/roles.h"
-#include "shm/arena.h"
+#include "shm/mailbox.h"
 
 typedef struct mapper {
     gpmpi_transfer *transfer;
@@ -106,14 +107,19 @@ static gpmpi_reason map_all(gpmpi_transfer *transfer)
     return GPMPI_WHY_NONE;
 }
 
-static bool reaches_all_gpus(const gpmpi_transfer *transfer)
+static gpmpi_reason check_links(const gpmpi_transfer *transfer)
 {
-    for (uint32_t i = 0; transfer->launchers > 1 && i < transfer->launchers; i++)
-        if (!gpmpi_gpu_reaches(transfer->launch.gpu,
-                               gpmpi_team_slot(transfer->team, transfer->launcher[i])->vote.gpu ^
-                                   gpmpi_host.id))
-            return false;
-    return true;
+    const gpmpi_team *team = transfer->team;
+    gpmpi_reason obstacle = GPMPI_WHY_NONE;
+    for (uint32_t i = 0; i < transfer->launchers && obstacle == GPMPI_WHY_NONE; i++) {
+        const uint32_t rank = transfer->launcher[i];
+        if (rank != team->rank)
+            obstacle = gpmpi_link_obstacle(
+                transfer->launch.gpu, team->host_rank[rank],
+                gpmpi_gpu_queue_find(gpmpi_team_slot(team, rank)->vote.gpu ^ gpmpi_host.id),
+                transfer->thresholds);
+    }
+    return obstacle;
 }
 
 gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer)
@@ -125,8 +131,9 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer)
         return map_all(transfer);
     gpmpi_gpu *gpu = transfer->launch.gpu =
         transfer->mode.executor ? transfer->mode.gpu : transfer->operands->gpu;
-    if (!reaches_all_gpus(transfer))
-        return GPMPI_WHY_NO_PEER_ACCESS;
+    const gpmpi_reason obstacle = check_links(transfer);
+    if (obstacle != GPMPI_WHY_NONE)
+        return obstacle;
     if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
         return GPMPI_WHY_NO_RESOURCES;
     gpmpi_reason refusal = GPMPI_WHY_NO_RESOURCES;

@@ -51,6 +51,9 @@ static inline bool gpmpi_transfer_shares_flag(const gpmpi_transfer *transfer)
            transfer->team->size > 1;
 }
 
+/* Returns the index in `launcher` of the launcher on a rank's GPU, or 0 if there is none. */
+uint32_t gpmpi_transfer_launcher_of(const gpmpi_transfer *transfer, uint32_t rank);
+
 /* Returns whether a rank's side goes through a bounce buffer. The answer depends only on the votes,
  * so it is the same on all ranks. */
 bool gpmpi_transfer_bounced(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_direction dir);

@@ -14,8 +14,6 @@ gpmpi_reason gpmpi_direct_supports(const gpmpi_policy *policy, const gpmpi_facts
         return GPMPI_WHY_TOO_MANY_RANKS;
     if (facts->gpus > GPMPI_DIRECT_GPUS)
         return GPMPI_WHY_NO_PEER_ACCESS;
-    if (facts->gpus > 1 && facts->form != GPMPI_BLOCKING)
-        return GPMPI_WHY_NOT_BLOCKING;
     if (facts->queue_is_full)
         return GPMPI_WHY_QUEUE_FULL;
     return facts->has_team || facts->coll == GPMPI_REDUCE_LOCAL ? GPMPI_WHY_NONE

@@ -106,8 +106,16 @@ static void pick_launchers(gpmpi_transfer *transfer)
         for (uint32_t i = 0; i < transfer->launchers; i++)
             known |= vote_of(transfer, transfer->launcher[i])->gpu == vote_of(transfer, rank)->gpu;
         if (!known)
-            transfer->launcher[transfer->launchers++] = rank;
+            transfer->launcher[transfer->launchers++] = (uint8_t)rank;
     }
+}
+
+uint32_t gpmpi_transfer_launcher_of(const gpmpi_transfer *transfer, uint32_t rank)
+{
+    for (uint32_t i = 1; i < transfer->launchers; i++)
+        if (vote_of(transfer, transfer->launcher[i])->gpu == vote_of(transfer, rank)->gpu)
+            return i;
+    return 0;
 }
 
 bool gpmpi_transfer_bounced(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_direction dir)
@@ -124,9 +132,7 @@ bool gpmpi_transfer_bounced(const gpmpi_transfer *transfer, uint32_t rank, gpmpi
         return true;
     if (alone && rank == transfer->launcher[0])
         return false;
-    return vote->reach[dir] == GPMPI_REACH_OWNER ||
-           (alone && can_launch(transfer, rank) &&
-            vote->gpu != vote_of(transfer, transfer->launcher[0])->gpu);
+    return vote->reach[dir] == GPMPI_REACH_OWNER;
 }
 
 static bool has_bounce(const gpmpi_transfer *transfer, uint32_t rank)
@@ -159,13 +165,11 @@ void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_vote_result *res
     transfer->in_place = (result->traits & GPMPI_HAS_IN_PLACE) != 0;
     transfer->bytes = result->bytes;
     transfer->chunk = transfer->block = gpmpi_max(result->block, 1);
-    /* A nonblocking call must finish even without peer access, so it has a single launcher. */
-    if (!mode.executor && !mode.on_host && result->least_gpu < result->greatest_gpu &&
-        transfer->operands->form == GPMPI_BLOCKING)
+    if (!mode.executor && !mode.on_host && result->least_gpu < result->greatest_gpu)
         pick_launchers(transfer);
     else
         transfer->launcher[transfer->launchers++] =
-            mode.executor ? mode.leader : pick_launcher(transfer);
+            (uint8_t)(mode.executor ? mode.leader : pick_launcher(transfer));
     for (uint32_t i = 0; i < transfer->launchers; i++) {
         if (transfer->launcher[i] == team->rank) {
             transfer->slice = i;

@@ -71,7 +71,8 @@ struct gpmpi_transfer {
     gpmpi_mode mode;
     bool in_place;         /* some rank has passed MPI_IN_PLACE */
     uint64_t bytes, block; /* the call's size and largest block */
-    uint32_t launchers, launcher[GPMPI_DIRECT_GPUS];
+    uint32_t launchers;
+    uint8_t launcher[GPMPI_DIRECT_RANKS];
     uint32_t slice; /* this rank's index in `launcher`, if it is a launcher */
     bool any_bounce, set_up;
     /* The bytes of each block in one round. The caller may lower it between gpmpi_transfer_set_up
@@ -125,7 +126,7 @@ bool gpmpi_transfer_launches_alone(const gpmpi_transfer *transfer, uint32_t rank
 bool gpmpi_transfer_set_up(gpmpi_transfer *transfer);
 
 /* Advances the transfer, and returns GPMPI_PENDING or the outcome. If the outcome is GPMPI_OK and
- * `refusal` is set, then it is set on all ranks, and no buffer has been written. */
+ * `refusal` is set, then it is set on all ranks, and no input has been overwritten. */
 gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer);
 
 /* Releases this rank's bounce buffer and exports. */

@@ -7,7 +7,7 @@ gpmpi_reason gpmpi_nccl_supports(const gpmpi_policy *policy, const gpmpi_facts *
         return GPMPI_WHY_HOST_OP;
     if (facts->traits & GPMPI_HAS_IRREGULAR)
         return GPMPI_WHY_IRREGULAR;
-    if (facts->gpus <= 1 && !facts->many_hosts)
+    if ((facts->gpus <= 1 && !facts->many_hosts) || facts->posed_gpus)
         return GPMPI_WHY_ONE_GPU;
     if (facts->form != GPMPI_BLOCKING && !policy->nccl_nonblocking)
         return GPMPI_WHY_NOT_BLOCKING;

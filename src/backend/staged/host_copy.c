@@ -2,7 +2,7 @@
 #include "backend/staged/host_copy.h"
 
 #include "cuda/retry.h"
-#include "runtime/runtime.h"
+#include "runtime/aware.h"
 #include "runtime/wait.h"
 #include "util/arith.h"
 #include "util/settings.h"
@@ -22,27 +22,51 @@ gpmpi_status gpmpi_host_copy_describe(gpmpi_host_copy *copy, const void *buffer,
                                       MPI_Datatype type)
 {
     const gpmpi_status status = gpmpi_block_make(&copy->block, buffer, count, type);
-    const bool library_can = !gpmpi_host_copy_on_device(copy) || gpmpi_process.mpi_is_aware;
-    return status == GPMPI_ERR_LIMIT && library_can ? GPMPI_OK : status;
+    if (!gpmpi_host_copy_on_device(copy) || (status != GPMPI_OK && status != GPMPI_ERR_LIMIT))
+        return status == GPMPI_ERR_LIMIT ? GPMPI_OK : status;
+    copy->obstacle = gpmpi_aware_obstacle(&copy->block.memory);
+    if (copy->obstacle != GPMPI_WHY_NONE)
+        return status;
+    /* CUDA-aware libraries copy a strided type piece by piece. */
+    if (copy->block.layout && !copy->block.layout->dense)
+        copy->obstacle = GPMPI_WHY_MPI_LIMIT;
+    return GPMPI_OK;
 }
 
-gpmpi_route gpmpi_host_copy_route(void)
+bool gpmpi_host_copy_is_busy(gpmpi_host_copy *copy)
 {
-    if (gpmpi_process.mpi_is_aware)
-        return (gpmpi_route){GPMPI_BACKEND_HOST, GPMPI_WHY_MPI_IS_AWARE};
-    return (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT};
+    copy->marked = gpmpi_event_after_application(&copy->event, copy->block.memory.gpu) == GPMPI_OK;
+    return !copy->marked || copy->event.handle;
+}
+
+static bool take_scratch(gpmpi_host_copy *copy)
+{
+    const gpmpi_block *block = &copy->block;
+    if (block->memory.kind == GPMPI_MEMORY_MIXED ||
+        gpmpi_aware_gpu_obstacle(block->memory.gpu) != GPMPI_WHY_NONE ||
+        !gpmpi_scratch_get(&copy->scratch, block->memory.gpu, block->bytes, block->bytes))
+        return false;
+    copy->copy = (gpmpi_buffer){.data = gpmpi_pointer(copy->scratch.address), .pinned = true};
+    return true;
+}
+
+static void refresh_pool(gpmpi_host_copy *copy)
+{
+    if (!copy->on_gpu)
+        gpmpi_pool_refresh(&copy->copy, copy->block.memory.gpu);
 }
 
 gpmpi_status gpmpi_host_copy_open(gpmpi_host_copy *copy, bool receives, void **buffer,
                                   MPI_Datatype *type)
 {
-    if (!copy->forced && (!gpmpi_host_copy_on_device(copy) || gpmpi_process.mpi_is_aware))
+    if (gpmpi_host_copy_is_skipped(copy))
         return GPMPI_OK;
     if (!copy->block.layout)
         return copy->block.count == 0 ? GPMPI_OK : GPMPI_ERR_LIMIT;
     gpmpi_status status = (receives ? gpmpi_layout_packed_type : gpmpi_layout_packed_send_type)(
         copy->block.layout, *type, type);
-    if (status == GPMPI_OK)
+    copy->on_gpu = copy->on_gpu && status == GPMPI_OK && take_scratch(copy);
+    if (status == GPMPI_OK && !copy->on_gpu)
         status = (receives ? gpmpi_pool_get_for_receive : gpmpi_pool_get_untouched)(
             &copy->copy, copy->block.bytes, copy->block.memory.gpu);
     if (status != GPMPI_OK)
@@ -54,13 +78,19 @@ gpmpi_status gpmpi_host_copy_open(gpmpi_host_copy *copy, bool receives, void **b
 
 void gpmpi_host_copy_close(gpmpi_host_copy *copy)
 {
-    if (!copy->copy.data)
+    if (!copy->copy.data) {
+        gpmpi_event_drop(&copy->event);
         return;
+    }
     leave_batch(copy);
     if (copy->stage == GPMPI_DELIVERY_COPYING) /* the GPU may still be reading the buffer */
         (void)gpmpi_copier_wait(&copy->copier);
     copy->stage = GPMPI_DELIVERY_NONE;
     gpmpi_event_drop(&copy->event);
+    if (copy->on_gpu) {
+        gpmpi_scratch_put(&copy->scratch);
+        copy->copy = (gpmpi_buffer){0};
+    }
     gpmpi_pool_put(&copy->copy);
     gpmpi_layout_release(copy->block.layout);
 }
@@ -91,7 +121,7 @@ static bool may_use_blocking_stream(const gpmpi_host_copy *copy)
 /* A pack or unpack changes nothing that it reads, so one that failed can be repeated. */
 gpmpi_status gpmpi_host_copy_load(gpmpi_host_copy *copy)
 {
-    gpmpi_pool_refresh(&copy->copy, copy->block.memory.gpu);
+    refresh_pool(copy);
     copy->copier.on_blocking_stream = may_use_blocking_stream(copy);
     if (copy->copier.on_blocking_stream && pack(copy) == GPMPI_OK)
         return GPMPI_OK;
@@ -105,8 +135,13 @@ gpmpi_status gpmpi_host_copy_load(gpmpi_host_copy *copy)
  * posted. So the application's work must finish first. */
 gpmpi_status gpmpi_host_copy_expect(gpmpi_host_copy *copy)
 {
+    const bool marked = copy->marked;
+    copy->marked = false;
     if (!copy->copy.data)
-        return gpmpi_wait_application(copy->block.memory.gpu);
+        return marked ? gpmpi_wait_event(&copy->event)
+                      : gpmpi_wait_application(copy->block.memory.gpu);
+    if (marked)
+        return GPMPI_OK;
     gpmpi_event_drop(&copy->event);
     return gpmpi_event_after_application(&copy->event, copy->block.memory.gpu);
 }
@@ -140,7 +175,7 @@ void gpmpi_host_copy_arrived(gpmpi_host_copy *copy, uint64_t bytes)
     copy->stage = GPMPI_DELIVERY_NONE;
     if (!copy->copy.data || bytes == 0)
         return;
-    gpmpi_pool_refresh(&copy->copy, copy->block.memory.gpu);
+    refresh_pool(copy);
     copy->unpack =
         (gpmpi_unpack){NULL, &copy->block, bytes, gpmpi_packed_address_in(&copy->copy, 0)};
     copy->stage = GPMPI_DELIVERY_WAITING;

@@ -1,11 +1,14 @@
 /* One buffer of a call, and the packed copy in host memory that the MPI library gets in its place.
  * A send "loads" the host copy from the buffer. A receive "unloads" it into the buffer, which is
- * also called its delivery. */
+ * also called its delivery.
+ *
+ * A CUDA-aware library may get the buffer itself, or a packed copy that lies on the GPU. */
 #ifndef GPMPI_BACKEND_STAGED_HOST_COPY_H
 #define GPMPI_BACKEND_STAGED_HOST_COPY_H
 
 #include <sys/queue.h>
 
+#include "cuda/scratch.h"
 #include "datatype/copier.h"
 #include "util/names.h"
 
@@ -20,10 +23,16 @@ typedef enum gpmpi_delivery_stage {
  * move until it is opened. One thread may use it at a time. */
 typedef struct gpmpi_host_copy {
     gpmpi_block block;
-    bool forced; /* set before opening: make a copy even of host memory, or over a CUDA-aware MPI */
+    gpmpi_reason obstacle; /* why the library must not get the device buffer, if it must not */
+    /* The caller may set these three before opening. */
+    bool forced;       /* make a copy even of host memory */
+    bool staged;       /* make a copy of device memory even if there is no obstacle */
+    bool on_gpu;       /* put the copy on the GPU; opening clears this if it cannot */
     gpmpi_buffer copy; /* `copy.data` is NULL if the library uses the program's buffer */
     /* Further fields are private to this module. */
     gpmpi_event event; /* the application's work from before the receive was posted */
+    bool marked;       /* gpmpi_host_copy_is_busy has just set `event` */
+    gpmpi_scratch scratch;
     gpmpi_copier copier;
     gpmpi_unpack unpack; /* what to deliver */
     TAILQ_ENTRY(gpmpi_host_copy) in_batch;
@@ -31,7 +40,8 @@ typedef struct gpmpi_host_copy {
     bool retried; /* the delivery has failed once */
 } gpmpi_host_copy;
 
-/* Fills in `block`. GPMPI_ERR_INVALID means that the MPI library will reject the call. */
+/* Fills in `block` and `obstacle`. GPMPI_ERR_INVALID means that the MPI library will reject the
+ * call. */
 gpmpi_status gpmpi_host_copy_describe(gpmpi_host_copy *copy, const void *buffer, int64_t count,
                                       MPI_Datatype type);
 
@@ -40,11 +50,19 @@ static inline bool gpmpi_host_copy_on_device(const gpmpi_host_copy *copy)
     return copy->block.memory.kind != GPMPI_MEMORY_HOST;
 }
 
-/* The route of every call that has a host copy of device memory. */
-gpmpi_route gpmpi_host_copy_route(void);
+/* Whether the library gets the program's own buffer. */
+static inline bool gpmpi_host_copy_is_skipped(const gpmpi_host_copy *copy)
+{
+    return !copy->forced && (!gpmpi_host_copy_on_device(copy) || !copy->block.layout ||
+                             (copy->obstacle == GPMPI_WHY_NONE && !copy->staged));
+}
+
+/* Before a receive is opened: returns whether the application's work may still be using the buffer.
+ * It does not wait. */
+bool gpmpi_host_copy_is_busy(gpmpi_host_copy *copy);
 
 /* Gets a buffer for the copy, and replaces `buffer` and `type` by it and its packed type. It does
- * nothing if the MPI library can take the program's buffer and `forced` is not set. It is cheap at
+ * nothing if gpmpi_host_copy_is_skipped. It is cheap at
  * any size: memory is touched and pinned only once there is data to load or unload. A forced copy
  * of a datatype past the limits fails with GPMPI_ERR_LIMIT. Whatever the outcome, the host copy
  * must be closed. */

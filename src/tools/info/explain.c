@@ -15,6 +15,13 @@ typedef struct answer {
     const char *note;
 } answer;
 
+static gpmpi_reason native_obstacle(const gpmpi_question *question)
+{
+    if (question->mpi == GPMPI_MPI_HOST_ONLY)
+        return GPMPI_WHY_MPI_NOT_AWARE;
+    return question->traits & GPMPI_HAS_MPI_LIMIT ? GPMPI_WHY_MPI_LIMIT : GPMPI_WHY_NONE;
+}
+
 /* The facts that the library would find, with the question's size as that of every rank. */
 static gpmpi_facts facts_of(const gpmpi_question *question)
 {
@@ -23,6 +30,8 @@ static gpmpi_facts facts_of(const gpmpi_question *question)
     gpmpi_facts facts = {.coll = question->kind,
                          .form = question->form,
                          .ranks = question->ranks,
+                         .mpi = question->mpi,
+                         .posed_gpus = gpmpi_config.posed_gpu > 0,
                          .many_hosts = question->hosts > 1,
                          .has_team = question->hosts == 1 && question->ranks <= GPMPI_DIRECT_RANKS,
                          .synchronises = coll->synchronises,
@@ -42,8 +51,6 @@ static gpmpi_facts facts_of(const gpmpi_question *question)
         facts.refused[GPMPI_BACKEND_DIRECT] = GPMPI_WHY_NO_PEER_ACCESS;
     return facts;
 }
-
-#define AWARE_NOTE "an MPI library that is CUDA-aware gets the call as it is"
 
 /* What keeps a message from `direct`, in the order in which the library finds out. */
 static gpmpi_reason message_obstacle(const gpmpi_question *question)
@@ -77,11 +84,17 @@ static gpmpi_reason direct_reason(const gpmpi_question *question, gpmpi_route ro
 
 static answer explain_message(const gpmpi_question *question)
 {
-    const gpmpi_route route = gpmpi_select_message(&gpmpi_config.policy, question->bytes,
-                                                   message_obstacle(question), false);
+    const gpmpi_route route =
+        gpmpi_select_message(&gpmpi_config.policy, question->bytes, message_obstacle(question),
+                             native_obstacle(question));
     if (route.backend == GPMPI_BACKEND_DIRECT)
         return (answer){{route.backend, direct_reason(question, route)}, NULL};
-    return (answer){route, AWARE_NOTE};
+    if (route.reason == GPMPI_WHY_MPI_LIMIT && question->form != GPMPI_PERSISTENT &&
+        gpmpi_select_gpu_copy(&gpmpi_config.policy, question->bytes))
+        return (answer){{GPMPI_BACKEND_NATIVE, GPMPI_WHY_GPU_COPY}, NULL};
+    return (answer){route, question->mpi == GPMPI_MPI_HOST_ONLY
+                               ? "--cuda-aware gives the route over a CUDA-aware MPI library"
+                               : NULL};
 }
 
 static answer work_out(const gpmpi_question *question)
@@ -95,7 +108,7 @@ static answer work_out(const gpmpi_question *question)
     if (question->bytes == 0)
         return (answer){host, "a call that moves no bytes has no device buffer"};
     if (question->kind >= GPMPI_PACK)
-        return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT}, AWARE_NOTE};
+        return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT}, NULL};
     if (question->kind >= GPMPI_COLLS)
         return explain_message(question);
     const gpmpi_facts facts = facts_of(question);

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "util/names.h"
+#include "util/facts.h"
 
 /* A call, as --explain's options describe it. */
 typedef struct gpmpi_question {
@@ -14,6 +14,7 @@ typedef struct gpmpi_question {
     uint64_t bytes;
     uint32_t ranks, gpus, hosts;
     uint32_t traits; /* GPMPI_HAS_* */
+    gpmpi_mpi_support mpi;
     bool cold, intercomm, no_nccl, no_peer_access;
 } gpmpi_question;
 

@@ -192,9 +192,9 @@ int gpmpi_info_machine(void)
         return EXIT_FAILURE;
     }
     gpmpi_info_field("verdict",
-                     "ready. By default, ranks that share a GPU use direct, and %s. --explain "
+                     "ready. By default, the ranks of a host use direct, and %s. --explain "
                      "gives the route of any one call.",
-                     nccl ? "large blocking calls between GPUs use nccl"
-                          : "calls between GPUs are staged");
+                     nccl ? "large blocking calls between hosts use nccl"
+                          : "calls between hosts go through the MPI library");
     return EXIT_SUCCESS;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "config.h"
+#include "runtime/aware.h"
 #include "select/select.h"
 #include "tools/info/info.h"
 #include "util/settings.h"
@@ -37,7 +38,9 @@ static const char usage[] =
     "      --cold            the communicator has carried only host buffers so far\n"
     "      --intercomm       it is an intercommunicator\n"
     "      --no-nccl         NCCL is absent\n"
-    "      --no-peer-access  the GPUs cannot reach each other's memory\n";
+    "      --no-peer-access  the GPUs cannot reach each other's memory\n"
+    "      --cuda-aware      the MPI library is CUDA-aware\n"
+    "      --ucc             it is, and its collectives go through UCC\n";
 
 /* The options that describe a call; letters stand for the others. */
 enum {
@@ -52,7 +55,9 @@ enum {
     COLD,
     INTERCOMM,
     NO_NCCL,
-    NO_PEER_ACCESS
+    NO_PEER_ACCESS,
+    CUDA_AWARE,
+    UCC
 };
 
 static const struct option known[] = {{"settings", no_argument, NULL, 's'},
@@ -72,6 +77,8 @@ static const struct option known[] = {{"settings", no_argument, NULL, 's'},
                                       {"intercomm", no_argument, NULL, INTERCOMM},
                                       {"no-nccl", no_argument, NULL, NO_NCCL},
                                       {"no-peer-access", no_argument, NULL, NO_PEER_ACCESS},
+                                      {"cuda-aware", no_argument, NULL, CUDA_AWARE},
+                                      {"ucc", no_argument, NULL, UCC},
                                       {0}};
 
 __attribute__((format(printf, 1, 2))) static _Noreturn void refuse(const char *format, ...)
@@ -125,13 +132,15 @@ static void read_memory(const char *word, gpmpi_question *question)
         uint32_t traits;
     } kinds[] = {
         {"device", GPMPI_HAS_DEVICE},
-        {"pool", GPMPI_HAS_DEVICE | GPMPI_HAS_UNMAPPABLE},
-        {"vmm", GPMPI_HAS_DEVICE | GPMPI_HAS_UNMAPPABLE},
+        {"pool", GPMPI_HAS_DEVICE | GPMPI_HAS_UNMAPPABLE |
+                     (GPMPI_MPI_FAMILY_TAKES_POOLS ? 0 : GPMPI_HAS_MPI_LIMIT)},
+        {"vmm", GPMPI_HAS_DEVICE | GPMPI_HAS_UNMAPPABLE | GPMPI_HAS_MPI_LIMIT},
         {"managed", GPMPI_HAS_DEVICE | GPMPI_HAS_UNMAPPABLE},
         {"host", GPMPI_HAS_HOST},
         {"mixed", GPMPI_HAS_DEVICE | GPMPI_HAS_HOST},
     };
-    question->traits &= ~(uint32_t)(GPMPI_HAS_DEVICE | GPMPI_HAS_HOST | GPMPI_HAS_UNMAPPABLE);
+    question->traits &=
+        ~(uint32_t)(GPMPI_HAS_DEVICE | GPMPI_HAS_HOST | GPMPI_HAS_UNMAPPABLE | GPMPI_HAS_MPI_LIMIT);
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
         if (gpmpi_text_is(gpmpi_text_of(word), kinds[i].name)) {
             question->traits |= kinds[i].traits;
@@ -160,6 +169,8 @@ static void read_detail(int option, const char *word, gpmpi_question *question)
     question->intercomm |= option == INTERCOMM;
     question->no_nccl |= option == NO_NCCL;
     question->no_peer_access |= option == NO_PEER_ACCESS;
+    if (option == UCC || (option == CUDA_AWARE && question->mpi != GPMPI_MPI_UCC))
+        question->mpi = option == UCC ? GPMPI_MPI_UCC : GPMPI_MPI_FAMILY_SUPPORT;
 }
 
 static void complete(gpmpi_question *question)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "backend/direct/link.h"
 #include "backend/direct/messages/jobs.h"
 #include "backend/direct/messages/outgoing.h"
 #include "backend/direct/messages/space.h"
@@ -86,23 +87,6 @@ static void finish(gpmpi_incoming *message, gpmpi_status status)
     gpmpi_record_set_done(message->record);
 }
 
-/* Whether `gpu` can map the memory of the GPU with queue `source`. The driver is slow to say. */
-static bool reaches(gpmpi_gpu *gpu, uint8_t source)
-{
-    static struct {
-        const gpmpi_gpu *asker;
-        bool answer;
-    } known[GPMPI_NO_GPU];
-    if (source == GPMPI_NO_GPU)
-        return false;
-    if (known[source].asker != gpu) {
-        known[source].asker = gpu;
-        known[source].answer =
-            gpmpi_gpu_reaches(gpu, atomic_load(&gpmpi_gpu_queue_at(source)->key));
-    }
-    return known[source].answer;
-}
-
 /* Why this rank cannot read the sender's device memory, or GPMPI_WHY_NONE. */
 static gpmpi_reason device_obstacle(const gpmpi_incoming *message)
 {
@@ -114,7 +98,8 @@ static gpmpi_reason device_obstacle(const gpmpi_incoming *message)
         message->record->sender == gpmpi_host.rank ? gpmpi_outgoing_gpu(message->record) : NULL;
     if (own && own != gpu)
         return GPMPI_WHY_MAP_FAILED;
-    return reaches(gpu, message->record->gpu) ? GPMPI_WHY_NONE : GPMPI_WHY_NO_PEER_ACCESS;
+    return gpmpi_link_obstacle(gpu, message->record->sender, message->record->gpu,
+                               gpmpi_messages.thresholds);
 }
 
 /* Asks the sender for pieces. With an `obstacle`, they must come through host memory. */

@@ -11,9 +11,9 @@
 
 /* What this rank has learnt about sending to one rank of its host. */
 typedef struct gpmpi_message_peer {
-    bool unreachable;       /* it cannot map this rank's GPU */
-    atomic_bool waited_for; /* a send has waited for it to start CUDA; needs no lock */
-    uint32_t buffered;      /* messages that wait for it in host memory */
+    gpmpi_reason unreachable; /* why it cannot map this rank's GPU, once that is known */
+    atomic_bool waited_for;   /* a send has waited for it to start CUDA; needs no lock */
+    uint32_t buffered;        /* messages that wait for it in host memory */
 } gpmpi_message_peer;
 
 typedef struct gpmpi_messages_state {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend/direct/link.h"
 #include "backend/direct/messages/jobs.h"
 #include "backend/direct/messages/source.h"
 
@@ -132,8 +133,8 @@ static gpmpi_reason describe_in_place(gpmpi_outgoing *message)
     gpmpi_source *source = &message->source;
     if (message->must_copy)
         return GPMPI_WHY_BUFFERED;
-    if (peer_of(message)->unreachable)
-        return GPMPI_WHY_NO_PEER_ACCESS;
+    if (peer_of(message)->unreachable != GPMPI_WHY_NONE)
+        return peer_of(message)->unreachable;
     const gpmpi_reason reason = gpmpi_location_describe(
         source->record, GPMPI_SOURCE, &source->block, message->exports, &source->holds);
     if (source->block.memory.kind == GPMPI_MEMORY_MIXED)
@@ -240,8 +241,10 @@ static void collect_requests(void)
         gpmpi_record_reverse(gpmpi_record_stack_take(&gpmpi_messages.mailbox->requests));
     for (; record; record = gpmpi_record_at(record->next)) {
         gpmpi_outgoing *message = record->outgoing;
-        if (atomic_load_explicit(&record->reason, memory_order_relaxed) == GPMPI_WHY_NO_PEER_ACCESS)
-            peer_of(message)->unreachable = true;
+        const gpmpi_reason reason =
+            (gpmpi_reason)atomic_load_explicit(&record->reason, memory_order_relaxed);
+        if (gpmpi_reason_lasts(reason))
+            peer_of(message)->unreachable = reason;
         if (message->stage == OFFERING || message->stage == FILLING_RING)
             enter(message, AWAITING_RING, &awaiting_ring);
     }
@@ -348,6 +351,7 @@ gpmpi_outgoing *gpmpi_outgoing_start(const gpmpi_outgoing_setup *setup)
     message->exports = setup->exports;
     message->must_copy = setup->must_copy;
     message->source.block = *setup->block;
+    gpmpi_link_offer(setup->block->memory.gpu);
     message->source.record->gpu = gpmpi_jobs_use(setup->block->memory.gpu);
     set_reason(message, setup->reason);
     unfinished++;

@@ -18,7 +18,7 @@ static gpmpi_gpu *bounce_gpu(const gpmpi_source *source, uint64_t bytes)
     const gpmpi_thresholds *thresholds = gpmpi_messages.thresholds;
     const uint32_t receiver = source->record->receiver;
     gpmpi_gpu *gpu = source->block.memory.gpu;
-    if (!gpu || gpmpi_messages.peers[receiver].unreachable)
+    if (!gpu || gpmpi_messages.peers[receiver].unreachable != GPMPI_WHY_NONE)
         return NULL;
     const uint64_t least = gpmpi_jobs_time_sliced(gpu, receiver) ? thresholds->device_bounce_bytes
                                                                  : thresholds->host_bounce_bytes;
