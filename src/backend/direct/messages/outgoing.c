@@ -28,6 +28,7 @@ TAILQ_HEAD(message_list, gpmpi_outgoing);
 struct gpmpi_outgoing {
     TAILQ_ENTRY(gpmpi_outgoing) link;
     struct message_list *list;
+    LIST_ENTRY(gpmpi_outgoing) old_ring_link;
     stage stage;
     gpmpi_outgoing_state state;
     gpmpi_mark mark;
@@ -44,6 +45,10 @@ static struct message_list busy = TAILQ_HEAD_INITIALIZER(busy);
 static struct message_list parked = TAILQ_HEAD_INITIALIZER(parked);
 static struct message_list awaiting_ring = TAILQ_HEAD_INITIALIZER(awaiting_ring);
 static struct message_list spare = TAILQ_HEAD_INITIALIZER(spare);
+
+/* The messages of `awaiting_ring` that still hold an earlier ring, which their receiver could not
+ * map. They cannot keep it until their turn, since the messages before them may need the room. */
+static LIST_HEAD(, gpmpi_outgoing) with_old_ring = LIST_HEAD_INITIALIZER(with_old_ring);
 
 static uint64_t unfinished; /* messages before the stage FINISHED */
 static uint64_t incomplete; /* messages whose status is GPMPI_PENDING */
@@ -204,14 +209,27 @@ static void await_receiver(gpmpi_outgoing *message)
         copy_to_host(message, state);
 }
 
+static bool has_old_ring(const gpmpi_outgoing *message)
+{
+    return message->stage == AWAITING_RING && message->source.pieces;
+}
+
+static void drop_old_rings(void)
+{
+    for (gpmpi_outgoing *message = LIST_FIRST(&with_old_ring), *next; message; message = next) {
+        next = LIST_NEXT(message, old_ring_link);
+        (void)gpmpi_source_fill_ring(&message->source, true);
+        if (!gpmpi_pieces_in_flight(message->source.pieces)) {
+            gpmpi_source_drop_ring(&message->source);
+            LIST_REMOVE(message, old_ring_link);
+        }
+    }
+}
+
 static void await_ring(gpmpi_outgoing *message)
 {
-    if (message->source.pieces) { /* the receiver could not map an earlier ring */
-        (void)gpmpi_source_fill_ring(&message->source, true);
-        if (gpmpi_pieces_in_flight(message->source.pieces))
-            return;
-        gpmpi_source_drop_ring(&message->source);
-    }
+    if (has_old_ring(message))
+        return;
     if (is_done(message)) {
         finish(message, GPMPI_OK);
         return;
@@ -245,6 +263,8 @@ static void collect_requests(void)
             (gpmpi_reason)atomic_load_explicit(&record->reason, memory_order_relaxed);
         if (gpmpi_reason_lasts(reason))
             peer_of(message)->unreachable = reason;
+        if (message->stage == FILLING_RING)
+            LIST_INSERT_HEAD(&with_old_ring, message, old_ring_link);
         if (message->stage == OFFERING || message->stage == FILLING_RING)
             enter(message, AWAITING_RING, &awaiting_ring);
     }
@@ -288,6 +308,7 @@ static void rotate(struct message_list *list, uint32_t budget)
 void gpmpi_outgoing_progress(void)
 {
     collect_requests();
+    drop_old_rings();
     for (gpmpi_outgoing *message; (message = TAILQ_FIRST(&awaiting_ring));) {
         await_ring(message);
         if (message->stage == AWAITING_RING)
@@ -430,7 +451,7 @@ bool gpmpi_outgoing_abandon(gpmpi_outgoing *message, gpmpi_status status)
 {
     advance(message);
     if (message->stage == COPYING || message->state.status != GPMPI_PENDING ||
-        gpmpi_pieces_in_flight(message->source.pieces))
+        has_old_ring(message) || gpmpi_pieces_in_flight(message->source.pieces))
         return false;
     gpmpi_mark_drop(&message->mark);
     finish(message, status);
@@ -467,5 +488,6 @@ void gpmpi_outgoing_finish(void)
     TAILQ_INIT(&parked);
     TAILQ_INIT(&awaiting_ring);
     TAILQ_INIT(&spare);
+    LIST_INIT(&with_old_ring);
     unfinished = incomplete = 0;
 }
