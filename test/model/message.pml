@@ -123,8 +123,7 @@ inline collect_requests() {
     if
     :: on_requests ->
         on_requests = false;
-        requested = true;
-        stage = (stage == OFFERING -> AWAITING_RING : stage)
+        stage = (stage == OFFERING || stage == FILLING_RING -> AWAITING_RING : stage)
     :: else
     fi
 }
@@ -133,7 +132,7 @@ proctype sender()
 {
     mtype stage = AWAITING_STREAM, seen;
     byte next;
-    bool completed, to_host, requested;
+    bool completed, to_host;
     do
     /* await_stream and choose_way. */
     :: atomic {
@@ -181,7 +180,7 @@ proctype sender()
                if
                :: copy_to(HEAP)
                :: copy_to(PRIVATE)
-               :: fail_send()
+               :: state = seen /* there is no memory */
                fi
            :: else
            fi;
@@ -190,12 +189,13 @@ proctype sender()
 
     :: d_step { SENDER_RUNS && stage != FINISHED && on_requests -> collect_requests() }
 
-    /* await_ring in outgoing.c. */
+    /* drop_old_rings, and await_ring in outgoing.c. */
     :: d_step { SENDER_RUNS && stage == AWAITING_RING && done -> finish_send() }
     :: SENDER_RUNS && stage == AWAITING_RING && !done ->
        if
        :: d_step { fail_send() }
        :: atomic {
+              drop_ring();
               if
               :: !wants_host_ring && !completed -> ring = DEVICE
               :: ring = HEAP
@@ -203,11 +203,11 @@ proctype sender()
               produced = 0;
               consumed = 0
           }
-          d_step { requested = false; stage = FILLING_RING; state = PIECES }
+          d_step { stage = FILLING_RING; state = PIECES }
        fi
 
     /* fill_ring. */
-    :: SENDER_RUNS && stage == FILLING_RING && !done && !requested && produced < PIECE_COUNT &&
+    :: SENDER_RUNS && stage == FILLING_RING && !done && produced < PIECE_COUNT &&
        produced < consumed + SLOTS ->
        if
        :: d_step { fail_send() }
@@ -215,11 +215,6 @@ proctype sender()
           produced++
        fi
     :: d_step { SENDER_RUNS && stage == FILLING_RING && done -> finish_send() }
-    :: d_step {
-           SENDER_RUNS && stage == FILLING_RING && !done && requested ->
-           drop_ring();
-           stage = AWAITING_RING
-       }
 
     /* await_receiver in send.c. */
     :: SENDER_IN_CALL && !completed && AVAILABLE && !eager && library_matched && !bound &&
@@ -335,10 +330,16 @@ proctype receiver()
            state = RETURNED
        }
 
-    /* await_copy and unpack. */
-    :: d_step { RECEIVER_RUNS && (step == COPY || step == UNPACK) -> copy_whole() }
+    /* announce_copy and await_copy: the receiver has launched its own copy. The sender may finish
+     * as soon as it sees COPIED, while the receiver still has the record. */
+    :: d_step { RECEIVER_RUNS && step == COPY -> copy_whole() }
+       d_step { touch(); state = COPIED }
        d_step { finish_receive(true) }
     :: d_step { RECEIVER_RUNS && step == COPY -> touch(); fall_back() }
+
+    /* unpack. */
+    :: d_step { RECEIVER_RUNS && step == UNPACK -> copy_whole() }
+       d_step { finish_receive(true) }
 
     /* await_ring. */
     :: d_step { RECEIVER_RUNS && step == REQUESTED && state == FAILED -> finish_receive(false) }
