@@ -40,6 +40,16 @@ test_mpi_messages_halo_SOURCES = test/mpi/messages/halo.c
 test_mpi_messages_halo_LDADD = $(MESSAGES_LIBS)
 test_mpi_messages_halo_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/messages/irregular
+test_mpi_messages_irregular_SOURCES = test/mpi/messages/irregular.c
+test_mpi_messages_irregular_LDADD = $(MESSAGES_LIBS)
+test_mpi_messages_irregular_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/messages/launcher
+test_mpi_messages_launcher_SOURCES = test/mpi/messages/launcher.c
+test_mpi_messages_launcher_LDADD = $(MESSAGES_LIBS)
+test_mpi_messages_launcher_LDFLAGS = $(PLAIN_LINK)
+
 check_PROGRAMS += test/mpi/messages/life
 test_mpi_messages_life_SOURCES = test/mpi/messages/life.c
 test_mpi_messages_life_LDADD = $(MESSAGES_LIBS)
@@ -49,6 +59,15 @@ check_PROGRAMS += test/mpi/messages/memory
 test_mpi_messages_memory_SOURCES = test/mpi/messages/memory.c
 test_mpi_messages_memory_LDADD = $(MESSAGES_LIBS)
 test_mpi_messages_memory_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/messages/probes
+test_mpi_messages_probes_SOURCES = test/mpi/messages/probes.c
+test_mpi_messages_probes_LDADD = $(MESSAGES_LIBS)
+test_mpi_messages_probes_LDFLAGS = $(PLAIN_LINK)
+
+check_LTLIBRARIES += test/mpi/messages/after_probe.la
+test_mpi_messages_after_probe_la_SOURCES = test/mpi/messages/after_probe.c
+test_mpi_messages_after_probe_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -rpath /nowhere
 
 check_PROGRAMS += test/mpi/messages/progress
 test_mpi_messages_progress_SOURCES = test/mpi/messages/progress.c

@@ -92,9 +92,22 @@ static void thread_without_context(void)
     batch_check(&work);
 }
 
+static CUcontext push_new_context(void)
+{
+    CUcontext context;
+    CUdevice device;
+    CU(cuCtxGetDevice(&device));
+#if CUDA_VERSION >= 13000
+    CU(cuCtxCreate(&context, NULL, 0, device));
+#else
+    CU(cuCtxCreate(&context, 0, device));
+#endif
+    return context;
+}
+
 static void another_context_is_current(void)
 {
-    CUcontext own = current_context(), other;
+    CUcontext own = current_context();
     CUdevice device;
     batch work = batch_new();
     int mps = 0;
@@ -102,16 +115,37 @@ static void another_context_is_current(void)
     /* Under MPS, driver 580 refuses IPC handles between processes that have a second context. */
     work.any_direct_route =
         cuDeviceGetAttribute(&mps, (CUdevice_attribute)MPS_ENABLED, device) == CUDA_SUCCESS && mps;
-#if CUDA_VERSION >= 13000
-    CU(cuCtxCreate(&other, NULL, 0, device));
-#else
-    CU(cuCtxCreate(&other, 0, device));
-#endif
+    CUcontext other = push_new_context();
     batch_run(&work);
     meet();
     CU(cuCtxDestroy(other));
     CHECK(current_context() == own, "the stack of contexts changed");
     batch_check(&work);
+    every_way();
+}
+
+/* A process cannot map its own memory into another of its contexts. */
+static void send_to_self_between_contexts(void)
+{
+    CUcontext other = push_new_context();
+    test_buffer in = new_blank(MEM_DEVICE, LARGE);
+    CU(cuCtxPopCurrent(&other));
+    test_buffer out = buffer_new(MEM_DEVICE, LARGE, 0);
+    for (int salt = 0; salt < 3; salt++) {
+        put_message(&out, salt);
+        MPI_Request request = irecv_all(&in, test_rank, TAG, WORLD);
+        ssend_all(&out, test_rank, TAG, WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        expect_route_among(test_route(), "direct/map-failed|direct/buffered");
+        CU(cuCtxPushCurrent(other));
+        expect_message(&in, salt);
+        CU(cuCtxPopCurrent(&other));
+    }
+    buffer_free(&out);
+    CU(cuCtxPushCurrent(other));
+    buffer_free(&in);
+    CU(cuCtxDestroy(other));
+    meet();
     every_way();
 }
 
@@ -263,16 +297,18 @@ static void receive_inside_a_host_function(void)
 
 int main(int argc, char **argv)
 {
-    static const test_case cases[] = {{"guest/thread-without-context", thread_without_context},
-                                      {"guest/another-context", another_context_is_current},
-                                      {"guest/fork", forked_child_exits},
-                                      {"guest/caches-are-released", caches_are_released},
-                                      {"guest/reset-everywhere", reset_everywhere},
-                                      {"guest/reset-on-one-rank", reset_on_one_rank},
-                                      {"guest/reset-after-a-small-send", reset_after_a_small_send},
-                                      {"guest/capture-nonblocking", capture_on_nonblocking_stream},
-                                      {"guest/capture-blocking", capture_on_blocking_stream},
-                                      {"host-function", receive_inside_a_host_function}};
+    static const test_case cases[] = {
+        {"guest/thread-without-context", thread_without_context},
+        {"guest/another-context", another_context_is_current},
+        {"guest/self-between-contexts", send_to_self_between_contexts},
+        {"guest/fork", forked_child_exits},
+        {"guest/caches-are-released", caches_are_released},
+        {"guest/reset-everywhere", reset_everywhere},
+        {"guest/reset-on-one-rank", reset_on_one_rank},
+        {"guest/reset-after-a-small-send", reset_after_a_small_send},
+        {"guest/capture-nonblocking", capture_on_nonblocking_stream},
+        {"guest/capture-blocking", capture_on_blocking_stream},
+        {"host-function", receive_inside_a_host_function}};
     messages_start(argc, argv, TEST_THREADS);
     return messages_run(cases, COUNT_OF(cases));
 }

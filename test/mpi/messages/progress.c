@@ -272,6 +272,35 @@ static void freed_receive_is_proven(void)
     }
 }
 
+/* gpmpi must write a device message into host memory itself, however many freed receives are
+ * waiting in front of that one. */
+static void freed_host_receive_is_proven(void)
+{
+    enum {
+        UNMATCHED = 100
+    };
+    test_buffer buffer = new_message(test_rank == SENDER ? MEM_DEVICE : MEM_HOST, SMALL, test_rank);
+    message_facts facts = usual_facts(&buffer);
+    facts.target = MEM_HOST;
+    for (int i = 0; test_rank == RECEIVER && i <= UNMATCHED; i++) {
+        MPI_Request request;
+        MPI_Irecv(buffer.data, i < UNMATCHED ? 0 : SMALL, MPI_BYTE, SENDER, TAG + (i < UNMATCHED),
+                  WORLD, &request);
+        MPI_Request_free(&request);
+    }
+    if (test_rank == SENDER) {
+        ssend_all(&buffer, RECEIVER, TAG, WORLD);
+        expect_sent(facts);
+    }
+    blocking_call();
+    if (test_rank == RECEIVER)
+        expect_message(&buffer, SENDER);
+    for (int i = 0; test_rank == SENDER && i < UNMATCHED; i++)
+        MPI_Ssend(NULL, 0, MPI_BYTE, RECEIVER, TAG + 1, WORLD);
+    meet();
+    buffer_free(&buffer);
+}
+
 /* ---- The peer computes outside MPI ---- */
 
 /* An MPI library by itself moves only a small message without both ranks' help. */
@@ -437,6 +466,7 @@ int main(int argc, char **argv)
     MPI_Win_allocate(8, 1, MPI_INFO_NULL, WORLD, &base, &window);
     run_with_each_call("peer-blocked", peer_is_blocked);
     run_with_each_call("freed-receive", freed_receive_is_proven);
+    run_with_each_call("freed-host-receive", freed_host_receive_is_proven);
     MPI_Win_free(&window);
     return messages_run(cases, COUNT_OF(cases));
 }

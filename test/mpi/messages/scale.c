@@ -123,6 +123,60 @@ static void unmatched_messages_leave_room(void)
     free(requests);
 }
 
+/* ---- Rings on the GPU that the receiver cannot map, so that it asks again for one on the host
+ * ----
+ */
+
+/* Rank 0 sends its buffer to rank 1: `first` pieces as one message, and then each other piece as
+ * one. With `in_steps`, rank 1 posts the other receives once it has failed to map the first ring.
+ */
+static void pass_pieces(int first, bool in_steps)
+{
+    const test_buffer buffer = fill_huge(test_rank);
+    const int count = (int)(buffer.size / PIECE) - first + 1;
+    MPI_Request *requests = test_alloc((size_t)count * sizeof(MPI_Request));
+    const call_counts before = counts_now();
+    const long failures = stand_in_count("emu_failures_injected");
+    if (test_rank == 1)
+        await_flag("posted");
+    for (int i = 0; i < count; i++) {
+        char *data = (char *)buffer.data + (size_t)(i == 0 ? 0 : first + i - 1) * PIECE;
+        const int bytes = i == 0 ? first * PIECE : PIECE;
+        if (test_rank == 0)
+            MPI_Isend(data, bytes, MPI_BYTE, 1, TAG, WORLD, &requests[i]);
+        else
+            MPI_Irecv(data, bytes, MPI_BYTE, 0, TAG, WORLD, &requests[i]);
+        for (int done = 0; test_rank == 1 && in_steps && !done &&
+                           stand_in_count("emu_failures_injected") == failures;)
+            MPI_Request_get_status(requests[0], &done, MPI_STATUS_IGNORE);
+    }
+    if (test_rank == 0) {
+        progress_for_ms(300); /* lets it fill its bounce buffers */
+        raise_flag("posted");
+    }
+    for (int i = 0; i < count; i++) /* MPI_Waitall would also empty rings out of order */
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    CHECK(test_rank == 0 || stand_in_count("emu_failures_injected") > failures,
+          "this case needs EMU_FAIL=cuIpcOpenMemHandle:1+");
+    expect_huge(&buffer, 0);
+    expect_counted(before, (uint64_t)count, 0);
+    free(requests);
+}
+
+/* The host has room for only a few rings, which the receiver empties in the order of its requests.
+ * So later messages must not get theirs while the first still waits for a copy into its old ring.
+ */
+static void second_request_keeps_its_place(void)
+{
+    pass_pieces(8, true); /* too large to be copied whole */
+}
+
+/* The messages that have yet to get their first ring need the room that the old rings take. */
+static void old_rings_are_given_back(void)
+{
+    pass_pieces(1, false);
+}
+
 /* ---- Many outstanding requests. Time that is not linear shows as the job's timeout. ---- */
 
 typedef enum ending {
@@ -181,14 +235,38 @@ static void freed_sends(void)
     exchange_words(MEM_POOL, 0, FREED);
 }
 
+/* Rank 1 makes as many calls as it has freed receives. No call may look at them all. */
+static void freed_host_receives(void)
+{
+    const int count = (int)test_number("requests", 100000);
+    test_buffer buffer = new_message(MEM_HOST, (size_t)count * sizeof(int64_t), test_rank);
+    int64_t *words = buffer.data;
+    for (int i = 0; test_rank == 1 && i < count; i++) {
+        MPI_Request request;
+        MPI_Irecv(&words[i], 1, MPI_INT64_T, 0, TAG, WORLD, &request);
+        MPI_Request_free(&request);
+        MPI_Send(words, 1, MPI_INT64_T, MPI_PROC_NULL, TAG, WORLD);
+    }
+    meet();
+    for (int i = 0; test_rank == 0 && i < count; i++)
+        (i + 1 < count ? MPI_Send : MPI_Ssend)(&words[i], 1, MPI_INT64_T, 1, TAG, WORLD);
+    meet();
+    if (test_rank == 1)
+        expect_message(&buffer, 0);
+    buffer_free(&buffer);
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {
         {"huge/message", huge_message}, /* first, while the peak of memory is low */
         {"huge/replace", huge_replace},
         {"huge/unmatched-messages-leave-room", unmatched_messages_leave_room},
+        {"rings/second-request-keeps-its-place", second_request_keeps_its_place},
+        {"rings/old-rings-are-given-back", old_rings_are_given_back},
         {"many/receives-first", receives_first},
         {"many/sends-first", sends_first},
+        {"many/freed-host-receives", freed_host_receives},
         {"many/freed-sends", freed_sends}}; /* last, since gpmpi may count them at any time */
     messages_start(argc, argv, 0);
     return messages_run(cases, COUNT_OF(cases));

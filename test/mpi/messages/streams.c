@@ -180,6 +180,30 @@ static void blocked_send_keeps_its_place(void)
     end_free(&mine);
 }
 
+/* The receiver has freed its request. None of its later calls may wait for the sender's stream. */
+static void freed_receive_holds_up_no_call(void)
+{
+    if (!some_stream_is_named())
+        return;
+    end mine = end_new(&scenes[1]);
+    if (test_rank == SENDER) {
+        hold_stream(named_stream);
+        queue_copy(&mine.buffer, &mine.other, named_stream);
+    }
+    start(&mine);
+    if (test_rank == RECEIVER)
+        MPI_Request_free(&mine.request);
+    meet();
+    meet();
+    if (test_rank == SENDER) {
+        release_stream();
+        finish(&mine);
+    }
+    meet();
+    expect_message(&mine.buffer, MAX_RANKS);
+    end_free(&mine);
+}
+
 /* A blocking call cannot be released by its own thread, so a kernel that takes a while stands in.
  */
 static void blocking_calls_follow_a_slow_kernel(void)
@@ -260,6 +284,7 @@ int main(int argc, char **argv)
         {"named/send-follows-earlier-write", send_follows_earlier_write},
         {"named/receive-follows-earlier-use", receive_follows_earlier_use},
         {"named/blocked-send-keeps-its-place", blocked_send_keeps_its_place},
+        {"named/freed-receive-holds-up-no-call", freed_receive_holds_up_no_call},
         {"named/blocking-calls-follow-a-slow-kernel", blocking_calls_follow_a_slow_kernel},
         {"other/nonblocking-stream", beside_nonblocking_stream},
         {"other/blocking-stream", beside_blocking_stream},

@@ -271,13 +271,68 @@ static void requests_change_threads(void)
     buffer_free(&handed[1]);
 }
 
+/* ---- MPI_Cancel, when several threads may call MPI ---- */
+
+static test_buffer cancelled_buffer;
+static MPI_Request cancelled_request;
+
+static void expect_cancelled(MPI_Request request)
+{
+    MPI_Status status;
+    int cancelled = 0;
+    MPI_Wait(&request, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    if (!cancelled)
+        test_abort("a receive was not cancelled, though no message had been sent");
+    expect_blank(&cancelled_buffer);
+}
+
+/* The message comes before the cancelled request is next tested, and must go to a later receive. */
+static void cancel_acts_at_once(void)
+{
+    test_buffer out = new_message(MEM_DEVICE, SMALL, test_rank);
+    cancelled_buffer = new_blank(MEM_DEVICE, SMALL);
+    MPI_Request receive = irecv_all(&cancelled_buffer, previous_rank(), TAG, WORLD);
+    MPI_Cancel(&receive);
+    MPI_Barrier(WORLD);
+    MPI_Request send = isend_all(&out, next_rank(), TAG, WORLD);
+    meet();
+    expect_cancelled(receive);
+    recv_all(&cancelled_buffer, previous_rank(), TAG, WORLD, MPI_STATUS_IGNORE);
+    expect_received(facts_of(previous_rank(), test_rank, &cancelled_buffer));
+    expect_message(&cancelled_buffer, previous_rank());
+    MPI_Wait(&send, MPI_STATUS_IGNORE);
+    buffer_free(&out);
+    buffer_free(&cancelled_buffer);
+}
+
+static void wait_or_cancel(int index)
+{
+    if (index == 0) {
+        expect_cancelled(cancelled_request);
+    } else {
+        sleep_ms(10); /* makes it likely that the other thread is inside MPI_Wait */
+        MPI_Cancel(&cancelled_request);
+    }
+}
+
+static void cancel_ends_a_wait(void)
+{
+    cancelled_buffer = new_blank(MEM_DEVICE, SMALL);
+    cancelled_request = irecv_all(&cancelled_buffer, previous_rank(), TAG, WORLD);
+    in_threads(2, wait_or_cancel);
+    buffer_free(&cancelled_buffer);
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"wildcard-receives", wildcard_receives},
                                       {"matched-probes", matched_probes},
                                       {"receives-and-matched-probes", receives_and_matched_probes},
                                       {"separate-rings", separate_rings},
-                                      {"requests-change-threads", requests_change_threads}};
+                                      {"requests-change-threads", requests_change_threads},
+                                      {"cancel-acts-at-once", cancel_acts_at_once},
+                                      {"cancel-ends-a-wait", cancel_ends_a_wait}};
     messages_start(argc, argv, TEST_THREADS);
     return messages_run(cases, COUNT_OF(cases));
 }
