@@ -3,6 +3,11 @@
 #include "cuda/retry.h"
 #include "util/settings.h"
 
+static _Thread_local struct {
+    uint32_t depth;
+    const gpmpi_gpu *idle_gpu;
+} sharing;
+
 static CUevent take_spare(gpmpi_gpu *gpu)
 {
     pthread_mutex_lock(&gpu->lock);
@@ -65,16 +70,29 @@ gpmpi_status gpmpi_event_record_application(CUevent *handle, gpmpi_gpu *gpu, boo
     return status;
 }
 
+void gpmpi_event_begin_sharing(void)
+{
+    sharing.depth++;
+}
+
+void gpmpi_event_end_sharing(void)
+{
+    if (--sharing.depth == 0)
+        sharing.idle_gpu = NULL;
+}
+
 gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu)
 {
     bool recorded = false;
     *event = (gpmpi_event){gpu, NULL};
-    if (!gpu || gpmpi_config.sync == GPMPI_SYNC_NONE)
+    if (!gpu || gpu == sharing.idle_gpu || gpmpi_config.sync == GPMPI_SYNC_NONE)
         return GPMPI_OK;
     const gpmpi_status status =
         GPMPI_RETRY(gpmpi_event_record_application(&event->handle, gpu, true, &recorded));
     if (!recorded)
         gpmpi_event_drop(event);
+    if (!recorded && status == GPMPI_OK && sharing.depth > 0)
+        sharing.idle_gpu = gpu;
     return status;
 }
 

@@ -19,6 +19,12 @@ gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream str
  * NULL or there is nothing to wait for, the event is complete at once. */
 gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu);
 
+/* Between these two, once gpmpi_event_after_application has found nothing to wait for on a GPU, it
+ * does not ask the driver again. They go around the operations that one MPI call starts, since the
+ * calling thread launches no work meanwhile. They nest. */
+void gpmpi_event_begin_sharing(void);
+void gpmpi_event_end_sharing(void);
+
 /* Returns GPMPI_PENDING or the outcome. After an outcome, the event counts as complete and needs no
  * gpmpi_event_drop. */
 gpmpi_status gpmpi_event_test(gpmpi_event *event);

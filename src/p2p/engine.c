@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "backend/direct/messages/jobs.h"
+#include "cuda/event.h"
 #include "p2p/match.h"
 #include "p2p/pair.h"
 #include "p2p/receive.h"
@@ -87,11 +88,13 @@ void gpmpi_p2p_begin_posts(void)
 {
     if (thread.post_depth++ == 0)
         thread.marked_gpu = NULL;
+    gpmpi_event_begin_sharing();
 }
 
 void gpmpi_p2p_end_posts(void)
 {
     thread.post_depth--;
+    gpmpi_event_end_sharing();
 }
 
 gpmpi_status gpmpi_p2p_start(void)

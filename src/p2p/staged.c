@@ -113,8 +113,12 @@ static void close_both(transfer *work)
 
 static gpmpi_status ready_both(transfer *work)
 {
-    const gpmpi_status status = gpmpi_host_copy_load(&work->send);
-    return status == GPMPI_OK ? gpmpi_host_copy_expect(&work->recv) : status;
+    gpmpi_event_begin_sharing();
+    gpmpi_status status = gpmpi_host_copy_load(&work->send);
+    if (status == GPMPI_OK)
+        status = gpmpi_host_copy_expect(&work->recv);
+    gpmpi_event_end_sharing();
+    return status;
 }
 
 /* The size that the report shows. */
