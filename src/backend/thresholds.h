@@ -9,6 +9,7 @@
 typedef struct gpmpi_thresholds {
     uint64_t map_at_once_bytes;
     uint64_t device_bounce_bytes;
+    uint64_t one_launcher_bytes;
     uint64_t late_ns;
     uint32_t steady_calls;
     uint64_t poll_delay_ns;

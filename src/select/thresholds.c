@@ -3,6 +3,7 @@
 const gpmpi_thresholds gpmpi_select_thresholds = {
     .map_at_once_bytes = GPMPI_MAP_AT_ONCE_BYTES,
     .device_bounce_bytes = GPMPI_DEVICE_BOUNCE_BYTES,
+    .one_launcher_bytes = GPMPI_ONE_LAUNCHER_BYTES,
     .late_ns = GPMPI_LATE_NS,
     .steady_calls = GPMPI_STEADY_CALLS,
     .poll_delay_ns = GPMPI_POLL_DELAY_NS,

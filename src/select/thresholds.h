@@ -59,6 +59,10 @@
  * gpmpi_team_delay_polling. */
 #define GPMPI_POLL_DELAY_NS (2 * GPMPI_US)
 
+/* Between GPUs, one rank launches for all if the call's size times its ranks is at most this. Any
+ * link carries that much in a few microseconds, which is less than further launchers would add. */
+#define GPMPI_ONE_LAUNCHER_BYTES (256 * GPMPI_KIB)
+
 /* `direct`, for messages. */
 
 /* A standard send of up to this size completes even if no receive is posted. No common MPI library

@@ -111,13 +111,13 @@ static gpmpi_reason check_links(const gpmpi_transfer *transfer)
 {
     const gpmpi_team *team = transfer->team;
     gpmpi_reason obstacle = GPMPI_WHY_NONE;
-    for (uint32_t i = 0; i < transfer->launchers && obstacle == GPMPI_WHY_NONE; i++) {
-        const uint32_t rank = transfer->launcher[i];
-        if (rank != team->rank)
-            obstacle = gpmpi_link_obstacle(
-                transfer->launch.gpu, team->host_rank[rank],
-                gpmpi_gpu_queue_find(gpmpi_team_slot(team, rank)->vote.gpu ^ gpmpi_host.id),
-                transfer->thresholds);
+    for (uint32_t rank = 0; transfer->many_gpus && rank < team->size && obstacle == GPMPI_WHY_NONE;
+         rank++) {
+        const gpmpi_vote *vote = &gpmpi_team_slot(team, rank)->vote;
+        if (rank != team->rank && (vote->traits & GPMPI_HAS_DEVICE))
+            obstacle = gpmpi_link_obstacle(transfer->launch.gpu, team->host_rank[rank],
+                                           gpmpi_gpu_queue_find(vote->gpu ^ gpmpi_host.id),
+                                           transfer->thresholds);
     }
     return obstacle;
 }

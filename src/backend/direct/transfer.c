@@ -165,7 +165,10 @@ void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_vote_result *res
     transfer->in_place = (result->traits & GPMPI_HAS_IN_PLACE) != 0;
     transfer->bytes = result->bytes;
     transfer->chunk = transfer->block = gpmpi_max(result->block, 1);
-    if (!mode.executor && !mode.on_host && result->least_gpu < result->greatest_gpu)
+    transfer->many_gpus =
+        !mode.executor && !mode.on_host && result->least_gpu < result->greatest_gpu;
+    if (transfer->many_gpus &&
+        result->bytes > transfer->thresholds->one_launcher_bytes / team->size)
         pick_launchers(transfer);
     else
         transfer->launcher[transfer->launchers++] =

@@ -1,6 +1,6 @@
 /* A "transfer" carries out one collective among the ranks of a shared-memory team.
  * - A "launcher" is a rank that maps the other ranks' buffers, and launches kernels that work on
- *   all of them. There is one launcher, or one for each GPU.
+ *   all of them. There is one launcher, or, in a larger call between GPUs, one for each GPU.
  * - A send or receive side that a launcher cannot map passes through a bounce buffer. The rank
  *   whose data that is, the "owner", copies it in and out.
  * - Bounce buffers may be smaller than the data, so a transfer runs in "rounds". Round r covers the
@@ -69,6 +69,7 @@ struct gpmpi_transfer {
     bool sync_deferred; /* the launcher has still not waited for its default stream */
     bool transient;     /* some mapping must be closed before its owner returns from the call */
     gpmpi_mode mode;
+    bool many_gpus;        /* kernels access the memory of other GPUs */
     bool in_place;         /* some rank has passed MPI_IN_PLACE */
     uint64_t bytes, block; /* the call's size and largest block */
     uint32_t launchers;
