@@ -32,5 +32,8 @@ gpmpi_reason gpmpi_native_supports(const gpmpi_policy *policy, const gpmpi_facts
         return GPMPI_WHY_MPI_LIMIT;
     if (facts->mpi == GPMPI_MPI_UCC && (!facts->voted || (facts->traits & GPMPI_HAS_HOST)))
         return GPMPI_WHY_UCC;
+    /* To UCC, managed memory is a third kind, and its CUDA transport needs IPC handles. */
+    if (facts->mpi == GPMPI_MPI_UCC && (facts->traits & GPMPI_HAS_UNMAPPABLE))
+        return GPMPI_WHY_MPI_LIMIT;
     return GPMPI_WHY_NONE;
 }
