@@ -174,7 +174,8 @@ static void bootstrap_world(void)
         GPMPI_REAL(Comm_dup)(MPI_COMM_SELF, &own);
         start_process(own);
     }
-    int claim = (int)gpmpi_process.mpi;
+    /* A session may have started the process, and UCC starts only with MPI_COMM_WORLD. */
+    int claim = (int)(gpmpi_driver_load() ? gpmpi_aware_claim() : GPMPI_MPI_HOST_ONLY);
     GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &claim, 1, MPI_INT, MPI_MAX, world);
     gpmpi_process.world_mpi = (gpmpi_mpi_support)claim;
     PMPI_Query_thread(&level);
