@@ -199,6 +199,7 @@ gpmpi_route gpmpi_coll_follow_first_rank(gpmpi_dispatch_state *work)
     gpmpi_vote_mode_show_gpu(comm, gpu ? gpmpi_vote_gpu_id(gpu) : 0);
     const int gpus = comm->size > 1 ? gpmpi_vote_mode_gpus(comm) : 1;
     facts->gpus = gpus > 1 ? 2 : 1;
+    facts->refused[GPMPI_BACKEND_NATIVE] = comm->refused[GPMPI_BACKEND_NATIVE];
     if (gpus > 1) {
         gpmpi_trial_call trial;
         facts->refused[GPMPI_BACKEND_DIRECT] = (gpmpi_reason)atomic_load(&comm->direct_refusal);

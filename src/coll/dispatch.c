@@ -135,7 +135,8 @@ static gpmpi_status run_unagreed(gpmpi_dispatch_state *work, gpmpi_reason reason
 static bool run_by_promise(gpmpi_dispatch_state *work, gpmpi_status *status)
 {
     gpmpi_route route;
-    if (!gpmpi_select_by_promise(work->policy, &work->facts, &route))
+    if (!gpmpi_select_by_promise(work->policy, &work->facts, &route) ||
+        work->comm->refused[route.backend] == GPMPI_WHY_TRIAL_FAILED)
         return false;
     work->route = route;
     *status = gpmpi_coll_run(work);
