@@ -87,7 +87,10 @@ static int64_t reduce(trial *work, int64_t value, MPI_Op op)
                        : GPMPI_ERR_MPI;
     if (work->status == GPMPI_OK)
         return (int64_t)comm->vote_buffer[0];
+    /* A late rank's next call of the trial must not meet this rank's next call of the program. */
     comm->vote_failure = work->status;
+    if (comm->team)
+        gpmpi_team_abandon(comm->team);
     gpmpi_comm_hold(comm);
     return NOT_TRIED;
 }
