@@ -20,6 +20,7 @@
 typedef struct gpmpi_links {
     uint8_t queue; /* of the context's own GPU */
     atomic_bool offered;
+    uint64_t offer_calls;                      /* made while there was no offer */
     uint16_t export;                           /* the entry that the offer holds */
     _Atomic uint8_t verdict[GPMPI_GPU_QUEUES]; /* one more than a gpmpi_reason, or 0 if untried */
 } gpmpi_links;
@@ -75,6 +76,16 @@ static bool fill_and_export(gpmpi_gpu *gpu, gpmpi_links *links)
     return done;
 }
 
+/* An offer that fails, as on a full GPU, costs far more than a small call. So only calls 1, 2, 4
+ * and so on try to make one. */
+static bool offer_is_due(gpmpi_links *links)
+{
+    if (!links || links->queue == GPMPI_NO_GPU || atomic_load(&links->offered))
+        return false;
+    const uint64_t calls = ++links->offer_calls;
+    return (calls & (calls - 1)) == 0;
+}
+
 void gpmpi_link_offer(gpmpi_gpu *gpu)
 {
     gpmpi_links *links = atomic_load_explicit(&gpu->links, memory_order_acquire);
@@ -88,8 +99,7 @@ void gpmpi_link_offer(gpmpi_gpu *gpu)
         if (other != gpu && !gpmpi_gpu_alive(other))
             withdraw(atomic_load(&other->links));
     links = links_of(gpu);
-    if (links && links->queue != GPMPI_NO_GPU && !atomic_load(&links->offered) &&
-        gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK) {
+    if (offer_is_due(links) && gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK) {
         if (fill_and_export(gpu, links)) {
             atomic_store_explicit(&gpmpi_mailbox_of(gpmpi_host.rank)->trial_exports[links->queue],
                                   links->export + 1U, memory_order_release);

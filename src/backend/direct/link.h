@@ -13,7 +13,7 @@
 #include "util/names.h"
 
 /* Offers this rank's trial memory on `gpu`, unless that has been done. It must come before the rank
- * tells another of a buffer on `gpu`. After a failure, the next call tries again. */
+ * tells another of a buffer on `gpu`. After a failure, some later calls try again. */
 void gpmpi_link_offer(gpmpi_gpu *gpu);
 
 /* Returns why `gpu` must not access the memory that rank `peer` of this host has on the GPU with
