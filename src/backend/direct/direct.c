@@ -186,9 +186,9 @@ static gpmpi_status repeat_on_host(const gpmpi_operands *operands, state *own, g
 {
     if (own->on_host)
         return GPMPI_ERR_MEMORY;
-    if (gpmpi_reason_lasts(refusal)) /* later calls take another backend */
+    if (gpmpi_reason_lasts(refusal)) /* later calls take another backend; later starts cannot */
         atomic_store(&operands->comm->direct_refusal, (uint8_t)refusal);
-    else
+    if (!gpmpi_reason_lasts(refusal) || operands->form == GPMPI_PERSISTENT)
         GPMPI_WARN_ONCE("%s goes through host memory, without kernels: %s",
                         gpmpi_kind_mpi_name(operands->kind, operands->form),
                         gpmpi_reason_meaning(refusal));
