@@ -164,7 +164,7 @@ const gpmpi_setting gpmpi_setting_table[] = {
      "promise that all ranks pass device buffers, and start their collectives in one order.",
      parse_nccl_nonblocking},
     {"GPMPI_MPI_CUDA_AWARE", "auto", "auto, or " SWITCH,
-     "Whether the MPI library takes device memory itself. With auto, it must say so and then pass "
+     "Whether the MPI library is CUDA-aware. With auto, it must say so and then pass "
      "a test.",
      parse_mpi_cuda_aware},
     {"GPMPI_TRIAL", "speed", "speed, bytes or off",
