@@ -24,7 +24,9 @@ gpmpi_status gpmpi_host_copy_describe(gpmpi_host_copy *copy, const void *buffer,
     const gpmpi_status status = gpmpi_block_make(&copy->block, buffer, count, type);
     if (!gpmpi_host_copy_on_device(copy) || (status != GPMPI_OK && status != GPMPI_ERR_LIMIT))
         return status == GPMPI_ERR_LIMIT ? GPMPI_OK : status;
-    copy->obstacle = gpmpi_aware_obstacle(&copy->block.memory);
+    /* gpmpi cannot copy a datatype that is past its limits, or tell its kind of memory. */
+    copy->obstacle = copy->block.layout ? gpmpi_aware_obstacle(&copy->block.memory)
+                                        : gpmpi_aware_gpu_obstacle(copy->block.memory.gpu);
     if (copy->obstacle != GPMPI_WHY_NONE)
         return status;
     /* CUDA-aware libraries copy a strided type piece by piece. */
