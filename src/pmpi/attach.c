@@ -1,6 +1,7 @@
 /* MPI_Buffer_attach and its relatives. Only the MPI library uses the contents of an attached
- * buffer. So if the program attaches device memory that the library cannot access, gpmpi attaches
- * host memory instead, and gives the program its own address back at the detach. */
+ * buffer, and even a CUDA-aware one writes its headers there with the CPU. So if the program
+ * attaches device memory, gpmpi attaches host memory instead, and gives the program its own address
+ * back at the detach. */
 #include <pthread.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -22,7 +23,7 @@ static substitute *attached;
  * memory cannot be allocated. */
 static bool replace(void **buffer, int64_t bytes)
 {
-    if (!gpmpi_p2p_unreachable(*buffer, bytes, MPI_BYTE))
+    if (!gpmpi_p2p_is_device_only(*buffer, bytes))
         return true;
     substitute *made = malloc(sizeof *made + (size_t)bytes);
     if (!made)
