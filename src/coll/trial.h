@@ -15,7 +15,7 @@ bool gpmpi_trial_is_due(const gpmpi_dispatch_state *work);
 
 /* Collective: tries the route, and notes the verdict in the communicator's state. No backend may be
  * prepared. It fails only if the ranks can no longer work together. */
-gpmpi_status gpmpi_trial_run(const gpmpi_dispatch_state *work);
+gpmpi_status gpmpi_trial_run(const gpmpi_dispatch_state *outer);
 
 /* Forgets all verdicts. */
 void gpmpi_trial_finish(void);
