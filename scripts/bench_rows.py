@@ -56,6 +56,8 @@ class Row:
 def series_of(fields: dict[str, str]) -> str:
     if fields["method"] == "hand":
         return f"hand staging on {fields['mpi']}"
+    if fields["method"] == "library":
+        return f"{fields['mpi']} alone"
     if fields["method"] == "nccl":
         return "NCCL"
     return fields["label"] + ("" if fields["backend"] == "auto" else f" ({fields['backend']})")

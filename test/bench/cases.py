@@ -32,7 +32,10 @@ def bench(
     arguments: str, ranks: int = 2, gpmpi: bool = True, **variables: str
 ) -> subprocess.CompletedProcess[str]:
     preload = os.environ["TEST_PRELOAD" if gpmpi else "TEST_PRELOAD_PLAIN"]
-    variables["LD_PRELOAD"] = f"{preload} {variables.get('LD_PRELOAD', '')}"
+    library, extra = os.environ["TEST_LIBRARY"], variables.get("LD_PRELOAD", "")
+    variables["LD_PRELOAD"] = (
+        preload.replace(library, f"{extra} {library}") if gpmpi else f"{preload} {extra}"
+    )
     launch = [*MPIEXEC, "-n", ranks, "env", *(f"{k}={v}" for k, v in variables.items())]
     quick = ["--budget-ms", "0", "--min-iterations", "2"]
     return run(*launch, PLAIN, *quick, *shlex.split(arguments))
@@ -93,6 +96,9 @@ class Usage(Case):
             "--buffers 0": "--buffers: '0' is not a whole number from 1",
             "--memory host --calls reduce --ops maxloc": "the lists make no row",
             "--memory host --backends direct": "need gpmpi, which is not loaded",
+            "--verify --methods hand": "takes none of --scenarios, --methods and --tune",
+            "--verify --memory device,host": "'--verify' needs GPU memory",
+            "--verify": "need gpmpi, which is not loaded",
             "--tune=rules --calls iallreduce": "takes blocking calls only",
         }.items():
             with self.subTest(arguments):
@@ -188,6 +194,7 @@ class Plain(Case):
         for way, call in (
             ("last-element", "allreduce"),
             ("idle", "allreduce"),
+            ("stale", "allreduce"),
             ("wrong-block", "alltoall"),
         ):
             with self.subTest(way):
@@ -233,6 +240,16 @@ class Routes(Case):
         rows = self.rows(f"--scenarios {scenarios} --sizes 64K --memory all --methods hand")
         self.assert_all(rows, 6 * 6, check="ok", route="")
 
+    def test_library_gets_no_gpu_memory_unless_it_is_cuda_aware(self) -> None:
+        arguments = "--calls ibcast --sizes 64 --memory device,host --methods library"
+        done = bench(f"{arguments} --csv rows.csv", GPMPI_MPI_CUDA_AWARE="0")
+        self.assertEqual(done.stderr.count("skipped the library's own ibcast"), 1, done.stderr)
+        self.assert_all(read_csv("rows.csv"), 1, check="ok", memory="host", route="")
+
+    def test_backends_of_messages(self) -> None:
+        rows = self.rows("--scenarios ping-pong,halo --sizes 64K --backends direct,staged")
+        self.assertEqual([row["route"] for row in rows], ["direct", "staged"] * 3)
+
     def test_every_scenario(self) -> None:
         rows = self.rows("--scenarios all --calls allreduce --sizes 64 --buffers 4")
         routes = {(row["scenario"], row["route"]) for row in rows if row["route"]}
@@ -251,7 +268,7 @@ class Routes(Case):
     def test_tuned_rules_pick_the_fastest_backend_that_served(self) -> None:
         lists = "--calls allreduce,bcast --sizes 64:1M:128"
         timed = self.rows(f"{lists} --tune=rules")
-        self.assert_all(timed, 2 * 3 * 3, check="ok")
+        self.assert_all(timed, 2 * 3 * 4, check="ok")
         self.assertNotIn(":nccl", (SCRATCH / "rules").read_text())
         tuned = self.rows(lists, GPMPI_TUNE_FILE="rules")
         self.assert_all(tuned, 2 * 3, check="ok", reason="rule")
@@ -274,6 +291,95 @@ class Routes(Case):
         self.assertRegex(done.stdout, r"\d of 7 rows take at most")
         self.assertIn("| ping-pong 64 B |", done.stdout)
         self.assertIn("Over 8 rows the geometric mean", done.stdout)
+
+
+class VerifyCase(Case):
+    def verify(self, arguments: str, status: int = 0, **variables: str) -> dict[str, Row]:
+        """The lines of the final table, by their first two words. It keeps the table's text too."""
+        done = bench(f"--verify {arguments} --csv rows.csv", **variables)
+        self.assertEqual(done.returncode, status, done.stdout + done.stderr)
+        self.text = done.stdout[done.stdout.index("# verify") :]
+        names = ("call", "small", "small-baseline", "large", "large-baseline", "result")
+        lines = (line.split(None, 7) for line in self.text.splitlines() if line[0] != "#")
+        next(lines)
+        return {" ".join(words[:2]): dict(zip(names, words[2:])) for words in lines}
+
+    def assert_times(self, line: Row, backend: str, method: str) -> None:
+        """The line's times are those of the backend's rows, beside those of `method`."""
+        for size, count in (("small", "64"), ("large", "65536")):
+            times = {
+                (row["method"], row["backend"]): float(row["time_us"])
+                for row in read_csv("rows.csv")
+                if (row["call"], row["bytes"]) == (line["call"], count)
+            }
+            baseline = line[f"{size}-baseline"]
+            self.assertEqual(baseline.endswith("*"), method == "hand", line)
+            self.assertAlmostEqual(float(line[size]), times["mpi", backend], delta=0.06)
+            self.assertAlmostEqual(float(baseline.rstrip("*")), times[method, "auto"], delta=0.06)
+
+
+class Verify(VerifyCase):
+    """On an MPI library that is not CUDA-aware."""
+
+    def setUp(self) -> None:
+        os.environ["GPMPI_MPI_CUDA_AWARE"] = "0"
+
+    def test_one_gpu(self) -> None:
+        lines = self.verify("--sizes 64,64K", CUDA_VISIBLE_DEVICES="0")
+        for group in ("blocking", "nonblocking", "messages"):
+            self.assertRegex(lines[f"auto {group}"]["result"], "^ok: direct/.*, direct/")
+            self.assertEqual(lines[f"direct {group}"]["result"], "ok")
+            self.assertEqual(lines[f"staged {group}"]["result"], "ok")
+            self.assertRegex(lines[f"native {group}"]["result"], "^not available: direct/")
+        self.assertEqual(lines["nccl blocking"]["result"], "not available: direct/one-gpu")
+        self.assertNotIn("nccl messages", lines)
+        rows = read_csv("rows.csv")
+        self.assert_all(rows, len(rows), check="ok")
+        self.assertEqual("direct persistent" in lines, "bcast_init" in {r["call"] for r in rows})
+        for text in ("with gpmpi 0.", "hosts: 1, GPUs: 1", "# GPMPI_MPI_CUDA_AWARE=0"):
+            self.assertIn(text, self.text)
+        self.assertTrue(self.text.endswith(f"# {len(rows)} rows checked, 0 wrong\n"))
+
+    def test_two_gpus(self) -> None:
+        if os.environ["TEST_DRIVER"] != "emu":
+            self.skipTest("needs the stand-ins")
+        lines = self.verify("--sizes 64,64K --calls alltoall,ibcast", EMU_DEVICES="2")
+        self.assertRegex(self.text, r"hosts: 1, GPUs: 2, NCCL: 2\.\d+\.\d+\n")
+        for backend in ("direct", "nccl", "staged"):
+            self.assertEqual(lines[f"{backend} blocking"]["result"], "ok")
+            self.assert_times(lines[f"{backend} blocking"], backend, "hand")
+        self.assertRegex(lines["nccl nonblocking"]["result"], "^not available: .*/not-blocking")
+
+    def test_wrong_bytes(self) -> None:
+        arguments = "--calls bcast,ibcast --backends staged"
+        lines = self.verify(arguments, 1, SPOIL="short", LD_PRELOAD=SPOILER)
+        self.assertEqual(
+            lines["staged blocking"]["result"], "WRONG: bcast of 64 bytes by staged/setting"
+        )
+        self.assertEqual(lines["staged nonblocking"]["result"], "ok")
+        self.assertIn("checked, 2 wrong", self.text)
+        self.assertEqual({row["bytes"] for row in read_csv("rows.csv")}, {"64", "4194304"})
+
+
+class Aware(VerifyCase):
+    """On the stand-in for a CUDA-aware MPI library, which aborts in MPI_Iallreduce."""
+
+    def test_library_beside_gpmpi(self) -> None:
+        calls = "--scenarios collective,ping-pong,halo --calls ialltoall,ibcast,alltoallv,allreduce"
+        rows = self.rows(f"{calls} --sizes 64 --methods mpi,library")
+        self.assert_all(rows[0::2], 7, check="ok", method="mpi")
+        self.assert_all(rows[1::2], 7, check="ok", method="library", route="")
+
+    def test_verify(self) -> None:
+        lines = self.verify("--sizes 64,64K")
+        for group in ("blocking", "nonblocking", "messages"):
+            self.assert_times(lines[f"native {group}"], "native", "library")
+        # Within a host, a persistent receive may go through a host copy.
+        self.assertRegex(lines["native messages"]["result"], "^ok($|, but .* such as startall)")
+        self.assertEqual(
+            lines["native nonblocking"]["result"],
+            "ok, but 4 of 12 fell back, such as iallreduce to direct/mpi-limit",
+        )
 
 
 class Nccl(Case):

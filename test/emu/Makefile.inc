@@ -60,7 +60,8 @@ test_emu_lib_libnccl_so_2_SOURCES = \
 noinst_PROGRAMS += test/emu/lib/aware_mpi.so
 test_emu_lib_aware_mpi_so_SHORTNAME = aware
 test_emu_lib_aware_mpi_so_CFLAGS = $(EMU_CFLAGS)
-test_emu_lib_aware_mpi_so_LINK = $(EMU_LINK)
+# It depends on the real library, so that dlsym finds all other MPI functions through it.
+test_emu_lib_aware_mpi_so_LINK = $(EMU_LINK) -Wl,--no-as-needed
 test_emu_lib_aware_mpi_so_SOURCES = \
 	test/emu/aware_mpi/buffer.c \
 	test/emu/aware_mpi/collectives.c \

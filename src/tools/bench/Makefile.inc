@@ -36,6 +36,7 @@ src_tools_bench_gpmpi_bench_SOURCES = \
 	src/tools/bench/terminal.c \
 	src/tools/bench/tune.c \
 	src/tools/bench/types.c \
+	src/tools/bench/verify.c \
 	src/tools/bench/world.c
 
 check_LTLIBRARIES += test/bench/spoil.la

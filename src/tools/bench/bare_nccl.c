@@ -157,3 +157,14 @@ void bench_nccl_stop(void)
         NCCL(ncclCommDestroy, comm);
     comm = NULL;
 }
+
+int bench_nccl_loaded_version(void)
+{
+    int version = 0;
+    void *library = dlopen("libnccl.so.2", RTLD_LAZY | RTLD_NOLOAD);
+    if (library == NULL)
+        return 0;
+    ((__typeof__(ncclGetVersion) *)bench_dlsym(library, "ncclGetVersion", "update NCCL"))(&version);
+    dlclose(library);
+    return version;
+}

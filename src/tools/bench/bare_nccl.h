@@ -15,4 +15,7 @@ void bench_nccl_run(const bench_row *row, const bench_args *args);
 
 void bench_nccl_stop(void);
 
+/* The version of the NCCL that anyone has loaded into this process, such as 22809; or 0. */
+int bench_nccl_loaded_version(void);
+
 #endif

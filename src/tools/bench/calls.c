@@ -2,19 +2,11 @@
 
 #include <string.h>
 
-#ifdef OPEN_MPI
-#include <mpi-ext.h>
-#endif
-
 #include "fail.h"
 #include "world.h"
 
-/* Open MPI 5 has persistent collectives though it claims MPI 3; Open MPI 4 has them as MPIX_. */
-#if MPI_VERSION >= 4 || (defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION >= 5)
-#define INIT(Name, ...) MPI_##Name##_init(__VA_ARGS__)
-#define INIT_NAME(name) #name "_init"
-#elif defined(OMPI_HAVE_MPI_EXT_PCOLLREQ)
-#define INIT(Name, ...) MPIX_##Name##_init(__VA_ARGS__)
+#if BENCH_HAS_INIT
+#define INIT(Name, ...) mpi->Name##_init(__VA_ARGS__)
 #define INIT_NAME(name) #name "_init"
 #else
 #define INIT(Name, ...) bench_fail("this MPI has no persistent collectives")
@@ -28,7 +20,7 @@
         if (form == BENCH_BLOCKING)                                                                \
             mpi->Name(__VA_ARGS__, a->comm);                                                       \
         else if (form == BENCH_NONBLOCKING)                                                        \
-            MPI_I##name(__VA_ARGS__, a->comm, a->requests);                                        \
+            mpi->I##name(__VA_ARGS__, a->comm, a->requests);                                       \
         else                                                                                       \
             INIT(Name, __VA_ARGS__, a->comm, MPI_INFO_NULL, a->requests);                          \
     }

@@ -33,8 +33,7 @@ typedef struct bench_args {
 typedef struct bench_operation {
     const char *names[BENCH_FORMS]; /* "allreduce", "iallreduce", "allreduce_init"; or NULL */
     bench_pattern pattern;
-    /* Makes the MPI call. The nonblocking and persistent forms leave their requests in `args`, and
-     * ignore `mpi`: they always go through gpmpi if it is loaded. */
+    /* Makes the MPI call. The nonblocking and persistent forms leave their requests in `args`. */
     void (*issue)(const bench_mpi *mpi, bench_form form, bench_args *args);
     bool point_to_point;
 } bench_operation;

@@ -9,6 +9,7 @@
 #include "fail.h"
 #include "floor.h"
 #include "gpu.h"
+#include "scenarios.h"
 #include "world.h"
 
 /* A small collective gets its final route within 17 calls, and a large one at once. The first few
@@ -25,6 +26,10 @@ static struct {
     bench_buffer send, recv, pinned_send, pinned_recv;
     size_t least_bytes;
 } shared;
+
+/* Each case has new data, and again for its checked call. A stale result then fails the check, even
+ * one that comes from a copy inside gpmpi or the MPI library. */
+static uint32_t last_seed;
 
 /* A size is that of one message, or of all the blocks in a collective's largest buffer. */
 static size_t blocks_in_size(const bench_row *row)
@@ -124,19 +129,28 @@ static void take_buffers(bench_case *c, const bench_options *options)
     }
 }
 
+const bench_mpi *bench_case_mpi(const bench_case *c)
+{
+    return c->row->method == BENCH_MPI ? &bench_public : &bench_pmpi;
+}
+
+static bool passes_buffers_to_mpi(const bench_row *row)
+{
+    return row->method == BENCH_MPI || row->method == BENCH_LIBRARY;
+}
+
 static bool is_persistent(const bench_row *row)
 {
-    return row->form == BENCH_PERSISTENT && row->method == BENCH_MPI;
+    return row->form == BENCH_PERSISTENT && passes_buffers_to_mpi(row);
 }
 
 void bench_case_open_matrix(bench_case *c, bench_row *row, const bench_options *options,
                             bench_matrix matrix)
 {
-    static uint32_t cases; /* each case has a new seed, so that a stale result fails the check */
     const bench_pattern *pattern = &row->operation->pattern;
     matrix.rows = matrix.rows > 0 ? matrix.rows : 1;
     matrix.width = matrix.width > 0 ? matrix.width : 1;
-    *c = (bench_case){.row = row, .spec = {pattern, row->type, row->op, matrix, ++cases}};
+    *c = (bench_case){.row = row, .spec = {pattern, row->type, row->op, matrix, ++last_seed}};
     row->bytes = matrix.rows * matrix.width * row->type->extent * blocks_in_size(row);
 
     take_buffers(c, options);
@@ -148,7 +162,7 @@ void bench_case_open_matrix(bench_case *c, bench_row *row, const bench_options *
     if (row->method == BENCH_NCCL)
         bench_nccl_start();
     if (is_persistent(row))
-        row->operation->issue(&bench_public, BENCH_PERSISTENT, &c->args);
+        row->operation->issue(bench_case_mpi(c), BENCH_PERSISTENT, &c->args);
     c->calls_before = bench_library_calls();
 }
 
@@ -161,7 +175,7 @@ void bench_case_open(bench_case *c, bench_row *row, const bench_options *options
 void bench_case_close(bench_case *c)
 {
     for (int i = 0; is_persistent(c->row) && i < c->args.request_count; i++)
-        MPI_Request_free(&c->args.requests[i]);
+        bench_case_mpi(c)->Request_free(&c->args.requests[i]);
     free(c->args.counts);
     free(c->args.displacements);
     free(c->args.byte_displacements);
@@ -172,17 +186,18 @@ void bench_case_close(bench_case *c)
 static void run_mpi(bench_case *c)
 {
     const bench_row *row = c->row;
+    const bench_mpi *mpi = bench_case_mpi(c);
     if (c->args.request_count > 1) {
-        MPI_Startall(c->args.request_count, c->args.requests);
-        MPI_Waitall(c->args.request_count, c->args.requests, c->args.statuses);
+        mpi->Startall(c->args.request_count, c->args.requests);
+        mpi->Waitall(c->args.request_count, c->args.requests, c->args.statuses);
         return;
     }
     if (row->form == BENCH_PERSISTENT)
-        MPI_Start(c->args.requests);
+        mpi->Start(c->args.requests);
     else
-        row->operation->issue(&bench_public, row->form, &c->args);
+        row->operation->issue(mpi, row->form, &c->args);
     if (row->form != BENCH_BLOCKING)
-        bench_public.Wait(c->args.requests, MPI_STATUS_IGNORE);
+        mpi->Wait(c->args.requests, MPI_STATUS_IGNORE);
 }
 
 /* Staging by hand uses the blocking call whatever the row's form, since it must wait anyway. */
@@ -204,7 +219,7 @@ static void run_by_hand(bench_case *c)
 void bench_case_run(void *context)
 {
     bench_case *c = context;
-    if (c->row->method == BENCH_MPI)
+    if (passes_buffers_to_mpi(c->row))
         run_mpi(c);
     else if (c->row->method == BENCH_HAND)
         run_by_hand(c);
@@ -237,6 +252,10 @@ bench_effort bench_case_prepare(bench_case *c, const bench_options *options)
 
 void bench_case_check(bench_case *c, const bench_step *step)
 {
+    if (!(c->row->scenario->traits & BENCH_MOVES_BUFFERS)) {
+        c->spec.seed = ++last_seed;
+        bench_case_fill(c);
+    }
     reset_output(c);
     bench_world_barrier();
     step->run(step->context);

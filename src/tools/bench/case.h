@@ -1,5 +1,5 @@
 /* A case is one row's call with its buffers, data and arguments, ready to be made again and again.
- * Every function but bench_case_fill is collective. */
+ * Every function but bench_case_fill and bench_case_mpi is collective. */
 #ifndef BENCH_CASE_H
 #define BENCH_CASE_H
 
@@ -28,6 +28,9 @@ void bench_case_open_matrix(bench_case *c, bench_row *row, const bench_options *
 
 void bench_case_fill(const bench_case *c);
 
+/* The MPI functions that the row's method calls. */
+const bench_mpi *bench_case_mpi(const bench_case *c);
+
 /* Makes the call by the row's method. Its argument is the case, so it can be a step's `run`. */
 void bench_case_run(void *context);
 
@@ -35,7 +38,8 @@ void bench_case_run(void *context);
  * case after that. */
 bench_effort bench_case_prepare(bench_case *c, const bench_options *options);
 
-/* Poisons the output, runs `step` once more, and notes in the row whether the output is right. */
+/* Changes the input, unless the buffers move, and poisons the output. It then runs `step` once
+ * more, and notes in the row whether the output is right. */
 void bench_case_check(bench_case *c, const bench_step *step);
 
 /* Times `step`, which makes the call. Puts its time, route and floor in the row, and checks it. */

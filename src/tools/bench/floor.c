@@ -36,6 +36,7 @@ static void find_gpu_sharers(void)
         }
     }
     free(all);
+    bench_floor.gpus = bench_world_count(gpu_leader == bench_world.rank);
 }
 
 static double time_launch(void)

@@ -8,6 +8,7 @@
 typedef struct bench_limits {
     double launch_us;
     double copy_gb_s; /* bytes read plus bytes written */
+    int gpus;         /* that the ranks use */
     int gpu_ranks;    /* how many ranks use this rank's GPU */
 } bench_limits;
 

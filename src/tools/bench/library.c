@@ -8,7 +8,7 @@
 #include "gpmpi.h"
 
 const bench_mpi bench_public = {
-#define X(name) .name = MPI_##name,
+#define X(prefix, name) .name = prefix##name,
     BENCH_MPI_LIST(X)
 #undef X
 };
@@ -43,8 +43,9 @@ static void *open_mpi_library(void)
 void bench_library_load(void)
 {
     void *library = open_mpi_library();
-#define X(name)                                                                                    \
-    bench_pmpi.name = (__typeof__(bench_pmpi.name))bench_dlsym(library, "PMPI_" #name, SHARED_MPI);
+#define X(prefix, name)                                                                            \
+    bench_pmpi.name =                                                                              \
+        (__typeof__(bench_pmpi.name))bench_dlsym(library, "P" #prefix #name, SHARED_MPI);
     BENCH_MPI_LIST(X)
 #undef X
     if (dlsym(RTLD_DEFAULT, "gpmpi_version") == NULL)
@@ -86,6 +87,11 @@ uint64_t bench_library_calls(void)
          api.call_count != NULL && api.backend_name((gpmpi_backend)backend) != NULL; backend++)
         calls += api.call_count((gpmpi_backend)backend);
     return calls;
+}
+
+uint64_t bench_library_native_calls(void)
+{
+    return api.call_count(GPMPI_BACKEND_NATIVE);
 }
 
 bench_route bench_library_route_since(uint64_t calls)

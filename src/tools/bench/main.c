@@ -14,6 +14,7 @@
 #include "plan.h"
 #include "scenarios.h"
 #include "tune.h"
+#include "verify.h"
 #include "world.h"
 
 #define EXIT_USAGE 2
@@ -32,11 +33,35 @@ static void start_cuda_early(const bench_options *options)
     }
 }
 
+/* An MPI library that is not CUDA-aware crashes on GPU memory, and one that is may still crash in
+ * some calls. gpmpi knows which: it refuses `native` for them. */
+static bool library_takes(const bench_row *row, const bench_options *options)
+{
+    if (!row->memory->on_gpu || bench_library_gpmpi_version() == NULL)
+        return true;
+    bench_options brief = *options;
+    bench_row trial = *row;
+    brief.budget_ms = 0;
+    brief.iterations = 1;
+    trial.method = BENCH_MPI;
+    trial.backend = BENCH_NATIVE;
+    const uint64_t before = bench_library_native_calls();
+    trial.scenario->run(&trial, &brief);
+    return bench_world_any(bench_library_native_calls() > before);
+}
+
 static void run_row(const bench_plan *plan, size_t index, const bench_options *options)
 {
     bench_row *row = &plan->rows[index];
     bench_output_progress(row, index, plan->count);
-    row->scenario->run(row, options);
+    row->skipped = row->method == BENCH_LIBRARY && !library_takes(row, options);
+    if (!row->skipped)
+        row->scenario->run(row, options);
+    else if (bench_world.rank == 0 && !options->verify)
+        (void)fprintf(stderr,
+                      "gpmpi-bench: skipped the library's own %s of %zu bytes: gpmpi does not "
+                      "trust it with %s memory\n",
+                      row->call, row->size, row->memory->name);
 }
 
 static void run_rows(const bench_plan *plan, const bench_options *options)
@@ -68,6 +93,8 @@ static int run(const bench_plan *plan, const bench_options *options)
     bench_output_open(options);
     run_rows(plan, options);
     bench_output_close();
+    if (options->verify && bench_output_has_table())
+        bench_verify_print(plan, options);
     if (tunes)
         bench_tune_write(options->tune, plan);
     bench_nccl_stop();

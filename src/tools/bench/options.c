@@ -12,8 +12,9 @@
 
 #define MAX_NUMBER 1000000
 
-const char *const bench_method_names[BENCH_METHODS] = {"mpi", "hand", "nccl"};
-const char *const bench_backend_names[BENCH_BACKENDS] = {"auto", "direct", "nccl", "staged"};
+const char *const bench_method_names[BENCH_METHODS] = {"mpi", "library", "hand", "nccl"};
+const char *const bench_backend_names[BENCH_BACKENDS] = {"auto", "direct", "nccl", "staged",
+                                                         "native"};
 
 typedef enum flag_id {
     SCENARIOS,
@@ -31,6 +32,7 @@ typedef enum flag_id {
     CSV,
     LABEL,
     TUNE,
+    VERIFY,
     PROGRESS,
     HELP,
     VERSION,
@@ -53,9 +55,10 @@ static const struct {
     [TYPES] = {"types", "LIST", "float", NULL, "MPI's names, such as double, int8_t, float_int"},
     [OPS] = {"ops", "LIST", "sum", NULL, "MPI's names, such as prod, bxor, maxloc"},
     [METHODS] = {"methods", "LIST", "mpi", NULL,
-                 "mpi, hand (staging through pinned memory), nccl (NCCL called directly)"},
-    [BACKENDS] = {"backends", "LIST", "auto", "direct,nccl,staged",
-                  "the backend that gpmpi must use: auto, direct, nccl, staged"},
+                 "mpi, library (bypassing gpmpi), hand (staging through pinned memory), nccl (NCCL "
+                 "called directly)"},
+    [BACKENDS] = {"backends", "LIST", "auto", "direct,nccl,staged,native",
+                  "the backend that gpmpi must use: auto, direct, nccl, staged, native"},
     [BUDGET_MS] = {"budget-ms", "N", "30", NULL, "time to spend on each row, after its warm-up"},
     [ITERATIONS] = {"min-iterations", "N", "5", NULL, "the fewest timed iterations of a row"},
     [BUFFERS] = {"buffers", "N", "1000", NULL, "how many buffers the cycle scenario goes through"},
@@ -63,10 +66,33 @@ static const struct {
     [CSV] = {"csv", "FILE", NULL, NULL, "also write CSV; '-' prints it in place of the table"},
     [LABEL] = {"label", "TEXT", NULL, NULL, "the run's name in the CSV [gpmpi, or the MPI's name]"},
     [TUNE] = {"tune", "FILE", NULL, NULL, "time every backend and write rules for GPMPI_TUNE_FILE"},
+    [VERIFY] = {"verify", NULL, NULL, NULL,
+                "check and time every backend, and end with a table for a bug report"},
     [PROGRESS] = {"progress", NULL, NULL, NULL, "show progress even if no terminal is seen"},
     [HELP] = {"help", NULL, NULL, NULL, "print this text"},
     [VERSION] = {"version", NULL, NULL, NULL, "print the version"},
 };
+
+/* MPI_Allgather_init is left out, since MPICH 4.0 gets it wrong by itself. */
+#if BENCH_HAS_INIT
+#define VERIFIED_INITS                                                                             \
+    ",alltoall_init,alltoallv_init,allreduce_init,bcast_init,allgatherv_init,"                     \
+    "reduce_scatter_block_init"
+#else
+#define VERIFIED_INITS ""
+#endif
+
+/* The defaults under --verify. Its table shows the times of the first call of each form. */
+static const char *const verify_defaults[FLAGS] = {
+    [SCENARIOS] = "collective,ping-pong,halo",
+    [CALLS] =
+        ("alltoall,alltoallv,allreduce,bcast,allgather,reduce_scatter_block,"
+         "ialltoall,ialltoallv,iallreduce,ibcast,iallgather,ireduce_scatter_block" VERIFIED_INITS),
+    [SIZES] = "64,4M",
+    [METHODS] = "mpi,library,hand",
+    [BACKENDS] = "all",
+    [BUDGET_MS] = "5",
+    [ITERATIONS] = "3"};
 
 static bench_choice call_at(size_t i)
 {
@@ -182,6 +208,16 @@ static bench_action check_tuning(bench_options *o, const char *const *given)
     return BENCH_RUN;
 }
 
+static bench_action check_verifying(bench_options *o, const char *const *given)
+{
+    if (given[SCENARIOS] != NULL || given[METHODS] != NULL || given[TUNE] != NULL)
+        return refuse(o, "--verify", "takes none of --scenarios, --methods and --tune");
+    for (size_t i = 0; i < o->memories.count; i++)
+        if (!bench_memories[o->memories.items[i]].on_gpu)
+            return refuse(o, "--verify", "needs GPU memory");
+    return BENCH_RUN;
+}
+
 bench_action bench_options_parse(bench_options *options, int argc, char **argv)
 {
     const char *given[FLAGS] = {0};
@@ -192,10 +228,13 @@ bench_action bench_options_parse(bench_options *options, int argc, char **argv)
     options->csv = given[CSV];
     options->label = given[LABEL];
     options->tune = given[TUNE];
+    options->verify = given[VERIFY] != NULL;
     options->progress = given[PROGRESS] != NULL;
 
     for (flag_id flag = 0; flag < FLAGS; flag++) {
         const char *text = given[flag];
+        if (text == NULL && options->verify)
+            text = verify_defaults[flag];
         if (text == NULL && options->tune != NULL)
             text = flags[flag].tune_default;
         if (text == NULL)
@@ -207,6 +246,8 @@ bench_action bench_options_parse(bench_options *options, int argc, char **argv)
             return BENCH_REFUSE;
         }
     }
+    if (options->verify)
+        return check_verifying(options, given);
     return options->tune != NULL ? check_tuning(options, given) : BENCH_RUN;
 }
 

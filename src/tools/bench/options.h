@@ -23,7 +23,7 @@ typedef struct bench_options {
     size_t buffers;
     size_t kernel_us;
     const char *label, *csv, *tune; /* NULL unless given */
-    bool progress;
+    bool verify, progress;
     char error[BENCH_ERROR_BYTES]; /* why, after BENCH_REFUSE */
 } bench_options;
 

@@ -16,7 +16,7 @@
 /* Goes back to the margin, yet ends in a newline: Open MPI 5's launcher holds an unfinished line
  * back, and then prints it with the rank's next one, even if that is on standard output. */
 #define BACK_TO_MARGIN "\r\033[A\n"
-#define TABLE_ROW "%-20s %-10s %-6s %-7s %-6s %10s %10s %11s %11s  %s\n"
+#define TABLE_ROW "%-20s %-10s %-6s %-7s %-7s %10s %10s %11s %11s  %s\n"
 
 static FILE *csv;
 static const char *csv_name, *label;
@@ -69,17 +69,23 @@ static void clear_progress(void)
         (void)fputs(CLEAR_LINE BACK_TO_MARGIN, stderr);
 }
 
-static void print_table_header(void)
+void bench_output_versions(void)
 {
     const char *version = bench_library_gpmpi_version();
     printf("# %s %s%s, %d rank%s\n", bench_library_name(),
            version != NULL ? "with gpmpi " : "without gpmpi", or_else(version, ""),
            bench_world.ranks, bench_world.ranks == 1 ? "" : "s");
     if (bench_gpu.started)
-        printf("# %s, driver %s, %d of the ranks on it\n"
-               "# floor: %.2f us a launch and wait, then %.0f GB/s read and written\n",
-               bench_gpu.name, bench_gpu.driver, bench_floor.gpu_ranks, bench_floor.launch_us,
-               bench_floor.copy_gb_s);
+        printf("# %s, driver %s, %d of the ranks on it\n", bench_gpu.name, bench_gpu.driver,
+               bench_floor.gpu_ranks);
+}
+
+static void print_table_header(void)
+{
+    bench_output_versions();
+    if (bench_gpu.started)
+        printf("# floor: %.2f us a launch and wait, then %.0f GB/s read and written\n",
+               bench_floor.launch_us, bench_floor.copy_gb_s);
     printf("# a time is the median of the slowest rank's, in microseconds\n");
 }
 
@@ -197,6 +203,11 @@ void bench_output_row(const bench_row *row)
         print_table_row(row);
     if (csv != NULL && !row->skipped)
         print_csv_line(row, false);
+}
+
+bool bench_output_has_table(void)
+{
+    return table;
 }
 
 void bench_output_close(void)

@@ -17,6 +17,12 @@ void bench_output_progress(const bench_row *row, size_t done, size_t total);
 /* Each row is flushed, so that a crash of the MPI under test loses no earlier one. */
 void bench_output_row(const bench_row *row);
 
+/* False on the other ranks, and if CSV takes the table's place. */
+bool bench_output_has_table(void);
+
+/* Prints the lines of the table's header that name MPI, gpmpi and the GPU, on any rank. */
+void bench_output_versions(void);
+
 void bench_output_close(void);
 
 #endif

@@ -55,6 +55,9 @@ static void add_methods(bench_plan *plan, const bench_options *options, bench_ro
             (row.scenario->traits & BENCH_HAS_BACKENDS) && row.method == BENCH_MPI;
         for (size_t b = 0; b < (has_backends ? options->backends.count : 1); b++) {
             row.backend = has_backends ? (bench_backend)options->backends.items[b] : BENCH_AUTO;
+            /* NCCL carries no messages, so there is nothing to verify. */
+            if (options->verify && row.backend == BENCH_VIA_NCCL && row.operation->point_to_point)
+                continue;
             if (exists(&row))
                 add(plan, row);
         }
@@ -115,9 +118,9 @@ const char *bench_plan_make(bench_plan *plan, const bench_options *options)
 {
     *plan = (bench_plan){0};
     if (bench_library_gpmpi_version() == NULL &&
-        (options->tune != NULL || options->backends.count > 1 ||
+        (options->tune != NULL || options->verify || options->backends.count > 1 ||
          options->backends.items[0] != BENCH_AUTO))
-        return "--tune and --backends need gpmpi, which is not loaded";
+        return "--tune, --verify and --backends need gpmpi, which is not loaded";
     for (size_t i = 0; i < bench_scenario_count; i++)
         if (bench_lists_has(&options->scenarios, i))
             add_scenario(plan, options, &bench_scenarios[i]);

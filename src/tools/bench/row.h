@@ -2,14 +2,17 @@
 #ifndef BENCH_ROW_H
 #define BENCH_ROW_H
 
+#include <string.h>
+
 #include "calls.h"
 #include "memory.h"
 #include "ops.h"
 
 typedef enum bench_method {
-    BENCH_MPI,  /* the MPI call on the buffers as they are */
-    BENCH_HAND, /* copy to pinned memory, the MPI library's own call, copy back */
-    BENCH_NCCL, /* NCCL's own call and a wait for its stream */
+    BENCH_MPI,     /* the MPI call on the buffers as they are */
+    BENCH_LIBRARY, /* the same, but on the MPI library's own functions */
+    BENCH_HAND,    /* copy to pinned memory, the MPI library's own call, copy back */
+    BENCH_NCCL,    /* NCCL's own call and a wait for its stream */
     BENCH_METHODS
 } bench_method;
 
@@ -18,6 +21,7 @@ typedef enum bench_backend {
     BENCH_DIRECT,
     BENCH_VIA_NCCL,
     BENCH_STAGED,
+    BENCH_NATIVE,
     BENCH_BACKENDS
 } bench_backend;
 
@@ -50,5 +54,13 @@ typedef struct bench_row {
     bench_check check;
     bool skipped;
 } bench_row;
+
+/* If the backend that a row asks for cannot serve its call, another one does. */
+static inline bool bench_row_got_its_backend(const bench_row *row)
+{
+    return row->route.backend != NULL &&
+           (row->backend == BENCH_AUTO ||
+            strcmp(row->route.backend, bench_backend_names[row->backend]) == 0);
+}
 
 #endif

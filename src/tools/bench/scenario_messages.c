@@ -12,8 +12,8 @@
 static void issue_halo(const bench_mpi *mpi, bench_form form, bench_args *a)
 {
     const bool persistent = form == BENCH_PERSISTENT;
-    __typeof__(MPI_Irecv) *post_recv = persistent ? MPI_Recv_init : mpi->Irecv;
-    __typeof__(MPI_Isend) *post_send = persistent ? MPI_Send_init : mpi->Isend;
+    __typeof__(MPI_Irecv) *post_recv = persistent ? mpi->Recv_init : mpi->Irecv;
+    __typeof__(MPI_Isend) *post_send = persistent ? mpi->Send_init : mpi->Isend;
     for (int face = 0; face < BENCH_FACES; face++)
         post_recv((char *)a->recv + (size_t)face * a->block_bytes, a->count, a->type,
                   bench_pattern_face_peer(face, -1), TAG + face, a->comm, &a->requests[face]);
@@ -40,7 +40,7 @@ static void round_trip(void *context)
 {
     const bench_case *c = context;
     const bench_args *a = &c->args;
-    const bench_mpi *mpi = c->row->method == BENCH_HAND ? &bench_pmpi : &bench_public;
+    const bench_mpi *mpi = bench_case_mpi(c);
     const bool by_hand = c->pinned_send != NULL;
     /* Each rank is the sender once. */
     for (int sender = 0; sender < 2 && bench_world.rank < 2; sender++) {

@@ -4,7 +4,6 @@
 
 #define SWEEP (BENCH_HAS_BUFFERS | BENCH_HAS_METHODS | BENCH_HAS_BACKENDS)
 #define LAYOUT (BENCH_HAS_BUFFERS | BENCH_HAS_BACKENDS)
-#define MESSAGES (BENCH_HAS_BUFFERS | BENCH_HAS_METHODS)
 #define HOST_MESSAGES "send+recv", "isend+irecv+wait"
 #define LIBRARY_ALONE "the MPI library's own functions"
 
@@ -58,19 +57,19 @@ const bench_scenario bench_scenarios[] = {
     {.name = "ping-pong",
      .summary = "half a round trip between ranks 0 and 1",
      .run = bench_scenario_ping_pong,
-     .traits = MESSAGES,
+     .traits = SWEEP,
      .calls = {"send+recv"},
      .messages = &bench_ping_pong},
     {.name = "halo",
      .summary = "six receives and six sends on every rank, plain and persistent",
      .run = bench_scenario_collective,
-     .traits = MESSAGES,
+     .traits = SWEEP,
      .calls = {"irecv+isend+waitall", BENCH_STARTALL},
      .messages = &bench_halo},
     {.name = "halo-compute",
      .summary = "a kernel on every rank, a wait for it, then the plain halo",
      .run = bench_scenario_compute,
-     .traits = MESSAGES | BENCH_NEEDS_CUDA,
+     .traits = SWEEP | BENCH_NEEDS_CUDA,
      .calls = {"irecv+isend+waitall"},
      .baseline = "a host barrier in place of the halo",
      .messages = &bench_halo},

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "fail.h"
 #include "gpu.h"
@@ -12,11 +11,10 @@
 /* A backend takes over only if it is this much faster, so that noise makes no rules. */
 #define CLEAR_WIN 0.95
 
-/* If the requested backend cannot serve a call, another one does. Such a row is left out. */
 static bool is_usable(const bench_row *row)
 {
-    return row->check == BENCH_RIGHT && row->route.backend != NULL &&
-           strcmp(row->route.backend, bench_backend_names[row->backend]) == 0;
+    return row->check == BENCH_RIGHT && row->backend != BENCH_AUTO &&
+           bench_row_got_its_backend(row);
 }
 
 static int by_collective_then_size(const void *left, const void *right)

@@ -73,6 +73,7 @@ void bench_world_start(void)
     MPI_Comm_size(host, &local_ranks);
     oversubscribed = more_ranks_than_cpus(host, local_ranks);
     bench_pmpi.Comm_free(&host);
+    bench_world.hosts = bench_world_count(bench_world.local_rank == 0);
     if (local_ranks == bench_world.ranks)
         share_counter();
 }
@@ -106,7 +107,14 @@ double bench_world_max(double value)
     return most;
 }
 
+int bench_world_count(bool value)
+{
+    int count = 0;
+    bench_pmpi.Allreduce(&(int){value}, &count, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    return count;
+}
+
 bool bench_world_any(bool value)
 {
-    return bench_world_max(value ? 1 : 0) > 0;
+    return bench_world_count(value) > 0;
 }

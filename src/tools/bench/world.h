@@ -7,6 +7,7 @@
 
 typedef struct bench_ranks {
     int rank, ranks;
+    int hosts;
     int local_rank; /* among the ranks of this host */
 } bench_ranks;
 
@@ -19,6 +20,7 @@ void bench_world_start(void);
 void bench_world_barrier(void);
 
 double bench_world_max(double value);
+int bench_world_count(bool value); /* the ranks on which it is true */
 bool bench_world_any(bool value);
 
 #endif

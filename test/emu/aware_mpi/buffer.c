@@ -55,7 +55,7 @@ void *aware_reach(aware_call *call, const void *buffer, const aware_layout *layo
         MPI_Count offset;
         if (!find_block(layout, block, &offset) || (!buffer && offset == 0))
             continue;
-        const emu_memory memory = emu_memory_at((uintptr_t)buffer + (uint64_t)offset);
+        const emu_memory memory = memory_at((uintptr_t)buffer + (uint64_t)offset);
         call->kinds |= memory.device ? AWARE_DEVICE : AWARE_HOST;
         if (lies)
             continue;

@@ -22,6 +22,12 @@ int MPIX_Query_cuda_support(void)
     return 1;
 }
 
+/* gpmpi-bench takes the file that defines this function for the MPI library. */
+AWARE_ENTRY(Get_processor_name, char *name, int *resultlen)
+{
+    return AWARE_REAL(Get_processor_name)(name, resultlen);
+}
+
 static aware_mode mode;
 
 static void read_mode(void)
