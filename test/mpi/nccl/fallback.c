@@ -10,6 +10,10 @@ enum {
     BLOCK = COUNT * sizeof(int32_t)
 };
 
+/* The routes before the failure, and from it on. */
+#define BEFORE test_option("before", "nccl/many-gpus")
+#define AFTER test_option("after", "staged/no-nccl")
+
 static MPI_Comm comm;
 static test_buffer data;
 static int32_t *expected;
@@ -38,7 +42,7 @@ static void begin(int blocks)
 {
     const bool on_host = test_rank == (int)test_number("host-rank", test_size);
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-    sum_of(2 * MIB, "nccl/many-gpus");
+    sum_of(2 * MIB, BEFORE);
     data = buffer_new(on_host ? MEM_HOST : MEM_DEVICE, (size_t)blocks * BLOCK, 0);
     expected = test_alloc(data.size);
     for (int i = 0; i < blocks * COUNT; i++)
@@ -48,11 +52,11 @@ static void begin(int blocks)
 
 static void end(void)
 {
-    expect_route("staged/no-nccl");
+    expect_route(AFTER);
     buffer_expect(&data, expected, "the result");
     CHECK(!test_on_stand_in() || test_nccl_count("emu_nccl_live_comms") == 0,
           "the communicator was not aborted");
-    sum_of(2 * MIB, "staged/no-nccl");
+    sum_of(2 * MIB, AFTER);
     MPI_Comm_free(&comm);
     buffer_free(&data);
     free(expected);
@@ -115,7 +119,7 @@ static void alltoall(void)
 static void new_size(void)
 {
     begin(1);
-    sum_of(4 * MIB, "nccl/many-gpus");
+    sum_of(4 * MIB, BEFORE);
     MPI_Allreduce(MPI_IN_PLACE, data.data, COUNT, MPI_INT, MPI_SUM, comm);
     for (int i = 0; i < COUNT; i++)
         expected[i] = total(i);
