@@ -13,6 +13,7 @@
 /* Ranks merge their verdicts by taking the greatest. */
 typedef enum verdict {
     PASSED,
+    OVER_TCP, /* NCCL has passed, but has only TCP between the hosts */
     TOO_SLOW,
     FAILED,
     NOT_TRIED /* the backend declined, or there was no memory; the next communicator tries again */
@@ -282,7 +283,10 @@ gpmpi_status gpmpi_trial_run(const gpmpi_dispatch_state *outer)
         found = try_route(work, timed);
     if (work->status != GPMPI_OK)
         return work->status;
+    if (found == PASSED && backend == GPMPI_BACKEND_NCCL && comm->nccl_over_tcp)
+        found = OVER_TCP;
     (void)remember(key, class, backend, found);
+    comm->nccl_over_tcp |= found == OVER_TCP;
     comm->tried[class] |= (uint8_t)(1U << backend);
     comm->too_slow[class] |= (uint8_t)((found == TOO_SLOW ? 1U : 0U) << backend);
     if (found == FAILED)
