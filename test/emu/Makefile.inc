@@ -69,3 +69,9 @@ test_emu_lib_aware_mpi_so_SOURCES = \
 	test/emu/aware_mpi/p2p.c \
 	test/emu/aware_mpi/ucc.c \
 	test/emu/env.c
+
+noinst_PROGRAMS += test/emu/lib/libucc_tl_stand_in.so
+test_emu_lib_libucc_tl_stand_in_so_SHORTNAME = ucc
+test_emu_lib_libucc_tl_stand_in_so_CFLAGS = $(EMU_CFLAGS)
+test_emu_lib_libucc_tl_stand_in_so_LINK = $(EMU_LINK)
+test_emu_lib_libucc_tl_stand_in_so_SOURCES = test/emu/aware_mpi/ucc_transport.c

@@ -12,6 +12,7 @@ test_mpi_libharness_la_SOURCES = \
 	test/mpi/harness/cases.c \
 	test/mpi/harness/gpu.c \
 	test/mpi/harness/harness.h \
+	test/mpi/harness/machine.c \
 	test/mpi/harness/message_routes.c \
 	test/mpi/harness/message_routes.h \
 	test/mpi/harness/route.c \

@@ -22,7 +22,8 @@ static void bcast(MPI_Comm comm, test_buffer *buffer, int root, int32_t salt)
     buffer_put_ints(buffer, test_rank == root ? salt : -1, test_rank == root ? 3 : 0);
     MPI_Bcast(buffer->data, (int)(buffer->size / 4), MPI_INT32_T, root, comm);
     buffer_expect_ints(buffer, salt, 3, "the broadcast");
-    expect_routed(&(test_call){.comm = comm, .recv = buffer, .recv_bytes = buffer->size});
+    expect_routed(&(test_call){
+        .comm = comm, .pattern = PATTERN_BROADCAST, .recv = buffer, .recv_bytes = buffer->size});
 }
 
 static int32_t exchanged(int from, int to, size_t i, int32_t salt)
@@ -43,6 +44,7 @@ static void alltoall(MPI_Comm comm, test_buffer *send, test_buffer *recv, int32_
         values[i] = exchanged((int)(i / count), test_rank, i % count, salt);
     buffer_expect(recv, values, "the exchange");
     expect_routed(&(test_call){.comm = comm,
+                               .pattern = PATTERN_ALL_TO_ALL,
                                .send = send,
                                .recv = recv,
                                .send_bytes = send->size,
@@ -85,6 +87,8 @@ static void host_before_cuda(void)
     uint64_t calls = test_call_count(GPMPI_BACKEND_HOST) - before;
     CHECK(calls == 6 * COUNT_OF(sizes) + 40, "%d host calls were counted", (int)calls);
     int devices;
+    if (test_library() != LIBRARY_HOST_ONLY && !test_on_stand_in())
+        return; /* the MPI library starts CUDA itself */
     CHECK(cuDeviceGetCount(&devices) == CUDA_ERROR_NOT_INITIALIZED, "gpmpi started CUDA");
 }
 

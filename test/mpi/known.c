@@ -102,7 +102,8 @@ static void count_ranks_of(MPI_Comm comm, size_t count)
                                    .send_bytes = bytes,
                                    .recv_bytes = bytes});
         MPI_Bcast(sum.data, (int)count, MPI_INT32_T, 0, comm);
-        expect_routed(&(test_call){.comm = comm, .recv = &sum, .recv_bytes = bytes});
+        expect_routed(&(test_call){
+            .comm = comm, .pattern = PATTERN_BROADCAST, .recv = &sum, .recv_bytes = bytes});
         buffer_expect_ints(&sum, size, 0, "the count of ranks");
     }
     buffer_free(&ones);

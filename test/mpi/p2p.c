@@ -498,9 +498,10 @@ static void aware_library(void)
         receive_by(form, in.data, SMALL, MPI_INT, previous_rank(), WORLD, MPI_STATUS_IGNORE);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         expect_message(&in, form);
-        expect_route("host/mpi-is-cuda-aware");
+        expect_route("native/mpi-is-cuda-aware");
     }
-    expect_counted((call_counts){0}, 0, 0);
+    CHECK(test_call_count(GPMPI_BACKEND_STAGED) + test_call_count(GPMPI_BACKEND_DIRECT) == 0,
+          "a call was not native");
     buffer_free(&out);
     buffer_free(&in);
 }

@@ -16,6 +16,7 @@
 #include <stdlib.h>
 
 enum {
+    BACKENDS = GPMPI_BACKEND_NATIVE + 1,
     RACING_DRAWS_PERCENT = 20,
     EXCUSED_PERCENT = 25 /* of the draws; test/README.md states it */
 };
@@ -46,7 +47,7 @@ static bool surely_direct(const draw *d)
     test_allgather(d->on->comm, &mine, all, sizeof mine);
     for (int rank = 0; rank < d->on->size; rank++)
         any |= all[rank];
-    return any && test_direct_is_forced(d->on->where, d->form);
+    return any && test_direct_is_forced(d->on->where);
 }
 
 /* The bytes that gpmpi counts. Where all blocks are alike, MPI_PROC_NULL's count too. */
@@ -63,6 +64,40 @@ static bool has_only_own_block(const draw *d)
            s->blocks[d->on->rank].units * d->unit.size == s->bytes;
 }
 
+static call_pattern pattern_of(const draw *d)
+{
+    if (d->coll->traits & REDUCES)
+        return d->id == SCAN || d->id == EXSCAN ? PATTERN_SCAN
+               : d->coll->send == ONE_BLOCK     ? PATTERN_REDUCE
+                                                : PATTERN_REDUCE_SCATTER;
+    if (d->id == BCAST || d->id == ALLGATHER || d->id == ALLGATHERV)
+        return PATTERN_BROADCAST;
+    return d->id == ALLTOALL || d->id == ALLTOALLV || d->id == ALLTOALLW ? PATTERN_ALL_TO_ALL
+                                                                         : PATTERN_OTHER;
+}
+
+/* `peers` are the neighbours on that side, if the call has any. */
+static bool has_gaps(const draw *d, const side *s, const int *peers, int neighbours)
+{
+    if (counted_bytes(d, s, neighbours) == 0)
+        return false;
+    for (int i = 0; i < s->block_count; i++) {
+        const bool unused =
+            s->shape >= PLACED && (d->coll->traits & NEIGHBOURLY) && peers[i] == MPI_PROC_NULL;
+        if (!unused && s->blocks[i].count > 0 && !type_is_dense(s->blocks[i].type))
+            return true;
+    }
+    return false;
+}
+
+static bool has_empty_buffer(const draw *d)
+{
+    const unsigned traits = d->coll->traits;
+    return (traits & (SIZED_BY_SOURCE | SIZED_BY_BLOCK)) && !(traits & NEIGHBOURLY) &&
+           !plan_is_in_place_here(d) &&
+           ((d->send.significant && !d->send.bytes) || (d->recv.significant && !d->recv.bytes));
+}
+
 static void check_route(const draw *d, bool first)
 {
     const unsigned traits = d->coll->traits;
@@ -77,7 +112,11 @@ static void check_route(const draw *d, bool first)
         .send_bytes = counted_bytes(d, &d->send, d->on->mine.outs),
         .recv_bytes = counted_bytes(d, &d->recv, d->on->mine.ins),
         .local_sizes = (traits & (NEIGHBOURLY | SIZED_BY_SOURCE | SIZED_BY_BLOCK)) && !sizes_listed,
-        .all_to_all = d->id == ALLTOALLV || d->id == ALLTOALLW,
+        .pattern = pattern_of(d),
+        .in_place = d->in_place,
+        .gaps = has_gaps(d, &d->send, d->on->mine.out, d->on->mine.outs) ||
+                has_gaps(d, &d->recv, d->on->mine.in, d->on->mine.ins),
+        .has_empty_buffer = has_empty_buffer(d),
         .host_op = is_host_op(d),
         .gpu_op = (traits & REDUCES) && op_is_kept_on_gpu(d->op, e),
         .half_floats =
@@ -181,17 +220,17 @@ static int most_excused(int draws)
 
 static void run_draws(call_form form)
 {
-    uint64_t first = test_number("seed", 1), draws = test_number("draws", 300), served[4];
+    uint64_t first = test_number("seed", 1), draws = test_number("draws", 300), served[BACKENDS];
     if (!test_on_stand_in())
         draws = test_number("gpu-draws", draws);
-    for (int backend = 0; backend < 4; backend++)
+    for (int backend = 0; backend < BACKENDS; backend++)
         served[backend] = test_call_count((gpmpi_backend)backend);
     counts = (struct draw_counts){0};
     draw *d = test_alloc(sizeof *d);
     for (uint64_t seed = first; seed < first + draws; seed++)
         try_seed(d, seed, form);
     free(d);
-    for (int backend = 0; backend < 4; backend++)
+    for (int backend = 0; backend < BACKENDS; backend++)
         served[backend] = test_call_count((gpmpi_backend)backend) - served[backend];
     test_context("the count of excuses");
     if (test_all(counts.calls == 0))
@@ -199,10 +238,11 @@ static void run_draws(call_form form)
     const int excused = counts.unchecked + counts.avoided, limit = most_excused(counts.draws);
     if (test_rank == 0)
         printf("%d calls: host %" PRIu64 ", direct %" PRIu64 ", nccl %" PRIu64 ", staged %" PRIu64
+               ", native %" PRIu64
                "; %d of %d draws excused for faults of the MPI library (%d not compared, %d not "
                "made), limit %d\n",
-               counts.calls, served[0], served[1], served[2], served[3], excused, counts.draws,
-               counts.unchecked, counts.avoided, limit);
+               counts.calls, served[0], served[1], served[2], served[3], served[4], excused,
+               counts.draws, counts.unchecked, counts.avoided, limit);
     CHECK(excused <= limit, "%d of %d draws were excused, but at most %d may be", excused,
           counts.draws, limit);
 }

@@ -37,6 +37,19 @@ DEFAULTS = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
+# What --aware-mpi sets for a real Open MPI 5. The caller's environment wins over these too.
+OVER_UCX = {
+    "UCX_TLS": "^tcp",
+    "OMPI_MCA_opal_cuda_support": "1",
+    "OMPI_MCA_pml": "ucx",
+    "OMPI_MCA_btl": "self",
+    "OMPI_MCA_pml_ucx_tls": "any",
+    "OMPI_MCA_pml_ucx_devices": "any",
+}
+AWARE_DEFAULTS = {
+    "ucx": {**OVER_UCX, "OMPI_MCA_coll": "^ucc"},
+    "ucc": {**OVER_UCX, "OMPI_MCA_coll_ucc_enable": "1", "OMPI_MCA_coll_ucc_priority": "100"},
+}
 SANITIZER_DEFAULTS = {
     # CUDA maps memory into ASan's shadow gap, and UCX's hooks patch what sanitizers intercept.
     "ASAN_OPTIONS": "protect_shadow_gap=0:detect_leaks=0",
@@ -48,7 +61,7 @@ SANITIZER_DEFAULTS = {
 SANITIZER_SLOWDOWN = 4
 
 
-def clean_environment() -> dict[str, str]:
+def clean_environment(defaults: dict[str, str]) -> dict[str, str]:
     """The caller's, less the stand-ins and whatever would change the routes that jobs assert."""
     env = {
         name: value
@@ -59,22 +72,26 @@ def clean_environment() -> dict[str, str]:
     kept = [f for f in folders if f and Path(f).resolve().parts[-2:] != ("emu", "lib")]
     if kept:
         env["LD_LIBRARY_PATH"] = ":".join(kept)
-    return {**DEFAULTS, **env}
+    return {**defaults, **env}
 
 
 class Machine:
     """A build, the MPI that it was made for, and a driver: "gpu" or "emu"."""
 
-    def __init__(self, build: Path, driver: str | None, mpiexec: str | None, jobs: int) -> None:
+    def __init__(
+        self, build: Path, driver: str | None, mpiexec: str | None, jobs: int, aware: str | None
+    ) -> None:
         self.build = build
         self.jobs = jobs
         self.library = build / ".libs/libgpmpi.so"
         self.aware_mpi = build / "test/emu/lib/aware_mpi.so"
-        self.env = clean_environment()
+        self.env = clean_environment(DEFAULTS)
         self.gpus = 0 if driver == "emu" else int(self.python(COUNT_GPUS) or 0)
         if driver == "gpu" and not self.gpus:
             raise SetupError("--gpu: found no CUDA driver with a GPU; --emu uses the stand-in")
         self.driver = "gpu" if self.gpus else "emu"
+        if aware and self.gpus:
+            self.env = clean_environment({**DEFAULTS, **AWARE_DEFAULTS[aware]})
         libraries = self.libraries()
         self.sanitizers = [path for path in libraries if re.search(r"/lib[at]san\.", path)]
         self.mpiexec = shlex.split(mpiexec) if mpiexec else [self.find_mpiexec(libraries)]
@@ -128,6 +145,7 @@ class Machine:
             self.env = {**SANITIZER_DEFAULTS, **self.env}
         self.env.update(
             LD_LIBRARY_PATH=":".join(filter(None, path)),
+            GPMPI_TRIAL="bytes",  # times mean nothing while other jobs run
             TEST_BUILD=str(self.build),
             TEST_SOURCE=str(SOURCE),
             TEST_DRIVER=self.driver,

@@ -13,7 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import process
+from . import process, setups
 from .machine import SOURCE, Machine
 from .suite import Job, SetupError, all_jobs
 from .verdict import Verdict, judge, skipped
@@ -29,6 +29,15 @@ def parse_arguments() -> argparse.Namespace:
     driver = parser.add_mutually_exclusive_group().add_argument
     driver("--emu", dest="driver", action="store_const", const="emu", help="use the stand-ins")
     driver("--gpu", dest="driver", action="store_const", const="gpu", help="insist on a real GPU")
+    pose = parser.add_mutually_exclusive_group().add_argument
+    for what in ("gpus", "hosts"):
+        text = f"run the jobs tagged pose-{what}, with the ranks posing as different {what}"
+        pose(f"--pose-{what}", dest="pose", action="store_const", const=what, help=text)
+    add(
+        "--aware-mpi",
+        choices=setups.STAND_INS,
+        help="turn on Open MPI's CUDA support, over UCX or with UCC too; or use the stand-in for it",
+    )
     add("--jobs", "-j", type=int, default=1, metavar="N", help="run N jobs at once")
     add("--mpiexec", metavar="CMD", help="the launcher (default: that of the MPI that is linked)")
     add("--tag", action="append", default=[], help="run only jobs with this tag, such as quick")
@@ -61,6 +70,11 @@ def choose_jobs(args: argparse.Namespace) -> list[Job]:
         and not matches(job, args.exclude)
         and (not args.tag or set(args.tag) & set(job.tags))
     ]
+    if args.pose:
+        chosen = len(jobs)
+        jobs = [setups.posed(job, args.pose) for job in jobs if setups.may_pose(job, args.pose)]
+        if chosen > len(jobs) and not args.list:
+            print(f"left out {chosen - len(jobs)} jobs that need their own placement of ranks")
     if not jobs:
         raise SetupError("no job matches; --list alone shows them all")
     # What a deadline cuts off is then the least essential.
@@ -144,7 +158,7 @@ def main() -> int:
         if args.list:
             print("\n".join(job.name for job in jobs))
             return 0
-        machine = Machine(args.build, args.driver, args.mpiexec, args.jobs)
+        machine = Machine(args.build, args.driver, args.mpiexec, args.jobs, args.aware_mpi)
         args.logs.mkdir(parents=True, exist_ok=True)
     except (SetupError, OSError) as error:
         print(f"test/run: {error}", file=sys.stderr)
@@ -153,6 +167,8 @@ def main() -> int:
         signal.signal(number, lambda *_: process.interrupted.set())
     driver = "a real GPU" if machine.driver == "gpu" else "the stand-in driver (not a real GPU)"
     print(f"{len(jobs)} jobs on {driver}, under {shlex.join(machine.mpiexec)}", flush=True)
+    if args.aware_mpi:
+        jobs = [setups.over_aware_mpi(job, args.aware_mpi, machine.driver) for job in jobs]
     run = Run(args, machine)
     run.run_all(jobs)
     if run.failures:

@@ -180,7 +180,7 @@ START_TEST(text_gives_figures_reasons_and_cures)
     ASSERT_HAS(text, "MPI_Allreduce  0-64            400    3.1 KiB    2.0 us  250.0 us  host    "
                      "host-memory\n");
     ASSERT_HAS(text, "MPI_Ialltoall  4G-inf");
-    ASSERT_HAS(text, "400 host, 0 direct, 0 nccl, 2 staged\n");
+    ASSERT_HAS(text, "400 host, 0 direct, 0 nccl, 2 staged, 0 native\n");
     ASSERT_HAS(text, gpmpi_reason_cure(GPMPI_WHY_QUEUE_FULL));
 }
 END_TEST

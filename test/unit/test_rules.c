@@ -63,7 +63,7 @@ static const char *const faults[][2] = {
     {"bcast:-64K:nccl", "\"-64K\" is not a range"},
     {"bcast:0-1,5M:nccl", "\"0-1,5M\" is not a range"},
     {"bcast:1M-1024K:nccl", "is empty"},
-    {"bcast:0-1:host", "\"host\" is not direct, nccl or staged"},
+    {"bcast:0-1:host", "\"host\" is not direct, nccl, native or staged"},
 };
 
 START_TEST(faults_are_named)

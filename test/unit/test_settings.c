@@ -18,6 +18,8 @@ static void assert_defaults(void)
     ck_assert_int_eq(gpmpi_config.policy.backend, GPMPI_BACKEND_HOST);
     ck_assert_uint_eq(gpmpi_config.policy.rule_count, 0);
     ck_assert(!gpmpi_config.policy.nccl_nonblocking && !gpmpi_config.disable);
+    ck_assert_int_eq(gpmpi_config.policy.trial, GPMPI_TRIAL_SPEED);
+    ck_assert(gpmpi_config.mpi_cuda_aware == GPMPI_AWARE_AUTO && gpmpi_config.posed_gpu == 0);
     ck_assert_int_eq(gpmpi_config.sync, GPMPI_SYNC_DEFAULT_STREAM);
     ck_assert(gpmpi_config.ipc_cache && gpmpi_config.timeout == 0);
     ck_assert_int_eq(gpmpi_config.log, GPMPI_LOG_WARN);
@@ -68,15 +70,52 @@ START_TEST(spellings_give_the_same_settings_silently)
 }
 END_TEST
 
+static const struct {
+    const char *aware, *trial, *pose;
+    gpmpi_aware_setting aware_is;
+    gpmpi_trial trial_is;
+    uint32_t posed_gpu;
+} between_gpus[] = {
+    {"1", "bytes", "0", GPMPI_AWARE_YES, GPMPI_TRIAL_BYTES, 1},
+    {"Yes", " Bytes;", " 3 ", GPMPI_AWARE_YES, GPMPI_TRIAL_BYTES, 4},
+    {"0", "off", "'7'", GPMPI_AWARE_NO, GPMPI_TRIAL_OFF, 8},
+    {"'false'", "0", "007", GPMPI_AWARE_NO, GPMPI_TRIAL_OFF, 8},
+    {"AUTO", "\"speed\"", "12\r", GPMPI_AWARE_AUTO, GPMPI_TRIAL_SPEED, 13},
+    {"auto;", "on", "", GPMPI_AWARE_AUTO, GPMPI_TRIAL_SPEED, 0},
+};
+
+START_TEST(settings_for_several_gpus_as_they_are_typed)
+{
+    setenv("GPMPI_BACKEND", " Native ", 1);
+    setenv("GPMPI_TUNE", "p2p,Bcast:0-1M:NATIVE", 1);
+    setenv("GPMPI_MPI_CUDA_AWARE", between_gpus[_i].aware, 1);
+    setenv("GPMPI_TRIAL", between_gpus[_i].trial, 1);
+    setenv("GPMPI_POSE_GPU", between_gpus[_i].pose, 1);
+    load();
+    ck_assert_int_eq(gpmpi_config.policy.backend, GPMPI_BACKEND_NATIVE);
+    ck_assert_int_eq(gpmpi_config.policy.rules[0].backend, GPMPI_BACKEND_NATIVE);
+    ck_assert_int_eq(gpmpi_config.mpi_cuda_aware, between_gpus[_i].aware_is);
+    ck_assert_int_eq(gpmpi_config.policy.trial, between_gpus[_i].trial_is);
+    ck_assert_uint_eq(gpmpi_config.posed_gpu, between_gpus[_i].posed_gpu);
+}
+END_TEST
+
 static const char *const faults[][3] = {
-    {"GPMPI_BACKEND", "host", "GPMPI_BACKEND=\"host\": bad value; it takes auto, direct, nccl or"},
+    {"GPMPI_BACKEND", "host",
+     "GPMPI_BACKEND=\"host\": bad value; it takes auto, direct, nccl, native or"},
     {"GPMPI_DISABLE", "2", "0 or 1"},
     {"GPMPI_SYNC", "stream", "default-stream, device or none"},
     {"GPMPI_TIMEOUT", "-1", "seconds"},
     {"GPMPI_TIMEOUT", "1,5", "0.5s"},
     {"GPMPI_TIMEOUT", "18000000000", "seconds"},
     {"GPMPI_LOG", "loud", "error, warn, info or debug"},
-    {"GPMPI_TUNE", "bcast:0-1:fast", "\"fast\" is not direct, nccl or staged"},
+    {"GPMPI_TUNE", "bcast:0-1:fast", "\"fast\" is not direct, nccl, native or staged"},
+    {"GPMPI_MPI_CUDA_AWARE", "maybe", "auto, or 0 or 1"},
+    {"GPMPI_TRIAL", "fast", "speed, bytes or off"},
+    {"GPMPI_POSE_GPU", "-1", "a whole number"},
+    {"GPMPI_POSE_GPU", "1.5", "a whole number"},
+    {"GPMPI_POSE_GPU", "$RANK", "a whole number"},
+    {"GPMPI_POSE_GPU", "4294967295", "a whole number"},
     {"GPMPI_TUNE_FILE", "absent", "GPMPI_TUNE_FILE=\"absent\": cannot open it"},
     {"GPMPI_TUNE_FILE", "bad.rules", "GPMPI_TUNE_FILE=\"bad.rules\": line 2: \"x\""},
 };
@@ -161,9 +200,11 @@ END_TEST
 
 int main(void)
 {
+    unsetenv("GPMPI_TRIAL"); /* test/run sets it */
     TCase *tests = tcase_create("settings");
     tcase_add_test(tests, unset_and_empty_mean_the_default);
     tcase_add_loop_test(tests, spellings_give_the_same_settings_silently, 0, COUNT(typed));
+    tcase_add_loop_test(tests, settings_for_several_gpus_as_they_are_typed, 0, COUNT(between_gpus));
     tcase_add_loop_test(tests, a_bad_value_is_named_and_changes_nothing, 0, COUNT(faults));
     tcase_add_test(tests, the_variables_rules_precede_the_files);
     tcase_add_test(tests, a_file_name_keeps_its_case_and_spaces);

@@ -1,5 +1,6 @@
 /* UCC hangs in a collective whose buffers are not all in one kind of memory. In the mode `ucc`, the
  * ranks compare their kinds before each collective, and abort with a message in its place. */
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -17,6 +18,12 @@ typedef struct comparison {
 /* A call that returns early must not wait for its peers, so its comparison waits here. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static comparison *pending;
+
+__attribute__((constructor)) static void load_transport(void)
+{
+    if (aware_get_mode() == AWARE_UCC && !dlopen("libucc_tl_stand_in.so", RTLD_NOW))
+        emu_die("EMU_AWARE_MPI=ucc: %s", dlerror());
+}
 
 /* Over an intercommunicator, `all` holds only the other group's kinds. */
 static void judge(comparison *done)

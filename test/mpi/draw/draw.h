@@ -53,6 +53,9 @@ MPI_Datatype type_at_address(const datatype *t, const void *address);
 
 void type_free(datatype *t);
 
+/* Whether any number of items is contiguous and in order. */
+bool type_is_dense(const datatype *t);
+
 /* Between `count` items at `memory` and their packed bytes. */
 void type_pack(const datatype *t, size_t count, const char *memory, char *packed);
 void type_unpack(const datatype *t, size_t count, const char *packed, char *memory);

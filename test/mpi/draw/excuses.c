@@ -27,6 +27,11 @@ static mpi_fault in_mpich_4_0(const draw *d)
     /* With one rank, it ignores the displacement. */
     if (d->id == ALLGATHERV && d->on->size == 1)
         return MPI_BREAKS;
+    /* Its ring cuts blocks into pieces by each rank's own type, so ranks whose types differ cut
+     * them differently. Staging hides that, since host copies are packed. */
+    if (d->id == ALLGATHERV && d->derived && bytes > 32 * KIB &&
+        (test_plain || test_library() >= LIBRARY_AWARE))
+        return MPI_BREAKS;
     /* It matches several edges between two ranks in the wrong order. */
     bool parallel_edges = exchanges_with_neighbours(d) && (d->on->wraps || d->on->repeats);
     if (parallel_edges && d->id != NEIGHBOR_ALLTOALL)

@@ -323,14 +323,14 @@ MPI_Datatype type_at_address(const datatype *t, const void *address)
     return moved.handle;
 }
 
-static bool is_dense(const datatype *t)
+bool type_is_dense(const datatype *t)
 {
     return t->run_count == 1 && t->runs[0].bytes == t->extent;
 }
 
 void type_pack(const datatype *t, size_t count, const char *memory, char *packed)
 {
-    size_t together = is_dense(t) ? count : 1;
+    size_t together = type_is_dense(t) ? count : 1;
     for (size_t i = 0; i < count; i += together, memory += t->extent) {
         for (const run *k = t->runs; k < t->runs + t->run_count; k++) {
             memcpy(packed, memory + k->at, together * (size_t)k->bytes);
@@ -341,7 +341,7 @@ void type_pack(const datatype *t, size_t count, const char *memory, char *packed
 
 void type_unpack(const datatype *t, size_t count, const char *packed, char *memory)
 {
-    size_t together = is_dense(t) ? count : 1;
+    size_t together = type_is_dense(t) ? count : 1;
     for (size_t i = 0; i < count; i += together, memory += t->extent) {
         for (const run *k = t->runs; k < t->runs + t->run_count; k++) {
             memcpy(memory + k->at, packed, together * (size_t)k->bytes);

@@ -227,6 +227,7 @@ void test_start(int argc, char **argv, unsigned flags)
     watch_signals();
     if (!(flags & TEST_LATE_GPU))
         test_start_gpu();
+    test_learn_library();
     test_learn_placement();
 }
 

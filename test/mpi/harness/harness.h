@@ -145,6 +145,42 @@ void buffer_fill(const test_buffer *buffer, uint8_t byte);
 bool buffer_expect(const test_buffer *buffer, const void *expected, const char *what);
 bool buffer_expect_guards(const test_buffer *buffer, const char *what);
 
+/* ---- The MPI library, the GPUs and their links (machine.c) ---- */
+
+bool test_is_set_to(const char *variable, const char *value);
+
+/* What gpmpi must take the MPI library for, under this job's GPMPI_MPI_CUDA_AWARE. */
+typedef enum library_kind {
+    LIBRARY_HOST_ONLY,
+    LIBRARY_LIES, /* it says that it is CUDA-aware, and is not */
+    LIBRARY_AWARE,
+    LIBRARY_UCC
+} library_kind;
+
+void test_learn_library(void); /* for test_start */
+library_kind test_library(void);
+bool test_on_open_mpi(void);
+
+/* Whether gpmpi may pass such memory to a CUDA-aware library. */
+bool test_library_may_get(mem_kind kind);
+
+bool test_nccl_uses_tcp(void); /* between ranks that pose as hosts */
+bool test_poses_gpu(void);     /* GPMPI_POSE_GPU; a job sets it on all ranks or on none */
+
+/* All zero for a rank that has no GPU. */
+typedef struct test_gpu {
+    CUuuid uuid;
+    int pose;         /* one more than GPMPI_POSE_GPU, or 0 */
+    int number;       /* among the stand-in's GPUs, whatever CUDA_VISIBLE_DEVICES says */
+    uint32_t visible; /* a bit for each such number that the rank can see */
+} test_gpu;
+
+test_gpu test_own_gpu(void);
+bool test_same_gpu(const test_gpu *a, const test_gpu *b);
+
+/* The reason for which `direct` must not reach from one GPU of a host to another, or NULL. */
+const char *test_link_fault(const test_gpu *a, const test_gpu *b);
+
 /* ---- A sum with a known answer (sum.c) ---- */
 
 /* A prime, so that data moved by a whole bounce buffer or chunk does not look right. */
@@ -183,15 +219,16 @@ bool expect_route(const char *route);
 bool expect_racing_route(const char *one, const char *other);
 
 /* The route, under this job's GPMPI_BACKEND, of a call that all ranks agree on: */
-const char *test_one_gpu_route(void);   /* with buffers that gpmpi can map, on one GPU */
-const char *test_many_gpus_route(void); /* large, across GPUs, unless `direct` is forced */
+const char *
+test_one_gpu_route(void); /* with buffers that gpmpi can map, on one GPU, posed or not */
+const char *test_many_gpus_route(void); /* large, across hosts, unless `direct` is forced */
 const char *test_host_op_route(void);   /* with a user op */
 
 /* For the harness: counts a checked route, and at the end prints and bounds the racing ones. */
 void test_count_route(bool racing);
 void test_check_racing_share(void);
 
-/* Whether GPMPI_BACKEND is this: "auto", "direct", "nccl" or "staged". */
+/* Whether GPMPI_BACKEND is this: "auto", "direct", "nccl", "native" or "staged". */
 bool test_backend_is(const char *name);
 
 /* ---- The route that a collective must take (routing.c) ---- */
@@ -203,14 +240,27 @@ typedef enum call_form {
     FORMS
 } call_form;
 
+/* The reductions come first. */
+typedef enum call_pattern {
+    PATTERN_REDUCE, /* MPI_Allreduce too */
+    PATTERN_REDUCE_SCATTER,
+    PATTERN_SCAN,
+    PATTERN_BROADCAST, /* MPI_Allgather too */
+    PATTERN_ALL_TO_ALL,
+    PATTERN_OTHER /* gathers, scatters and neighbourhood collectives */
+} call_pattern;
+
 /* One rank's part in a finished collective. Leave out a buffer that is not significant. */
 typedef struct test_call {
     MPI_Comm comm; /* an intracommunicator; MPI_COMM_NULL for MPI_Reduce_local */
     call_form form;
+    call_pattern pattern;
     test_buffer *send, *recv;
     size_t send_bytes, recv_bytes; /* packed */
     bool local_sizes;              /* no rank knows every rank's size, as in MPI_Gatherv */
-    bool all_to_all;               /* of those, MPI_Alltoallv or MPI_Alltoallw */
+    bool in_place;                 /* only an all-to-all needs to say so */
+    bool gaps;                     /* this rank has bytes of a datatype that is not contiguous */
+    bool has_empty_buffer;         /* a significant one, where ranks have counts of their own */
     bool host_op;                  /* a user op, or long double */
     bool gpu_op;      /* one that MPI libraries get wrong, and gpmpi keeps from them at any size */
     bool half_floats; /* a reduction of 16-bit floats */
@@ -228,12 +278,13 @@ bool expect_routed(const test_call *call);
 typedef struct test_placement {
     int hosts, gpus;
     bool rank_without_gpu;
+    const char *link_fault; /* test_link_fault, of some two GPUs of a host */
 } test_placement;
 
 test_placement test_placement_of(MPI_Comm comm);
 
-/* Whether GPMPI_BACKEND=direct is set, and can serve such a call there. */
-bool test_direct_is_forced(test_placement where, call_form form);
+/* Whether GPMPI_BACKEND=direct is set, and can serve there. */
+bool test_direct_is_forced(test_placement where);
 
 /* For test_start: learns every rank's host and GPU. */
 void test_learn_placement(void);

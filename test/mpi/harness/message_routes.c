@@ -1,7 +1,6 @@
 /* States, apart from gpmpi's own code, which route each end of a message must report. A job
  * describes its machine and rules by these options:
  *   --rule-below=N  a rule stages the messages of fewer bytes
- *   --hidden-gpus   no rank can see another rank's GPU
  *   --map-fails     no rank can open an IPC handle; with =some, only some ranks cannot
  *   --full-gpu      gpmpi can allocate nothing on the GPU */
 #include "message_routes.h"
@@ -10,10 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define GPU_COPY_BYTES (64 * KIB) /* from this, a CUDA-aware library may get a copy on the GPU */
+
 typedef struct place {
     bool lacks_gpu;
     char host[32];
-    CUuuid gpu;
+    test_gpu gpu;
 } place;
 
 static place places[MAX_RANKS];
@@ -21,15 +22,10 @@ static place places[MAX_RANKS];
 void learn_places(void)
 {
     const char *host = getenv("NCCL_HOSTID");
-    place mine = {.lacks_gpu = !test_has_gpu()};
+    place mine = {.lacks_gpu = !test_has_gpu(), .gpu = test_own_gpu()};
     if (test_size > MAX_RANKS)
         test_abort("these tests take at most %d ranks", MAX_RANKS);
     snprintf(mine.host, sizeof mine.host, "%s", host ? host : "");
-    if (!mine.lacks_gpu) {
-        CUdevice device;
-        CU(cuCtxGetDevice(&device));
-        CU(cuDeviceGetUuid(&mine.gpu, device));
-    }
     test_allgather(MPI_COMM_WORLD, &mine, places, sizeof mine);
 }
 
@@ -56,23 +52,30 @@ static bool is_unmappable(mem_kind kind)
 
 static bool on_one_gpu(message_facts message)
 {
-    return memcmp(&places[message.from].gpu, &places[message.to].gpu, sizeof(CUuuid)) == 0;
+    if (test_poses_gpu())
+        return message.from == message.to;
+    return test_same_gpu(&places[message.from].gpu, &places[message.to].gpu);
 }
 
-/* Why the two ranks cannot map each other's cudaMalloc memory, or NULL if they can. */
-static const char *obstacle_between(message_facts message)
+static void add_route(route_list *list, const char *backend, const char *reason)
 {
-    const char *peer_access = getenv("EMU_PEER_ACCESS"),
-               *map_fails = test_option("map-fails", NULL);
-    if (message.from == message.to)
-        return NULL;
-    if (test_option("hidden-gpus", NULL))
-        return "direct/no-peer-access|direct/map-failed";
-    if (!on_one_gpu(message) && peer_access && strcmp(peer_access, "0") == 0)
-        return "direct/no-peer-access";
-    if (map_fails)
-        return *map_fails ? "direct/map-failed|direct/shared-gpu" : "direct/map-failed";
-    return NULL;
+    char route[64];
+    snprintf(route, sizeof route, "%s/%s", backend, reason);
+    if (!route_is(route, list->text))
+        routes_add(list, route);
+}
+
+/* The routes of two ranks that cannot map each other's cudaMalloc memory; none if they can. */
+static route_list obstacle_between(message_facts message)
+{
+    const char *map_fails = test_option("map-fails", NULL);
+    const char *fault = test_link_fault(&places[message.to].gpu, &places[message.from].gpu);
+    route_list list = {""};
+    if (fault)
+        add_route(&list, "direct", fault);
+    else if (map_fails && message.from != message.to)
+        routes_add(&list, *map_fails ? "direct/map-failed|direct/shared-gpu" : "direct/map-failed");
+    return list;
 }
 
 static const char *route_of_one_copy(message_facts message)
@@ -84,7 +87,7 @@ static const char *route_of_one_copy(message_facts message)
 
 static route_list direct_routes(message_facts message)
 {
-    const char *obstacle = obstacle_between(message);
+    const route_list obstacle = obstacle_between(message);
     const bool to_self = message.from == message.to;
     const certainty is_new = test_backend_is("direct") ? NEVER : message.is_new;
     const bool needs_no_copy = message.source == MEM_DEVICE && is_new != SURELY;
@@ -93,8 +96,8 @@ static route_list direct_routes(message_facts message)
         return (route_list){"direct|staged/no-resources"};
     if (!mem_is_device(message.target) || message.target_is_unknown)
         routes_add(&list, "direct/host-peer");
-    if (obstacle)
-        routes_add(&list, obstacle);
+    if (*obstacle.text)
+        routes_add(&list, obstacle.text);
     else if (mem_is_device(message.target) && message.buffered != SURELY &&
              (needs_no_copy || to_self))
         routes_add(&list, route_of_one_copy(message));
@@ -112,18 +115,81 @@ bool route_is_buffered(const char *route)
     return route_is(route, "direct/buffered");
 }
 
+/* ---- Messages that the MPI library carries: each end has its own route ---- */
+
+typedef struct end_facts {
+    mem_kind kind;
+    buffer_use use;
+    size_t bytes; /* of the buffer */
+    bool receives;
+    bool other_host;
+} end_facts;
+
+/* Why the library must not get this end's buffer, or NULL. */
+static const char *native_obstacle(const end_facts *end)
+{
+    if (test_library() == LIBRARY_HOST_ONLY)
+        return "mpi-not-cuda-aware";
+    if (test_library() == LIBRARY_LIES)
+        return "trial-failed";
+    return end->use.gaps || !test_library_may_get(end->kind) ? "mpi-limit" : NULL;
+}
+
+/* Adds the routes of an end that is not `direct` for `reason`.
+ *
+ * Where the peer is surely on another host, gpmpi leaves the call to the library, and can give it a
+ * copy on the GPU. Otherwise gpmpi may have to complete the call itself, and then any copy is in
+ * host memory. A buffer that is still in use when its receive starts needs a copy too. */
+static void add_library_routes(route_list *list, const end_facts *end, const char *reason)
+{
+    const char *obstacle = native_obstacle(end);
+    const bool asked = test_backend_is("native");
+    if (test_library() < LIBRARY_AWARE) {
+        add_route(list, "staged", asked || test_library() == LIBRARY_LIES ? obstacle : reason);
+        return;
+    }
+    const bool surely_left = end->other_host && !end->use.may_involve_own_host;
+    const bool gpu_copy = end->bytes >= GPU_COPY_BYTES && !end->use.persistent;
+    if (obstacle) {
+        if (gpu_copy)
+            add_route(list, "native", "gpu-copy");
+        if (!gpu_copy || !surely_left)
+            add_route(list, "staged", obstacle);
+        return;
+    }
+    add_route(list, "native", asked ? "setting" : "mpi-is-cuda-aware");
+    if (!surely_left && end->use.replaces)
+        add_route(list, "staged", "mpi-limit");
+    if (end->receives &&
+        (end->use.may_be_busy || (!surely_left && (end->use.persistent || end->use.replaces))))
+        add_route(list, "staged", reason);
+    if (end->receives && end->use.may_be_busy && gpu_copy)
+        add_route(list, "native", "gpu-copy");
+}
+
 /* ---- Each end ---- */
 
-/* The reasons for staging that both ends know. If several hold, gpmpi may report any of them. */
-static route_list shared_staged_routes(message_facts message)
+static end_facts end_of(message_facts message, bool receives)
+{
+    const buffer_use use = receives ? message.receive : message.send;
+    return (end_facts){.kind = receives ? message.target : message.source,
+                       .use = use,
+                       .bytes = use.capacity ? use.capacity : message.bytes,
+                       .receives = receives,
+                       .other_host =
+                           strcmp(places[message.from].host, places[message.to].host) != 0};
+}
+
+/* The reasons against `direct` that both ends know. If several hold, gpmpi may report any. */
+static route_list shared_library_routes(message_facts message, const end_facts *end)
 {
     route_list list = {""};
     if (test_backend_is("staged"))
-        routes_add(&list, "staged/setting");
-    if (strcmp(places[message.from].host, places[message.to].host) != 0)
-        routes_add(&list, "staged/point-to-point");
+        return (route_list){"staged/setting"};
+    if (end->other_host)
+        add_library_routes(&list, end, "point-to-point");
     if (message.intercomm)
-        routes_add(&list, "staged/intercomm");
+        add_library_routes(&list, end, "intercomm");
     return list;
 }
 
@@ -132,34 +198,50 @@ static bool rule_stages(message_facts message)
     return message.bytes < test_number("rule-below", 0);
 }
 
+/* Whether the sender leaves the message to the library although `direct` could take it. */
+static bool sender_takes_native(message_facts message)
+{
+    const end_facts end = end_of(message, false);
+    return test_backend_is("native") && !native_obstacle(&end) && !end.use.replaces;
+}
+
 route_list sender_routes(message_facts message)
 {
-    route_list list = shared_staged_routes(message);
+    const end_facts end = end_of(message, false);
+    route_list list = shared_library_routes(message, &end);
     if (!mem_is_device(message.source))
         return (route_list){""};
     if (rule_stages(message))
         routes_add(&list, "staged/rule");
     if (*list.text)
         return list;
-    if (message.cold == SURELY)
-        return (route_list){"staged/cold|staged/no-gpu"};
+    if (sender_takes_native(message))
+        return (route_list){"native/setting"};
+    if (message.cold != NEVER)
+        add_library_routes(&list, &end, "cold");
+    if (message.cold != NEVER || !rank_has_gpu(message.to))
+        add_library_routes(&list, &end, "no-gpu");
     if (message.cold == PERHAPS)
-        return (route_list){"direct|staged/cold|staged/no-gpu"};
-    return rank_has_gpu(message.to) ? direct_routes(message) : (route_list){"staged/no-gpu"};
+        routes_add(&list, "direct");
+    return *list.text ? list : direct_routes(message);
 }
 
 /* A receiver cannot always tell a staged message from one that a host buffer sent. */
 route_list receiver_routes(message_facts message)
 {
-    route_list list = shared_staged_routes(message);
+    const end_facts end = end_of(message, true);
+    route_list list = shared_library_routes(message, &end);
     if (!mem_is_device(message.target))
         return (route_list){""};
     if (rule_stages(message))
-        routes_add(&list, "staged/rule|staged/host-peer");
-    else if (!mem_is_device(message.source))
-        routes_add(&list, "staged/host-peer");
+        routes_add(&list, "staged/rule");
+    if (end.other_host)
+        return list;
+    if (rule_stages(message) || !mem_is_device(message.source) || message.cold != NEVER ||
+        sender_takes_native(message))
+        add_library_routes(&list, &end, "host-peer");
     if (message.cold != NEVER)
-        routes_add(&list, "staged/cold|staged/host-peer");
+        add_library_routes(&list, &end, "cold");
     if (message.cold == PERHAPS && mem_is_device(message.source))
         routes_add(&list, "direct");
     return *list.text ? list : direct_routes(message);
@@ -201,8 +283,10 @@ message_facts facts_to_next(mem_kind source, mem_kind target, size_t bytes, cert
 
 call_counts counts_now(void)
 {
-    return (call_counts){test_call_count(GPMPI_BACKEND_DIRECT),
-                         test_call_count(GPMPI_BACKEND_STAGED)};
+    return (call_counts){
+        test_call_count(GPMPI_BACKEND_DIRECT),
+        test_call_count(GPMPI_BACKEND_STAGED) +
+            (test_library() >= LIBRARY_AWARE ? test_call_count(GPMPI_BACKEND_NATIVE) : 0)};
 }
 
 void expect_counted(call_counts before, uint64_t direct, uint64_t staged)

@@ -19,6 +19,15 @@ typedef enum certainty {
     SURELY
 } certainty;
 
+/* How one end uses its buffer. It matters only over a CUDA-aware MPI library. */
+typedef struct buffer_use {
+    size_t capacity; /* the packed bytes of a receive's buffer, if they differ from the message's */
+    bool gaps;       /* its datatype is not contiguous */
+    bool persistent, replaces;
+    bool may_involve_own_host; /* it takes any source, or is half of an MPI_Sendrecv */
+    bool may_be_busy;          /* the default stream may have work when the receive starts */
+} buffer_use;
+
 typedef struct message_facts {
     int from, to; /* in MPI_COMM_WORLD */
     mem_kind source, target;
@@ -28,6 +37,7 @@ typedef struct message_facts {
     certainty cold;     /* the two ranks have not switched to direct messages yet */
     bool intercomm;
     bool target_is_unknown; /* it may also be host memory */
+    buffer_use send, receive;
 } message_facts;
 
 /* As route_is takes them. It is empty for an end that gpmpi does not count. */
@@ -53,7 +63,7 @@ void expect_received(message_facts message);
 message_facts facts_to_next(mem_kind source, mem_kind target, size_t bytes, certainty is_new);
 
 typedef struct call_counts {
-    uint64_t direct, staged;
+    uint64_t direct, staged; /* over a CUDA-aware library, `staged` includes `native` */
 } call_counts;
 
 call_counts counts_now(void);

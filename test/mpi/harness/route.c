@@ -110,7 +110,9 @@ const char *test_one_gpu_route(void)
         return "staged/setting";
     if (test_backend_is("nccl"))
         return "direct/one-gpu";
-    return test_backend_is("direct") ? "direct/setting" : "direct/shared-gpu";
+    if (test_backend_is("direct"))
+        return "direct/setting";
+    return test_poses_gpu() ? "direct/many-gpus" : "direct/shared-gpu";
 }
 
 const char *test_many_gpus_route(void)

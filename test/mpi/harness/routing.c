@@ -24,7 +24,7 @@ typedef struct state_set {
 
 typedef struct place {
     char host[HOST_BYTES];
-    CUuuid gpu;
+    test_gpu gpu;
     bool has_gpu;
 } place;
 
@@ -38,21 +38,10 @@ static int free_states(MPI_Comm comm, int key, void *value, void *extra)
     return MPI_SUCCESS;
 }
 
-static CUuuid own_gpu(void)
-{
-    CUuuid gpu = {0};
-    if (test_has_gpu()) {
-        CUdevice device;
-        CU(cuCtxGetDevice(&device));
-        CU(cuDeviceGetUuid(&gpu, device));
-    }
-    return gpu;
-}
-
 void test_learn_placement(void)
 {
     const char *host = getenv("NCCL_HOSTID"), *ordinal = getenv("TEST_DEVICE");
-    place mine = {.gpu = own_gpu(), .has_gpu = !ordinal || strcmp(ordinal, "none") != 0};
+    place mine = {.gpu = test_own_gpu(), .has_gpu = !ordinal || strcmp(ordinal, "none") != 0};
     snprintf(mine.host, sizeof mine.host, "%s", host ? host : "");
     places = test_alloc((size_t)test_size * sizeof *places);
     test_allgather(MPI_COMM_WORLD, &mine, places, sizeof mine);
@@ -85,7 +74,9 @@ test_placement test_placement_of(MPI_Comm comm)
             if (strcmp(p->host, q->host) != 0)
                 continue;
             new_host = false;
-            new_gpu &= !q->has_gpu || memcmp(&p->gpu, &q->gpu, sizeof p->gpu) != 0;
+            new_gpu &= !q->has_gpu || !test_same_gpu(&p->gpu, &q->gpu);
+            if (p->has_gpu && q->has_gpu && !where.link_fault)
+                where.link_fault = test_link_fault(&p->gpu, &q->gpu);
         }
         where.hosts += new_host;
         where.gpus += new_gpu;
@@ -95,10 +86,9 @@ test_placement test_placement_of(MPI_Comm comm)
     return where;
 }
 
-bool test_direct_is_forced(test_placement where, call_form form)
+bool test_direct_is_forced(test_placement where)
 {
-    bool spans = form == FORM_BLOCKING && model_has_peer_access();
-    return test_backend_is("direct") && where.hosts == 1 && (where.gpus == 1 || spans);
+    return test_backend_is("direct") && where.hosts == 1 && !where.link_fault;
 }
 
 static void add_buffer(rank_facts *mine, const test_buffer *buffer, size_t bytes, bool shared)
@@ -110,14 +100,17 @@ static void add_buffer(rank_facts *mine, const test_buffer *buffer, size_t bytes
     mine->device |= device;
     mine->host |= !device;
     mine->unmappable |= device && buffer->kind != MEM_DEVICE;
+    mine->not_for_library |= device && !test_library_may_get(buffer->kind);
     mine->new_buffer |= shared && buffer->kind == MEM_DEVICE && !buffer->known;
 }
 
 static rank_facts own_facts(const test_call *call)
 {
-    rank_facts mine = {.has_gpu = test_has_gpu(), .gpu = own_gpu(), .first = call->first};
+    rank_facts mine = {.has_gpu = test_has_gpu(), .gpu = test_own_gpu(), .first = call->first};
     add_buffer(&mine, call->send, call->send_bytes, !call->only_own_block);
     add_buffer(&mine, call->recv, call->recv_bytes, !call->only_own_block);
+    mine.gaps = call->gaps;
+    mine.not_for_library |= call->has_empty_buffer && test_library() == LIBRARY_UCC;
     mine.mps = mine.device && test_under_mps();
     snprintf(mine.route, sizeof mine.route, "%s", test_route());
     return mine;
@@ -160,16 +153,20 @@ static void compare(const prediction *p, void *argument)
     comparison *c = argument;
     const call_facts *f = c->facts;
     bool matches = true;
-    for (const rank_facts *rank = f->ranks; rank < f->ranks + f->size; rank++)
-        matches &= strcmp(rank->route, rank->device ? p->with_device : p->without_device) == 0;
+    char text[LIST_BYTES] = " [", routes[2][ROUTE_BYTES] = {""};
+    for (int rank = 0; rank < f->size; rank++) {
+        char *route = routes[rank % 2];
+        const size_t used = strlen(text);
+        model_route(f, p, &f->ranks[rank], route);
+        matches &= strcmp(f->ranks[rank].route, route) == 0;
+        if (rank == 0)
+            snprintf(text + used, sizeof text - used, "%s", route);
+        else if (strcmp(routes[0], routes[1]) != 0)
+            snprintf(text + used, sizeof text - used, "; from rank %d, %s", rank, route);
+    }
+    snprintf(text + strlen(text), sizeof text - strlen(text), "]");
     add_state(matches ? &c->next : &c->unmatched, &p->after);
     c->registers |= matches && p->registers;
-
-    char text[3 * ROUTE_BYTES];
-    if (f->any.device && !f->all_device && strcmp(p->with_device, p->without_device) != 0)
-        snprintf(text, sizeof text, " [%s; %s on host ranks]", p->with_device, p->without_device);
-    else
-        snprintf(text, sizeof text, " [%s]", f->any.device ? p->with_device : p->without_device);
     if (strstr(c->predicted, text))
         return;
     size_t used = strlen(c->predicted);
@@ -192,7 +189,7 @@ bool expect_routed(const test_call *call)
     MPI_Comm_size(comm, &size);
     rank_facts mine = own_facts(call), *all = test_alloc((size_t)size * sizeof *all);
     test_allgather(comm, &mine, all, sizeof mine);
-    const call_facts facts = model_facts(call, all, size, test_placement_of(comm).hosts > 1);
+    const call_facts facts = model_facts(call, all, size, test_placement_of(comm));
 
     state_set *set = states_of(comm);
     comparison c = {.facts = &facts};

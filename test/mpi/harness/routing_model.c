@@ -5,7 +5,8 @@
 #include <string.h>
 
 #define SMALL_BYTES (32 * KIB)  /* below this, one GPU stages what it has not mapped */
-#define LARGE_BYTES (256 * KIB) /* from this, a blocking call votes, and several GPUs use NCCL */
+#define LARGE_BYTES (256 * KIB) /* from this, a blocking call votes, and several hosts use NCCL */
+#define RING_BYTES (8 * MIB)    /* from this, the GPUs of a host use NCCL for rings and trees */
 
 enum {
     EPOCH = 16, /* the most calls that a host rank declares cold at once */
@@ -19,22 +20,19 @@ typedef struct route {
     const char *backend, *reason;
 } route;
 
+/* What the ranks know when they choose a route. */
+typedef struct knowledge {
+    const rank_facts *buffers; /* all ranks' after a vote; otherwise one rank's own */
+    bool voted, many_gpus;
+    bool registers;
+    const char *link_fault;
+} knowledge;
+
 static const route host_route = {"host", "host-memory"};
 
 static bool same(const char *a, const char *b)
 {
-    return strcmp(a, b) == 0;
-}
-
-static bool is_set_to(const char *variable, const char *value)
-{
-    const char *setting = getenv(variable);
-    return setting && same(setting, value);
-}
-
-bool model_has_peer_access(void)
-{
-    return !is_set_to("EMU_PEER_ACCESS", "0");
+    return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
 static void add_gpu(known_gpus *gpus, const rank_facts *rank)
@@ -43,7 +41,7 @@ static void add_gpu(known_gpus *gpus, const rank_facts *rank)
         return;
     if (gpus->count == 0)
         *gpus = (known_gpus){1, rank->gpu, gpus->from_all_ranks};
-    else if (memcmp(&gpus->first, &rank->gpu, sizeof rank->gpu) != 0)
+    else if (!test_same_gpu(&gpus->first, &rank->gpu))
         gpus->count = 2;
 }
 
@@ -55,19 +53,24 @@ static known_gpus with_all_ranks(known_gpus gpus, const call_facts *f)
     return gpus;
 }
 
-call_facts model_facts(const test_call *call, const rank_facts *ranks, int size, bool many_hosts)
+call_facts model_facts(const test_call *call, const rank_facts *ranks, int size,
+                       test_placement where)
 {
-    call_facts f = {call, ranks, size, .all_device = true, .many_hosts = many_hosts};
+    call_facts f = {call, ranks, size, .where = where, .many_hosts = where.hosts > 1};
     for (const rank_facts *rank = ranks; rank < ranks + size; rank++) {
         f.any.bytes = rank->bytes > f.any.bytes ? rank->bytes : f.any.bytes;
         f.any.device |= rank->device;
         f.any.host |= rank->host;
         f.any.unmappable |= rank->unmappable;
         f.any.new_buffer |= rank->new_buffer;
+        f.any.gaps |= rank->gaps;
+        f.any.not_for_library |= rank->not_for_library;
         f.any.mps |= rank->mps;
         f.any.first |= rank->first;
-        f.all_device &= rank->device;
         f.rank_without_gpu |= !rank->has_gpu;
+        for (const rank_facts *peer = ranks; peer < ranks + size && !f.link_fault; peer++)
+            if (rank->device && peer->device && !f.many_hosts)
+                f.link_fault = test_link_fault(&rank->gpu, &peer->gpu);
     }
     f.many_gpus = with_all_ranks((known_gpus){0}, &f).count > 1;
     return f;
@@ -78,92 +81,175 @@ bool model_same_state(const comm_state *a, const comm_state *b)
     return a->calls == b->calls && a->host_only_until == b->host_only_until &&
            a->cooled_at == b->cooled_at && a->device_seen == b->device_seen && a->warm == b->warm &&
            a->useless_votes == b->useless_votes && a->probes == b->probes &&
-           a->many_gpus == b->many_gpus && a->gpus.count == b->gpus.count &&
-           a->gpus.from_all_ranks == b->gpus.from_all_ranks &&
-           memcmp(&a->gpus.first, &b->gpus.first, sizeof a->gpus.first) == 0;
+           a->voted_between_gpus == b->voted_between_gpus &&
+           same(a->fault_in_votes, b->fault_in_votes) && same(a->fault_seen, b->fault_seen) &&
+           a->gpus.count == b->gpus.count && a->gpus.from_all_ranks == b->gpus.from_all_ranks &&
+           test_same_gpu(&a->gpus.first, &b->gpus.first);
+}
+
+/* ---- What rules a backend out. Each returns the reason, or NULL. ---- */
+
+static bool reduces(const test_call *call)
+{
+    return call->pattern <= PATTERN_SCAN;
+}
+
+static const char *native_obstacle(const call_facts *f, const knowledge *k)
+{
+    const test_call *call = f->call;
+    if (test_library() == LIBRARY_HOST_ONLY)
+        return "mpi-not-cuda-aware";
+    if (test_library() == LIBRARY_LIES)
+        return "trial-failed";
+    if (call->host_op)
+        return "host-op";
+    const bool plain_reduction = call->pattern == PATTERN_REDUCE && call->form == FORM_BLOCKING &&
+                                 call->comm != MPI_COMM_NULL && !call->gpu_op && !call->half_floats;
+    if (k->buffers->not_for_library || k->buffers->gaps || (reduces(call) && !plain_reduction) ||
+        (call->pattern == PATTERN_ALL_TO_ALL && call->in_place))
+        return "mpi-limit";
+    return test_library() == LIBRARY_UCC && (!k->voted || k->buffers->host) ? "ucc" : NULL;
+}
+
+static const char *obstacle(const call_facts *f, const knowledge *k, const char *backend)
+{
+    if (same(backend, "staged"))
+        return NULL;
+    if (same(backend, "native"))
+        return native_obstacle(f, k);
+    if (f->call->host_op)
+        return "host-op";
+    if (same(backend, "direct"))
+        return f->many_hosts ? "many-hosts" : k->many_gpus ? k->link_fault : NULL;
+    if ((!k->many_gpus && !f->many_hosts) || test_poses_gpu())
+        return "one-gpu";
+    if (f->call->form != FORM_BLOCKING)
+        return "not-blocking";
+    return f->rank_without_gpu ? "no-gpu" : NULL;
+}
+
+/* NCCL over TCP is no default if the MPI library can take the buffers. NCCL's trial shows that. */
+static const char *obstacle_to_default(const call_facts *f, const knowledge *k, const char *backend)
+{
+    const char *reason = obstacle(f, k, backend);
+    if (reason || !same(backend, "nccl") || !f->many_hosts || !test_nccl_uses_tcp() ||
+        native_obstacle(f, k))
+        return reason;
+    if (test_is_set_to("GPMPI_TRIAL", "off"))
+        test_abort("the model does not cover NCCL over TCP under GPMPI_TRIAL=off");
+    return "nccl-tcp";
 }
 
 /* ---- The backend for a call with device memory ---- */
 
-/* The reason that rules a backend out, or NULL. */
-static const char *obstacle(const call_facts *f, const char *backend, bool many_gpus)
+/* Best first. Here "staged" stands for the MPI library's own call, on whichever memory. */
+typedef struct defaults {
+    route first;
+    const char *second;
+} defaults;
+
+static defaults between_gpus(const call_facts *f, bool small)
 {
     const bool blocking = f->call->form == FORM_BLOCKING;
-    if (same(backend, "direct")) {
-        if (f->many_hosts)
-            return "many-hosts";
-        if (many_gpus && !blocking)
-            return "not-blocking";
-        return many_gpus && !model_has_peer_access() ? "no-peer-access" : NULL;
-    }
-    if (same(backend, "nccl")) {
-        if (!many_gpus && !f->many_hosts)
-            return "one-gpu";
-        if (!blocking)
-            return "not-blocking";
-        return f->rank_without_gpu ? "no-gpu" : NULL;
-    }
-    return NULL;
+    const call_pattern pattern = f->call->pattern;
+    if (f->many_hosts)
+        return (defaults){small ? (route){"staged", "small"} : (route){"nccl", "many-gpus"}, NULL};
+    if (blocking && f->any.bytes >= RING_BYTES && !f->any.host && !f->any.gaps &&
+        !test_poses_gpu() &&
+        (pattern == PATTERN_REDUCE || pattern == PATTERN_REDUCE_SCATTER ||
+         pattern == PATTERN_BROADCAST))
+        return (defaults){{"nccl", "many-gpus"}, "direct"};
+    return (defaults){{"direct", "many-gpus"}, blocking && !small ? "nccl" : NULL};
 }
 
-static route by_default(const call_facts *f, bool many_gpus, bool registers)
+static defaults by_default(const call_facts *f, const knowledge *k)
 {
     const bool may_stage = f->call->form == FORM_BLOCKING && !f->call->gpu_op;
-    if (many_gpus || f->many_hosts)
-        return may_stage && f->any.bytes < LARGE_BYTES ? (route){"staged", "small"}
-                                                       : (route){"nccl", "many-gpus"};
+    if (k->many_gpus || f->many_hosts)
+        return between_gpus(f, may_stage && f->any.bytes < LARGE_BYTES);
     if (may_stage && f->size > 1 && f->any.bytes < SMALL_BYTES && !f->any.mps) {
         if (f->any.host)
-            return (route){"staged", "host-peer"};
+            return (defaults){{"staged", "host-peer"}, NULL};
         if (f->any.unmappable)
-            return (route){"staged", "unmappable"};
-        if (f->any.new_buffer && registers)
-            return (route){"staged", "new-buffer"};
+            return (defaults){{"staged", "unmappable"}, NULL};
+        if (f->any.new_buffer && k->registers)
+            return (defaults){{"staged", "new-buffer"}, NULL};
     }
-    return (route){"direct", "shared-gpu"};
+    return (defaults){{"direct", "shared-gpu"}, NULL};
 }
 
-/* If GPMPI_BACKEND's choice cannot serve, its obstacle becomes the reason for the next choice. */
-static route choose(const call_facts *f, bool many_gpus, bool registers)
+/* The obstacle to the first choice becomes the reason for any later one. */
+static route choose_backend(const call_facts *f, const knowledge *k)
 {
-    if (test_backend_is("staged"))
-        return (route){"staged", "setting"};
-    if (f->call->host_op)
-        return (route){"staged", "host-op"};
     const char *first = NULL;
     if (!test_backend_is("auto")) {
-        const char *asked = test_backend_is("direct") ? "direct" : "nccl";
-        first = obstacle(f, asked, many_gpus);
+        const char *asked = getenv("GPMPI_BACKEND");
+        first = obstacle(f, k, asked);
         if (!first)
-            return (route){asked, "setting"};
+            return (route){same(asked, "native") ? "staged" : asked, "setting"};
     }
-    const route usual = by_default(f, many_gpus, registers);
-    const char *second = obstacle(f, usual.backend, many_gpus);
-    if (second)
-        return (route){"staged", first ? first : second};
-    return (route){usual.backend, first ? first : usual.reason};
+    if (f->call->host_op)
+        return (route){"staged", "host-op"};
+    const defaults usual = by_default(f, k);
+    const char *second = obstacle_to_default(f, k, usual.first.backend);
+    if (!second)
+        return (route){usual.first.backend, first ? first : usual.first.reason};
+    const bool has_next = usual.second && !obstacle_to_default(f, k, usual.second);
+    return (route){has_next ? usual.second : "staged", first ? first : second};
+}
+
+/* Whether the MPI library's own call gets the device buffers or host copies. */
+static route in_library(const call_facts *f, const knowledge *k, const char *reason)
+{
+    const char *why_not = native_obstacle(f, k);
+    if (test_backend_is("staged"))
+        return (route){"staged", "setting"};
+    if (test_backend_is("native"))
+        return why_not ? (route){"staged", why_not} : (route){"native", "setting"};
+    /* Without UCC, Open MPI reduces device memory more slowly than staging does. */
+    const bool reduces_slowly = test_on_open_mpi() && test_library() != LIBRARY_UCC &&
+                                reduces(f->call) && f->call->comm != MPI_COMM_NULL;
+    if (test_library() == LIBRARY_HOST_ONLY || reduces_slowly)
+        return (route){"staged", reason};
+    if (same(reason, "small") || same(reason, "not-blocking"))
+        reason = why_not ? why_not : "mpi-is-cuda-aware";
+    return (route){why_not ? "staged" : "native", reason};
+}
+
+static route choose(const call_facts *f, const knowledge *k)
+{
+    const route chosen = choose_backend(f, k);
+    return same(chosen.backend, "staged") ? in_library(f, k, chosen.reason) : chosen;
+}
+
+void model_route(const call_facts *f, const prediction *p, const rank_facts *rank,
+                 char text[ROUTE_BYTES])
+{
+    route taken = {p->backend, p->reason};
+    if (!p->backend)
+        taken = rank->device ? in_library(f, &(knowledge){.buffers = rank}, p->reason) : host_route;
+    snprintf(text, ROUTE_BYTES, "%s/%s", taken.backend, taken.reason);
 }
 
 /* ---- Whether the ranks agree on a route ---- */
 
-static void set_routes(prediction *p, route with_device, route without_device)
+static void agree_on(prediction *p, route agreed)
 {
-    snprintf(p->with_device, ROUTE_BYTES, "%s/%s", with_device.backend, with_device.reason);
-    snprintf(p->without_device, ROUTE_BYTES, "%s/%s", without_device.backend,
-             without_device.reason);
+    p->backend = agreed.backend;
+    p->reason = agreed.reason;
 }
 
 /* Each rank makes the MPI library's own call, and staging is its private affair. */
 static void without_agreement(prediction *p, const char *reason)
 {
-    set_routes(p, (route){"staged", test_backend_is("staged") ? "setting" : reason}, host_route);
+    agree_on(p, (route){NULL, reason});
 }
 
 static bool would_register(const call_facts *f, const comm_state *s)
 {
     if (f->size == 1 || f->many_hosts || test_backend_is("staged"))
         return false;
-    return test_backend_is("direct") || (!f->call->host_op && !s->many_gpus);
+    return test_backend_is("direct") || (!f->call->host_op && !s->fault_seen);
 }
 
 /* Whether the call needs agreement even on a cold communicator. */
@@ -171,6 +257,7 @@ static bool always_agrees(const call_facts *f)
 {
     const test_call *call = f->call;
     return test_backend_is("direct") || test_backend_is("nccl") || call->half_floats ||
+           (test_backend_is("native") && test_library() == LIBRARY_UCC) ||
            (call->form == FORM_BLOCKING && !call->local_sizes && f->any.bytes >= LARGE_BYTES);
 }
 
@@ -180,18 +267,37 @@ static void become_warm(comm_state *s)
     s->host_only_until = s->cooled_at = 0;
 }
 
+/* A vote between GPUs tries `direct` before it takes it, on the GPUs of all ranks, even of those
+ * that have host buffers in this call. Without that trial, only the call itself finds a bad link,
+ * and a persistent one does so too late to take another route. */
+static void try_links(const call_facts *f, const knowledge *k, comm_state *s)
+{
+    const bool has_trial = !f->rank_without_gpu && !test_is_set_to("GPMPI_TRIAL", "off");
+    const char *fault = has_trial ? f->where.link_fault : f->link_fault;
+    if (!fault || !same(choose_backend(f, k).backend, "direct"))
+        return;
+    s->fault_seen = fault;
+    if (has_trial || f->call->form == FORM_BLOCKING)
+        s->fault_in_votes = fault;
+}
+
 static void vote(const call_facts *f, prediction *p)
 {
     comm_state *s = &p->after;
     p->registers = would_register(f, s);
-    const route agreed = f->any.device ? choose(f, f->many_gpus, p->registers) : host_route;
-    set_routes(p, agreed, agreed);
+    knowledge k = {&f->any, true, f->many_gpus, p->registers, s->fault_in_votes};
+    if (f->many_gpus && !f->many_hosts) {
+        if (!s->voted_between_gpus) /* what nonblocking calls found before is tried again */
+            s->fault_seen = NULL;
+        s->voted_between_gpus = true;
+        try_links(f, &k, s);
+        k.link_fault = s->fault_in_votes;
+    }
+    agree_on(p, f->any.device ? choose(f, &k) : host_route);
     s->gpus = with_all_ranks(s->gpus, f);
-    if (f->any.device)
-        s->many_gpus = f->many_gpus;
-    if (f->call->form == FORM_PERSISTENT) {
-        p->registers |= same(agreed.backend, "direct") && would_register(f, s); /* in MPI_Start */
-    } else if (f->any.device && (!f->many_hosts || f->any.bytes >= LARGE_BYTES)) {
+    if (f->call->form == FORM_PERSISTENT)
+        return;
+    if (f->any.device && (!f->many_hosts || f->any.bytes >= LARGE_BYTES)) {
         become_warm(s);
         s->useless_votes = 0;
     } else if (s->warm && ++s->useless_votes == COOLING_VOTES) {
@@ -201,23 +307,25 @@ static void vote(const call_facts *f, prediction *p)
     }
 }
 
-/* A nonblocking call takes the route that its first rank proposes, from the GPUs known to it. */
+/* A nonblocking call takes the route that its first rank proposes, from the GPUs known to it. One
+ * that then finds a bad link goes through host memory, but is still `direct`. */
 static void decide(const call_facts *f, const rank_facts *first, known_gpus gpus, prediction *p)
 {
-    const bool many_gpus = gpus.count > 1, host_op = f->call->host_op;
+    const knowledge k = {first, .many_gpus = gpus.count > 1, .link_fault = p->after.fault_seen};
     route proposal = {"staged", "host-peer"};
-    if (!first->device && test_backend_is("direct") && !host_op && !many_gpus)
+    if (!first->device && test_backend_is("direct") && !obstacle(f, &k, "direct"))
         proposal = (route){"direct", "setting"}; /* another rank may hold device memory */
-    else if (first->device && !many_gpus && !gpus.from_all_ranks && !test_backend_is("direct") &&
+    else if (first->device && !k.many_gpus && !gpus.from_all_ranks && !test_backend_is("direct") &&
              !f->call->half_floats)
         proposal = (route){"staged", "cold"};
     else if (first->device)
-        proposal = choose(f, many_gpus, false);
+        proposal = choose_backend(f, &k);
     if (same(proposal.backend, "direct")) {
-        set_routes(p, proposal, proposal);
+        agree_on(p, proposal);
         p->registers = would_register(f, &p->after);
+        p->after.fault_seen = f->link_fault ? f->link_fault : p->after.fault_seen;
     } else {
-        without_agreement(p, host_op ? "host-op" : proposal.reason);
+        without_agreement(p, f->call->host_op ? "host-op" : proposal.reason);
     }
     p->after.gpus = with_all_ranks(p->after.gpus, f);
 }
@@ -250,7 +358,8 @@ static void across_hosts(const call_facts *f, prediction *p)
     if (call->form != FORM_BLOCKING)
         without_agreement(p, "not-blocking");
     else if (always_agrees(f) ||
-             (call->local_sizes && (p->after.warm || (call->all_to_all && probes(&p->after)))))
+             (call->local_sizes &&
+              (p->after.warm || (call->pattern == PATTERN_ALL_TO_ALL && probes(&p->after)))))
         vote(f, p);
     else
         without_agreement(p, call->local_sizes ? "cold" : "small");
@@ -292,10 +401,11 @@ void model_predict(const call_facts *f, const comm_state *before,
                    void (*each)(const prediction *, void *), void *argument)
 {
     prediction p = {.after = *before};
-    if (f->call->form != FORM_BLOCKING && is_set_to("GPMPI_NCCL_NONBLOCKING", "1"))
+    if (f->call->form != FORM_BLOCKING && test_is_set_to("GPMPI_NCCL_NONBLOCKING", "1"))
         test_abort("the model does not cover GPMPI_NCCL_NONBLOCKING=1: use expect_route");
     if (f->size == 1) {
-        set_routes(&p, choose(f, false, false), host_route);
+        const knowledge k = {&f->any, .voted = f->call->form != FORM_NONBLOCKING};
+        agree_on(&p, f->any.device ? choose(f, &k) : host_route);
     } else if (f->many_hosts) {
         across_hosts(f, &p);
     } else if (f->call->form == FORM_PERSISTENT) {

@@ -11,14 +11,16 @@ enum {
 
 /* One rank's part in a call. */
 typedef struct rank_facts {
-    size_t bytes;      /* of its larger buffer */
-    bool device, host; /* it has bytes in such memory */
-    bool unmappable;   /* it has device memory with no IPC handle */
-    bool new_buffer;   /* it has an allocation that gpmpi has not registered */
-    bool mps;          /* its device memory is on a GPU under MPS */
-    bool first;        /* the test made it arrive before the others */
+    size_t bytes;         /* of its larger buffer */
+    bool device, host;    /* it has bytes in such memory */
+    bool unmappable;      /* it has device memory with no IPC handle */
+    bool new_buffer;      /* it has an allocation that gpmpi has not registered */
+    bool gaps;            /* it has bytes of a datatype that is not contiguous */
+    bool not_for_library; /* it has a buffer that a CUDA-aware library must not get */
+    bool mps;             /* its device memory is on a GPU under MPS */
+    bool first;           /* the test made it arrive before the others */
     bool has_gpu;
-    CUuuid gpu;
+    test_gpu gpu;
     char route[ROUTE_BYTES]; /* the one that it took */
 } rank_facts;
 
@@ -27,15 +29,17 @@ typedef struct call_facts {
     const rank_facts *ranks;
     int size;
     rank_facts any; /* the flags that hold on some rank, and the greatest `bytes` */
-    bool all_device, rank_without_gpu;
+    test_placement where;
+    bool rank_without_gpu;
     bool many_hosts;
-    bool many_gpus; /* the device memory of this call is on several GPUs */
+    bool many_gpus;         /* the device memory of this call is on several GPUs */
+    const char *link_fault; /* of a link between those GPUs */
 } call_facts;
 
 /* The GPUs that ranks have announced to each other, in votes and warm nonblocking calls. */
 typedef struct known_gpus {
     int count; /* 2 stands for more than 1 */
-    CUuuid first;
+    test_gpu first;
     bool from_all_ranks;
 } known_gpus;
 
@@ -48,23 +52,31 @@ typedef struct comm_state {
     bool warm;
     int useless_votes; /* in a row */
     int probes;        /* across hosts: the cold MPI_Alltoallv and MPI_Alltoallw calls */
-    bool many_gpus;    /* in the last vote with device memory */
+    bool voted_between_gpus;
+    const char *fault_in_votes; /* the fault of a link that calls which vote know of */
+    const char *fault_seen;     /* the one that nonblocking calls know of */
     known_gpus gpus;
 } comm_state;
 
 typedef struct prediction {
-    char with_device[ROUTE_BYTES], without_device[ROUTE_BYTES]; /* the routes of such ranks */
+    /* The route of all ranks. If `backend` is NULL, each rank makes the MPI library's own call, for
+     * that reason. */
+    const char *backend, *reason;
     bool registers; /* each rank registers its allocations, which are then no longer new */
     comm_state after;
 } prediction;
 
-call_facts model_facts(const test_call *call, const rank_facts *ranks, int size, bool many_hosts);
+call_facts model_facts(const test_call *call, const rank_facts *ranks, int size,
+                       test_placement where);
 
 /* Calls `each` with the result of every order in which the ranks may have arrived. */
 void model_predict(const call_facts *facts, const comm_state *before,
                    void (*each)(const prediction *, void *), void *argument);
 
 bool model_same_state(const comm_state *a, const comm_state *b);
-bool model_has_peer_access(void);
+
+/* Writes the route that a prediction means for one rank. */
+void model_route(const call_facts *facts, const prediction *p, const rank_facts *rank,
+                 char text[ROUTE_BYTES]);
 
 #endif

@@ -120,6 +120,18 @@ void check_receive(const program *p, int pass, int id, int index, const result *
     CHECK(!cancelled, "the receive seems cancelled");
 }
 
+static buffer_use use_of(const program *p, int id)
+{
+    const operation *op = &p->operations[id];
+    const bool any_source = IS_RECEIVE(id) && p->messages[MESSAGE_OF(id)].any_source;
+    return (buffer_use){.capacity = shape_bytes(&op->shape),
+                        .gaps = shape_has_gaps(&op->shape),
+                        .persistent = op->form == FORM_PERSISTENT,
+                        .replaces = op->replaces,
+                        .may_involve_own_host = any_source || op->partner != NONE,
+                        .may_be_busy = test_option("threads", NULL) != NULL};
+}
+
 /* Adds the routes of one operation. Returns false if gpmpi may or may not count it. */
 static bool add_routes(const program *p, int id, int index, bool cold, route_list *list)
 {
@@ -138,7 +150,9 @@ static bool add_routes(const program *p, int id, int index, bool cold, route_lis
         .buffered = PERHAPS,
         .is_new = PERHAPS,
         .cold = cold ? PERHAPS : NEVER,
-        .target_is_unknown = p->racing && !IS_RECEIVE(id)};
+        .target_is_unknown = p->racing && !IS_RECEIVE(id),
+        .send = use_of(p, SEND_OF(index)),
+        .receive = use_of(p, IS_RECEIVE(id) ? id : RECEIVE_OF(index))};
     routes_add(list, (IS_RECEIVE(id) ? receiver_routes(facts) : sender_routes(facts)).text);
     return true;
 }
@@ -154,7 +168,7 @@ void check_route(const program *p, int id, int index, const result *got, bool co
     bounds->most += !known || *allowed.text;
     if (!known || !*allowed.text)
         return;
-    bounds->least_direct += !strstr(allowed.text, "staged");
+    bounds->least_direct += !strstr(allowed.text, "staged") && !strstr(allowed.text, "native");
     bounds->least_staged += !strstr(allowed.text, "direct");
     if (*got->route)
         expect_route_among(got->route, allowed.text);

@@ -35,6 +35,7 @@ shape shape_plain(int unit, int elements);
 int shape_elements(const shape *s);
 size_t shape_bytes(const shape *s); /* packed */
 size_t shape_span(const shape *s);  /* in memory */
+bool shape_has_gaps(const shape *s);
 MPI_Datatype shape_type(const shape *s);
 void shape_free_type(const shape *s, MPI_Datatype type);
 

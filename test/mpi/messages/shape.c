@@ -33,6 +33,11 @@ size_t shape_bytes(const shape *s)
     return (size_t)shape_elements(s) * (size_t)s->unit;
 }
 
+bool shape_has_gaps(const shape *s)
+{
+    return s->gap > 0;
+}
+
 static size_t item_extent(const shape *s)
 {
     return (size_t)s->blocks * (size_t)(s->block + s->gap) * (size_t)s->unit;

@@ -161,11 +161,17 @@ static void try(const trial *t, call_form form)
     buffer_put(&send, out);
     buffer_put(&recv, in);
     /* A rank of an MPI_Ialltoallv may have no bytes, so it cannot count on the others' memory. */
-    const bool staged = form == FORM_NONBLOCKING && t->id == ALLTOALLV;
-    if (staged)
+    const bool not_promised = form == FORM_NONBLOCKING && t->id == ALLTOALLV;
+    if (not_promised)
         warm();
     call(t, form, send.data, recv.data);
-    expect_route(staged ? "staged/not-blocking" : test_option("route", test_many_gpus_route()));
+    const char *route = test_option("route", test_many_gpus_route());
+    if (form == FORM_PERSISTENT)
+        route = test_option("persistent-route", route);
+    if (not_promised)
+        route = test_placement_of(MPI_COMM_WORLD).hosts > 1 ? "staged/not-blocking"
+                                                            : "direct/not-blocking";
+    expect_route(route);
     buffer_expect(&send, out, "the input");
     call_on_host(t, out, in, words);
     check_result(t, &recv, in);

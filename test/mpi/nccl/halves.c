@@ -78,7 +78,7 @@ static void try_sum(coll id, const element *e, bool rounded, size_t count)
                test_option("nonblocking", NULL) ? &request : NULL) == MPI_SUCCESS,
           "the call failed");
     MPI_Wait(&request, MPI_STATUS_IGNORE); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
-    expect_route(test_many_gpus_route());
+    expect_route(test_option("route", test_many_gpus_route()));
     const uint16_t *result = sum + (scatters ? count * (size_t)test_rank : 0);
     buffer_expect(&recv, id == REDUCE && test_rank != ROOT ? mine : result, "the sum");
     buffer_expect(&send, mine, "the input");
