@@ -71,6 +71,7 @@ include src/backend/staged/Makefile.inc
 include src/shm/Makefile.inc
 include src/request/Makefile.inc
 include src/datatype/Makefile.inc
+include src/rma/Makefile.inc
 include src/runtime/Makefile.inc
 include src/cuda/Makefile.inc
 include src/cuda/kernels.inc

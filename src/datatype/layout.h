@@ -65,12 +65,13 @@ typedef struct gpmpi_layout {
     uint64_t size; /* packed bytes of one element */
     int64_t extent;
     int64_t true_lb, true_ub;
-    bool predefined;   /* named, or from MPI_Type_create_f90_* */
-    uint8_t element;   /* a gpmpi_element */
-    uint8_t group;     /* a gpmpi_group */
-    bool dense;        /* any number of elements is contiguous and in order, from true_lb */
-    int64_t origin;    /* the offset of the first packed byte, where `shape` starts */
-    gpmpi_shape shape; /* of one element: at most GPMPI_DIMS - 1 dims, table in host memory */
+    bool predefined;    /* named, or from MPI_Type_create_f90_* */
+    uint8_t element;    /* a gpmpi_element */
+    uint8_t group;      /* a gpmpi_group */
+    bool dense;         /* any number of elements is contiguous and in order, from true_lb */
+    MPI_Datatype basic; /* the one predefined type it is made of, or MPI_DATATYPE_NULL */
+    int64_t origin;     /* the offset of the first packed byte, where `shape` starts */
+    gpmpi_shape shape;  /* of one element: at most GPMPI_DIMS - 1 dims, table in host memory */
     /* Device copies of the shape's table of runs, which cuda/table.c makes. They are freed with the
      * layout. */
     struct gpmpi_table *_Atomic tables;
@@ -78,7 +79,6 @@ typedef struct gpmpi_layout {
     /* Further fields are private to the layout module. */
     bool permanent;          /* lives until gpmpi_layout_finish, so references are not counted */
     uint16_t depth;          /* levels of constructors nested in the type */
-    MPI_Datatype basic;      /* the one predefined type it is made of, or MPI_DATATYPE_NULL */
     struct gpmpi_runs *runs; /* owns shape.table */
     struct gpmpi_packed_type *_Atomic packed_type;
 } gpmpi_layout;

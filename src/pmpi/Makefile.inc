@@ -10,4 +10,5 @@ libgpmpi_la_SOURCES += \
 	src/pmpi/pack.c \
 	src/pmpi/refuse.c \
 	src/pmpi/requests.c \
+	src/pmpi/rma.c \
 	src/pmpi/synchronise.c

@@ -9,6 +9,7 @@
 #include "p2p/message.h"
 #include "report/report.h"
 #include "request/request.h"
+#include "rma/rma.h"
 #include "shm/arena.h"
 
 static gpmpi_status start_world(MPI_Comm world)
@@ -26,6 +27,7 @@ static void finish_world(void)
     gpmpi_p2p_drain(); /* every message has now been sent, so a freed receive has had its chance */
     gpmpi_request_finish();
     gpmpi_p2p_drain();
+    gpmpi_rma_finish();
     gpmpi_report_finish(gpmpi_process.world);
     gpmpi_comm_finish(false);
     gpmpi_backends_finish();
@@ -42,6 +44,7 @@ static void finish_world(void)
 static void finish_last_session(void)
 {
     gpmpi_request_finish();
+    gpmpi_rma_finish();
     gpmpi_report_finish(MPI_COMM_NULL);
 }
 

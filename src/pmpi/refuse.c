@@ -1,4 +1,4 @@
-/* Calls for which gpmpi does not handle device memory: one-sided, I/O and partitioned. If the MPI
+/* Calls for which gpmpi does not handle device memory: I/O and partitioned. If the MPI
  * library would crash on the buffer, they fail with MPI_ERR_BUFFER instead. */
 #include "p2p/message.h"
 #include "pmpi/entry.h"
@@ -21,15 +21,6 @@ static int refuse_comm(const char *call, MPI_Comm comm)
     return MPI_ERR_BUFFER;
 }
 
-static int refuse_win(const char *call, MPI_Win win, MPI_Request *request)
-{
-    explain(call);
-    if (request)
-        *request = MPI_REQUEST_NULL;
-    PMPI_Win_call_errhandler(win, MPI_ERR_BUFFER);
-    return MPI_ERR_BUFFER;
-}
-
 static int refuse_file(const char *call, MPI_File file)
 {
     explain(call);
@@ -37,24 +28,9 @@ static int refuse_file(const char *call, MPI_File file)
     return MPI_ERR_BUFFER;
 }
 
-static bool bad_bytes(const void *base, int64_t bytes)
-{
-    return gpmpi_p2p_unreachable(base, bytes, MPI_BYTE);
-}
-
 static bool bad_for(int target, const void *buffer, int64_t count, MPI_Datatype type)
 {
     return target != MPI_PROC_NULL && gpmpi_p2p_unreachable(buffer, count, type);
-}
-
-/* Making a window is collective, so all ranks fail or none does. */
-static bool bad_on_any_rank(const void *base, int64_t bytes, MPI_Comm comm)
-{
-    const int here = bad_bytes(base, bytes);
-    int anywhere = here;
-    if (gpmpi_runtime_active() && comm != MPI_COMM_NULL)
-        GPMPI_REAL(Allreduce)(&here, &anywhere, 1, MPI_INT, MPI_LOR, comm);
-    return anywhere;
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and lists. */
@@ -67,35 +43,6 @@ static bool bad_on_any_rank(const void *base, int64_t bytes, MPI_Comm comm)
     }
 
 #define LIST(...) __VA_ARGS__
-
-/* One-sided. `N` is the type of counts. Each operation has a second form, with a request. */
-#define TARGET(N) int target, MPI_Aint offset, N target_count, MPI_Datatype target_type
-#define TARGET_ARGUMENTS target, offset, target_count, target_type
-#define BAD_ORIGIN bad_for(target, origin, count, type)
-
-#define ACCESS(name, request_name, parameters, arguments, is_bad)                                  \
-    GUARD(name, (LIST parameters, MPI_Win win), (LIST arguments, win), is_bad,                     \
-          refuse_win(call, win, NULL))                                                             \
-    GUARD(request_name, (LIST parameters, MPI_Win win, MPI_Request * request),                     \
-          (LIST arguments, win, request), is_bad, refuse_win(call, win, request))
-
-#define ONE_SIDED(c, N, Unit)                                                                      \
-    GUARD(Win_create##c,                                                                           \
-          (void *base, MPI_Aint size, Unit unit, MPI_Info info, MPI_Comm comm, MPI_Win *win),      \
-          (base, size, unit, info, comm, win), win &&bad_on_any_rank(base, size, comm),            \
-          (*win = MPI_WIN_NULL, refuse_comm(call, comm)))                                          \
-    ACCESS(Put##c, Rput##c, (const void *origin, N count, MPI_Datatype type, TARGET(N)),           \
-           (origin, count, type, TARGET_ARGUMENTS), BAD_ORIGIN)                                    \
-    ACCESS(Get##c, Rget##c, (void *origin, N count, MPI_Datatype type, TARGET(N)),                 \
-           (origin, count, type, TARGET_ARGUMENTS), BAD_ORIGIN)                                    \
-    ACCESS(Accumulate##c, Raccumulate##c,                                                          \
-           (const void *origin, N count, MPI_Datatype type, TARGET(N), MPI_Op op),                 \
-           (origin, count, type, TARGET_ARGUMENTS, op), BAD_ORIGIN)                                \
-    ACCESS(Get_accumulate##c, Rget_accumulate##c,                                                  \
-           (const void *origin, N count, MPI_Datatype type, void *result, N result_count,          \
-            MPI_Datatype result_type, TARGET(N), MPI_Op op),                                       \
-           (origin, count, type, result, result_count, result_type, TARGET_ARGUMENTS, op),         \
-           (op != MPI_NO_OP && BAD_ORIGIN) || bad_for(target, result, result_count, result_type))
 
 /* I/O. Errors on files return by default, and many programs carry on after one. So gpmpi still
  * makes the call, with a count of 0. Then the other ranks of a collective are not left waiting, and
@@ -156,26 +103,9 @@ static bool bad_on_any_rank(const void *base, int64_t bytes, MPI_Comm comm)
           (*request = MPI_REQUEST_NULL, refuse_comm(call, comm)))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-GUARD(Win_attach, (MPI_Win win, void *base, MPI_Aint size), (win, base, size),
-      bad_bytes(base, size), refuse_win(call, win, NULL))
-GUARD(Fetch_and_op,
-      (const void *origin, void *result, MPI_Datatype type, int target, MPI_Aint offset, MPI_Op op,
-       MPI_Win win),
-      (origin, result, type, target, offset, op, win),
-      (op != MPI_NO_OP && bad_for(target, origin, 1, type)) || bad_for(target, result, 1, type),
-      refuse_win(call, win, NULL))
-GUARD(Compare_and_swap,
-      (const void *origin, const void *compare, void *result, MPI_Datatype type, int target,
-       MPI_Aint offset, MPI_Win win),
-      (origin, compare, result, type, target, offset, win),
-      bad_for(target, origin, 1, type) || bad_for(target, compare, 1, type) ||
-          bad_for(target, result, 1, type),
-      refuse_win(call, win, NULL))
-ONE_SIDED(, int, int)
 FILES(, int)
 
 #if MPI_VERSION >= 4
-ONE_SIDED(_c, MPI_Count, MPI_Aint)
 FILES(_c, MPI_Count)
 #endif
 

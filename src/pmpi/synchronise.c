@@ -24,21 +24,6 @@ SYNCHRONISES(Win_allocate,
 SYNCHRONISES(Win_allocate_shared,
              (MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win),
              (size, unit, info, comm, base, win))
-SYNCHRONISES(Win_create_dynamic, (MPI_Info info, MPI_Comm comm, MPI_Win *win), (info, comm, win))
-SYNCHRONISES(Win_free, (MPI_Win * win), (win))
-SYNCHRONISES(Win_fence, (int assertion, MPI_Win win), (assertion, win))
-SYNCHRONISES(Win_complete, (MPI_Win win), (win))
-SYNCHRONISES(Win_wait, (MPI_Win win), (win))
-SYNCHRONISES(Win_test, (MPI_Win win, int *flag), (win, flag))
-SYNCHRONISES(Win_lock, (int type, int rank, int assertion, MPI_Win win),
-             (type, rank, assertion, win))
-SYNCHRONISES(Win_unlock, (int rank, MPI_Win win), (rank, win))
-SYNCHRONISES(Win_unlock_all, (MPI_Win win), (win))
-SYNCHRONISES(Win_flush, (int rank, MPI_Win win), (rank, win))
-SYNCHRONISES(Win_flush_all, (MPI_Win win), (win))
-SYNCHRONISES(Win_flush_local, (int rank, MPI_Win win), (rank, win))
-SYNCHRONISES(Win_flush_local_all, (MPI_Win win), (win))
-SYNCHRONISES(Win_sync, (MPI_Win win), (win))
 
 SYNCHRONISES(File_open, (MPI_Comm comm, const char *name, int mode, MPI_Info info, MPI_File *file),
              (comm, name, mode, info, file))

@@ -39,14 +39,19 @@ const char *gpmpi_error_text(gpmpi_status status)
     return errors[status].text;
 }
 
-int gpmpi_error_raise(MPI_Comm comm, const char *call, gpmpi_status status)
+void gpmpi_error_log(const char *call, gpmpi_status status)
 {
-    if (status == GPMPI_OK)
-        return MPI_SUCCESS;
     if (status == GPMPI_ERR_CUDA)
         GPMPI_ERROR("%s: %s (%s)", call, errors[status].text, gpmpi_driver_last_error());
     else
         GPMPI_ERROR("%s: %s", call, errors[status].text);
+}
+
+int gpmpi_error_raise(MPI_Comm comm, const char *call, gpmpi_status status)
+{
+    if (status == GPMPI_OK)
+        return MPI_SUCCESS;
+    gpmpi_error_log(call, status);
     if (comm == MPI_COMM_NULL && gpmpi_process.world != MPI_COMM_NULL)
         comm = MPI_COMM_WORLD;
     if (comm != MPI_COMM_NULL)

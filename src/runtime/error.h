@@ -14,6 +14,9 @@ int gpmpi_error_class(gpmpi_status status);
 /* What went wrong, in words. */
 const char *gpmpi_error_text(gpmpi_status status);
 
+/* Logs that `call` ("MPI_Send") has failed, and why. */
+void gpmpi_error_log(const char *call, gpmpi_status status);
+
 /* For GPMPI_OK, returns MPI_SUCCESS. Otherwise it logs that `call` ("MPI_Send") failed and why,
  * calls the error handler of `comm` (MPI_COMM_NULL: the default one), and returns the class. */
 int gpmpi_error_raise(MPI_Comm comm, const char *call, gpmpi_status status);

@@ -3,4 +3,5 @@ libgpmpi_core_la_SOURCES += \
 	src/select/message.c \
 	src/select/select.c \
 	src/select/strategy.c \
-	src/select/thresholds.c
+	src/select/thresholds.c \
+	src/select/window.c

@@ -151,4 +151,16 @@ gpmpi_export_policy gpmpi_select_message_exports(gpmpi_route route, uint64_t byt
 uint64_t gpmpi_select_listener_patience(uint64_t bytes);
 uint64_t gpmpi_select_matched_patience(uint64_t bytes);
 
+/* window.c: one-sided calls. */
+
+/* Returns whether a CUDA-aware library gets a window's device memory, where `direct` could serve
+ * it. */
+bool gpmpi_select_native_window(const gpmpi_policy *policy);
+
+/* Returns the route of a call that the library makes, and whose origin has device memory. `kind` is
+ * GPMPI_PUT, GPMPI_GET or GPMPI_ACCUMULATE. `native_obstacle` says why the library must not get
+ * that memory, if it must not. */
+gpmpi_route gpmpi_select_origin(const gpmpi_policy *policy, gpmpi_kind kind, bool native_window,
+                                gpmpi_reason native_obstacle);
+
 #endif

@@ -5,4 +5,5 @@ libgpmpi_core_la_SOURCES += \
 	src/shm/mailbox.c \
 	src/shm/peer_buffer.c \
 	src/shm/team.c \
-	src/shm/vote.c
+	src/shm/vote.c \
+	src/shm/window.c

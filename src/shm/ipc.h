@@ -34,6 +34,13 @@ typedef struct gpmpi_ipc_ref {
     uint64_t index : 16; /* in the owner's table */
 } gpmpi_ipc_ref;
 
+/* Returns the reference to `address`, which lies in the allocation that has entry `index`. */
+static inline gpmpi_ipc_ref gpmpi_ipc_ref_of(const gpmpi_memory *memory, uint16_t index,
+                                             uint64_t address)
+{
+    return (gpmpi_ipc_ref){(address - memory->base) & ((UINT64_C(1) << 48) - 1), index};
+}
+
 /* The owner's side. */
 
 /* Sets this rank's table. Until then, every export fails. */

@@ -40,7 +40,10 @@
     X(RECV, "recv")                                                                                \
     X(SENDRECV, "sendrecv")                                                                        \
     X(PACK, "pack")                                                                                \
-    X(UNPACK, "unpack")
+    X(UNPACK, "unpack")                                                                            \
+    X(PUT, "put")                                                                                  \
+    X(GET, "get")                                                                                  \
+    X(ACCUMULATE, "accumulate")
 
 /* Which MPI operation a call is, whatever its form: MPI_Bcast and MPI_Ibcast are both
  * GPMPI_BCAST. */

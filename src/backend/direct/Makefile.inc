@@ -18,4 +18,8 @@ libgpmpi_core_la_SOURCES += \
 	src/backend/direct/messages/space.c \
 	src/backend/direct/plan.c \
 	src/backend/direct/supports.c \
-	src/backend/direct/transfer.c
+	src/backend/direct/transfer.c \
+	src/backend/direct/window/access.c \
+	src/backend/direct/window/accumulate.c \
+	src/backend/direct/window/batch.c \
+	src/backend/direct/window/fence.c

@@ -25,11 +25,6 @@ static void store_if_changed(void *to, const void *from, size_t bytes)
         memcpy(to, from, bytes);
 }
 
-static gpmpi_ipc_ref ref_of(const gpmpi_memory *memory, uint16_t index, uint64_t address)
-{
-    return (gpmpi_ipc_ref){(address - memory->base) & ((UINT64_C(1) << 48) - 1), index};
-}
-
 gpmpi_export_result gpmpi_transfer_export(gpmpi_transfer *transfer, const gpmpi_memory *memory,
                                           bool eager, uint64_t address, gpmpi_ipc_ref *ref)
 {
@@ -38,7 +33,7 @@ gpmpi_export_result gpmpi_transfer_export(gpmpi_transfer *transfer, const gpmpi_
     const gpmpi_export_result result = gpmpi_export_hold(memory, eager, call, &index);
     if (result == GPMPI_EXPORT_HELD) {
         transfer->exports[transfer->export_count++] = index;
-        *ref = ref_of(memory, index, address);
+        *ref = gpmpi_ipc_ref_of(memory, index, address);
         gpmpi_arena_watch_mappings();
     }
     return result;
@@ -58,7 +53,7 @@ static bool export_block(expose_state *work, const gpmpi_block *block, gpmpi_blo
     if (memory->kind != GPMPI_MEMORY_IPC || work->exports == GPMPI_EXPORT_NEVER)
         return false;
     if (memory->id == work->last_id) {
-        desc->ref = ref_of(memory, work->last_index, desc->address);
+        desc->ref = gpmpi_ipc_ref_of(memory, work->last_index, desc->address);
         return true;
     }
     const gpmpi_export_result result = gpmpi_transfer_export(

@@ -1,0 +1,361 @@
+/* Makes and frees windows, and attaches memory to them. */
+#include <stdlib.h>
+
+#include "backend/direct/link.h"
+#include "rma/window.h"
+#include "runtime/aware.h"
+#include "runtime/error.h"
+#include "select/select.h"
+#include "shm/mailbox.h"
+#include "util/log.h"
+
+/* What the ranks tell each other. Each is merged by taking the greatest. */
+enum {
+    WANTS_DEVICE, /* the rank has device memory in the window, or may attach some */
+    HAS_HOST,     /* it has host memory there */
+    NOT_DIRECT,   /* a gpmpi_reason */
+    NOT_NATIVE,   /* likewise */
+    HAS_MPS,
+    GREATEST_GPU,
+    LEAST_GPU, /* negated */
+    FACTS
+};
+
+static gpmpi_status classify(gpmpi_block *block, const void *base, MPI_Aint size)
+{
+    const gpmpi_status status = gpmpi_block_make(block, base, size, MPI_BYTE);
+    if (status == GPMPI_ERR_INVALID) /* the library will say so */
+        *block = (gpmpi_block){0};
+    return status == GPMPI_ERR_INVALID ? GPMPI_OK : status;
+}
+
+static bool on_device(const gpmpi_block *block)
+{
+    return block->memory.kind != GPMPI_MEMORY_HOST;
+}
+
+/* The CPU can access managed memory, so any library takes it for host memory. */
+static bool needs_gpu_access(const gpmpi_block *block)
+{
+    return on_device(block) &&
+           (block->memory.kind != GPMPI_MEMORY_DEVICE || !gpmpi_pointer_is_managed(block->buffer));
+}
+
+/* Exports device memory of this rank, and lists it in the window. Returns why it cannot, or
+ * GPMPI_WHY_NONE. */
+static gpmpi_reason add_region(const gpmpi_shared_window *shared, const gpmpi_block *block)
+{
+    gpmpi_window_member *own = gpmpi_window_member_of(shared, shared->rank);
+    const uint32_t in_use = atomic_load(&own->regions_in_use);
+    const uint8_t queue = gpmpi_gpu_queue_find(block->memory.gpu->key);
+    uint32_t place = 0;
+    uint16_t index = 0;
+    while (place < in_use && atomic_load(&own->regions[place].bytes) > 0)
+        place++;
+    if (place == GPMPI_WINDOW_REGIONS || queue == GPMPI_NO_GPU)
+        return GPMPI_WHY_NO_RESOURCES;
+    if (block->memory.kind != GPMPI_MEMORY_IPC)
+        return GPMPI_WHY_UNMAPPABLE;
+    gpmpi_link_offer(block->memory.gpu);
+    if (gpmpi_export_hold(&block->memory, true, 0, &index) != GPMPI_EXPORT_HELD)
+        return GPMPI_WHY_MAP_FAILED;
+    gpmpi_arena_watch_mappings();
+    gpmpi_window_region *region = &own->regions[place];
+    region->address = block->buffer;
+    region->ref = gpmpi_ipc_ref_of(&block->memory, index, block->buffer);
+    region->gpu = queue;
+    atomic_store_explicit(&region->bytes, block->bytes, memory_order_release);
+    if (place == in_use)
+        atomic_store_explicit(&own->regions_in_use, place + 1, memory_order_release);
+    return GPMPI_WHY_NONE;
+}
+
+static void remove_region(gpmpi_window_region *region)
+{
+    if (atomic_exchange(&region->bytes, 0) > 0)
+        gpmpi_export_release((uint16_t)region->ref.index);
+}
+
+static void unmap_peers(gpmpi_window *window)
+{
+    gpmpi_rma_drop_accesses(window);
+    for (uint32_t rank = 0; window->peers && rank < window->shared->size; rank++) {
+        gpmpi_access_unmap(window->peers[rank].import);
+        window->peers[rank].import = NULL;
+    }
+}
+
+/* Makes a device window an ordinary one again. No other rank may still be accessing it. */
+static void disconnect(gpmpi_window *window)
+{
+    if (!window->shared)
+        return;
+    gpmpi_window_member *own = gpmpi_window_member_of(window->shared, window->shared->rank);
+    unmap_peers(window);
+    for (uint32_t i = 0; i < atomic_load(&own->regions_in_use); i++)
+        remove_region(&own->regions[i]);
+    gpmpi_shared_window_destroy(window->shared);
+    window->shared = NULL;
+}
+
+/* A rank without a GPU maps at its first operation, if it ever makes one. */
+static gpmpi_reason map_peers(gpmpi_window *window, const char *call)
+{
+    const gpmpi_access_context context = {window->shared, window->gpu, &gpmpi_select_thresholds,
+                                          call};
+    gpmpi_reason obstacle = GPMPI_WHY_NONE;
+    uint64_t address = 0;
+    for (uint32_t rank = 0;
+         window->gpu && rank < window->shared->size && obstacle == GPMPI_WHY_NONE; rank++) {
+        const gpmpi_window_member *member = gpmpi_window_member_of(window->shared, rank);
+        if (atomic_load(&member->regions_in_use) > 0)
+            obstacle = gpmpi_rma_map(&context, rank, &member->regions[0],
+                                     &window->peers[rank].import, &address);
+    }
+    return obstacle;
+}
+
+/* Collective: returns a reason that some rank has, or GPMPI_WHY_NONE. */
+static gpmpi_reason any_reason(gpmpi_reason own, const gpmpi_comm *comm)
+{
+    int reason = (int)own;
+    if (GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &reason, 1, MPI_INT, MPI_MAX, comm->handle) !=
+        MPI_SUCCESS)
+        return GPMPI_WHY_NO_RESOURCES;
+    return (gpmpi_reason)reason;
+}
+
+/* Collective: makes `window` a device window. Returns why that failed, on all ranks, or
+ * GPMPI_WHY_NONE. */
+static gpmpi_reason connect(gpmpi_window *window, const gpmpi_rma_creation *creation,
+                            const gpmpi_comm *comm, const gpmpi_block *block)
+{
+    window->shared = gpmpi_shared_window_create(comm);
+    if (!window->shared)
+        return GPMPI_WHY_NO_SHARED_MEMORY;
+    gpmpi_window_member_of(window->shared, comm->rank)->unit = (uint64_t)creation->unit;
+    window->peers = calloc(comm->size, sizeof *window->peers);
+    gpmpi_reason obstacle = window->peers ? GPMPI_WHY_NONE : GPMPI_WHY_NO_RESOURCES;
+    if (obstacle == GPMPI_WHY_NONE && needs_gpu_access(block))
+        obstacle = add_region(window->shared, block);
+    obstacle = any_reason(obstacle, comm);
+    if (obstacle == GPMPI_WHY_NONE && !creation->dynamic)
+        obstacle = any_reason(map_peers(window, creation->name), comm);
+    if (obstacle != GPMPI_WHY_NONE)
+        disconnect(window);
+    return obstacle;
+}
+
+static void explain(const char *call, gpmpi_reason obstacle)
+{
+    GPMPI_ERROR("%s: this device memory cannot be in a window (%s: %s). It must come from "
+                "cudaMalloc, and all ranks of the window must be on one host, on GPUs that can map "
+                "each other's memory. Otherwise use host or managed memory, or a CUDA-aware MPI "
+                "library",
+                call, gpmpi_reason_name(obstacle), gpmpi_reason_meaning(obstacle));
+}
+
+static void state_facts(const gpmpi_rma_creation *creation, const gpmpi_comm *comm,
+                        const gpmpi_block *block, const gpmpi_gpu *gpu, int64_t facts[FACTS])
+{
+    const bool device = needs_gpu_access(block);
+    const int64_t key = gpu ? (int64_t)(gpu->key >> 1) : 0;
+    facts[WANTS_DEVICE] = creation->dynamic ? gpmpi_driver_started() : device;
+    facts[HAS_HOST] = creation->dynamic || (!device && creation->size > 0);
+    facts[NOT_DIRECT] = comm->one_host ? comm->no_vote_reason : GPMPI_WHY_MANY_HOSTS;
+    facts[NOT_NATIVE] = device ? gpmpi_aware_obstacle(&block->memory) : GPMPI_WHY_NONE;
+    if (gpmpi_process.mpi == GPMPI_MPI_HOST_ONLY)
+        facts[NOT_NATIVE] = GPMPI_WHY_MPI_NOT_AWARE;
+    facts[HAS_MPS] = gpu && gpu->mps;
+    facts[GREATEST_GPU] = key;
+    facts[LEAST_GPU] = gpu ? -key : INT64_MIN;
+}
+
+/* Collective: decides who serves the window's device memory. Returns why nobody can, or
+ * GPMPI_WHY_NONE. */
+static gpmpi_reason choose_backend(gpmpi_window *window, const gpmpi_rma_creation *creation,
+                                   const gpmpi_comm *comm, const gpmpi_block *block,
+                                   const int64_t facts[FACTS])
+{
+    const bool may_be_native = facts[NOT_NATIVE] == GPMPI_WHY_NONE;
+    gpmpi_reason obstacle = (gpmpi_reason)facts[NOT_DIRECT];
+    if (obstacle == GPMPI_WHY_NONE && !(may_be_native && gpmpi_select_native_window(&comm->policy)))
+        obstacle = connect(window, creation, comm, block);
+    window->dynamic = creation->dynamic;
+    window->uses_library = facts[HAS_HOST];
+    window->time_sliced = !facts[HAS_MPS] && facts[GREATEST_GPU] + facts[LEAST_GPU] == 0;
+    window->native = !window->shared && may_be_native && !creation->dynamic;
+    return window->native || creation->dynamic ? GPMPI_WHY_NONE : obstacle;
+}
+
+int gpmpi_rma_create(gpmpi_rma_creation *creation)
+{
+    gpmpi_comm *comm = NULL;
+    gpmpi_block block = {0};
+    int64_t facts[FACTS + 1] = {0}; /* the last is a gpmpi_status */
+    if (!gpmpi_runtime_active() || !creation->win ||
+        gpmpi_comm_find(creation->comm, &comm) != GPMPI_OK || comm->inter)
+        return creation->issue(creation);
+    gpmpi_window *window = gpmpi_window_create(&comm->policy);
+    gpmpi_status status =
+        window ? classify(&block, creation->base, creation->size) : GPMPI_ERR_MEMORY;
+    if (status == GPMPI_OK) {
+        window->gpu = block.memory.gpu ? block.memory.gpu : gpmpi_gpu_current();
+        status = gpmpi_wait_application(block.memory.gpu);
+        state_facts(creation, comm, &block, window->gpu, facts);
+    }
+    facts[FACTS] = status;
+    int code =
+        GPMPI_REAL(Allreduce)(MPI_IN_PLACE, facts, FACTS + 1, MPI_INT64_T, MPI_MAX, comm->handle);
+    *creation->win = MPI_WIN_NULL;
+    if (code == MPI_SUCCESS && (facts[FACTS] != GPMPI_OK || !window))
+        code = gpmpi_error_raise(creation->comm, creation->name,
+                                 status != GPMPI_OK ? status : GPMPI_ERR_PEER);
+    const gpmpi_reason obstacle = code == MPI_SUCCESS && facts[WANTS_DEVICE]
+                                      ? choose_backend(window, creation, comm, &block, facts)
+                                      : GPMPI_WHY_NONE;
+    if (obstacle != GPMPI_WHY_NONE) {
+        explain(creation->name, obstacle);
+        PMPI_Comm_call_errhandler(creation->comm, code = MPI_ERR_BUFFER);
+    }
+    if (code == MPI_SUCCESS && window->shared && needs_gpu_access(&block)) {
+        window->base = creation->base;
+        window->size = creation->size;
+        creation->base = NULL;
+        creation->size = 0;
+    }
+    if (code == MPI_SUCCESS)
+        code = creation->issue(creation);
+    if (code == MPI_SUCCESS && (window->shared || window->native)) {
+        gpmpi_window_add(window, *creation->win);
+    } else if (window) {
+        disconnect(window);
+        gpmpi_window_release(window);
+    }
+    return code;
+}
+
+static void forget(gpmpi_window *window)
+{
+    (void)gpmpi_rma_deliver(window, (gpmpi_rma_scope){GPMPI_RMA_ALL, UINT64_MAX});
+    disconnect(window);
+    gpmpi_window_release(window);
+}
+
+static bool has_open_epoch(const gpmpi_window *window)
+{
+    bool open = window->started || window->posted || !TAILQ_EMPTY(&window->accesses);
+    for (uint32_t rank = 0; rank < window->shared->size; rank++)
+        open |= atomic_load(&window->peers[rank].lock) != GPMPI_HELD_NONE;
+    return open;
+}
+
+/* The record goes first, since another thread may get the same handle for a new window. After the
+ * barrier, no rank accesses this rank's memory, and the program may free it. */
+int gpmpi_rma_free(MPI_Win *win)
+{
+    gpmpi_window *window = win ? gpmpi_window_find(*win) : NULL;
+    if (!window)
+        return GPMPI_REAL(Win_free)(win);
+    if (window->shared && has_open_epoch(window))
+        return gpmpi_window_error(*win, "MPI_Win_free", MPI_ERR_RMA_SYNC, "an epoch is still open");
+    if (window->shared) {
+        unmap_peers(window);
+        const gpmpi_status status = gpmpi_window_barrier(window->shared, "MPI_Win_free");
+        if (status != GPMPI_OK)
+            return gpmpi_window_raise(*win, "MPI_Win_free", status);
+    }
+    gpmpi_window_remove(window);
+    const int code = GPMPI_REAL(Win_free)(win);
+    if (code == MPI_SUCCESS)
+        forget(window);
+    else
+        gpmpi_window_add(window, window->handle);
+    return code;
+}
+
+void gpmpi_rma_finish(void)
+{
+    for (gpmpi_window *window; (window = gpmpi_window_first());) {
+        gpmpi_window_remove(window);
+        /* The library may still use the host copies of operations that were never completed. */
+        disconnect(window);
+        if (TAILQ_EMPTY(&window->staged))
+            gpmpi_window_release(window);
+    }
+}
+
+/* For a window of the library's. */
+static int attach_natively(MPI_Win win, void *base, MPI_Aint size, const gpmpi_block *block)
+{
+    gpmpi_window *window = NULL;
+    if (gpmpi_aware_obstacle(&block->memory) != GPMPI_WHY_NONE)
+        return gpmpi_window_error(
+            win, "MPI_Win_attach", MPI_ERR_BUFFER,
+            "this window takes no device memory. All its ranks must be on one "
+            "host, and one must have started CUDA before it was made. "
+            "Otherwise use host or managed memory, or a CUDA-aware MPI library");
+    if (!(window = gpmpi_window_find_or_add(win)))
+        return gpmpi_window_raise(win, "MPI_Win_attach", GPMPI_ERR_MEMORY);
+    window->native = true;
+    window->gpu = block->memory.gpu;
+    return GPMPI_REAL(Win_attach)(win, base, size);
+}
+
+int gpmpi_rma_attach(MPI_Win win, void *base, MPI_Aint size)
+{
+    gpmpi_block block = {0};
+    if (!gpmpi_runtime_active() || win == MPI_WIN_NULL)
+        return GPMPI_REAL(Win_attach)(win, base, size);
+    gpmpi_status status = classify(&block, base, size);
+    if (status == GPMPI_OK)
+        status = gpmpi_wait_application(block.memory.gpu);
+    if (status != GPMPI_OK)
+        return gpmpi_window_raise(win, "MPI_Win_attach", status);
+    if (!needs_gpu_access(&block))
+        return GPMPI_REAL(Win_attach)(win, base, size);
+    gpmpi_window *window = gpmpi_window_find(win);
+    if (!window || !window->shared)
+        return attach_natively(win, base, size, &block);
+    if (!window->dynamic)
+        return gpmpi_window_error(win, "MPI_Win_attach", MPI_ERR_RMA_FLAVOR,
+                                  "the window is not dynamic");
+    pthread_mutex_lock(&window->mutex);
+    if (!window->gpu)
+        window->gpu = block.memory.gpu;
+    const gpmpi_reason obstacle = add_region(window->shared, &block);
+    pthread_mutex_unlock(&window->mutex);
+    if (obstacle == GPMPI_WHY_NONE)
+        return MPI_SUCCESS;
+    if (obstacle == GPMPI_WHY_UNMAPPABLE && gpmpi_aware_obstacle(&block.memory) == GPMPI_WHY_NONE)
+        return attach_natively(win, base, size, &block);
+    explain("MPI_Win_attach", obstacle);
+    PMPI_Win_call_errhandler(win, MPI_ERR_RMA_ATTACH);
+    return MPI_ERR_RMA_ATTACH;
+}
+
+int gpmpi_rma_detach(MPI_Win win, const void *base)
+{
+    gpmpi_window *window = gpmpi_window_find(win);
+    if (!window || !window->shared || !window->dynamic)
+        return GPMPI_REAL(Win_detach)(win, base);
+    pthread_mutex_lock(&window->mutex);
+    const gpmpi_window_region *region =
+        gpmpi_window_region_at(window->shared, window->shared->rank, gpmpi_address(base));
+    const bool found = region && region->address == gpmpi_address(base);
+    if (found)
+        remove_region((gpmpi_window_region *)region);
+    pthread_mutex_unlock(&window->mutex);
+    return found ? MPI_SUCCESS : GPMPI_REAL(Win_detach)(win, base);
+}
+
+int gpmpi_rma_get_attribute(MPI_Win win, int key, void *value, int *found)
+{
+    const int code = GPMPI_REAL(Win_get_attr)(win, key, value, found);
+    gpmpi_window *window = code == MPI_SUCCESS ? gpmpi_window_find(win) : NULL;
+    if (window && window->size > 0 && key == MPI_WIN_BASE)
+        *(void **)value = window->base;
+    if (window && window->size > 0 && key == MPI_WIN_SIZE)
+        *(MPI_Aint **)value = &window->size;
+    return code;
+}

@@ -1,0 +1,215 @@
+/* One-sided operations that the MPI library makes, on host copies of the origin's device buffers. A
+ * copy lives until the operation is complete: at a synchronisation call, or when its request is. */
+#include <stdlib.h>
+
+#include "backend/staged/host_copy.h"
+#include "report/report.h"
+#include "request/request.h"
+#include "rma/window.h"
+#include "select/select.h"
+
+typedef struct gpmpi_staged_access {
+    gpmpi_request request;
+    TAILQ_ENTRY(gpmpi_staged_access) link;
+    gpmpi_window *window;
+    uint64_t number;
+    int target;
+    /* The window's mutex guards these three. */
+    bool listed, has_request;
+    gpmpi_status outcome; /* of the delivery */
+    gpmpi_host_copy copy[GPMPI_RMA_ROLES];
+    /* An accumulate needs its predefined type, so elements with gaps, such as MPI_DOUBLE_INT, get
+     * their gaps back in `padded`. `shape` is that of such an array. */
+    char *padded[GPMPI_RMA_ROLES];
+    gpmpi_shape shape[GPMPI_RMA_ROLES];
+    uint64_t result_bytes;
+} staged_access;
+
+static void close_copies(staged_access *access)
+{
+    for (gpmpi_rma_role role = GPMPI_RMA_ORIGIN; role < GPMPI_RMA_ROLES; role++) {
+        gpmpi_host_copy_close(&access->copy[role]);
+        free(access->padded[role]);
+        access->padded[role] = NULL;
+    }
+}
+
+static gpmpi_status pad(staged_access *access, gpmpi_rma_role role, gpmpi_rma_buffer *buffer)
+{
+    const gpmpi_host_copy *copy = &access->copy[role];
+    const gpmpi_layout *element = gpmpi_layout_predefined(copy->block.layout->basic);
+    if (!element || element->dense)
+        return GPMPI_OK;
+    const uint64_t count = copy->block.bytes / element->size;
+    access->padded[role] = calloc(count, (size_t)element->extent);
+    if (!access->padded[role])
+        return GPMPI_ERR_MEMORY;
+    gpmpi_layout_shape(element, count, &access->shape[role]);
+    if (role != GPMPI_RMA_RESULT)
+        gpmpi_shape_unpack(&access->shape[role], access->padded[role], 0, copy->block.bytes,
+                           copy->copy.data);
+    *buffer = (gpmpi_rma_buffer){access->padded[role], (int64_t)count, copy->block.layout->basic};
+    return GPMPI_OK;
+}
+
+/* Gets one buffer ready, and puts what the library gets in its place. */
+static gpmpi_status open_buffer(staged_access *access, gpmpi_rma_call *call, gpmpi_rma_role role)
+{
+    gpmpi_host_copy *copy = &access->copy[role];
+    gpmpi_rma_buffer *buffer = &call->buffer[role];
+    const bool receives = role == GPMPI_RMA_RESULT;
+    gpmpi_status status = gpmpi_host_copy_open(copy, true, &buffer->address, &buffer->type);
+    if (status == GPMPI_OK)
+        status = receives ? gpmpi_host_copy_expect(copy) : gpmpi_host_copy_load(copy);
+    if (status == GPMPI_OK && copy->copy.data && call->kind == GPMPI_ACCUMULATE)
+        status = pad(access, role, buffer);
+    return status;
+}
+
+/* The caller holds the window's mutex for these two. */
+static void start_delivery(staged_access *access)
+{
+    gpmpi_host_copy *copy = &access->copy[GPMPI_RMA_RESULT];
+    if (access->padded[GPMPI_RMA_RESULT])
+        gpmpi_shape_pack(&access->shape[GPMPI_RMA_RESULT], access->padded[GPMPI_RMA_RESULT], 0,
+                         access->result_bytes, copy->copy.data);
+    gpmpi_host_copy_unload(copy, access->result_bytes);
+}
+
+static void finish_delivery(staged_access *access)
+{
+    access->outcome = gpmpi_host_copy_wait(&access->copy[GPMPI_RMA_RESULT]);
+    close_copies(access);
+    TAILQ_REMOVE(&access->window->staged, access, link);
+    access->listed = false;
+}
+
+gpmpi_status gpmpi_rma_deliver(gpmpi_window *window, gpmpi_rma_scope scope)
+{
+    gpmpi_status status = GPMPI_OK;
+    staged_access *access = NULL, *next = NULL;
+    pthread_mutex_lock(&window->mutex);
+    TAILQ_FOREACH (access, &window->staged, link)
+        if (gpmpi_rma_covers(scope, access->target, access->number))
+            start_delivery(access);
+    for (access = TAILQ_FIRST(&window->staged); access; access = next) {
+        next = TAILQ_NEXT(access, link);
+        if (!gpmpi_rma_covers(scope, access->target, access->number))
+            continue;
+        finish_delivery(access);
+        status = status == GPMPI_OK ? access->outcome : status;
+        if (!access->has_request)
+            free(access);
+    }
+    pthread_mutex_unlock(&window->mutex);
+    return status;
+}
+
+static gpmpi_status finish(gpmpi_request *request, const MPI_Status *status)
+{
+    staged_access *access = (staged_access *)request;
+    pthread_mutex_lock(&access->window->mutex);
+    if (access->listed && status->MPI_ERROR == MPI_SUCCESS) {
+        start_delivery(access);
+        finish_delivery(access);
+    }
+    pthread_mutex_unlock(&access->window->mutex);
+    return access->outcome;
+}
+
+/* An operation that is still listed stays with the window. */
+static void release(gpmpi_request *request)
+{
+    staged_access *access = (staged_access *)request;
+    gpmpi_window *window = access->window;
+    pthread_mutex_lock(&window->mutex);
+    access->has_request = false;
+    if (!access->listed)
+        free(access);
+    pthread_mutex_unlock(&window->mutex);
+    gpmpi_window_release(window);
+}
+
+static const gpmpi_request_ops ops = {.finish = finish, .release = release};
+
+/* The library has the operation. It gets its number only now, so a synchronisation call that
+ * another thread has already begun does not count it as complete. */
+static gpmpi_status keep(gpmpi_window *window, staged_access *access, const gpmpi_rma_call *call)
+{
+    access->window = window;
+    access->target = call->target;
+    access->listed = true;
+    access->has_request = call->has_request;
+    access->request = (gpmpi_request){.ops = &ops, .comm = MPI_COMM_NULL};
+    pthread_mutex_lock(&window->mutex);
+    access->number = ++window->operations;
+    TAILQ_INSERT_TAIL(&window->staged, access, link);
+    pthread_mutex_unlock(&window->mutex);
+    if (!call->has_request)
+        return GPMPI_OK;
+    atomic_fetch_add(&window->references, 1);
+    return gpmpi_request_wrap(&access->request, call->request);
+}
+
+/* A result buffer may be larger than the target's data. The rest of it must stay as it is. */
+static uint64_t result_bytes(const staged_access *access, const gpmpi_rma_call *call)
+{
+    MPI_Count size = 0;
+    if (call->target_count > 0 && call->target_type != MPI_DATATYPE_NULL)
+        PMPI_Type_size_x(call->target_type, &size);
+    return gpmpi_min(access->copy[GPMPI_RMA_RESULT].block.bytes,
+                     (uint64_t)size * (uint64_t)call->target_count);
+}
+
+/* Takes `access` over. `reported` is one of its device buffers. */
+static int run(gpmpi_window *window, staged_access *access, gpmpi_rma_call *call,
+               const gpmpi_host_copy *reported)
+{
+    const gpmpi_report_call span = gpmpi_report_begin(call->kind, GPMPI_BLOCKING);
+    const uint64_t bytes = reported->block.bytes;
+    const gpmpi_route route =
+        gpmpi_select_origin(&window->policy, call->kind, window->native, reported->obstacle);
+    gpmpi_status status = GPMPI_OK;
+    for (gpmpi_rma_role role = GPMPI_RMA_ORIGIN; role < GPMPI_RMA_ROLES && status == GPMPI_OK;
+         role++) {
+        access->copy[role].staged = route.backend == GPMPI_BACKEND_STAGED;
+        status = open_buffer(access, call, role);
+    }
+    const int code = status == GPMPI_OK ? call->issue(call) : MPI_SUCCESS;
+    if (status == GPMPI_OK && code == MPI_SUCCESS && route.backend == GPMPI_BACKEND_STAGED) {
+        access->result_bytes = result_bytes(access, call);
+        status = keep(window, access, call);
+    } else {
+        close_copies(access);
+        free(access);
+    }
+    gpmpi_report_end(&span, route, bytes);
+    return code != MPI_SUCCESS ? code : gpmpi_window_raise(call->win, call->name, status);
+}
+
+int gpmpi_rma_stage(gpmpi_window *window, gpmpi_rma_call *call)
+{
+    staged_access *access = calloc(1, sizeof *access);
+    const gpmpi_host_copy *on_device = NULL;
+    gpmpi_status status = access ? GPMPI_OK : GPMPI_ERR_MEMORY;
+    for (gpmpi_rma_role role = GPMPI_RMA_ORIGIN; role < GPMPI_RMA_ROLES && status == GPMPI_OK;
+         role++) {
+        const gpmpi_rma_buffer *buffer = &call->buffer[role];
+        gpmpi_host_copy *copy = &access->copy[role];
+        if (buffer->count != 0)
+            status = gpmpi_host_copy_describe(copy, buffer->address, buffer->count, buffer->type);
+        if (!on_device && gpmpi_host_copy_on_device(copy))
+            on_device = copy;
+    }
+    if (call->has_request)
+        *call->request = MPI_REQUEST_NULL;
+    if (status == GPMPI_OK && on_device && !window &&
+        !(window = gpmpi_window_find_or_add(call->win)))
+        status = GPMPI_ERR_MEMORY;
+    if (status == GPMPI_OK && on_device)
+        return run(window, access, call, on_device);
+    free(access);
+    return status == GPMPI_OK || status == GPMPI_ERR_INVALID
+               ? call->issue(call)
+               : gpmpi_window_raise(call->win, call->name, status);
+}
