@@ -88,6 +88,7 @@ include test/mpi/Makefile.inc
 include test/mpi/apps.inc
 include test/mpi/faults.inc
 include test/mpi/messages.inc
+include test/mpi/guest.inc
 include test/mpi/nccl.inc
 include test/unit/util.inc
 include test/tools/Makefile.inc

@@ -42,7 +42,8 @@ uint64_t gpmpi_call_count(gpmpi_backend backend);
 int gpmpi_last_route(gpmpi_backend *backend, const char **reason);
 
 /* Gives back what this process has cached and no call is using: mappings of other ranks' memory,
- * GPU scratch and pinned memory. It is local; later calls build the caches again. */
+ * GPU scratch and pinned memory. It is local, and waits for the process's running kernels. Later
+ * calls build the caches again. */
 void gpmpi_release_caches(void);
 
 #ifdef __cplusplus

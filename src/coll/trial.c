@@ -16,7 +16,8 @@ typedef enum verdict {
     OVER_TCP, /* NCCL has passed, but has only TCP between the hosts */
     TOO_SLOW,
     FAILED,
-    NOT_TRIED /* the backend declined, or there was no memory; the next communicator tries again */
+    NOT_TRIED, /* the backend declined, or there was no memory; the next communicator tries again */
+    POSTPONED  /* the program's kernels were in the way; the next call tries again */
 } verdict;
 
 typedef struct gpu_set {
@@ -48,6 +49,7 @@ bool gpmpi_trial_is_due(const gpmpi_dispatch_state *work)
     return (facts->gpus > 1 || facts->many_hosts) && backend != GPMPI_BACKEND_HOST &&
            backend != GPMPI_BACKEND_STAGED && !work->is_trial &&
            work->policy->trial != GPMPI_TRIAL_OFF && !(facts->traits & GPMPI_HAS_NO_GPU) &&
+           !(backend == GPMPI_BACKEND_DIRECT && (facts->traits & GPMPI_HAS_BUSY_GPU)) &&
            !(work->comm->tried[gpmpi_select_trial(facts, &call)] >> backend & 1);
 }
 
@@ -175,7 +177,7 @@ static verdict run_once(const trial *work, gpmpi_backend backend)
     const gpmpi_status status = gpmpi_coll_vote_and_run(&inner);
     gpmpi_operands_free(&inner.operation.operands);
     if (inner.route.backend != backend)
-        return NOT_TRIED;
+        return inner.route.reason == GPMPI_WHY_GPU_BUSY ? POSTPONED : NOT_TRIED;
     return status == GPMPI_OK && inner.operation.code == MPI_SUCCESS ? PASSED : FAILED;
 }
 
@@ -265,7 +267,7 @@ static verdict remember(int64_t key, uint32_t class, gpmpi_backend backend, verd
     return found;
 }
 
-gpmpi_status gpmpi_trial_run(const gpmpi_dispatch_state *outer)
+gpmpi_status gpmpi_trial_run(gpmpi_dispatch_state *outer)
 {
     const gpmpi_backend backend = outer->route.backend;
     gpmpi_comm *comm = outer->comm;
@@ -283,6 +285,10 @@ gpmpi_status gpmpi_trial_run(const gpmpi_dispatch_state *outer)
         found = try_route(work, timed);
     if (work->status != GPMPI_OK)
         return work->status;
+    if (found == POSTPONED) {
+        outer->facts.refused[backend] = GPMPI_WHY_GPU_BUSY;
+        return GPMPI_OK;
+    }
     if (found == PASSED && backend == GPMPI_BACKEND_NCCL && comm->nccl_over_tcp)
         found = OVER_TCP;
     (void)remember(key, class, backend, found);

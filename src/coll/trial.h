@@ -13,9 +13,10 @@
  * is equal on all ranks. */
 bool gpmpi_trial_is_due(const gpmpi_dispatch_state *work);
 
-/* Collective: tries the route, and notes the verdict in the communicator's state. No backend may be
- * prepared. It fails only if the ranks can no longer work together. */
-gpmpi_status gpmpi_trial_run(const gpmpi_dispatch_state *outer);
+/* Collective: tries the route, and notes the verdict in the communicator's state. If the program's
+ * kernels are in the way, it refuses the route for this call only. No backend may be prepared. It
+ * fails only if the ranks can no longer work together. */
+gpmpi_status gpmpi_trial_run(gpmpi_dispatch_state *outer);
 
 /* Forgets all verdicts. */
 void gpmpi_trial_finish(void);

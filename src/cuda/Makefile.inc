@@ -5,6 +5,7 @@ libgpmpi_core_la_SOURCES += \
 	src/cuda/idle.c \
 	src/cuda/launch.c \
 	src/cuda/launch_host.c \
+	src/cuda/module.c \
 	src/cuda/pin.c \
 	src/cuda/pointer.c \
 	src/cuda/pool.c \

@@ -16,56 +16,96 @@ static CUevent take_spare(gpmpi_gpu *gpu)
     return handle;
 }
 
-/* Records the work on `stream`, or if that is NULL, the work on all streams of the context. */
-static gpmpi_status record(CUevent *handle, gpmpi_gpu *gpu, CUstream stream)
+/* Gives `handle` an event, unless it has one. */
+static CUresult make(CUevent *handle, gpmpi_gpu *gpu)
 {
-    if (!*handle && !(*handle = take_spare(gpu))) {
-        CUevent made = NULL;
-        const gpmpi_status status = GPMPI_CU(cuEventCreate, &made, CU_EVENT_DISABLE_TIMING);
-        if (status != GPMPI_OK)
-            return status;
+    CUevent made = NULL;
+    if (*handle || (*handle = take_spare(gpu)))
+        return CUDA_SUCCESS;
+    const CUresult result = gpmpi_cu.cuEventCreate(&made, CU_EVENT_DISABLE_TIMING);
+    if (result == CUDA_SUCCESS)
         *handle = made;
-    }
-    return stream ? GPMPI_CU(cuEventRecord, *handle, stream)
-                  : GPMPI_CU(cuCtxRecordEvent, gpu->context, *handle);
+    return result;
 }
 
 gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream stream)
 {
     *event = (gpmpi_event){gpu, NULL};
-    const gpmpi_status status = record(&event->handle, gpu, stream);
+    gpmpi_status status = gpmpi_driver_check(make(&event->handle, gpu), "cuEventCreate");
+    if (status == GPMPI_OK)
+        status = GPMPI_CU(cuEventRecord, event->handle, stream);
     if (status != GPMPI_OK)
         gpmpi_event_drop(event);
     return status;
 }
 
 /* The query only saves recording an event. It cannot be polled instead, since it says busy while
- * any blocking stream is. It is skipped while the application captures a graph, because it would
- * end the capture. */
-static bool legacy_stream_is_idle(void)
+ * any blocking stream is.
+ *
+ * It would invalidate a capture on a blocking stream, which another thread can begin between the
+ * two calls here. So once a capture has been seen, this context's stream is never queried again. */
+static bool legacy_stream_is_idle(gpmpi_gpu *gpu)
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    return gpmpi_cu.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture) !=
-               CUDA_ERROR_STREAM_CAPTURE_IMPLICIT &&
-           gpmpi_cu.cuStreamQuery(CU_STREAM_LEGACY) == CUDA_SUCCESS;
+    CUresult result = gpmpi_cu.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture);
+    if (result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        result = gpmpi_cu.cuStreamQuery(CU_STREAM_LEGACY);
+        if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+            gpmpi_idle_warn_of_capture();
+    }
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        atomic_store_explicit(&gpu->has_captured, true, memory_order_relaxed);
+    return result == CUDA_SUCCESS;
+}
+
+static bool may_query_legacy_stream(const gpmpi_gpu *gpu)
+{
+    return gpmpi_config.sync == GPMPI_SYNC_DEFAULT_STREAM && !gpmpi_config.capture_safe &&
+           !atomic_load_explicit(&gpu->has_captured, memory_order_relaxed);
+}
+
+/* Both streams are blocking ones, so an event on either follows the legacy stream's work. An event
+ * on a stream that is being captured would become part of the graph. */
+static CUstream named_stream(const gpmpi_gpu *gpu)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (gpmpi_config.sync != GPMPI_SYNC_PER_THREAD)
+        return gpu->blocking_stream;
+    (void)gpmpi_cu.cuStreamIsCapturing(CU_STREAM_PER_THREAD, &capture);
+    return capture == CU_STREAM_CAPTURE_STATUS_NONE ? CU_STREAM_PER_THREAD : gpu->blocking_stream;
+}
+
+/* It waits instead of recording if the GPU is too full for an event, or if the driver is older than
+ * the CUDA 12.5 that can record a whole context. */
+static gpmpi_status record_or_wait(CUevent *handle, gpmpi_gpu *gpu, bool *recorded)
+{
+    const bool whole_context = gpmpi_config.sync == GPMPI_SYNC_DEVICE;
+    const bool too_old = whole_context && !gpmpi_cu.cuCtxRecordEvent;
+    const CUresult made = too_old ? CUDA_SUCCESS : make(handle, gpu);
+    if (too_old || made == CUDA_ERROR_OUT_OF_MEMORY)
+        return whole_context ? gpmpi_driver_check(gpmpi_cu.cuCtxSynchronize(), "cuCtxSynchronize")
+                             : GPMPI_CU(cuStreamSynchronize, CU_STREAM_LEGACY);
+    gpmpi_status status = gpmpi_driver_check(made, "cuEventCreate");
+    if (status == GPMPI_OK)
+        status = whole_context ? GPMPI_CU(cuCtxRecordEvent, gpu->context, *handle)
+                               : GPMPI_CU(cuEventRecord, *handle, named_stream(gpu));
+    *recorded = status == GPMPI_OK;
+    return status;
 }
 
 gpmpi_status gpmpi_event_record_application(CUevent *handle, gpmpi_gpu *gpu, bool ask_first,
                                             bool *recorded)
 {
-    const bool whole_context = gpmpi_config.sync == GPMPI_SYNC_DEVICE;
     gpmpi_guard guard;
     *recorded = false;
     gpmpi_status status = gpmpi_gpu_enter(gpu, &guard);
     if (status != GPMPI_OK)
         return status;
-    if (whole_context && !gpmpi_cu.cuCtxRecordEvent) { /* before CUDA 12.5 it can only wait */
-        status = gpmpi_driver_check(gpmpi_cu.cuCtxSynchronize(), "cuCtxSynchronize");
-    } else if (whole_context || !ask_first || !legacy_stream_is_idle()) {
-        status = record(handle, gpu, whole_context ? NULL : gpu->blocking_stream);
-        *recorded = status == GPMPI_OK &&
-                    !(whole_context && ask_first && gpmpi_event_query(*handle) == GPMPI_OK);
-    }
+    const bool asks_stream = ask_first && may_query_legacy_stream(gpu);
+    if (!asks_stream || !legacy_stream_is_idle(gpu))
+        status = record_or_wait(handle, gpu, recorded);
+    if (*recorded && ask_first && !asks_stream)
+        *recorded = gpmpi_event_query(*handle) != GPMPI_OK;
     gpmpi_gpu_leave(&guard);
     return status;
 }

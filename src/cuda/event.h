@@ -1,5 +1,5 @@
 /* CUDA events that the host polls. Nothing here blocks, except under GPMPI_SYNC=device with a
- * driver older than CUDA 12.5. */
+ * driver older than CUDA 12.5, or on a GPU that is too full for an event. */
 #ifndef GPMPI_CUDA_EVENT_H
 #define GPMPI_CUDA_EVENT_H
 
@@ -15,8 +15,9 @@ typedef struct gpmpi_event {
  * `gpu`, and `event` must not be pending. */
 gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream stream);
 
-/* Sets `event` to complete after the application's work on `gpu` that GPMPI_SYNC names. If `gpu` is
- * NULL or there is nothing to wait for, the event is complete at once. */
+/* Sets `event` to complete after the application's work on `gpu` that GPMPI_SYNC names, which may
+ * be that of the calling thread. If `gpu` is NULL or there is nothing to wait for, the event is
+ * complete at once. */
 gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu);
 
 /* Between these two, once gpmpi_event_after_application has found nothing to wait for on a GPU, it

@@ -141,10 +141,27 @@ gpmpi_status gpmpi_gpu_of_device(int ordinal, gpmpi_gpu **gpu)
     return status;
 }
 
+/* Only a primary context goes without a pinned flag. Its handle stays valid after a reset. */
 bool gpmpi_gpu_alive(const gpmpi_gpu *gpu)
 {
-    return gpu && atomic_load_explicit(&gpu->ready, memory_order_acquire) &&
-           gpmpi_pointer_id(gpmpi_address((const void *)gpu->flag)) == gpu->flag_id;
+    unsigned long long id = 0;
+    if (!gpu || !atomic_load_explicit(&gpu->ready, memory_order_acquire))
+        return false;
+    if (atomic_load_explicit(&gpu->flag_unpinned, memory_order_acquire))
+        return gpmpi_cu.cuCtxGetId(gpu->context, &id) == CUDA_SUCCESS && id == gpu->id;
+    return gpmpi_pointer_id(gpmpi_address((const void *)gpu->flag)) == gpu->flag_id;
+}
+
+bool gpmpi_gpu_is_primary(const gpmpi_gpu *gpu)
+{
+    CUcontext primary = NULL;
+    unsigned flags = 0;
+    int active = 0;
+    if (GPMPI_CU(cuDevicePrimaryCtxGetState, gpu->device, &flags, &active) != GPMPI_OK || !active ||
+        GPMPI_CU(cuDevicePrimaryCtxRetain, &primary, gpu->device) != GPMPI_OK)
+        return false;
+    (void)GPMPI_CU(cuDevicePrimaryCtxRelease, gpu->device);
+    return primary == gpu->context;
 }
 
 int gpmpi_gpu_numa_node(const gpmpi_gpu *gpu)
@@ -172,28 +189,59 @@ bool gpmpi_gpu_may_reach(const gpmpi_gpu *gpu, uint64_t key)
     return true;
 }
 
+/* A full GPU may have no room for a stream. The legacy default stream always exists. */
 static gpmpi_status make_stream(CUstream *stream, unsigned flags, int priority)
 {
-    return *stream ? GPMPI_OK : GPMPI_CU(cuStreamCreateWithPriority, stream, flags, priority);
+    const CUresult result =
+        *stream ? CUDA_SUCCESS : gpmpi_cu.cuStreamCreateWithPriority(stream, flags, priority);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY)
+        return gpmpi_driver_check(result, "cuStreamCreateWithPriority");
+    GPMPI_WARN_ONCE("the GPU is too full for a stream, so gpmpi uses the default stream; leave "
+                    "64 MiB of GPU memory free for each rank");
+    *stream = CU_STREAM_LEGACY;
+    return GPMPI_OK;
+}
+
+static void destroy_stream(CUstream *stream)
+{
+    if (*stream != CU_STREAM_LEGACY)
+        (void)GPMPI_CU(cuStreamDestroy, *stream);
+    *stream = NULL;
 }
 
 /* Creates the page of completion flags. If the platform cannot register memory, the driver
- * allocates the page. Even the staged backend needs it, since gpmpi_gpu_alive looks at its buffer
- * id. */
+ * allocates the page. If the GPU is too full for either, it stays unpinned until kernels need
+ * it. */
 static gpmpi_status make_flag(gpmpi_gpu *gpu)
 {
-    gpmpi_status status = GPMPI_OK;
-    void *page = gpmpi_pages_map(FLAG_BYTES);
-    gpu->flag_registered = page && gpmpi_pages_register(page, FLAG_BYTES) == GPMPI_OK;
-    if (page && !gpu->flag_registered)
-        munmap(page, FLAG_BYTES);
-    if (!gpu->flag_registered)
-        status = GPMPI_CU(cuMemHostAlloc, &page, FLAG_BYTES,
-                          CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
-    if (status != GPMPI_OK)
+    void *mapped = gpmpi_pages_map(FLAG_BYTES), *page = mapped;
+    gpu->flag_registered = mapped && gpmpi_pages_register(mapped, FLAG_BYTES) == GPMPI_OK;
+    const gpmpi_status status =
+        gpu->flag_registered ? GPMPI_OK
+                             : GPMPI_CU(cuMemHostAlloc, &page, FLAG_BYTES,
+                                        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    const bool unpinned = status != GPMPI_OK && mapped && gpmpi_gpu_is_primary(gpu);
+    if (mapped && !gpu->flag_registered && !unpinned)
+        munmap(mapped, FLAG_BYTES);
+    if (status != GPMPI_OK && !unpinned)
         return status;
+    page = unpinned ? mapped : page;
     gpu->flag = memset(page, 0, FLAG_BYTES);
     gpu->flag_id = gpmpi_pointer_id(gpmpi_address(page));
+    atomic_store(&gpu->flag_unpinned, unpinned);
+    return GPMPI_OK;
+}
+
+gpmpi_status gpmpi_gpu_pin_flag(gpmpi_gpu *gpu)
+{
+    if (!atomic_load(&gpu->flag_unpinned))
+        return GPMPI_OK;
+    const gpmpi_status status = gpmpi_pages_register((void *)gpu->flag, FLAG_BYTES);
+    if (status != GPMPI_OK)
+        return status;
+    gpu->flag_registered = true;
+    gpu->flag_id = gpmpi_pointer_id(gpmpi_address((const void *)gpu->flag));
+    atomic_store_explicit(&gpu->flag_unpinned, false, memory_order_release);
     return GPMPI_OK;
 }
 
@@ -246,6 +294,42 @@ void gpmpi_gpu_leave(gpmpi_guard *guard)
         pop();
 }
 
+/* If the test itself fails, as it may on a full GPU, the memory must still be freed. */
+bool gpmpi_gpu_enter_if_idle(gpmpi_gpu *gpu, gpmpi_guard *guard, gpmpi_idle_wait wait)
+{
+    if (gpmpi_gpu_enter(gpu, guard) != GPMPI_OK)
+        return false;
+    if (gpmpi_idle_test(&gpu->free_probe, gpu->context, wait) == GPMPI_PENDING) {
+        gpmpi_gpu_leave(guard);
+        return false;
+    }
+    gpmpi_idle_forget(&gpu->free_probe);
+    return true;
+}
+
+bool gpmpi_gpu_enter_to_free(gpmpi_gpu *gpu, gpmpi_guard *guard)
+{
+    return gpmpi_gpu_alive(gpu) && !atomic_load(&gpu->left_running) &&
+           gpmpi_gpu_enter(gpu, guard) == GPMPI_OK;
+}
+
+bool gpmpi_gpu_find_running(void)
+{
+    bool any = false;
+    for (gpmpi_gpu *gpu = gpmpi_gpu_first(); gpu; gpu = gpu->next) {
+        gpmpi_guard guard;
+        if (gpmpi_gpu_enter_to_free(gpu, &guard)) {
+            gpmpi_idle_forget(&gpu->free_probe);
+            atomic_store(&gpu->left_running,
+                         gpmpi_idle_test(&gpu->free_probe, gpu->context, GPMPI_IDLE_WAIT_ONCE) ==
+                             GPMPI_PENDING);
+            gpmpi_gpu_leave(&guard);
+        }
+        any |= atomic_load(&gpu->left_running);
+    }
+    return any;
+}
+
 static void destroy(gpmpi_gpu *gpu)
 {
     /* A kernel is still running for a moment after it has stored its completion flag. */
@@ -253,24 +337,25 @@ static void destroy(gpmpi_gpu *gpu)
     (void)GPMPI_CU(cuStreamSynchronize, gpu->blocking_stream);
     while (gpu->event_count > 0)
         (void)GPMPI_CU(cuEventDestroy, gpu->events[--gpu->event_count]);
-    gpmpi_idle_forget(&gpu->idle_probe);
+    gpmpi_idle_forget(&gpu->load_probe);
+    gpmpi_idle_forget(&gpu->free_probe);
     if (gpu->module)
         (void)GPMPI_CU(cuModuleUnload, gpu->module);
     if (gpu->counter)
         (void)GPMPI_CU(cuMemFree, gpu->counter);
     if (gpu->trial_memory)
         (void)GPMPI_CU(cuMemFree, gpu->trial_memory);
-    (void)GPMPI_CU(cuStreamDestroy, gpu->stream);
-    (void)GPMPI_CU(cuStreamDestroy, gpu->nccl_stream);
-    (void)GPMPI_CU(cuStreamDestroy, gpu->blocking_stream);
-    if (!gpu->flag_registered)
+    destroy_stream(&gpu->stream);
+    destroy_stream(&gpu->nccl_stream);
+    destroy_stream(&gpu->blocking_stream);
+    const bool unpinned = atomic_load(&gpu->flag_unpinned);
+    if (!unpinned && !gpu->flag_registered)
         (void)GPMPI_CU(cuMemFreeHost, (void *)gpu->flag);
-    else if (GPMPI_CU(cuMemHostUnregister, (void *)gpu->flag) == GPMPI_OK)
+    else if (unpinned || GPMPI_CU(cuMemHostUnregister, (void *)gpu->flag) == GPMPI_OK)
         munmap((void *)gpu->flag, FLAG_BYTES);
     /* An MPI session may use the context again, and then creates all this anew. */
-    gpu->stream = gpu->nccl_stream = gpu->blocking_stream = NULL;
     gpu->module = NULL;
-    gpu->counter = gpu->trial_memory = 0;
+    gpu->counter = gpu->trial_memory = gpu->load_failures = 0;
     for (int kernel = 0; kernel < GPMPI_KERNELS; kernel++)
         for (int entry = 0; entry < GPMPI_ENTRIES; entry++)
             gpu->functions[kernel][entry] = NULL;
@@ -282,9 +367,10 @@ void gpmpi_gpu_finish(void)
 {
     for (gpmpi_gpu *gpu = gpmpi_gpu_first(); gpu; gpu = gpu->next) {
         gpmpi_guard guard;
-        if (!gpmpi_gpu_alive(gpu) || gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
-            continue;
-        destroy(gpu);
-        gpmpi_gpu_leave(&guard);
+        if (gpmpi_gpu_enter_to_free(gpu, &guard)) {
+            destroy(gpu);
+            gpmpi_gpu_leave(&guard);
+        }
+        atomic_store(&gpu->left_running, false);
     }
 }

@@ -13,6 +13,7 @@
 #include "util/extents.h"
 
 #define GPMPI_SPARE_EVENTS 32
+#define GPMPI_TABLE_CLASSES 32
 
 /* The record of one context. It is never freed, so pointers to it stay valid after the context has
  * been destroyed. After a device reset, the context has a new id and gets a new record. */
@@ -23,9 +24,13 @@ typedef struct gpmpi_gpu {
     CUdevice device;
     uint64_t key; /* a hash of the device's UUID and of GPMPI_POSE_GPU, above 1 */
     uint32_t processors;
-    bool mps; /* under MPS, processes share the device without context switches */
+    bool mps;                  /* under MPS, processes share the device without context switches */
+    atomic_bool kernels_ready; /* stored with release order, once cuda/module.c has loaded all */
+    atomic_bool has_captured;  /* the application has captured a graph on a blocking stream */
+    atomic_bool flag_unpinned; /* the GPU was too full to pin `flag`, which so has no `flag_id` */
+    atomic_bool left_running;  /* see gpmpi_gpu_find_running */
 
-    pthread_mutex_t lock;     /* guards what follows, up to `kernels_ready` */
+    pthread_mutex_t lock;     /* guards what follows, up to `spare_tables` */
     atomic_bool ready;        /* the streams and the flag exist */
     CUstream stream;          /* for copies and kernels; it never waits for another stream */
     CUstream blocking_stream; /* its work waits for the legacy default stream, and no other */
@@ -38,13 +43,18 @@ typedef struct gpmpi_gpu {
     uint32_t event_count;
     CUdeviceptr scratch; /* cuda/scratch.c */
     gpmpi_extents scratch_extents;
-    CUdeviceptr trial_memory; /* cuda/trial.c */
-    CUmodule module;          /* cuda/launch.c */
-    CUdeviceptr counter;
-    CUfunction _Atomic functions[GPMPI_KERNELS][GPMPI_ENTRIES];
-    atomic_bool kernels_ready;
+    CUdeviceptr trial_memory;                              /* cuda/trial.c */
+    struct gpmpi_table *spare_tables[GPMPI_TABLE_CLASSES]; /* cuda/table.c */
+
     struct gpmpi_links *_Atomic links; /* backend/direct/link.c */
-    gpmpi_idle_probe idle_probe;       /* cuda/launch.c */
+    gpmpi_idle_probe free_probe;       /* gpmpi_gpu_enter_if_idle */
+
+    /* cuda/module.c writes these under a lock of its own, until it sets `kernels_ready`. */
+    CUmodule module;
+    CUdeviceptr counter;
+    CUfunction functions[GPMPI_KERNELS][GPMPI_ENTRIES];
+    gpmpi_idle_probe load_probe;
+    uint64_t load_failures;
 } gpmpi_gpu;
 
 /* Finds or creates the record of a context, which must still exist. */
@@ -65,6 +75,13 @@ gpmpi_gpu *gpmpi_gpu_first(void);
  * context's handle, which may be dangling. */
 bool gpmpi_gpu_alive(const gpmpi_gpu *gpu);
 
+/* Returns whether the context is its device's primary one. */
+bool gpmpi_gpu_is_primary(const gpmpi_gpu *gpu);
+
+/* Pins the page of completion flags, if that could not be done at first. The caller must have
+ * entered `gpu`, and one thread at a time may call this. */
+gpmpi_status gpmpi_gpu_pin_flag(gpmpi_gpu *gpu);
+
 /* The NUMA node nearest the device, or -1. */
 int gpmpi_gpu_numa_node(const gpmpi_gpu *gpu);
 
@@ -81,6 +98,18 @@ typedef struct gpmpi_guard {
 } gpmpi_guard;
 gpmpi_status gpmpi_gpu_enter(gpmpi_gpu *gpu, gpmpi_guard *guard);
 void gpmpi_gpu_leave(gpmpi_guard *guard);
+
+/* Enters a live context for a driver call that waits for all its work (see cuda/idle.h), such as
+ * cuMemFree. Returns false, without entering, if the context is busy. */
+bool gpmpi_gpu_enter_if_idle(gpmpi_gpu *gpu, gpmpi_guard *guard, gpmpi_idle_wait wait);
+
+/* The same even if the context is busy, for gpmpi_release_caches and for the end of MPI. Returns
+ * false if the context is gone, or if gpmpi_gpu_find_running has found it busy. */
+bool gpmpi_gpu_enter_to_free(gpmpi_gpu *gpu, gpmpi_guard *guard);
+
+/* Called as MPI ends. A kernel may outlive MPI, so gpmpi frees nothing in a context that is busy
+ * now. Returns whether there is one; host memory that it has pinned must then stay mapped. */
+bool gpmpi_gpu_find_running(void);
 
 /* Destroys what gpmpi made in each live context. No call may be in flight. */
 void gpmpi_gpu_finish(void);

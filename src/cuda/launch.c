@@ -16,64 +16,16 @@
  * at once, so they use GPMPI_BLOCKS_PER_SM. */
 #define COPY_BLOCKS 128
 
-extern const unsigned char gpmpi_fatbin[];
-
-static const char *const names[GPMPI_KERNELS] = {
-#define X(name, lane, rule) [GPMPI_KERNEL_##name] = ("gpmpi_" #name),
-    GPMPI_KERNEL_LIST(X)
-#undef X
-};
-
-static const char *const truncated_names[GPMPI_KERNELS][GPMPI_ENTRIES] = {
-#define X(name)                                                                                    \
-    [GPMPI_KERNEL_##name] = {NULL, ("gpmpi_" #name "_short"), ("gpmpi_" #name "_single")},
-    GPMPI_SHORT_LIST(X)
-#undef X
-};
-
-/* Returns NULL if the kernel has no such entry point. */
-static const char *name_of(gpmpi_kernel kernel, gpmpi_entry entry)
-{
-    return entry == GPMPI_ENTRY_FULL ? names[kernel] : truncated_names[kernel][entry];
-}
-
 /* The last launch id given out. All contexts share one series, so ids keep rising when a completion
  * flag passes from one context to another. */
 static _Atomic uint64_t launch_ids;
-
-static gpmpi_status load(gpmpi_gpu *gpu)
-{
-    gpmpi_status status = GPMPI_OK;
-    if (!gpu->module)
-        status = GPMPI_CU(cuModuleLoadData, &gpu->module, gpmpi_fatbin);
-    if (status == GPMPI_OK && !gpu->counter)
-        status = GPMPI_CU(cuMemAlloc, &gpu->counter, 2 * sizeof(uint32_t));
-    if (status == GPMPI_OK)
-        status = GPMPI_CU(cuMemsetD32Async, gpu->counter, 0, 2, gpu->stream);
-    /* Wait for the memset, because the second counter is used on another stream: the blocking
-     * stream. */
-    if (status == GPMPI_OK)
-        status = GPMPI_CU(cuStreamSynchronize, gpu->stream);
-    atomic_store_explicit(&gpu->kernels_ready, status == GPMPI_OK, memory_order_release);
-    return status;
-}
-
-gpmpi_status gpmpi_launch_prepare(gpmpi_gpu *gpu)
-{
-    if (atomic_load_explicit(&gpu->kernels_ready, memory_order_acquire))
-        return GPMPI_OK;
-    pthread_mutex_lock(&gpu->lock);
-    const gpmpi_status status = atomic_load(&gpu->kernels_ready) ? GPMPI_OK : load(gpu);
-    pthread_mutex_unlock(&gpu->lock);
-    return status;
-}
 
 void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream)
 {
     memset(launch, 0, offsetof(gpmpi_launch, segment));
     launch->gpu = gpu;
     launch->stream = stream;
-    launch->flag = gpu ? gpmpi_launch_flag(gpu->flag, stream == gpu->blocking_stream) : NULL;
+    launch->flag = gpu ? gpmpi_launch_flag(gpu->flag, stream != gpu->stream) : NULL;
 }
 
 /* How many blocks of `bytes` bytes a segment works through: 1, unless it has rows. */
@@ -122,58 +74,20 @@ static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
 static gpmpi_entry entry_for(const gpmpi_launch *launch, const gpmpi_batch *batch)
 {
     const uint64_t words = launch->segments * GPMPI_SEGMENT_WORDS + launch->words;
-    if (!truncated_names[launch->kernel][GPMPI_ENTRY_SHORT] || words > GPMPI_SHORT_WORDS)
+    if (!launch->gpu->functions[launch->kernel][GPMPI_ENTRY_SHORT] || words > GPMPI_SHORT_WORDS)
         return GPMPI_ENTRY_FULL;
     return launch->segments == 1 && batch->depth == 1 && words <= GPMPI_SINGLE_WORDS
                ? GPMPI_ENTRY_SINGLE
                : GPMPI_ENTRY_SHORT;
 }
 
-static gpmpi_status find_function(gpmpi_gpu *gpu, gpmpi_kernel kernel, gpmpi_entry entry,
-                                  CUfunction *function)
-{
-    CUfunction _Atomic *known = &gpu->functions[kernel][entry];
-    *function = atomic_load_explicit(known, memory_order_acquire);
-    if (*function)
-        return GPMPI_OK;
-    gpmpi_status status = gpmpi_launch_prepare(gpu);
-    if (status == GPMPI_OK)
-        status = GPMPI_CU(cuModuleGetFunction, function, gpu->module, name_of(kernel, entry));
-    if (status == GPMPI_OK)
-        atomic_store_explicit(known, *function, memory_order_release);
-    return status;
-}
-
-/* Returns whether every entry point of the two copy kernels is known. If `look_up` is set, it looks
- * up those that are not. */
-static bool has_copy_functions(gpmpi_gpu *gpu, bool look_up)
-{
-    for (gpmpi_kernel kernel = GPMPI_KERNEL_copy; kernel <= GPMPI_KERNEL_strided; kernel++) {
-        for (gpmpi_entry entry = GPMPI_ENTRY_FULL; entry < GPMPI_ENTRIES; entry++) {
-            CUfunction function =
-                atomic_load_explicit(&gpu->functions[kernel][entry], memory_order_acquire);
-            if (!function && name_of(kernel, entry) &&
-                (!look_up || find_function(gpu, kernel, entry, &function) != GPMPI_OK))
-                return false;
-        }
-    }
-    return true;
-}
-
-bool gpmpi_launch_prepare_if_idle(gpmpi_gpu *gpu)
-{
-    return has_copy_functions(gpu, false) ||
-           (gpmpi_idle_test(&gpu->idle_probe, gpu->context) && has_copy_functions(gpu, true));
-}
-
 static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint64_t *launch_id)
 {
     gpmpi_gpu *gpu = launch->gpu;
-    CUfunction function = NULL;
+    if (!atomic_load_explicit(&gpu->kernels_ready, memory_order_acquire))
+        return gpmpi_driver_check(CUDA_ERROR_NOT_FOUND, "gpmpi's kernels");
     const gpmpi_entry entry = entry_for(launch, batch);
-    gpmpi_status status = find_function(gpu, launch->kernel, entry, &function);
-    if (status != GPMPI_OK)
-        return status;
+    CUfunction function = gpu->functions[launch->kernel][entry];
     const uint64_t most =
         (uint64_t)gpu->processors *
         (launch->kernel <= GPMPI_KERNEL_strided ? COPY_BLOCKS : GPMPI_BLOCKS_PER_SM);
@@ -184,13 +98,12 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
     if (launch_id) { /* the lock makes launch ids reach the stream in increasing order */
         pthread_mutex_lock(&gpu->lock);
         batch->flag = gpmpi_address((const void *)launch->flag);
-        batch->counter =
-            gpu->counter + (launch->stream == gpu->blocking_stream ? sizeof(uint32_t) : 0);
+        batch->counter = gpu->counter + (launch->stream != gpu->stream ? sizeof(uint32_t) : 0);
         batch->launch_id = *launch_id =
             atomic_fetch_add_explicit(&launch_ids, 1, memory_order_relaxed) + 1;
     }
-    status = GPMPI_CU(cuLaunchKernel, function, blocks, 1, 1, GPMPI_THREADS, 1, 1, 0,
-                      launch->stream, parameters, NULL);
+    const gpmpi_status status = GPMPI_CU(cuLaunchKernel, function, blocks, 1, 1, GPMPI_THREADS, 1,
+                                         1, 0, launch->stream, parameters, NULL);
     if (launch_id)
         pthread_mutex_unlock(&gpu->lock);
     return status;

@@ -1,11 +1,13 @@
 /* The host's way to run kernels. The caller begins a gpmpi_launch, adds copies and reductions, and
  * ends it. This module collects that work into batches (cuda/kernel.h), and launches one kernel for
- * each batch. The caller must hold gpmpi_gpu_enter on the GPU during these calls. */
+ * each batch. The caller must hold gpmpi_gpu_enter on the GPU during these calls, and
+ * gpmpi_module_obstacle must have found the kernels loaded. */
 #ifndef GPMPI_CUDA_LAUNCH_H
 #define GPMPI_CUDA_LAUNCH_H
 
 #include "cuda/gpu.h"
 #include "cuda/kernel.h"
+#include "cuda/module.h"
 
 /* An input or output: the packed bytes, from number `from` on, of a buffer that the kernel can
  * access. */
@@ -37,16 +39,6 @@ static inline _Atomic uint64_t *gpmpi_launch_flag(_Atomic uint64_t *page, bool b
 {
     return blocking_stream ? page + 16 : page;
 }
-
-/* Loads the kernels into `gpu`'s context, unless they are loaded already. After a failure, a later
- * call tries again. */
-gpmpi_status gpmpi_launch_prepare(gpmpi_gpu *gpu);
-
-/* Returns whether copies, plain or strided, can be launched without waiting for the application's
- * kernels or holding them up. Loading a kernel would do both, so this loads the copy kernels only
- * if it finds the context idle. It never waits for the application. After false, copy by other
- * means and ask again next time. */
-bool gpmpi_launch_prepare_if_idle(gpmpi_gpu *gpu);
 
 /* Starts collecting work for `stream`. If `gpu` is NULL, the calling thread runs each batch itself,
  * and all operands must be in host memory. */

@@ -52,7 +52,7 @@ bool gpmpi_pin_drop(gpmpi_pin *pin)
     gpmpi_guard guard;
     if (!gpmpi_gpu_alive(pin->owner)) {
         pin->owner = NULL;
-    } else if (gpmpi_gpu_enter(pin->owner, &guard) == GPMPI_OK) {
+    } else if (gpmpi_gpu_enter_to_free(pin->owner, &guard)) {
         if (GPMPI_CU(cuMemHostUnregister, pin->pages) == GPMPI_OK)
             pin->owner = NULL;
         gpmpi_gpu_leave(&guard);

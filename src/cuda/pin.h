@@ -31,8 +31,8 @@ typedef struct gpmpi_pin {
  * whether it is now registered. */
 bool gpmpi_pin_ensure(gpmpi_pin *pin, struct gpmpi_gpu *gpu);
 
-/* Unregisters the range. Returns false if it is still registered; the caller must then leave the
- * pages mapped. */
+/* Unregisters the range, which waits for the work of the context that registered it. Returns false
+ * if it is still registered; the caller must then leave the pages mapped. */
 bool gpmpi_pin_drop(gpmpi_pin *pin);
 
 #endif

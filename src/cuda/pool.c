@@ -182,11 +182,33 @@ void gpmpi_pool_put_bounce(gpmpi_buffer *buffer)
     pthread_mutex_unlock(&bounce_lock);
 }
 
-void gpmpi_pool_trim(void)
+static void trim_region(gpmpi_region *region, bool may_wait)
+{
+    gpmpi_guard guard;
+    if (may_wait || !gpmpi_gpu_alive(region->pin.owner)) {
+        unmap_if_empty(region);
+    } else if (!region->extents.taken &&
+               gpmpi_gpu_enter_if_idle(region->pin.owner, &guard, GPMPI_IDLE_POLL)) {
+        unmap_if_empty(region);
+        gpmpi_gpu_leave(&guard);
+    }
+}
+
+static void trim(bool may_wait)
 {
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < REGIONS; i++)
-        unmap_if_empty(&regions[i]);
-    unmap_if_empty(&bounce_region);
+        trim_region(&regions[i], may_wait);
+    trim_region(&bounce_region, may_wait);
     pthread_mutex_unlock(&lock);
+}
+
+void gpmpi_pool_trim(void)
+{
+    trim(true);
+}
+
+void gpmpi_pool_trim_if_idle(void)
+{
+    trim(false);
 }

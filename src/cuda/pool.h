@@ -51,7 +51,9 @@ void gpmpi_pool_put(gpmpi_buffer *buffer);
 bool gpmpi_pool_get_bounce(gpmpi_buffer *buffer, struct gpmpi_gpu *gpu);
 void gpmpi_pool_put_bounce(gpmpi_buffer *buffer);
 
-/* Unpins and unmaps the parts of the pool that are not in use. */
+/* Unpins and unmaps the parts of the pool that are not in use. Unpinning waits for the
+ * application's kernels, so the second keeps the pinned parts while any is running. */
 void gpmpi_pool_trim(void);
+void gpmpi_pool_trim_if_idle(void);
 
 #endif

@@ -38,7 +38,7 @@ void gpmpi_scratch_trim(void)
 {
     for (gpmpi_gpu *gpu = gpmpi_gpu_first(); gpu; gpu = gpu->next) {
         gpmpi_guard guard;
-        if (!gpmpi_gpu_alive(gpu) || gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
+        if (!gpmpi_gpu_enter_to_free(gpu, &guard))
             continue;
         pthread_mutex_lock(&gpu->lock);
         const CUdeviceptr idle = gpu->scratch_extents.taken ? 0 : gpu->scratch;

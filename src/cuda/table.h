@@ -14,7 +14,11 @@ struct gpmpi_table;
 gpmpi_status gpmpi_table_get(struct gpmpi_table *_Atomic *list, struct gpmpi_gpu *gpu,
                              const gpmpi_shape *shape, uint64_t *address);
 
-/* Frees a list and its device memory, which no kernel may still be using. Accepts NULL. */
+/* Gives up a list, which no kernel may still be using. Its device memory is kept for later tables.
+ * Accepts NULL. */
 void gpmpi_table_free(struct gpmpi_table *list);
+
+/* Frees the memory that has been kept, which waits for the application's kernels. */
+void gpmpi_table_trim(void);
 
 #endif

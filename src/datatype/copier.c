@@ -15,6 +15,9 @@
  * costs little beside the transfer, and a copy engine leaves the multiprocessors free. */
 #define SHARED_COPY_BYTES (256 * GPMPI_KIB)
 
+/* A copy that goes run by run asks again after this many whether the kernels can be loaded. */
+#define RUNS_FOR_EACH_TEST 1024
+
 /* One pack or unpack. */
 typedef struct transfer {
     gpmpi_copier *copier;
@@ -124,6 +127,33 @@ static gpmpi_status copy_through_bounce(const transfer *work, const gpmpi_shape 
     return status;
 }
 
+static gpmpi_reason kernel_obstacle(const gpmpi_copier *copier)
+{
+    return gpmpi_module_obstacle(copier->gpu,
+                                 copier->nonblocking ? GPMPI_IDLE_POLL : GPMPI_IDLE_WAIT_ONCE);
+}
+
+/* Copies run by run for as long as the application's kernels keep gpmpi's from loading, and leaves
+ * the rest in `work`. Its own copies must finish before each test, or they would look like those
+ * kernels. Returns whether kernels can make the rest. */
+static bool copy_while_busy(transfer *work, const gpmpi_shape *shape)
+{
+    gpmpi_copier *copier = work->copier;
+    gpmpi_reason obstacle;
+    while ((obstacle = kernel_obstacle(copier)) == GPMPI_WHY_GPU_BUSY) {
+        const uint64_t bytes = shape->leaf / gpmpi_max(shape->runs, 1) * RUNS_FOR_EACH_TEST;
+        if (work->bytes <= bytes || copier->status != GPMPI_OK)
+            break;
+        note(copier, gpmpi_shape_walk(shape, work->from, bytes, copy_run, work));
+        issue_copy(copier);
+        note(copier, GPMPI_CU(cuStreamSynchronize, stream_of(copier)));
+        work->from += bytes;
+        work->bytes -= bytes;
+        work->place.address += bytes;
+    }
+    return obstacle == GPMPI_WHY_NONE;
+}
+
 /* The last resort is a cuMemcpyAsync for each run. That is slow, but it needs no kernel, table or
  * pinned memory, and it serves a datatype that spans several kinds of memory. */
 static void copy_on_gpu(transfer *work)
@@ -133,8 +163,7 @@ static void copy_on_gpu(transfer *work)
         add_copy(work, gpmpi_block_start(work->block) + work->from, 0, work->bytes);
         return;
     }
-    if (work->block->memory.kind != GPMPI_MEMORY_MIXED &&
-        (!work->copier->nonblocking || gpmpi_launch_prepare_if_idle(work->copier->gpu)) &&
+    if (work->block->memory.kind != GPMPI_MEMORY_MIXED && copy_while_busy(work, &shape) &&
         (work->place.visible ? copy_by_kernel(work, &shape) : copy_through_bounce(work, &shape)) ==
             GPMPI_OK)
         return;
@@ -225,7 +254,7 @@ static gpmpi_kernel kernel_for(const gpmpi_unpack *item, const gpmpi_gpu *gpu, g
 }
 
 /* Launches those unpacks of the list that belong to `kernel`. Returns false, with nothing started,
- * if they are to be made one by one: there are fewer than two, or the copy kernel is not loaded
+ * if they are to be made one by one: there are fewer than two, or the kernels cannot be loaded
  * yet. Contiguous blocks need no kernel, so it is not worth waiting for the application. */
 static bool launch_list(gpmpi_copier *copier, const gpmpi_unpack *list, gpmpi_gpu *gpu,
                         gpmpi_kernel kernel)
@@ -238,7 +267,8 @@ static bool launch_list(gpmpi_copier *copier, const gpmpi_unpack *list, gpmpi_gp
         found += kernel_for(item, gpu, &shape) == kernel;
     if (found < 2 || copier->status != GPMPI_OK || !switch_to(copier, gpu, &guard))
         return false;
-    const bool ready = (strided && !copier->nonblocking) || gpmpi_launch_prepare_if_idle(gpu);
+    const bool ready = (strided ? kernel_obstacle(copier)
+                                : gpmpi_module_obstacle(gpu, GPMPI_IDLE_POLL)) == GPMPI_WHY_NONE;
     gpmpi_launch launch;
     issue_copy(copier);
     gpmpi_launch_begin(&launch, gpu, gpu->stream);

@@ -22,7 +22,7 @@ typedef struct gpmpi_copier {
     gpmpi_status status;
     /* The caller may set these two while the copier is idle. They last until it is idle again. */
     bool on_blocking_stream; /* use the GPU's blocking stream; the blocks must be contiguous */
-    bool nonblocking; /* copy run by run, if loading a kernel would wait for the application */
+    bool nonblocking;        /* never give the application's kernels time to end, to load gpmpi's */
     /* A copy that has not been started, because the next may be adjacent. One large copy costs far
      * less than many small ones. */
     uint64_t to, from, bytes;

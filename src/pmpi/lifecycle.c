@@ -6,6 +6,7 @@
 #include "coll/trial.h"
 #include "cuda/pool.h"
 #include "cuda/scratch.h"
+#include "cuda/table.h"
 #include "p2p/message.h"
 #include "report/report.h"
 #include "request/request.h"
@@ -33,11 +34,12 @@ static void finish_world(void)
     gpmpi_backends_finish();
     gpmpi_trial_finish();
     gpmpi_progress_finish();
+    const bool gpu_is_busy = gpmpi_gpu_find_running();
     gpmpi_p2p_finish();
     /* No rank may end, and so free its memory, while another still maps it. */
     gpmpi_import_trim();
     GPMPI_REAL(Barrier)(gpmpi_process.world);
-    gpmpi_arena_finish();
+    gpmpi_arena_finish(gpu_is_busy);
     gpmpi_vote_finish();
 }
 
@@ -50,6 +52,7 @@ static void finish_last_session(void)
 
 static void finish_process(void)
 {
+    (void)gpmpi_gpu_find_running();
     gpmpi_layout_finish();
     gpmpi_release_caches();
 }
@@ -67,5 +70,6 @@ void gpmpi_release_caches(void)
     gpmpi_import_trim();
     gpmpi_arena_trim();
     gpmpi_scratch_trim();
+    gpmpi_table_trim();
     gpmpi_pool_trim();
 }

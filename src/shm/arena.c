@@ -195,7 +195,7 @@ gpmpi_status gpmpi_arena_start(MPI_Comm world)
                               gpmpi_host.size);
 }
 
-void gpmpi_arena_finish(void)
+void gpmpi_arena_finish(bool stays_mapped)
 {
     if (!gpmpi_host.base)
         return;
@@ -211,6 +211,8 @@ void gpmpi_arena_finish(void)
         gpmpi_extents_give(&shares, share);
         free(share);
     }
+    if (stays_mapped)
+        gpmpi_host.base = NULL;
     unmap();
     pthread_mutex_unlock(&lock);
     PMPI_Group_free(&gpmpi_process.host_group);

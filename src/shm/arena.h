@@ -30,7 +30,9 @@ extern gpmpi_arena gpmpi_host;
 /* Collective over `world`. Ranks count as one host if they can share memory and have the same
  * NCCL_HOSTID. */
 gpmpi_status gpmpi_arena_start(MPI_Comm world);
-void gpmpi_arena_finish(void);
+
+/* With `stays_mapped`, the memory is left in place, because a context still has it pinned. */
+void gpmpi_arena_finish(bool stays_mapped);
 
 /* Returns whether a rank of this host is still running and has not finalised. */
 bool gpmpi_arena_alive(uint32_t rank);

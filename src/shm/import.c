@@ -38,39 +38,53 @@ gpmpi_status gpmpi_import_start(const gpmpi_export_table *first, uint64_t stride
     return GPMPI_OK;
 }
 
-/* If the context has been destroyed, the driver has closed the mapping already. */
-static void unmap(gpmpi_import *import)
+/* Closing a mapping waits for the application's kernels. This says what to do if some are
+ * running. */
+typedef enum urgency {
+    IF_IDLE,      /* leave it open */
+    IF_IDLE_SOON, /* give them a moment, and then leave it open */
+    NOW           /* wait for them */
+} urgency;
+
+/* Returns false if the mapping is still open. If the context has been destroyed, the driver has
+ * closed it already. */
+static bool unmap(gpmpi_import *import, urgency when)
 {
     gpmpi_guard guard;
-    if (gpmpi_gpu_alive(import->gpu) && gpmpi_gpu_enter(import->gpu, &guard) == GPMPI_OK) {
+    const gpmpi_idle_wait wait = when == IF_IDLE ? GPMPI_IDLE_POLL : GPMPI_IDLE_WAIT_ONCE;
+    const bool if_idle = when != NOW && gpmpi_gpu_alive(import->gpu);
+    if (if_idle ? gpmpi_gpu_enter_if_idle(import->gpu, &guard, wait)
+                : gpmpi_gpu_enter_to_free(import->gpu, &guard)) {
         (void)GPMPI_CU(cuIpcCloseMemHandle, import->address);
         gpmpi_gpu_leave(&guard);
+    } else if (if_idle) {
+        return false;
     }
     *import = (gpmpi_import){0};
     mapped--;
+    return true;
 }
 
-/* Unmaps what `owner` has withdrawn, or with `everything` all its allocations. Held mappings stay
- * until a later sweep. */
-static void sweep(peer *owner, bool everything)
+/* Unmaps what `owner` has withdrawn and what was not to be kept, or with NOW all its allocations.
+ * Held mappings stay until a later sweep. Returns false if a busy context has kept one open. */
+static bool sweep(peer *owner, urgency when)
 {
     const uint64_t withdrawals =
         atomic_load_explicit(&owner->table->withdrawals, memory_order_acquire);
-    bool complete = true;
-    if (!owner->imports || (!everything && withdrawals == owner->withdrawals))
-        return;
-    for (uint32_t index = 0; index < GPMPI_EXPORTS; index++) {
+    bool held = false, busy = false;
+    if (!owner->imports || (when != NOW && withdrawals == owner->withdrawals))
+        return true;
+    for (uint32_t index = 0; index < GPMPI_EXPORTS && !busy; index++) {
         gpmpi_import *import = &owner->imports[index];
-        if (import->id == 0 ||
-            (!everything && import->id == atomic_load(&owner->table->entry[index].id)))
+        if (import->id == 0 || (when != NOW && import->keep &&
+                                import->id == atomic_load(&owner->table->entry[index].id)))
             continue;
-        if (import->holds == 0)
-            unmap(import);
-        else
-            complete = false;
+        held |= import->holds > 0;
+        busy = import->holds == 0 && !unmap(import, when);
     }
-    if (complete)
+    if (!held && !busy)
         owner->withdrawals = withdrawals;
+    return !busy;
 }
 
 /* Whether to keep a mapping after the call. A mapping keeps the memory allocated even after its
@@ -90,15 +104,15 @@ static gpmpi_status map(gpmpi_import *import, gpmpi_gpu *gpu, peer *owner,
     CUdeviceptr address = 0;
     if (import->holds > 0) /* another thread uses it in another context */
         return gpmpi_driver_check(CUDA_ERROR_ALREADY_MAPPED, "cuIpcOpenMemHandle");
-    if (import->id != 0)
-        unmap(import);
+    if (import->id != 0 && !unmap(import, IF_IDLE_SOON))
+        return GPMPI_PENDING;
     /* The driver refuses to map an allocation while a freed one at the same address is still
      * mapped. */
-    sweep(owner, false);
+    const bool swept = sweep(owner, IF_IDLE_SOON);
     const gpmpi_status status =
         GPMPI_CU(cuIpcOpenMemHandle, &address, entry->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     if (status != GPMPI_OK)
-        return status;
+        return swept ? status : GPMPI_PENDING;
     *import = (gpmpi_import){atomic_load(&entry->id), address, gpu, 0, worth_keeping(entry->bytes)};
     mapped++;
     return GPMPI_OK;
@@ -150,15 +164,16 @@ gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, g
 void gpmpi_import_release(gpmpi_import *const *imports, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++)
-        if (--imports[i]->holds == 0 && !imports[i]->keep)
-            unmap(imports[i]);
+        if (--imports[i]->holds == 0 && !imports[i]->keep && !unmap(imports[i], IF_IDLE_SOON))
+            for (uint32_t rank = 0; rank < peer_count; rank++)
+                peers[rank].withdrawals = UINT64_MAX; /* so that the next sweep looks */
 }
 
-static bool sweep_all(bool everything)
+static bool sweep_all(urgency when)
 {
     pthread_mutex_lock(&lock);
     for (uint32_t rank = 0; rank < peer_count && mapped > 0; rank++)
-        sweep(&peers[rank], everything);
+        (void)sweep(&peers[rank], when);
     const bool any = mapped > 0;
     pthread_mutex_unlock(&lock);
     return any;
@@ -166,12 +181,12 @@ static bool sweep_all(bool everything)
 
 bool gpmpi_import_sweep(void)
 {
-    return sweep_all(false);
+    return sweep_all(IF_IDLE);
 }
 
 void gpmpi_import_trim(void)
 {
-    (void)sweep_all(true);
+    (void)sweep_all(NOW);
 }
 
 void gpmpi_import_finish(void)

@@ -93,7 +93,9 @@ bool gpmpi_import_is_kept(const gpmpi_import *import);
 
 /* Maps entry `index` of rank `owner` into `gpu`, unless it is mapped already, and holds the
  * mapping. Sets `held` to the mapping and `address` to the allocation's start. The owner must be
- * holding the entry, and the caller must have entered `gpu`. After a failure nothing is held. */
+ * holding the entry, and the caller must have entered `gpu`. After a failure nothing is held.
+ * GPMPI_PENDING is a failure too: an older mapping is in the way, and the context is too busy to
+ * close it. */
 gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, gpmpi_import **held,
                                uint64_t *address);
 
@@ -106,11 +108,11 @@ bool gpmpi_import_hold_mapped(const gpmpi_gpu *gpu, uint32_t owner, uint16_t ind
  * holds the lock. */
 void gpmpi_import_release(gpmpi_import *const *imports, uint32_t count);
 
-/* Unmaps the allocations that their owners have withdrawn, unless they are held. Returns whether
- * anything is still mapped. */
+/* Unmaps the allocations that their owners have withdrawn, unless they are held or their context
+ * is busy. Returns whether anything is still mapped. */
 bool gpmpi_import_sweep(void);
 
-/* Unmaps everything that is not held. */
+/* Unmaps everything that is not held, which waits for the application's kernels. */
 void gpmpi_import_trim(void);
 
 #endif

@@ -35,7 +35,8 @@ enum {
     GPMPI_HAS_NCCL_STALE = 1 << 14,    /* a leader has lost its cached NCCL communicator */
     GPMPI_HAS_NCCL_COPIES = 1 << 15,   /* NCCL cannot take some buffer where it lies */
     GPMPI_HAS_MPI_LIMIT = 1 << 16,     /* a CUDA-aware MPI library must not get some buffer */
-    GPMPI_HAS_MPI_FAULT = 1 << 17      /* the library has not passed its test with device memory */
+    GPMPI_HAS_MPI_FAULT = 1 << 17,     /* the library has not passed its test with device memory */
+    GPMPI_HAS_BUSY_GPU = 1 << 24       /* the rank's context is too busy to load gpmpi's kernels */
 };
 
 /* What the MPI library claims to do with device memory. See runtime/aware.h. */

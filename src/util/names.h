@@ -106,6 +106,8 @@ typedef enum gpmpi_form {
       "give all ranks on a host one IPC and PID namespace; GPMPI_LOG=info shows the error")        \
     X(NO_RESOURCES, "no-resources", "kernels or scratch memory were not to be had",                \
       "leave 64 MiB of GPU memory free for each rank; GPMPI_LOG=info shows the error")             \
+    X(GPU_BUSY, "gpu-busy", "loading or unmapping would have waited for the program's kernels",    \
+      "make one MPI call on device memory while no kernel is running")                             \
     X(ONE_GPU, "one-gpu", "NCCL needs several GPUs", NULL)                                         \
     X(NO_NCCL, "no-nccl", "NCCL is absent, or failed to start or to connect",                      \
       "put libnccl.so.2 (2.18 or later) on the library path; under srun, use --gpus-per-node, "    \

@@ -101,11 +101,18 @@ static bool parse_sync(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
     static const char *const words[] = {[GPMPI_SYNC_DEFAULT_STREAM] = "default-stream",
                                         [GPMPI_SYNC_DEVICE] = "device",
                                         [GPMPI_SYNC_NONE] = "none",
+                                        [GPMPI_SYNC_PER_THREAD] = "per-thread",
                                         NULL};
     const int index = gpmpi_text_find(value, words);
     (void)why;
     draft->settings.sync = (gpmpi_sync)index;
     return index >= 0;
+}
+
+static bool parse_capture_safe(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
+{
+    (void)why;
+    return gpmpi_units_read_switch(value, &draft->settings.capture_safe);
 }
 
 static bool parse_ipc_cache(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
@@ -175,8 +182,12 @@ const gpmpi_setting gpmpi_setting_table[] = {
      "For tests: ranks with different numbers treat their one GPU as different GPUs.",
      parse_pose_gpu},
     {"GPMPI_DISABLE", "0", SWITCH, "Passes every call straight to the MPI library.", parse_disable},
-    {"GPMPI_SYNC", "default-stream", "default-stream, device or none",
+    {"GPMPI_SYNC", "default-stream", "default-stream, per-thread, device or none",
      "The application's GPU work that a call waits for before it touches a buffer.", parse_sync},
+    {"GPMPI_CAPTURE_SAFE", "0", SWITCH,
+     "Makes no query that could invalidate a graph capture. Loading kernels and unmapping memory "
+     "then wait for the application's running kernels.",
+     parse_capture_safe},
     {"GPMPI_IPC_CACHE", "1", SWITCH,
      "Keeps other ranks' buffers mapped between calls. Without it, each call maps them anew.",
      parse_ipc_cache},

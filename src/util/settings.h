@@ -13,7 +13,8 @@
 typedef enum gpmpi_sync {
     GPMPI_SYNC_DEFAULT_STREAM,
     GPMPI_SYNC_DEVICE,
-    GPMPI_SYNC_NONE
+    GPMPI_SYNC_NONE,
+    GPMPI_SYNC_PER_THREAD
 } gpmpi_sync;
 
 /* GPMPI_MPI_CUDA_AWARE. */
@@ -29,6 +30,7 @@ typedef struct gpmpi_settings {
     uint32_t posed_gpu; /* one more than GPMPI_POSE_GPU, or 0 if that is not set */
     bool disable;
     gpmpi_sync sync;
+    bool capture_safe;
     bool ipc_cache;
     double timeout; /* seconds; 0 for none */
     gpmpi_log_level log;

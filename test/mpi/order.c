@@ -16,13 +16,20 @@ static bool sync_is(const char *value)
     return strcmp(setting && *setting ? setting : "default-stream", value) == 0;
 }
 
+/* A stream that GPMPI_SYNC names, or under `none` the default one. */
+static CUstream new_named_stream(void)
+{
+    CUstream stream = sync_is("per-thread") ? CU_STREAM_PER_THREAD : NULL;
+    if (sync_is("device"))
+        CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    return stream;
+}
+
 /* One rank's slow kernel is still to write `target`, the input or the output, when it calls. */
 static void sum_after_slow_kernel(test_buffer *in, test_buffer *out, const test_buffer *target,
                                   int slow_rank, bool blocking)
 {
-    CUstream stream = NULL;
-    if (sync_is("device"))
-        CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    CUstream stream = new_named_stream();
     size_t count = in->size / sizeof(int32_t);
     buffer_put_ints(in, 1, 0);
     if (test_rank == slow_rank)
@@ -41,7 +48,7 @@ static void sum_after_slow_kernel(test_buffer *in, test_buffer *out, const test_
     buffer_expect_ints(out, sum, 0, "the sum, read at once");
     CU(cuStreamSynchronize(stream));
     buffer_expect_ints(out, sum, 0, "the sum, once the kernel has ended");
-    if (stream)
+    if (sync_is("device"))
         CU(cuStreamDestroy(stream));
 }
 
@@ -115,9 +122,7 @@ static void pass_on(const test_buffer *from, const test_buffer *to, certainty is
 static void slow_kernel_fills_a_message(void)
 {
     static const mem_kind kinds[] = {MEM_DEVICE, MEM_POOL};
-    CUstream stream = NULL;
-    if (sync_is("device"))
-        CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    CUstream stream = new_named_stream();
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         test_buffer from = buffer_new(kinds[i], 64, 0), to = buffer_new(MEM_HOST, 64, 0);
         buffer_put_ints(&from, 1, 0);
@@ -130,7 +135,7 @@ static void slow_kernel_fills_a_message(void)
         buffer_free(&from);
         buffer_free(&to);
     }
-    if (stream)
+    if (sync_is("device"))
         CU(cuStreamDestroy(stream));
 }
 
@@ -169,7 +174,7 @@ static void other_streams_are_not_awaited(void)
         return;
     }
     test_buffer buffer = buffer_new(MEM_DEVICE, 64, 0), copy = buffer_new(MEM_DEVICE, 64, 0);
-    for (int call = 0; call < 4; call++) /* loading kernels may wait for the whole device */
+    for (int call = 0; call < 4; call++) /* kernels are loaded only on an idle GPU */
         test_routed_sum(MPI_COMM_WORLD, NULL, &buffer, call);
     pass_on(&buffer, &copy, NEVER);
     buffer_put_ints(&buffer, 1, 0);

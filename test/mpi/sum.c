@@ -8,10 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MOST_FILLERS = 256
-};
-
 static mem_kind chosen_kind(void)
 {
     for (int kind = 0; kind < MEM_KINDS; kind++)
@@ -64,17 +60,6 @@ static void sums_on_duplicates(size_t count, test_buffer *send, test_buffer *rec
     free(comms);
 }
 
-static int fill_gpu(CUdeviceptr fillers[MOST_FILLERS])
-{
-    int count = 0;
-    test_all(true);
-    for (size_t size = 64 * GIB; size >= 4 * KIB; size /= 2)
-        while (count < MOST_FILLERS && cuMemAlloc(&fillers[count], size) == CUDA_SUCCESS)
-            count++;
-    test_all(true);
-    return count;
-}
-
 /* The job puts this folder first on one rank's library path. The loader stops at a broken file. */
 static void hide_nccl(void)
 {
@@ -88,15 +73,14 @@ static void sums(void)
     size_t bytes = test_number("bytes", 2 * MIB), duplicates = test_number("duplicates", 0);
     test_buffer send = buffer_new(chosen_kind(), bytes, 0);
     test_buffer recv = buffer_new(chosen_kind(), bytes, 0);
-    CUdeviceptr fillers[MOST_FILLERS];
-    int filler_count = test_option("full-gpu", NULL) ? fill_gpu(fillers) : 0;
+    if (test_option("full-gpu", NULL))
+        fill_gpu();
     if (test_option("hide-nccl", NULL))
         hide_nccl();
     sums_on(MPI_COMM_WORLD, &send, &recv);
     if (duplicates)
         sums_on_duplicates(duplicates, &send, &recv);
-    while (filler_count > 0)
-        CU(cuMemFree(fillers[--filler_count]));
+    empty_gpu();
     buffer_free(&send);
     buffer_free(&recv);
 }

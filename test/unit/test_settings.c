@@ -104,7 +104,7 @@ static const char *const faults[][3] = {
     {"GPMPI_BACKEND", "host",
      "GPMPI_BACKEND=\"host\": bad value; it takes auto, direct, nccl, native or"},
     {"GPMPI_DISABLE", "2", "0 or 1"},
-    {"GPMPI_SYNC", "stream", "default-stream, device or none"},
+    {"GPMPI_SYNC", "stream", "default-stream, per-thread, device or none"},
     {"GPMPI_TIMEOUT", "-1", "seconds"},
     {"GPMPI_TIMEOUT", "1,5", "0.5s"},
     {"GPMPI_TIMEOUT", "18000000000", "seconds"},

@@ -24,30 +24,36 @@ static void enter_gpu(void)
     gpmpi_config.sync = GPMPI_SYNC_DEFAULT_STREAM;
 }
 
+static bool loads(void)
+{
+    return gpmpi_module_obstacle(gpu, GPMPI_IDLE_POLL) == GPMPI_WHY_NONE;
+}
+
 static void prepare_eventually(void)
 {
-    while (!gpmpi_launch_prepare_if_idle(gpu))
+    while (!loads())
         usleep(100);
 }
 
 static void stays_unprepared(void)
 {
     for (int i = 0; i < 50; i++) {
-        ck_assert(!gpmpi_launch_prepare_if_idle(gpu));
+        ck_assert(!loads());
         usleep(100);
     }
     ck_assert_int_eq(emu_calls("cuModuleGetFunction"), 0);
 }
 
-START_TEST(an_idle_context_loads_every_copy_function)
+START_TEST(an_idle_context_loads_every_function)
 {
     static const uint64_t sizes[] = {4, MIB};
     const gpmpi_view in = {.address = filled(MIB, 1)}, out = {.address = filled(MIB, 0)};
     gpmpi_launch launch;
-    ck_assert(gpmpi_launch_prepare_if_idle(gpu));
-    ck_assert_int_eq(emu_calls("cuModuleGetFunction"), 4);
+    ck_assert(loads());
+    const long lookups = emu_calls("cuModuleGetFunction");
+    ck_assert_int_gt(lookups, GPMPI_KERNELS);
     hold_stream(new_stream(CU_STREAM_NON_BLOCKING));
-    ck_assert(gpmpi_launch_prepare_if_idle(gpu));
+    ck_assert(loads());
     for (int i = 0; i < 3; i++) {
         gpmpi_launch_begin(&launch, gpu, gpu->stream);
         for (int segment = 0; segment < (i < 2 ? 1 : 100); segment++)
@@ -55,7 +61,7 @@ START_TEST(an_idle_context_loads_every_copy_function)
         OK(gpmpi_launch_end(&launch, NULL));
     }
     OK(cuStreamSynchronize(gpu->stream));
-    ck_assert_int_eq(emu_calls("cuModuleGetFunction"), 4);
+    ck_assert_int_eq(emu_calls("cuModuleGetFunction"), lookups);
     ck_assert_int_eq(emu_calls("cuCtxRecordEvent"), 1);
     ck_assert_int_eq(emu_live_events(), 0);
 }
@@ -87,7 +93,7 @@ START_TEST(short_copies_do_not_keep_it_from_loading)
     do {
         OK(cuStreamSynchronize(gpu->stream));
         OK(cuMemcpyAsync(to, from, WORDS, gpu->stream));
-    } while (!gpmpi_launch_prepare_if_idle(gpu));
+    } while (!loads());
     ck_assert_int_eq(emu_live_modules(), 1);
 }
 END_TEST
@@ -108,7 +114,7 @@ START_TEST(an_older_driver_loads_at_once)
         gpmpi_cu.cuCtxRecordEvent = NULL;
     else
         setenv("EMU_DRIVER_VERSION", "12040", 1);
-    ck_assert(gpmpi_launch_prepare_if_idle(gpu));
+    ck_assert(loads());
     ck_assert_int_eq(emu_live_modules(), 1);
 }
 END_TEST
@@ -118,7 +124,7 @@ START_TEST(a_failure_to_load_is_not_final)
     static const char *const calls[] = {"cuEventCreate", "cuCtxRecordEvent", "cuModuleLoadData",
                                         "cuModuleGetFunction:3"};
     emu_fail_set(calls[_i]);
-    ck_assert(!gpmpi_launch_prepare_if_idle(gpu));
+    ck_assert(!loads());
     prepare_eventually();
     ck_assert_int_eq(emu_live_events(), 0);
 }
@@ -309,7 +315,7 @@ int main(void)
     TCase *tests = tcase_create("staging");
     tcase_add_checked_fixture(tests, without_mpi, NULL);
     tcase_add_checked_fixture(tests, enter_gpu, NULL);
-    tcase_add_test(tests, an_idle_context_loads_every_copy_function);
+    tcase_add_test(tests, an_idle_context_loads_every_function);
     tcase_add_test(tests, a_busy_context_loads_nothing);
     tcase_add_test(tests, short_copies_do_not_keep_it_from_loading);
     tcase_add_test(tests, a_capture_survives);

@@ -43,6 +43,16 @@ static gpmpi_transfer *transfer_of(gpmpi_comm *comm)
     return (gpmpi_transfer *)*part;
 }
 
+/* Any rank may become the launcher, perhaps when its own kernels are running. So each loads the
+ * kernels at its first chance, and says in its vote if it has had none. */
+static void load_kernels(gpmpi_operation *operation)
+{
+    gpmpi_gpu *gpu = operation->operands.gpu;
+    if (gpu && !(operation->vote.traits & GPMPI_HAS_HOST_OP) &&
+        gpmpi_module_obstacle(gpu, GPMPI_IDLE_WAIT_ONCE) == GPMPI_WHY_GPU_BUSY)
+        operation->vote.traits |= GPMPI_HAS_BUSY_GPU;
+}
+
 static void prepare(gpmpi_operation *operation)
 {
     gpmpi_comm *comm = operation->operands.comm;
@@ -51,6 +61,8 @@ static void prepare(gpmpi_operation *operation)
         gpmpi_transfer_expose(transfer, operation, operation->exports, &operation->vote);
     else if (comm->team)
         operation->vote.status = GPMPI_ERR_MEMORY;
+    if (transfer && operation->exports != GPMPI_EXPORT_NEVER)
+        load_kernels(operation);
 }
 
 static void withdraw(gpmpi_operation *operation)
@@ -103,8 +115,9 @@ static gpmpi_status init(gpmpi_operation *operation)
 static gpmpi_status reduce_local(gpmpi_operation *operation)
 {
     const gpmpi_side *side = operation->operands.side;
-    return gpmpi_direct_reduce_local(&side[GPMPI_DIR_SEND].first, &side[GPMPI_DIR_RECV].first,
-                                     operation->operands.kernel, &operation->refusal);
+    return gpmpi_direct_reduce_local(
+        &side[GPMPI_DIR_SEND].first, &side[GPMPI_DIR_RECV].first, operation->operands.kernel,
+        operation->operands.traits & GPMPI_HAS_GPU_OP, &operation->refusal);
 }
 
 /* The last launcher may have deferred its wait for the default stream. If it launches again, and
@@ -132,6 +145,10 @@ static gpmpi_status start_request(gpmpi_operation *operation, state *own)
         status = gpmpi_operands_await(&operation->operands, true);
     if (status == GPMPI_OK)
         status = gpmpi_event_after_application(&own->event, operation->operands.gpu);
+    /* This thread cannot start a kernel or a capture now, as it could while the progress thread
+     * loads. */
+    if (operation->operands.gpu && !own->event.handle)
+        (void)gpmpi_module_obstacle(operation->operands.gpu, GPMPI_IDLE_POLL);
     operation->vote = gpmpi_vote_make(&operation->operands, status);
     return GPMPI_PENDING;
 }
@@ -157,6 +174,8 @@ static gpmpi_status publish_vote(gpmpi_operation *operation, state *own)
         return status;
     gpmpi_transfer_expose(own->transfer, operation,
                           own->on_host ? GPMPI_EXPORT_NEVER : operation->exports, &operation->vote);
+    if (!own->on_host)
+        load_kernels(operation);
     gpmpi_team_publish(team, &operation->vote);
     gpmpi_team_delay_polling(team, &operation->vote, operation->thresholds->poll_delay_ns);
     own->stage = STAGE_VOTE;
@@ -221,6 +240,11 @@ static gpmpi_status test(gpmpi_operation *operation, bool may_call_mpi)
         return status;
     if (operands->form != GPMPI_BLOCKING)
         return repeat_on_host(operands, own, refusal);
+    /* Nor may a reduction that the MPI library would get wrong end up there. */
+    if ((operation->result.traits & GPMPI_HAS_GPU_OP) && !gpmpi_reason_lasts(refusal)) {
+        status = gpmpi_operation_sync(operation);
+        return status == GPMPI_OK ? repeat_on_host(operands, own, refusal) : status;
+    }
     operation->refusal = refusal;
     return GPMPI_OK;
 }

@@ -182,7 +182,7 @@ static gpmpi_reason try_link(gpmpi_gpu *gpu, uint32_t peer, uint8_t queue,
     const gpmpi_status status =
         GPMPI_RETRY(gpmpi_import_hold(gpu, peer, (uint16_t)(entry - 1), &import, &work.remote));
     gpmpi_import_unlock();
-    gpmpi_reason verdict = GPMPI_WHY_NO_PEER_ACCESS;
+    gpmpi_reason verdict = status == GPMPI_PENDING ? GPMPI_WHY_GPU_BUSY : GPMPI_WHY_NO_PEER_ACCESS;
     if (status == GPMPI_OK) {
         verdict = judge(&work, seed_of(peer, queue), thresholds);
         gpmpi_import_lock();
@@ -233,7 +233,7 @@ gpmpi_reason gpmpi_link_obstacle(gpmpi_gpu *gpu, uint32_t peer, uint8_t queue,
         verdict =
             known > 0 ? (gpmpi_reason)(known - 1) : find_verdict(gpu, peer, queue, thresholds);
     }
-    if (verdict != GPMPI_WHY_NO_RESOURCES)
+    if (verdict != GPMPI_WHY_NO_RESOURCES && verdict != GPMPI_WHY_GPU_BUSY)
         atomic_store(&links->verdict[queue], (uint8_t)(verdict + 1));
     pthread_mutex_unlock(&lock);
     return verdict;

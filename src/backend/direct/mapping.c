@@ -12,7 +12,7 @@ typedef struct mapper {
      * allocation. */
     int32_t last_index;
     uint64_t last_base;
-    bool failed;
+    bool failed, busy;
 } mapper;
 
 static bool make_tables(gpmpi_transfer *transfer)
@@ -37,10 +37,11 @@ static uint64_t map_address(mapper *map, uint64_t address, gpmpi_ipc_ref ref)
     if (map->rank == transfer->team->rank || map->failed)
         return address;
     if (map->last_index != (int32_t)ref.index) {
-        map->failed =
-            gpmpi_import_hold(transfer->launch.gpu, transfer->team->host_rank[map->rank],
-                              (uint16_t)ref.index, &transfer->imports[transfer->import_count],
-                              &map->last_base) != GPMPI_OK;
+        const gpmpi_status status = gpmpi_import_hold(
+            transfer->launch.gpu, transfer->team->host_rank[map->rank], (uint16_t)ref.index,
+            &transfer->imports[transfer->import_count], &map->last_base);
+        map->failed = status != GPMPI_OK;
+        map->busy = status == GPMPI_PENDING;
         if (!map->failed)
             transfer->transient |=
                 !gpmpi_import_is_kept(transfer->imports[transfer->import_count++]);
@@ -98,11 +99,11 @@ static gpmpi_reason map_all(gpmpi_transfer *transfer)
         __builtin_prefetch(&gpmpi_team_buffers(transfer->team, rank)->block[1]);
     }
     for (uint32_t rank = 0; rank < transfer->team->size; rank++) {
-        mapper map = {transfer, rank, -1, 0, false};
+        mapper map = {transfer, rank, -1, 0, false, false};
         addresses += map_side(&map, GPMPI_DIR_SEND, addresses);
         addresses += map_side(&map, GPMPI_DIR_RECV, addresses);
         if (map.failed)
-            return GPMPI_WHY_MAP_FAILED;
+            return map.busy ? GPMPI_WHY_GPU_BUSY : GPMPI_WHY_MAP_FAILED;
     }
     return GPMPI_WHY_NONE;
 }
@@ -136,8 +137,8 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer)
         return obstacle;
     if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
         return GPMPI_WHY_NO_RESOURCES;
-    gpmpi_reason refusal = GPMPI_WHY_NO_RESOURCES;
-    if (gpmpi_launch_prepare(gpu) == GPMPI_OK) {
+    gpmpi_reason refusal = gpmpi_module_obstacle(gpu, GPMPI_IDLE_WAIT_ONCE);
+    if (refusal == GPMPI_WHY_NONE) {
         gpmpi_import_lock();
         refusal = map_all(transfer);
         gpmpi_import_unlock();

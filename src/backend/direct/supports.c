@@ -14,6 +14,10 @@ gpmpi_reason gpmpi_direct_supports(const gpmpi_policy *policy, const gpmpi_facts
         return GPMPI_WHY_TOO_MANY_RANKS;
     if (facts->gpus > GPMPI_DIRECT_GPUS)
         return GPMPI_WHY_NO_PEER_ACCESS;
+    /* Between GPUs this is known before a trial is spent on it. */
+    if (facts->gpus > 1 && facts->form == GPMPI_BLOCKING &&
+        (facts->traits & (GPMPI_HAS_BUSY_GPU | GPMPI_HAS_GPU_OP)) == GPMPI_HAS_BUSY_GPU)
+        return GPMPI_WHY_GPU_BUSY;
     if (facts->queue_is_full)
         return GPMPI_WHY_QUEUE_FULL;
     return facts->has_team || facts->coll == GPMPI_REDUCE_LOCAL ? GPMPI_WHY_NONE

@@ -47,7 +47,23 @@ static const gpmpi_vote *vote_of(const gpmpi_transfer *transfer, uint32_t rank)
 
 static bool can_launch(const gpmpi_transfer *transfer, uint32_t rank)
 {
-    return (vote_of(transfer, rank)->traits & GPMPI_HAS_DEVICE) != 0;
+    return (vote_of(transfer, rank)->traits & (GPMPI_HAS_DEVICE | GPMPI_HAS_BUSY_GPU)) ==
+           GPMPI_HAS_DEVICE;
+}
+
+/* Returns whether the votes show a GPU on which every rank is too busy to load the kernels. */
+static bool lacks_launcher(const gpmpi_transfer *transfer, const gpmpi_vote_result *result)
+{
+    const uint32_t ranks = result->traits & GPMPI_HAS_BUSY_GPU ? transfer->team->size : 0;
+    for (uint32_t rank = 0; rank < ranks; rank++) {
+        bool served = !(vote_of(transfer, rank)->traits & GPMPI_HAS_BUSY_GPU);
+        for (uint32_t other = 0; other < ranks && !served; other++)
+            served = can_launch(transfer, other) &&
+                     vote_of(transfer, other)->gpu == vote_of(transfer, rank)->gpu;
+        if (!served)
+            return true;
+    }
+    return false;
 }
 
 static bool is_late(const gpmpi_transfer *transfer, uint32_t rank, uint32_t after)
@@ -98,7 +114,7 @@ static uint32_t pick_launcher(gpmpi_transfer *transfer)
     return transfer->team->last_launcher;
 }
 
-/* Picks the lowest rank with device buffers on each GPU. */
+/* Picks the lowest rank that can launch on each GPU. */
 static void pick_launchers(gpmpi_transfer *transfer)
 {
     for (uint32_t rank = 0; rank < transfer->team->size; rank++) {
@@ -165,9 +181,11 @@ void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_vote_result *res
     transfer->in_place = (result->traits & GPMPI_HAS_IN_PLACE) != 0;
     transfer->bytes = result->bytes;
     transfer->chunk = transfer->block = gpmpi_max(result->block, 1);
-    transfer->many_gpus =
-        !mode.executor && !mode.on_host && result->least_gpu < result->greatest_gpu;
-    if (transfer->many_gpus &&
+    const bool by_kernels = !mode.executor && !mode.on_host;
+    if (by_kernels && lacks_launcher(transfer, result))
+        transfer->refusal = GPMPI_WHY_GPU_BUSY;
+    transfer->many_gpus = by_kernels && result->least_gpu < result->greatest_gpu;
+    if (transfer->many_gpus && transfer->refusal == GPMPI_WHY_NONE &&
         result->bytes > transfer->thresholds->one_launcher_bytes / team->size)
         pick_launchers(transfer);
     else

@@ -28,28 +28,28 @@ enum {
  * So a second probe must confirm what the first has seen. */
 #define TCP_PROBES 2
 
-/* Returns whether `gpu` is its device's primary context. NCCL's threads work in the primary
- * context, and would create it if it did not exist. */
-static bool is_primary(const gpmpi_gpu *gpu)
-{
-    CUcontext primary = NULL;
-    unsigned flags = 0;
-    int active = 0;
-    if (GPMPI_CU(cuDevicePrimaryCtxGetState, gpu->device, &flags, &active) != GPMPI_OK || !active ||
-        GPMPI_CU(cuDevicePrimaryCtxRetain, &primary, gpu->device) != GPMPI_OK)
-        return false;
-    (void)GPMPI_CU(cuDevicePrimaryCtxRelease, gpu->device);
-    return primary == gpu->context;
-}
-
-static bool load_kernels(gpmpi_gpu *gpu)
+/* Starting NCCL loads its kernels too, so a new communicator needs an idle context. */
+static gpmpi_reason kernel_obstacle(gpmpi_gpu *gpu, bool starts)
 {
     gpmpi_guard guard;
-    if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
-        return false;
-    const gpmpi_status status = gpmpi_launch_prepare(gpu);
+    const gpmpi_reason obstacle = gpmpi_module_obstacle(gpu, GPMPI_IDLE_WAIT_ONCE);
+    if (obstacle != GPMPI_WHY_NONE || !starts)
+        return obstacle;
+    if (!gpmpi_gpu_enter_if_idle(gpu, &guard, GPMPI_IDLE_WAIT_ONCE))
+        return GPMPI_WHY_GPU_BUSY;
     gpmpi_gpu_leave(&guard);
-    return status == GPMPI_OK;
+    return GPMPI_WHY_NONE;
+}
+
+static gpmpi_reason prepare_probe(gpmpi_nccl_task *probe, bool starts)
+{
+    const gpmpi_reason obstacle = kernel_obstacle(probe->gpu, starts);
+    if (obstacle != GPMPI_WHY_NONE)
+        return obstacle;
+    return gpmpi_scratch_get(&probe->scratch, probe->gpu, GPMPI_NCCL_PROBE_BYTES,
+                             GPMPI_NCCL_PROBE_BYTES)
+               ? GPMPI_WHY_NONE
+               : GPMPI_WHY_NO_RESOURCES;
 }
 
 /* Collective. If NCCL has failed to start on any leader, all ranks refuse the call. */
@@ -64,23 +64,22 @@ static gpmpi_status agree_on_start(const gpmpi_operands *operands, int64_t value
 }
 
 /* Fills in a leader's `values`: the serial number of the matching communicator in its cache, or 0.
- * If the leader cannot use NCCL, it also notes a failure or sets a refusal. */
+ * If the leader cannot use NCCL, it also notes a failure or sets a refusal. NCCL's threads
+ * work in the primary context, and would create it if it did not exist. */
 static void check_leader(gpmpi_nccl_task *probe, const gpmpi_cached_comm *slot,
                          int64_t values[VALUES])
 {
     gpmpi_gpu *gpu = probe->gpu;
     const char *absent = gpmpi_nccl_load();
+    const bool cached =
+        slot && slot->key == probe->map->key && gpmpi_comm_cache_serves(slot, slot->serial, gpu);
     gpmpi_nccl_failure_recall();
     if (absent)
         gpmpi_nccl_failure_note_obstacle(absent);
-    else if (!is_primary(gpu))
+    else if (!gpmpi_gpu_is_primary(gpu))
         gpmpi_nccl_failure_note_obstacle("its CUDA context is not the device's primary one");
-    else if (!slot || !load_kernels(gpu) ||
-             !gpmpi_scratch_get(&probe->scratch, gpu, GPMPI_NCCL_PROBE_BYTES,
-                                GPMPI_NCCL_PROBE_BYTES))
-        values[REFUSAL] = GPMPI_WHY_NO_RESOURCES;
-    const bool cached =
-        slot && slot->key == probe->map->key && gpmpi_comm_cache_serves(slot, slot->serial, gpu);
+    else
+        values[REFUSAL] = slot ? prepare_probe(probe, !cached) : GPMPI_WHY_NO_RESOURCES;
     values[GREATEST_SERIAL] = cached ? slot->serial : 0;
     values[LEAST_SERIAL] = -values[GREATEST_SERIAL];
     values[OVER_TCP] = cached && slot->over_tcp;

@@ -26,8 +26,11 @@ enum {
     EMU_CONTEXT = 1,  /* the thread has a live context that has not faulted */
     EMU_FAILABLE = 2, /* EMU_FAIL=any counts the call */
     EMU_UNSAFE = 4,   /* forbidden during a capture, unless the thread's mode is relaxed */
+    EMU_HOLDS_UP = 8, /* later work on any stream waits for the work that is running now */
+    EMU_WAITS = 16 | EMU_HOLDS_UP, /* so does the call itself */
+    EMU_TAKES_ROOM = 32,           /* it takes some of the GPU's memory; see EMU_RESERVE */
     EMU_WORK = EMU_CONTEXT | EMU_FAILABLE,
-    EMU_ACQUIRE = EMU_WORK | EMU_UNSAFE,
+    EMU_ACQUIRE = EMU_WORK | EMU_UNSAFE | EMU_TAKES_ROOM,
 };
 
 extern pthread_mutex_t emu_lock;
@@ -80,6 +83,7 @@ struct CUctx_st {
     uint64_t peers; /* devices whose memory its kernels may reach, as a bit set */
     CUresult fault; /* sticky */
     CUstream legacy;
+    CUstream barrier; /* a hidden stream that all new work follows; see emu_queue_hold_up */
 };
 
 CUcontext emu_context_current(void);
@@ -128,6 +132,9 @@ void emu_queue_order(CUstream stream, CUstream other, uint64_t ticket);
 
 /* Makes later work on `stream` wait for the work now on all the streams of its context. */
 void emu_queue_order_context(CUstream stream);
+
+/* Makes later work on every stream of the context wait for the work now on all of them. */
+void emu_queue_hold_up(CUcontext context);
 
 /* These three drop the lock while they wait. */
 void emu_queue_await(CUstream stream, uint64_t ticket);

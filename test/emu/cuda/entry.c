@@ -20,6 +20,12 @@ static CUresult injected_error(const char *function)
     return allocates ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
 }
 
+static bool is_full(CUcontext context)
+{
+    const uint64_t reserve = emu_env_number("EMU_RESERVE", 0);
+    return reserve > 0 && emu_job_free_bytes(emu_device_gpu(context->device)) < reserve;
+}
+
 static CUresult admit(unsigned needs)
 {
     CUresult result = CUDA_SUCCESS;
@@ -27,6 +33,12 @@ static CUresult admit(unsigned needs)
         result = emu_context_check(emu_context_current());
     if (result == CUDA_SUCCESS && (needs & EMU_UNSAFE))
         result = emu_capture_check_unsafe();
+    if (result == CUDA_SUCCESS && (needs & EMU_TAKES_ROOM) && is_full(emu_context_current()))
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS && (needs & EMU_HOLDS_UP))
+        emu_queue_hold_up(emu_context_current());
+    if (result == CUDA_SUCCESS && (needs & EMU_WAITS) == EMU_WAITS)
+        emu_queue_drain_context(emu_context_current());
     return result;
 }
 

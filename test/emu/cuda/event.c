@@ -128,7 +128,7 @@ static CUresult elapsed(float *milliseconds, CUevent start, CUevent end)
 
 CUresult cuEventCreate(CUevent *event, unsigned flags)
 {
-    return EMU_ENTER(EMU_WORK) ? emu_leave(create(event, flags)) : emu_refusal();
+    return EMU_ENTER(EMU_WORK | EMU_TAKES_ROOM) ? emu_leave(create(event, flags)) : emu_refusal();
 }
 
 CUresult cuEventDestroy(CUevent event)

@@ -128,5 +128,6 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 {
-    return EMU_ENTER(EMU_CONTEXT | EMU_UNSAFE) ? emu_leave(close_import(address)) : emu_refusal();
+    return EMU_ENTER(EMU_CONTEXT | EMU_UNSAFE | EMU_WAITS) ? emu_leave(close_import(address))
+                                                           : emu_refusal();
 }

@@ -53,6 +53,7 @@ static CUresult release(uint64_t base, unsigned kinds, CUresult if_unknown)
 {
     emu_range *range = starting_at(base, kinds);
     if (range && range->context) {
+        emu_queue_hold_up(range->context);
         emu_queue_drain_context(range->context);
         range = starting_at(base, kinds);
     }

@@ -8,12 +8,16 @@
 
 #define MAX_THREADS 1024
 #define PARAMETER_ALIGNMENT 16
+#define FAILABLE_LOOKUPS                                                                           \
+    4 /* of a module's functions count for EMU_FAIL=any; the rest are alike                        \
+       */
 
 static const emu_host_kernel *const kernel_tables[] = {
     emu_gpmpi_host_kernels, emu_test_host_kernels, emu_solver_host_kernels};
 
 struct CUmod_st {
     emu_handle handle;
+    _Atomic unsigned lookups;
     char ptx[]; /* empty for a binary image */
 };
 
@@ -34,14 +38,12 @@ static bool is_binary(const char *image)
     return strncmp(image, "\x50\xED\x55\xBA", 4) == 0 || strncmp(image, "\177ELF", 4) == 0;
 }
 
-/* Loading may wait for the context's work on a real GPU, so here it always does. */
 static CUresult load(CUmodule *module, const char *image)
 {
     if (!module || !image)
         return CUDA_ERROR_INVALID_VALUE;
     if (!is_binary(image) && !strstr(image, ".version"))
         return CUDA_ERROR_INVALID_IMAGE;
-    emu_queue_drain_context(emu_context_current());
     size_t length = is_binary(image) ? 0 : strlen(image);
     *module = emu_handle_new(sizeof **module + length + 1, "module", &emu_count.modules);
     memcpy((*module)->ptx, image, length);
@@ -127,17 +129,20 @@ static CUresult start(CUfunction function, emu_launch launch, CUstream stream, v
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
-    return EMU_ENTER(EMU_ACQUIRE) ? emu_leave(load(module, image)) : emu_refusal();
+    return EMU_ENTER(EMU_ACQUIRE | EMU_WAITS) ? emu_leave(load(module, image)) : emu_refusal();
 }
 
 CUresult cuModuleUnload(CUmodule module)
 {
-    return EMU_ENTER(EMU_CONTEXT) ? emu_leave(unload(module)) : emu_refusal();
+    return EMU_ENTER(EMU_CONTEXT | EMU_WAITS) ? emu_leave(unload(module)) : emu_refusal();
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
-    return EMU_ENTER(EMU_WORK) ? emu_leave(get_function(function, module, name)) : emu_refusal();
+    const unsigned failable = module && module->lookups++ >= FAILABLE_LOOKUPS ? 0 : EMU_FAILABLE;
+    return EMU_ENTER(EMU_CONTEXT | EMU_HOLDS_UP | EMU_TAKES_ROOM | failable)
+               ? emu_leave(get_function(function, module, name))
+               : emu_refusal();
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

@@ -148,6 +148,13 @@ void emu_queue_order_context(CUstream stream)
             emu_queue_order(stream, other, other->issued);
 }
 
+void emu_queue_hold_up(CUcontext context)
+{
+    if (!context->barrier || context->barrier->handle.dead)
+        context->barrier = emu_stream_new(context, CU_STREAM_NON_BLOCKING, NULL);
+    emu_queue_order_context(context->barrier);
+}
+
 /* The legacy stream and the blocking streams of its context wait for each other. */
 static bool implicitly_ordered(CUstream a, CUstream b)
 {
@@ -157,6 +164,9 @@ static bool implicitly_ordered(CUstream a, CUstream b)
 
 static void order_implicitly(CUstream stream)
 {
+    CUstream barrier = stream->handle.context->barrier;
+    if (barrier)
+        emu_queue_order(stream, barrier, barrier->issued);
     for (CUstream other = busy; other; other = other->next_busy)
         if (implicitly_ordered(stream, other))
             emu_queue_order(stream, other, other->issued);

@@ -165,13 +165,13 @@ static CUresult launch_host(CUstream stream, CUhostFn function, void *data)
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 {
-    return EMU_ENTER(EMU_WORK) ? emu_leave(create(stream, flags)) : emu_refusal();
+    return EMU_ENTER(EMU_WORK | EMU_TAKES_ROOM) ? emu_leave(create(stream, flags)) : emu_refusal();
 }
 
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority)
 {
     (void)priority;
-    return EMU_ENTER(EMU_WORK) ? emu_leave(create(stream, flags)) : emu_refusal();
+    return EMU_ENTER(EMU_WORK | EMU_TAKES_ROOM) ? emu_leave(create(stream, flags)) : emu_refusal();
 }
 
 CUresult cuStreamDestroy(CUstream stream)

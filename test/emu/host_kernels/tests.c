@@ -23,8 +23,22 @@ static void slow_fill(const emu_launch *launch)
         words[i] = value;
 }
 
+/* await_host(volatile uint32_t words[3], uint64_t ns) sets the first word, and runs until the host
+ * sets the second. After `ns` it gives up, and sets the third. */
+static void await_host(const emu_launch *launch)
+{
+    _Atomic uint32_t *words =
+        emu_at(EMU_PARAMETER(launch, 0, uint64_t), 3 * sizeof *words, EMU_READ_WRITE);
+    const uint64_t end = emu_now() + EMU_PARAMETER(launch, 1, uint64_t);
+    words[0] = 1;
+    while (!words[1] && emu_now() < end)
+        emu_sleep(500000);
+    words[2] = !words[1];
+}
+
 const emu_host_kernel emu_test_host_kernels[] = {
     {"empty", empty, {0}, 0},
     {"slow_fill", slow_fill, {8, 8, 4, 8}, 0},
+    {"await_host", await_host, {8, 8}, 0},
     {0},
 };

@@ -94,6 +94,7 @@ int64_t gpu_bytes_used(void);
 
 /* A count of test/emu/emu.h, such as "emu_live_mappings"; 0 on a real GPU. */
 long stand_in_count(const char *name);
+long stand_in_calls(const char *function); /* emu_calls */
 
 /* The descriptor of gpmpi's shared memory, or -1. */
 int arena_descriptor(void);

@@ -61,6 +61,14 @@ long stand_in_count(const char *name)
     return count ? count() : 0;
 }
 
+long stand_in_calls(const char *function)
+{
+    long (*calls)(const char *) = (long (*)(const char *))dlsym(RTLD_DEFAULT, "emu_calls");
+    if (!calls && test_on_stand_in())
+        test_abort("the stand-in has no emu_calls");
+    return calls ? calls(function) : 0;
+}
+
 /* The rank that comes last launches, and a run of calls by one rank alone uses its other stream. */
 void let_all_launch(void)
 {

@@ -7,7 +7,8 @@
 #include <string.h>
 
 enum {
-    FILL_THREADS = 256
+    FILL_THREADS = 256,
+    MOST_FILLERS = 1024
 };
 
 /* The stand-in driver runs its own host version of a kernel with this name. */
@@ -126,4 +127,25 @@ void test_slow_fill(CUstream stream, void *words, uint64_t count, uint32_t value
     }
     void *parameters[] = {&words, &count, &value, &ns};
     CU(cuLaunchKernel(kernel, 1, 1, 1, FILL_THREADS, 1, 1, 0, stream, parameters, NULL));
+}
+
+static CUdeviceptr fillers[MOST_FILLERS];
+static int filler_count;
+
+void fill_gpu(void)
+{
+    test_all(true);
+    for (size_t size = 64 * GIB; size >= 256; size /= 2)
+        while (filler_count < MOST_FILLERS &&
+               cuMemAlloc(&fillers[filler_count], size) == CUDA_SUCCESS)
+            filler_count++;
+    test_all(true);
+}
+
+void empty_gpu(void)
+{
+    test_all(true);
+    while (filler_count > 0)
+        CU(cuMemFree(fillers[--filler_count]));
+    test_all(true);
 }

@@ -101,6 +101,10 @@ void test_cuda(CUresult result, const char *call, const char *file, int line);
 /* Queues a kernel that waits `ns` nanoseconds and then sets `count` words to `value`. */
 void test_slow_fill(CUstream stream, void *words, uint64_t count, uint32_t value, uint64_t ns);
 
+/* Collective. The first allocates all the memory that the GPU has left, and the second frees it. */
+void fill_gpu(void);
+void empty_gpu(void);
+
 /* ---- Buffers (buffer.c) ---- */
 
 typedef enum mem_kind {

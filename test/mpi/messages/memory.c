@@ -4,8 +4,7 @@
 #include <stdlib.h>
 
 enum {
-    TAG = 5,
-    MOST_FILLERS = 256
+    TAG = 5
 };
 
 /* The allocator gives the same address each time, so a stale mapping would show old bytes. */
@@ -290,21 +289,13 @@ static void gpu_is_full(void)
     }
     test_buffer mapped = buffer_new(MEM_DEVICE, 2 * MIB, 0),
                 pooled = buffer_new(MEM_POOL, 2 * MIB, 0);
-    CUdeviceptr fillers[MOST_FILLERS];
-    int count = 0;
     test_release_caches();
-    meet();
-    for (size_t size = 64 * GIB; size >= 256; size /= 2) {
-        while (count < MOST_FILLERS && cuMemAlloc(&fillers[count], size) == CUDA_SUCCESS)
-            count++;
-    }
-    meet();
+    fill_gpu();
     for (int use = 0; use < 2; use++) {
         pass_once(WORLD, &mapped, &pooled, PERHAPS);
         pass_once(WORLD, &pooled, &mapped, PERHAPS);
     }
-    while (count > 0)
-        CU(cuMemFree(fillers[--count]));
+    empty_gpu();
     buffer_free(&mapped);
     buffer_free(&pooled);
 }

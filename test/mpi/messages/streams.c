@@ -34,8 +34,7 @@ static bool sync_is(const char *value)
     return strcmp(setting && *setting ? setting : "default-stream", value) == 0;
 }
 
-/* The buffer starts with the salt `test_rank`, and the other with MAX_RANKS. The messages here also
- * make gpmpi load its kernels, which in CUDA waits for every stream. */
+/* The buffer starts with the salt `test_rank`, and the other with MAX_RANKS. */
 static end end_new(const scene *s)
 {
     end mine = {buffer_new(s->kind, s->bytes, 0), buffer_new(s->kind, s->bytes, 0),
@@ -241,6 +240,10 @@ static void complete_beside(CUstream stream)
         return;
     }
     for (size_t i = 0; i < COUNT_OF(scenes) && test_all(!test_failed()); i++) {
+        /* Beside the blocked stream, a mapping of the last scene's freed buffers could not be
+         * closed, and would change the route. */
+        test_release_caches();
+        meet();
         end mine = end_new(&scenes[i]);
         hold_stream(stream);
         start(&mine);
@@ -294,5 +297,7 @@ int main(int argc, char **argv)
         test_abort("this test takes 2 ranks with a GPU");
     if (sync_is("device"))
         CU(cuStreamCreate(&named_stream, CU_STREAM_NON_BLOCKING));
+    if (sync_is("per-thread"))
+        named_stream = CU_STREAM_PER_THREAD;
     return messages_run(cases, COUNT_OF(cases));
 }

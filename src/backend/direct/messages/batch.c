@@ -39,7 +39,7 @@ static gpmpi_status start_plain_copies(const struct copy_list *copies, gpmpi_lau
     const gpmpi_copy *copy;
     STAILQ_FOREACH (copy, copies, link)
         if (has_kernels < 0 && is_contiguous(copy) && !copy->by_copy_engine)
-            has_kernels = gpmpi_launch_prepare_if_idle(launch->gpu);
+            has_kernels = gpmpi_module_obstacle(launch->gpu, GPMPI_IDLE_POLL) == GPMPI_WHY_NONE;
     STAILQ_FOREACH (copy, copies, link) {
         if (!is_contiguous(copy) || status != GPMPI_OK)
             continue;

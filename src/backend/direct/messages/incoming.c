@@ -177,12 +177,18 @@ static void start_own_copy(gpmpi_incoming *message)
                          .bytes = message->bytes,
                          .by_copy_engine = suits_copy_engine(message),
                          .finished = announce_copy};
-    if (gpmpi_location_map_buffer(&copy->to, gpu, message->record, GPMPI_TARGET) &&
-        gpmpi_location_map_buffer(&copy->from, gpu, message->record, GPMPI_SOURCE)) {
+    const gpmpi_location *location = message->record->location;
+    const gpmpi_reason no_kernel = location[GPMPI_SOURCE].shaped || location[GPMPI_TARGET].shaped
+                                       ? gpmpi_module_obstacle(gpu, GPMPI_IDLE_WAIT_ONCE)
+                                       : GPMPI_WHY_NONE;
+    if (no_kernel != GPMPI_WHY_NONE) {
+        fall_back(message, no_kernel);
+    } else if (gpmpi_location_map_buffer(&copy->to, gpu, message->record, GPMPI_TARGET) &&
+               gpmpi_location_map_buffer(&copy->from, gpu, message->record, GPMPI_SOURCE)) {
         enter(message, GPMPI_INCOMING_COPY);
         gpmpi_batch_add(copy);
     } else {
-        fall_back(message, GPMPI_WHY_MAP_FAILED);
+        fall_back(message, copy->from.busy ? GPMPI_WHY_GPU_BUSY : GPMPI_WHY_MAP_FAILED);
     }
 }
 

@@ -38,6 +38,9 @@ uint8_t gpmpi_jobs_use(gpmpi_gpu *gpu)
     if (own_jobs == 0 && !expecting &&
         gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK) { /* for gpmpi_gpu_alive */
         gpmpi_gpu_leave(&guard);
+        /* Inside the program's first call, this thread cannot start a kernel or a capture, as it
+         * could while the progress thread loads. */
+        (void)gpmpi_module_obstacle(gpu, GPMPI_IDLE_POLL);
         own_gpu = gpu;
         queue_number = number;
         queue = number == GPMPI_NO_GPU || gpu->mps ? NULL : gpmpi_gpu_queue_at(number);
@@ -103,14 +106,8 @@ static void finish_job(gpmpi_copy *copy)
  * ranks' messages must not do. */
 static bool can_launch(const gpmpi_record *record)
 {
-    gpmpi_guard guard;
-    if (!record->location[GPMPI_SOURCE].shaped && !record->location[GPMPI_TARGET].shaped)
-        return true;
-    if (gpmpi_gpu_enter(own_gpu, &guard) != GPMPI_OK)
-        return false;
-    const bool loaded = gpmpi_launch_prepare_if_idle(own_gpu);
-    gpmpi_gpu_leave(&guard);
-    return loaded;
+    return (!record->location[GPMPI_SOURCE].shaped && !record->location[GPMPI_TARGET].shaped) ||
+           gpmpi_module_obstacle(own_gpu, GPMPI_IDLE_POLL) == GPMPI_WHY_NONE;
 }
 
 static void take_job(gpmpi_record *record)

@@ -132,7 +132,9 @@ static bool import_allocation(gpmpi_mapping *mapping, gpmpi_gpu *gpu, uint32_t o
     gpmpi_location_lock();
     bool held = gpmpi_import_hold_mapped(gpu, owner, index, import, base);
     if (!held && gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK) {
-        held = gpmpi_import_hold(gpu, owner, index, import, base) == GPMPI_OK;
+        const gpmpi_status status = gpmpi_import_hold(gpu, owner, index, import, base);
+        held = status == GPMPI_OK;
+        mapping->busy = status == GPMPI_PENDING;
         gpmpi_gpu_leave(&guard);
         gpmpi_arena_watch_mappings();
     }

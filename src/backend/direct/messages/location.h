@@ -33,6 +33,7 @@ typedef struct gpmpi_mapping {
     gpmpi_import *imports[2];
     uint8_t import_count;
     bool on_host;
+    bool busy; /* it failed because the context was too busy to close an older mapping */
 } gpmpi_mapping;
 
 /* Makes a location of rank `owner` usable by `gpu`'s kernels and copies. `shape` counts only if the

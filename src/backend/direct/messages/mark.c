@@ -11,10 +11,13 @@
  * made. */
 #define FIRST_EVENTS 64
 
-/* One context's marks. They are numbered from 1, and mark n has the event n % capacity. */
+/* One context's marks, or under GPMPI_SYNC=per-thread those of one thread in it, since only the
+ * events of one stream complete in order. They are numbered from 1, and mark n has the event n %
+ * capacity. */
 typedef struct gpmpi_mark_queue {
     struct gpmpi_mark_queue *next;
     gpmpi_gpu *gpu;
+    uint64_t thread; /* see thread_number */
     CUevent *events; /* made on first use */
     uint64_t capacity, newest, passed;
     uint64_t failed;  /* the marks up to this one could not be queried */
@@ -24,21 +27,39 @@ typedef struct gpmpi_mark_queue {
 
 static mark_queue *queues;
 
+/* Returns a number that no other thread has had, or 0 if all threads share a stream. */
+static uint64_t thread_number(void)
+{
+    static uint64_t threads;
+    static _Thread_local uint64_t own;
+    if (gpmpi_config.sync != GPMPI_SYNC_PER_THREAD)
+        return 0;
+    if (own == 0)
+        own = ++threads;
+    return own;
+}
+
 static mark_queue *find_queue(const gpmpi_gpu *gpu)
 {
+    const uint64_t thread = thread_number();
     mark_queue *queue = queues;
-    while (queue && queue->gpu != gpu)
+    while (queue && (queue->gpu != gpu || queue->thread != thread))
         queue = queue->next;
     return queue;
 }
 
+/* Takes over another thread's queue if none of its marks is pending, since threads come and go. */
 static mark_queue *add_queue(gpmpi_gpu *gpu)
 {
-    mark_queue *queue = calloc(1, sizeof *queue);
-    if (queue) {
+    mark_queue *queue = queues;
+    while (queue && (queue->gpu != gpu || queue->holders > 0 || queue->passed < queue->newest))
+        queue = queue->next;
+    if (!queue && (queue = calloc(1, sizeof *queue))) {
         *queue = (mark_queue){.next = queues, .gpu = gpu};
         queues = queue;
     }
+    if (queue)
+        queue->thread = thread_number();
     return queue;
 }
 

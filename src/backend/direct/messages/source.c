@@ -60,7 +60,9 @@ static bool add_to_batch(gpmpi_source *source)
     gpmpi_export_holds none = {0};
     if (!is_visible(source, space) ||
         gpmpi_location_describe(record, GPMPI_SOURCE, &source->block, GPMPI_EXPORT_NEVER, &none) ==
-            GPMPI_WHY_NO_RESOURCES)
+            GPMPI_WHY_NO_RESOURCES ||
+        (record->location[GPMPI_SOURCE].shaped &&
+         gpmpi_module_obstacle(gpu, GPMPI_IDLE_WAIT_ONCE) != GPMPI_WHY_NONE))
         return false;
     *copy = (gpmpi_copy){.gpu = gpu, .bytes = record->bytes, .urgent = true};
     (void)gpmpi_location_map_buffer(&copy->from, gpu, record, GPMPI_SOURCE); /* it is private */
