@@ -22,7 +22,7 @@ gpmpi_status gpmpi_window_batch_begin(gpmpi_window_batch *batch, gpmpi_gpu *gpu)
     batch->status = GPMPI_RETRY(gpmpi_gpu_enter(gpu, &batch->guard));
     if (batch->status != GPMPI_OK)
         return batch->status;
-    batch->has_kernels = gpmpi_launch_prepare_if_idle(gpu);
+    batch->has_kernels = gpmpi_module_obstacle(gpu, GPMPI_IDLE_WAIT_ONCE) == GPMPI_WHY_NONE;
     gpmpi_launch_begin(&batch->launch, gpu, gpu->stream);
     return GPMPI_OK;
 }
