@@ -162,13 +162,23 @@ static void note_block(gpmpi_operands *operands, gpmpi_side *side, const gpmpi_b
         return;
     }
     side->device = true;
+    operands->managed |= memory->kind == GPMPI_MEMORY_MANAGED;
     operands->traits |=
-        GPMPI_HAS_DEVICE | (memory->kind == GPMPI_MEMORY_IPC ? 0U : GPMPI_HAS_UNMAPPABLE);
+        GPMPI_HAS_DEVICE | (gpmpi_memory_is_mappable(memory) ? 0U : GPMPI_HAS_UNMAPPABLE);
     if (gpmpi_aware_support() != GPMPI_MPI_HOST_ONLY)
         operands->traits |= library_traits(memory);
     if (!operands->gpu)
         operands->gpu = memory->gpu;
     operands->many_gpus |= memory->gpu != operands->gpu;
+}
+
+static gpmpi_status classify_block(const gpmpi_operands *operands, gpmpi_block *block,
+                                   const gpmpi_memory *hint)
+{
+    const gpmpi_status status = gpmpi_block_classify(block, hint);
+    if (status == GPMPI_OK && operands->managed_on_cpu_bytes > 0)
+        gpmpi_block_leave_on_cpu(block, operands->managed_on_cpu_bytes);
+    return status;
 }
 
 static gpmpi_status classify_side(gpmpi_operands *operands, gpmpi_side *side,
@@ -183,7 +193,7 @@ static gpmpi_status classify_side(gpmpi_operands *operands, gpmpi_side *side,
             whole.count *= side->blocks;
             whole.bytes *= side->blocks;
         }
-        const gpmpi_status status = gpmpi_block_classify(&whole, *hint);
+        const gpmpi_status status = classify_block(operands, &whole, *hint);
         side->first.memory = whole.memory;
         side->bytes = whole.bytes;
         *hint = &side->first.memory;
@@ -194,7 +204,7 @@ static gpmpi_status classify_side(gpmpi_operands *operands, gpmpi_side *side,
         gpmpi_block *block = &side->list[i];
         if (side->links && side->links[i].peer < 0)
             continue;
-        const gpmpi_status status = gpmpi_block_classify(block, *hint);
+        const gpmpi_status status = classify_block(operands, block, *hint);
         if (status != GPMPI_OK)
             return status;
         if (block->bytes > 0)

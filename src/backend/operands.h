@@ -46,6 +46,9 @@ typedef struct gpmpi_operands {
     uint32_t traits;       /* GPMPI_HAS_* */
     struct gpmpi_gpu *gpu; /* the GPU of the first block that is on one */
     bool many_gpus;
+    bool managed; /* some block has been found to be managed memory */
+    /* If not 0, gpmpi_operands_classify passes this to gpmpi_block_leave_on_cpu. */
+    uint32_t managed_on_cpu_bytes;
     gpmpi_side side[2];
 } gpmpi_operands;
 

@@ -42,6 +42,19 @@ static void replace_empty_buffers(gpmpi_dispatch_state *work)
     work->facts.traits = operands->traits;
 }
 
+static void leave_managed_on_cpu(gpmpi_dispatch_state *work)
+{
+    gpmpi_operands *operands = &work->operation.operands;
+    work->facts.traits = operands->traits;
+    operands->managed_on_cpu_bytes =
+        (uint32_t)gpmpi_select_managed_on_cpu(work->policy, &work->facts);
+    if (operands->managed_on_cpu_bytes > 0)
+        work->operation.status = gpmpi_operands_classify(operands);
+    if (work->operation.status != GPMPI_OK)
+        operands->traits |= GPMPI_HAS_DEVICE;
+    operands->managed_on_cpu_bytes = 0;
+}
+
 /* Finds out where the buffers are. Returns false for arguments that the MPI library will reject. */
 static bool describe(gpmpi_dispatch_state *work)
 {
@@ -51,6 +64,8 @@ static bool describe(gpmpi_dispatch_state *work)
         work->described = true;
         operation->status =
             GPMPI_RETRY(gpmpi_operands_make(&operation->operands, operation->call, work->comm));
+        if (operands->managed && operation->status == GPMPI_OK)
+            leave_managed_on_cpu(work);
         work->facts.traits = operands->traits;
         if (!work->facts.size_is_known)
             work->facts.bytes = gpmpi_operands_bytes(operands);

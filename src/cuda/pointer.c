@@ -79,20 +79,20 @@ bool gpmpi_pointer_may_be_device(uint64_t address)
     return query(1, &attribute, &data, address) != GPMPI_OK || type != 0;
 }
 
-bool gpmpi_pointer_is_managed(uint64_t address)
-{
-    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_IS_MANAGED;
-    unsigned managed = 0;
-    void *data = &managed;
-    return query(1, &attribute, &data, address) == GPMPI_OK && managed;
-}
-
-bool gpmpi_pointer_is_from_pool(uint64_t address)
+CUmemoryPool gpmpi_pointer_pool(uint64_t address)
 {
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE;
     CUmemoryPool pool = NULL;
     void *data = (void *)&pool;
-    return query(1, &attribute, &data, address) == GPMPI_OK && pool;
+    return query(1, &attribute, &data, address) == GPMPI_OK ? pool : NULL;
+}
+
+bool gpmpi_pointer_is_freed(uint64_t address, uint64_t id)
+{
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    unsigned long long now = 0;
+    void *data = &now;
+    return query(1, &attribute, &data, address) == GPMPI_OK && now != id;
 }
 
 uint64_t gpmpi_pointer_id(uint64_t address)
@@ -101,6 +101,84 @@ uint64_t gpmpi_pointer_id(uint64_t address)
     unsigned long long id = 0;
     void *data = &id;
     return query(1, &attribute, &data, address) == GPMPI_OK ? id : 0;
+}
+
+/* Returns GPMPI_MEMORY_VMM, GPMPI_MEMORY_POOL or, for all other addresses, GPMPI_MEMORY_DEVICE. In
+ * the first case it describes the chunk. */
+static gpmpi_memory_kind find_sharing(uint64_t address, gpmpi_chunk *chunk)
+{
+    CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,       CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,    CU_POINTER_ATTRIBUTE_BUFFER_ID,
+        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,  CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    unsigned type = 0;
+    uint64_t handle_types = 0;
+    CUmemoryPool pool = NULL;
+    void *data[] = {&type,          &handle_types, (void *)&pool,         &chunk->id,
+                    &chunk->base,   &chunk->bytes, &chunk->reserved_base, &chunk->reserved_bytes,
+                    &chunk->ordinal};
+    *chunk = (gpmpi_chunk){0};
+    if (query(sizeof data / sizeof *data, attributes, data, address) != GPMPI_OK ||
+        type != CU_MEMORYTYPE_DEVICE || !(handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR))
+        return GPMPI_MEMORY_DEVICE;
+    if (pool)
+        return GPMPI_MEMORY_POOL;
+    return address - chunk->base < chunk->bytes ? GPMPI_MEMORY_VMM : GPMPI_MEMORY_DEVICE;
+}
+
+bool gpmpi_pointer_chunk(uint64_t address, gpmpi_chunk *chunk)
+{
+    return find_sharing(address, chunk) == GPMPI_MEMORY_VMM;
+}
+
+/* A program may grow a range by reserving the addresses after it. */
+bool gpmpi_pointer_extend(gpmpi_memory *memory, uint64_t end)
+{
+    gpmpi_memory whole = *memory;
+    gpmpi_chunk chunk;
+    while (whole.base + whole.size < end) {
+        if (!gpmpi_pointer_chunk(whole.base + whole.size, &chunk) ||
+            chunk.ordinal != whole.gpu->device)
+            return false;
+        if (chunk.base == chunk.reserved_base)
+            whole.reservation = gpmpi_hash(whole.reservation, chunk.reserved_bytes);
+        whole.id = gpmpi_chunks_id(whole.id, &chunk);
+        whole.size += chunk.bytes;
+    }
+    *memory = whole;
+    return true;
+}
+
+/* Memory from cuMemCreate or from a pool belongs to no context. */
+static gpmpi_status classify_without_context(uint64_t address, int ordinal, gpmpi_memory *memory)
+{
+    gpmpi_chunk chunk;
+    const gpmpi_status status = GPMPI_RETRY(gpmpi_gpu_of_device(ordinal, &memory->gpu));
+    if (status != GPMPI_OK || memory->kind != GPMPI_MEMORY_DEVICE)
+        return status;
+    memory->kind = find_sharing(address, &chunk);
+    if (memory->kind == GPMPI_MEMORY_VMM)
+        *memory = (gpmpi_memory){
+            GPMPI_MEMORY_VMM, memory->gpu, gpmpi_chunks_id(0, &chunk),
+            chunk.base,       chunk.bytes, gpmpi_hash(chunk.reserved_base, chunk.reserved_bytes)};
+    return GPMPI_OK;
+}
+
+/* cuMemCreate memory that is located on the host has a host pointer only once cuMemSetAccess has
+ * opened it to the CPU. Until then it counts as memory of the current context's GPU. */
+static gpmpi_status classify_on_host(uint64_t address, int ordinal, const gpmpi_memory *closed,
+                                     gpmpi_memory *memory)
+{
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_HOST_POINTER;
+    void *host = NULL, *data = (void *)&host;
+    const gpmpi_status status = query(1, &attribute, &data, address);
+    if (status != GPMPI_OK || host)
+        return status;
+    *memory = *closed;
+    memory->gpu = gpmpi_gpu_current();
+    return memory->gpu ? GPMPI_OK : GPMPI_RETRY(gpmpi_gpu_of_device(ordinal, &memory->gpu));
 }
 
 gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory)
@@ -124,10 +202,14 @@ gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory)
     if (gpmpi_pointer_surely_host(address))
         return GPMPI_OK;
     const gpmpi_status status = query(sizeof data / sizeof *data, attributes, data, address);
-    if (status != GPMPI_OK || (type != CU_MEMORYTYPE_DEVICE && !managed))
+    if (status != GPMPI_OK || type == 0)
         return status;
-    *memory = (gpmpi_memory){ipc && !managed ? GPMPI_MEMORY_IPC : GPMPI_MEMORY_DEVICE, NULL, id,
-                             base, size};
-    return GPMPI_RETRY(context ? gpmpi_gpu_of_context(context, &memory->gpu)
-                               : gpmpi_gpu_of_device(ordinal, &memory->gpu));
+    gpmpi_memory found = {.kind = GPMPI_MEMORY_DEVICE, .id = id, .base = base, .size = size};
+    if (type != CU_MEMORYTYPE_DEVICE && !managed)
+        return context ? GPMPI_OK : classify_on_host(address, ordinal, &found, memory);
+    if (managed || ipc)
+        found.kind = managed ? GPMPI_MEMORY_MANAGED : GPMPI_MEMORY_IPC;
+    *memory = found;
+    return context ? GPMPI_RETRY(gpmpi_gpu_of_context(context, &memory->gpu))
+                   : classify_without_context(address, ordinal, memory);
 }

@@ -5,13 +5,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "util/hash.h"
 #include "util/status.h"
 
 typedef enum gpmpi_memory_kind {
     GPMPI_MEMORY_HOST, /* pageable or pinned */
-    GPMPI_MEMORY_IPC,  /* within one allocation that other processes can map */
-    /* Device memory of one context that other processes cannot map: from a pool or cuMemCreate,
-     * managed, or spread over several allocations. */
+    /* Other processes can map these three. */
+    GPMPI_MEMORY_IPC,  /* within one allocation that has a legacy IPC handle */
+    GPMPI_MEMORY_VMM,  /* consecutive cuMemCreate chunks that each have a file descriptor */
+    GPMPI_MEMORY_POOL, /* within one allocation, from a pool that has a file descriptor */
+    GPMPI_MEMORY_MANAGED,
+    /* Any other memory that only one context's GPU can access: from other pools or chunks, located
+     * on the host but closed to the CPU, or spread over several allocations. */
     GPMPI_MEMORY_DEVICE,
     GPMPI_MEMORY_MIXED /* a datatype that spans host and device, or several contexts */
 } gpmpi_memory_kind;
@@ -19,9 +24,32 @@ typedef enum gpmpi_memory_kind {
 typedef struct gpmpi_memory {
     gpmpi_memory_kind kind;
     struct gpmpi_gpu *gpu; /* NULL for host memory */
-    uint64_t id;           /* the allocation's buffer id, which the process never reuses */
-    uint64_t base, size;   /* a range known to be of this kind; for a device, the allocation */
+    /* The allocation's buffer id, which the process never reuses; or gpmpi_chunks_id. */
+    uint64_t id;
+    /* A range known to be of this kind; for a device, the allocation or the chunks. */
+    uint64_t base, size;
+    uint64_t reservation; /* for chunks: a hash of the address reservations that they lie in */
 } gpmpi_memory;
+
+static inline bool gpmpi_memory_is_mappable(const gpmpi_memory *memory)
+{
+    return memory->kind >= GPMPI_MEMORY_IPC && memory->kind <= GPMPI_MEMORY_POOL;
+}
+
+/* One cuMemMap of device memory that has a file descriptor. Each such call gives a new buffer id,
+ * even for memory that was mapped at that address before. */
+typedef struct gpmpi_chunk {
+    uint64_t id, base, bytes;
+    uint64_t reserved_base, reserved_bytes; /* the address reservation around it */
+    int ordinal;
+} gpmpi_chunk;
+
+/* Returns an id for consecutive chunks, from the last one and the id of those before it, or 0. The
+ * top bit sets it apart from buffer ids. */
+static inline uint64_t gpmpi_chunks_id(uint64_t before, const gpmpi_chunk *last)
+{
+    return gpmpi_hash(before, last->id) | UINT64_C(1) << 63;
+}
 
 /* Records where the main thread's stack and the heap are, so that addresses in them need no driver
  * query. */
@@ -52,10 +80,19 @@ bool gpmpi_pointer_may_be_device(uint64_t address);
  * have initialised CUDA. */
 gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory);
 
-/* For an address in GPMPI_MEMORY_DEVICE: whether it is managed memory, and whether it comes from a
- * memory pool. */
-bool gpmpi_pointer_is_managed(uint64_t address);
-bool gpmpi_pointer_is_from_pool(uint64_t address);
+/* Extends GPMPI_MEMORY_VMM, which must be one chunk, over the chunks that follow, up to the address
+ * `end`. That takes one query for each. Returns false, with no change, if it meets a gap, another
+ * kind of memory or another GPU. */
+bool gpmpi_pointer_extend(gpmpi_memory *memory, uint64_t end);
+
+/* Returns whether `address` is in such a chunk, and then describes it. */
+bool gpmpi_pointer_chunk(uint64_t address, gpmpi_chunk *chunk);
+
+/* The memory pool that `address` comes from, or NULL. */
+struct CUmemPoolHandle_st *gpmpi_pointer_pool(uint64_t address);
+
+/* Returns true only if the driver says that `address` no longer has this buffer id. */
+bool gpmpi_pointer_is_freed(uint64_t address, uint64_t id);
 
 /* The buffer id of the allocation or registration at `address`, or 0. */
 uint64_t gpmpi_pointer_id(uint64_t address);

@@ -2,6 +2,7 @@
 #include "datatype/block.h"
 
 #include "cuda/driver.h"
+#include "cuda/managed.h"
 #include "util/arith.h"
 
 /* The driver reserves address space in pieces at least this large. So no device memory lies between
@@ -71,18 +72,23 @@ static bool covers(const gpmpi_memory *memory, uint64_t low, uint64_t high)
     return low >= memory->base && high <= memory->base + memory->size;
 }
 
+static bool may_be_chunk(const gpmpi_memory *memory)
+{
+    return memory->kind == GPMPI_MEMORY_VMM || memory->kind == GPMPI_MEMORY_DEVICE;
+}
+
 /* Checks that the device range [low, high) stays within the allocation `first`, where it starts.
- * Memory from cuMemCreate may span several chunks, so there the last byte need only be of the same
- * kind. */
+ * Memory from cuMemCreate may span several chunks, so there the last byte need only be in one. */
 static gpmpi_status check_run(const gpmpi_memory *first, uint64_t low, uint64_t high)
 {
-    if (first->kind == GPMPI_MEMORY_HOST)
+    if (first->kind == GPMPI_MEMORY_HOST ||
+        (first->kind != GPMPI_MEMORY_DEVICE && covers(first, low, high)))
         return GPMPI_OK;
-    if (first->kind == GPMPI_MEMORY_IPC)
-        return covers(first, low, high) ? GPMPI_OK : GPMPI_ERR_BUFFER;
+    if (!may_be_chunk(first))
+        return GPMPI_ERR_BUFFER;
     gpmpi_memory last;
     const gpmpi_status status = gpmpi_pointer_classify(high - 1, &last);
-    return status == GPMPI_OK && last.kind != first->kind ? GPMPI_ERR_BUFFER : status;
+    return status == GPMPI_OK && !may_be_chunk(&last) ? GPMPI_ERR_BUFFER : status;
 }
 
 /* The state of classify_runs. `recent` is the allocation of the last run that was looked up, and
@@ -142,6 +148,8 @@ gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint)
     gpmpi_status status = gpmpi_pointer_classify(low, &block->memory);
     if (status != GPMPI_OK)
         return status;
+    if (block->memory.kind == GPMPI_MEMORY_VMM && !gpmpi_pointer_extend(&block->memory, high))
+        block->memory.kind = GPMPI_MEMORY_DEVICE;
     if (!gpmpi_block_shape(block, &shape) ||
         (block->memory.gpu && covers(&block->memory, low, high)))
         return check_run(&block->memory, low, high);
@@ -162,4 +170,23 @@ gpmpi_status gpmpi_block_make(gpmpi_block *block, const void *buffer, int64_t co
     if (buffer == MPI_IN_PLACE)
         return GPMPI_ERR_INVALID;
     return status == GPMPI_OK ? gpmpi_block_classify(block, NULL) : status;
+}
+
+bool gpmpi_block_is_managed(const gpmpi_block *block)
+{
+    gpmpi_memory first = block->memory;
+    if (first.kind == GPMPI_MEMORY_DEVICE && block->layout)
+        (void)gpmpi_pointer_classify(gpmpi_block_start(block), &first);
+    return first.kind == GPMPI_MEMORY_MANAGED;
+}
+
+void gpmpi_block_leave_on_cpu(gpmpi_block *block, uint64_t most_bytes)
+{
+    int64_t lowest = 0, highest = 0;
+    if (block->memory.kind != GPMPI_MEMORY_MANAGED || !block->layout)
+        return;
+    gpmpi_block_span(block->layout, block->count, &lowest, &highest);
+    const uint64_t low = block->buffer + (uint64_t)lowest, high = block->buffer + (uint64_t)highest;
+    if (high - low <= most_bytes && gpmpi_managed_is_on_cpu(block->memory.gpu, low, high))
+        block->memory = (gpmpi_memory){.kind = GPMPI_MEMORY_HOST, .base = low, .size = high - low};
 }

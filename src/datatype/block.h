@@ -39,6 +39,14 @@ gpmpi_status gpmpi_block_describe(gpmpi_block *block, uint64_t buffer, int64_t c
                                   MPI_Datatype type);
 gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint);
 
+/* Whether a classified block is managed memory. Of several allocations, the first decides. */
+bool gpmpi_block_is_managed(const gpmpi_block *block);
+
+/* If a classified block is managed memory that spans at most `most_bytes` and that the CPU may use
+ * right now (see cuda/managed.h), this makes it count as host memory. That answer is only good for
+ * a call that starts now. */
+void gpmpi_block_leave_on_cpu(gpmpi_block *block, uint64_t most_bytes);
+
 /* The address of the block's first packed byte. */
 static inline uint64_t gpmpi_block_start(const gpmpi_block *block)
 {

@@ -1,5 +1,6 @@
 #include "p2p/receive.h"
 
+#include "p2p/describe.h"
 #include "p2p/library.h"
 #include "p2p/pair.h"
 #include "runtime/comm_id.h"
@@ -22,9 +23,7 @@ gpmpi_status gpmpi_receive_describe(gpmpi_receive *receive, const gpmpi_p2p_call
     receive->replace = call->replace;
     receive->type_reference = MPI_DATATYPE_NULL;
     receive->request = MPI_REQUEST_NULL;
-    if (side->count == 0 || side->peer == MPI_PROC_NULL)
-        return GPMPI_OK;
-    return gpmpi_host_copy_describe(&receive->data, side->buffer, side->count, side->type);
+    return gpmpi_p2p_describe(&receive->data, call, side, comm);
 }
 
 static gpmpi_route select_route(const gpmpi_receive *receive, uint64_t bytes, gpmpi_reason obstacle)

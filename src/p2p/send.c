@@ -1,5 +1,6 @@
 #include "p2p/send.h"
 
+#include "p2p/describe.h"
 #include "p2p/library.h"
 #include "p2p/pair.h"
 #include "runtime/comm_id.h"
@@ -23,9 +24,7 @@ gpmpi_status gpmpi_send_describe(gpmpi_send *send, const gpmpi_p2p_call *call,
     send->empty = send->full = MPI_REQUEST_NULL;
     if (side->tag < 0 || side->tag > gpmpi_p2p.tag_limit)
         return GPMPI_ERR_INVALID;
-    if (side->count == 0 || side->peer == MPI_PROC_NULL)
-        return GPMPI_OK;
-    return gpmpi_host_copy_describe(&send->data, side->buffer, side->count, side->type);
+    return gpmpi_p2p_describe(&send->data, call, side, comm);
 }
 
 static bool is_empty(const gpmpi_send *send)

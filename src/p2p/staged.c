@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backend/staged/host_copy.h"
+#include "p2p/describe.h"
 #include "p2p/library.h"
 #include "report/report.h"
 #include "request/request.h"
@@ -35,13 +36,6 @@ enum {
     RECV,
     SEND
 };
-
-static gpmpi_status describe(gpmpi_host_copy *copy, const gpmpi_p2p_side *side)
-{
-    if (side->count == 0 || side->peer == MPI_PROC_NULL)
-        return GPMPI_OK;
-    return gpmpi_host_copy_describe(copy, side->buffer, side->count, side->type);
-}
 
 static bool on_device(const transfer *work)
 {
@@ -321,9 +315,9 @@ int gpmpi_p2p_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_reason o
                      .policy = comm ? &comm->policy : &gpmpi_config.policy,
                      .obstacle = obstacle,
                      .route = {GPMPI_BACKEND_STAGED, obstacle}};
-    gpmpi_status status = describe(&work.send, &call->send);
+    gpmpi_status status = gpmpi_p2p_describe(&work.send, call, &call->send, comm);
     if (status == GPMPI_OK)
-        status = describe(&work.recv, &call->recv);
+        status = gpmpi_p2p_describe(&work.recv, call, &call->recv, comm);
     if (status != GPMPI_OK && status != GPMPI_ERR_INVALID)
         return gpmpi_error_raise(call->comm, call->name, status);
     if (status == GPMPI_ERR_INVALID)

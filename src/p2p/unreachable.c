@@ -12,8 +12,7 @@ static bool is_device_only(gpmpi_block *block, const void *buffer, int64_t count
         block->memory.kind == GPMPI_MEMORY_HOST)
         return false;
     /* The host can touch managed memory, so a program that uses it works without gpmpi too. */
-    return block->memory.kind != GPMPI_MEMORY_DEVICE ||
-           !gpmpi_pointer_is_managed(gpmpi_block_start(block));
+    return !gpmpi_block_is_managed(block);
 }
 
 bool gpmpi_p2p_is_device_only(const void *buffer, int64_t bytes)

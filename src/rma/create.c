@@ -37,8 +37,7 @@ static bool on_device(const gpmpi_block *block)
 /* The CPU can access managed memory, so any library takes it for host memory. */
 static bool needs_gpu_access(const gpmpi_block *block)
 {
-    return on_device(block) &&
-           (block->memory.kind != GPMPI_MEMORY_DEVICE || !gpmpi_pointer_is_managed(block->buffer));
+    return on_device(block) && !gpmpi_block_is_managed(block);
 }
 
 /* Exports device memory of this rank, and lists it in the window. Returns why it cannot, or

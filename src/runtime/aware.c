@@ -114,9 +114,9 @@ gpmpi_reason gpmpi_aware_obstacle(const gpmpi_memory *memory)
     const gpmpi_reason obstacle = gpmpi_aware_gpu_obstacle(memory->gpu);
     if (obstacle != GPMPI_WHY_NONE || memory->kind == GPMPI_MEMORY_IPC)
         return obstacle;
-    return memory->kind == GPMPI_MEMORY_DEVICE &&
-                   ((GPMPI_MPI_FAMILY_TAKES_POOLS && gpmpi_pointer_is_from_pool(memory->base)) ||
-                    gpmpi_pointer_is_managed(memory->base))
+    return memory->kind == GPMPI_MEMORY_MANAGED ||
+                   (GPMPI_MPI_FAMILY_TAKES_POOLS && memory->kind != GPMPI_MEMORY_MIXED &&
+                    gpmpi_pointer_pool(memory->base))
                ? GPMPI_WHY_NONE
                : GPMPI_WHY_MPI_LIMIT;
 }

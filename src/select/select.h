@@ -151,6 +151,12 @@ gpmpi_export_policy gpmpi_select_message_exports(gpmpi_route route, uint64_t byt
 uint64_t gpmpi_select_listener_patience(uint64_t bytes);
 uint64_t gpmpi_select_matched_patience(uint64_t bytes);
 
+/* Up to what size managed memory that is on the CPU counts as host memory, in a collective and in a
+ * message; 0 for never. Ranks may differ in this, as they may in their kinds of memory. */
+uint64_t gpmpi_select_managed_on_cpu(const gpmpi_policy *policy, const gpmpi_facts *facts);
+uint64_t gpmpi_select_message_managed_on_cpu(const gpmpi_policy *policy, gpmpi_form form,
+                                             bool many_hosts);
+
 /* window.c: one-sided calls. */
 
 /* Returns whether a CUDA-aware library gets a window's device memory, where `direct` could serve

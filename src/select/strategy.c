@@ -61,3 +61,22 @@ uint32_t gpmpi_select_trial(const gpmpi_facts *facts, gpmpi_trial_call *trial)
                                        facts->ranks * sizeof(uint64_t))};
     return 2 * pattern + large;
 }
+
+uint64_t gpmpi_select_message_managed_on_cpu(const gpmpi_policy *policy, gpmpi_form form,
+                                             bool many_hosts)
+{
+    if (policy->backend != GPMPI_BACKEND_HOST || form == GPMPI_PERSISTENT)
+        return 0;
+    return many_hosts ? GPMPI_MANAGED_ON_CPU_NETWORK_BYTES : GPMPI_MANAGED_ON_CPU_BYTES;
+}
+
+/* A CUDA-aware library would itself take the buffer for device memory. GPMPI_NCCL_NONBLOCKING
+ * promises that every rank's buffers are. */
+uint64_t gpmpi_select_managed_on_cpu(const gpmpi_policy *policy, const gpmpi_facts *facts)
+{
+    if (facts->mpi != GPMPI_MPI_HOST_ONLY || facts->reduces_16_bit_floats ||
+        (facts->traits & GPMPI_HAS_GPU_OP) ||
+        (policy->nccl_nonblocking && facts->form != GPMPI_BLOCKING))
+        return 0;
+    return gpmpi_select_message_managed_on_cpu(policy, facts->form, facts->many_hosts);
+}

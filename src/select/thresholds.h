@@ -30,6 +30,16 @@
  * find out whether large device buffers are in use. */
 #define GPMPI_PROBE_PERIOD 256
 
+/* Managed memory. */
+
+/* Up to this size, managed memory that is on the CPU counts as host memory. Moving a page to the
+ * GPU and back takes hundreds of microseconds. */
+#define GPMPI_MANAGED_ON_CPU_BYTES (64 * GPMPI_KIB)
+
+/* The same between hosts. A library may register a larger buffer with the network adapter, and that
+ * registration would not follow a page that moves later. */
+#define GPMPI_MANAGED_ON_CPU_NETWORK_BYTES 256
+
 /* `direct`. */
 
 /* Below this size, memory that cannot be mapped is staged. Without MPS, each rank's small copy to

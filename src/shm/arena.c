@@ -191,7 +191,7 @@ gpmpi_status gpmpi_arena_start(MPI_Comm world)
     own_bounce = (gpmpi_extents){.bytes = GPMPI_BOUNCE_BYTES};
     gpmpi_export_start(
         (gpmpi_export_table *)(gpmpi_host.base + gpmpi_host.rank * part_bytes + PAGE));
-    return gpmpi_import_start((const gpmpi_export_table *)(gpmpi_host.base + PAGE), part_bytes,
+    return gpmpi_import_start((gpmpi_export_table *)(gpmpi_host.base + PAGE), part_bytes,
                               gpmpi_host.size);
 }
 
@@ -200,7 +200,7 @@ void gpmpi_arena_finish(bool stays_mapped)
     if (!gpmpi_host.base)
         return;
     gpmpi_export_trim();
-    gpmpi_export_start(NULL);
+    gpmpi_export_finish();
     gpmpi_import_finish();
     gpmpi_arena_trim();
     pthread_mutex_lock(&lock);

@@ -1,20 +1,28 @@
 /* The owner's side of shm/ipc.h: keeps this rank's table of exported allocations. */
-#include "shm/ipc.h"
+#include <unistd.h>
+
+#include "cuda/share.h"
+#include "shm/shareable.h"
 #include "util/arith.h"
+#include "util/log.h"
+#include "util/settings.h"
 
 /* Entries that a lookup tries. Buffer ids are consecutive, so this many neighbouring entries are
  * seldom all taken. */
 #define PROBES 8
+/* After this many failed imports in a row, a rank exports nothing more by file descriptor. A bounce
+ * buffer is much faster than a failed import and the route that follows it. */
+#define FAILED_IMPORTS 8
 #define SWEEP_STEP 64 /* entries checked under one hold of the lock */
 /* The driver puts small allocations together in blocks of this size, and an importer maps the whole
  * block. */
 #define BLOCK_BYTES (2 * GPMPI_MIB)
 
-/* What this rank knows privately about an allocation. records[i] belongs to entry i of the shared
- * table. */
+/* What this rank knows privately about an allocation or a reservation. records[i] belongs to entry
+ * i of the shared table. A reservation's `base` and `bytes` are 0. */
 typedef struct record {
     uint64_t id, base, bytes;
-    const gpmpi_gpu *gpu;
+    gpmpi_gpu *gpu;
     uint64_t first_call, last_use;
     uint32_t holds;
     bool listed;  /* its handle is in the shared table */
@@ -24,6 +32,7 @@ typedef struct record {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static gpmpi_export_table *table;
 static record records[GPMPI_EXPORTS];
+static gpmpi_chunk_list chunk_lists[GPMPI_EXPORTS]; /* of the records that are reservations */
 static uint32_t listed;
 static uint64_t uses;
 
@@ -32,8 +41,15 @@ void gpmpi_export_start(gpmpi_export_table *own)
     table = own;
 }
 
+static bool is_reservation(const record *entry)
+{
+    return (entry->id & GPMPI_RESERVATION_BIT) != 0;
+}
+
 static void forget(record *entry)
 {
+    if (is_reservation(entry))
+        gpmpi_chunks_forget(&chunk_lists[entry - records], table);
     if (entry->listed) {
         atomic_store_explicit(&table->entry[entry - records].id, 0, memory_order_release);
         atomic_fetch_add_explicit(&table->withdrawals, 1, memory_order_release);
@@ -67,7 +83,20 @@ static record *find(const gpmpi_memory *memory, uint64_t call)
 
 static bool is_freed(const record *entry)
 {
-    return entry->listed && entry->holds == 0 && gpmpi_pointer_id(entry->base) != entry->id;
+    if (!entry->listed || entry->holds > 0)
+        return false;
+    return is_reservation(entry) ? chunk_lists[entry - records].count == 0
+                                 : gpmpi_pointer_id(entry->base) != entry->id;
+}
+
+static void list(record *entry, gpmpi_memory_kind kind)
+{
+    struct gpmpi_export_entry *shared = &table->entry[entry - records];
+    shared->bytes = entry->bytes & GPMPI_EXPORT_BYTES_MASK;
+    shared->kind = (uint8_t)kind;
+    atomic_store_explicit(&shared->id, entry->id, memory_order_release);
+    entry->listed = true;
+    listed++;
 }
 
 /* Puts the allocation's IPC handle in the shared table. On failure, `entry->listed` stays false. */
@@ -89,29 +118,142 @@ static void publish(record *entry, gpmpi_gpu *gpu)
     entry->refused = result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED;
     if (gpmpi_driver_check(result, "cuIpcGetMemHandle") != GPMPI_OK)
         return;
-    shared->bytes = entry->bytes;
-    atomic_store_explicit(&shared->id, entry->id, memory_order_release);
-    entry->listed = true;
-    listed++;
+    list(entry, GPMPI_MEMORY_IPC);
+}
+
+/* Answers another rank's request for a file descriptor, on the thread of shm/descriptor.h. The
+ * application may free the memory at any time, unless a call is using it. So the buffer id is
+ * checked last. */
+static int make_descriptor(gpmpi_descriptor_request request, gpmpi_descriptor_reply *reply)
+{
+    gpmpi_guard guard;
+    int descriptor = -1;
+    if (request.index >= GPMPI_EXPORTS)
+        return -1;
+    pthread_mutex_lock(&lock);
+    const record entry = records[request.index];
+    const gpmpi_chunk *chunk = gpmpi_chunks_find(&chunk_lists[request.index], request.tag);
+    const gpmpi_chunk wanted =
+        chunk ? *chunk : (gpmpi_chunk){.id = entry.id, .base = entry.base, .bytes = entry.bytes};
+    pthread_mutex_unlock(&lock);
+    if (!chunk && entry.id != request.tag)
+        return -1;
+    if (gpmpi_gpu_alive(entry.gpu) && gpmpi_gpu_enter(entry.gpu, &guard) == GPMPI_OK) {
+        descriptor =
+            chunk ? gpmpi_share_chunk(wanted.base) : gpmpi_share_pool(wanted.base, &reply->pointer);
+        gpmpi_gpu_leave(&guard);
+    }
+    if (!gpmpi_pointer_is_freed(wanted.base, wanted.id)) {
+        reply->base = wanted.base;
+        reply->bytes = wanted.bytes;
+        return descriptor;
+    }
+    if (descriptor >= 0)
+        close(descriptor);
+    return -1;
+}
+
+/* make_descriptor needs a context that has been entered before. */
+static bool can_pass_descriptors(gpmpi_gpu *gpu)
+{
+    gpmpi_guard guard;
+    if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
+        return false;
+    gpmpi_gpu_leave(&guard);
+    return gpmpi_descriptor_serve(&table->socket, make_descriptor);
+}
+
+/* The driver confuses an imported allocation with a freed one at the same place that is still
+ * imported, so this first withdraws all freed allocations of pools. A pool's handle may be reused,
+ * but not while it has an allocation. */
+static void publish_pooled(record *entry)
+{
+    CUmemoryPool pool = gpmpi_pointer_pool(entry->base);
+    uint64_t number = entry->id;
+    if (!pool || !can_pass_descriptors(entry->gpu))
+        return;
+    for (record *other = records; other < records + GPMPI_EXPORTS; other++) {
+        if (!other->listed || table->entry[other - records].kind != GPMPI_MEMORY_POOL)
+            continue;
+        if (gpmpi_pointer_id(other->base) == other->id) {
+            if (gpmpi_pointer_pool(other->base) == pool)
+                number = table->entry[other - records].pool;
+        } else if (other->holds == 0) {
+            forget(other);
+        } else {
+            return;
+        }
+    }
+    table->entry[entry - records].pool = number;
+    list(entry, GPMPI_MEMORY_POOL);
+}
+
+static gpmpi_export_result export_allocation(record *entry, const gpmpi_memory *memory, bool eager,
+                                             uint64_t call)
+{
+    if (entry->listed)
+        return GPMPI_EXPORT_HELD;
+    if (!eager && entry->first_call == call)
+        return GPMPI_EXPORT_NEW;
+    if (memory->kind == GPMPI_MEMORY_POOL)
+        publish_pooled(entry);
+    else if (!entry->refused)
+        publish(entry, memory->gpu);
+    return entry->listed ? GPMPI_EXPORT_HELD : GPMPI_EXPORT_FAILED;
+}
+
+/* An importer maps all the exported chunks of a reservation. If it keeps no mappings, those should
+ * be only the chunks that calls are using. */
+static gpmpi_export_result export_chunks(record *entry, const gpmpi_memory *memory, bool eager,
+                                         uint64_t call)
+{
+    const uint16_t index = (uint16_t)(entry - records);
+    if (!entry->listed && !can_pass_descriptors(entry->gpu))
+        return GPMPI_EXPORT_FAILED;
+    if (!gpmpi_config.ipc_cache && entry->holds == 0)
+        gpmpi_chunks_withdraw(&chunk_lists[index], table);
+    const gpmpi_export_result result =
+        gpmpi_chunks_export(&chunk_lists[index], table, index, memory, eager, call);
+    if (!entry->listed && atomic_load(&table->entry[index].id) != 0) {
+        entry->listed = true;
+        listed++;
+    }
+    return result;
+}
+
+static bool importers_fail(void)
+{
+    if (atomic_load_explicit(&table->failed_imports, memory_order_relaxed) < FAILED_IMPORTS)
+        return false;
+    GPMPI_WARN_ONCE(
+        "other ranks cannot import this rank's memory from cuMemCreate or from pools, so "
+        "it is copied twice from now on; GPMPI_LOG=info shows the error");
+    return true;
+}
+
+static record *find_reservation(const gpmpi_memory *memory, uint64_t call)
+{
+    const uint64_t id = gpmpi_hash(memory->reservation, memory->gpu->id) | GPMPI_RESERVATION_BIT;
+    return find(&(gpmpi_memory){.gpu = memory->gpu, .id = id}, call);
 }
 
 gpmpi_export_result gpmpi_export_hold(const gpmpi_memory *memory, bool eager, uint64_t call,
                                       uint16_t *index)
 {
+    const bool chunks = memory->kind == GPMPI_MEMORY_VMM;
     gpmpi_export_result result = GPMPI_EXPORT_FAILED;
+    record *entry = NULL;
     pthread_mutex_lock(&lock);
-    record *entry = table ? find(memory, call) : NULL;
+    if (table && (memory->kind == GPMPI_MEMORY_IPC || !importers_fail()))
+        entry = chunks ? find_reservation(memory, call) : find(memory, call);
     if (entry) {
         entry->last_use = ++uses;
-        if (!entry->listed && !eager && entry->first_call == call)
-            result = GPMPI_EXPORT_NEW;
-        else if (!entry->listed && !entry->refused)
-            publish(entry, memory->gpu);
-        if (entry->listed) {
-            entry->holds++;
-            *index = (uint16_t)(entry - records);
-            result = GPMPI_EXPORT_HELD;
-        }
+        result = chunks ? export_chunks(entry, memory, eager, call)
+                        : export_allocation(entry, memory, eager, call);
+    }
+    if (result == GPMPI_EXPORT_HELD) {
+        entry->holds++;
+        *index = (uint16_t)(entry - records);
     }
     pthread_mutex_unlock(&lock);
     return result;
@@ -131,6 +273,18 @@ void gpmpi_export_release(uint16_t index)
     pthread_mutex_unlock(&lock);
 }
 
+/* A reservation loses its unmapped chunks even while it is held. This lets go of the lock between
+ * steps; a chunk that it then misses is found by the next sweep. */
+static void sweep_chunks(const record *entry)
+{
+    gpmpi_chunk_list *chunks = &chunk_lists[entry - records];
+    for (uint32_t at = 0; entry->listed && is_reservation(entry) && at < chunks->count;) {
+        at = gpmpi_chunks_sweep(chunks, table, at, SWEEP_STEP);
+        pthread_mutex_unlock(&lock);
+        pthread_mutex_lock(&lock);
+    }
+}
+
 /* Withdraws the freed allocations, or with `everything` all that are not held. Returns whether any
  * is still exported. */
 static bool withdraw(bool everything)
@@ -138,9 +292,11 @@ static bool withdraw(bool everything)
     bool any = true;
     for (record *first = records; any && first < records + GPMPI_EXPORTS; first += SWEEP_STEP) {
         pthread_mutex_lock(&lock);
-        for (record *entry = first; entry < first + SWEEP_STEP; entry++)
+        for (record *entry = first; entry < first + SWEEP_STEP; entry++) {
+            sweep_chunks(entry);
             if (everything ? entry->listed && entry->holds == 0 : is_freed(entry))
                 forget(entry);
+        }
         any = listed > 0;
         pthread_mutex_unlock(&lock);
     }
@@ -155,4 +311,15 @@ bool gpmpi_export_sweep(void)
 void gpmpi_export_trim(void)
 {
     (void)withdraw(true);
+}
+
+void gpmpi_export_finish(void)
+{
+    gpmpi_descriptor_finish();
+    pthread_mutex_lock(&lock);
+    for (record *entry = records; entry < records + GPMPI_EXPORTS; entry++)
+        if (is_reservation(entry))
+            forget(entry);
+    table = NULL;
+    pthread_mutex_unlock(&lock);
 }

@@ -4,28 +4,48 @@
  * memory. Another rank "imports" it: it opens that handle on first use, and keeps the mapping for
  * later calls. When the application has freed the allocation, or the table needs the room, the
  * owner "withdraws" the entry, and importers then unmap it. A call "holds" the entries and mappings
- * that it uses, so that none goes away meanwhile. Everything here is thread-safe. */
+ * that it uses, so that none goes away meanwhile. Everything here is thread-safe.
+ *
+ * Memory from cuMemCreate or from a pool has a file descriptor in place of the handle. See
+ * shm/shareable.h. */
 #ifndef GPMPI_SHM_IPC_H
 #define GPMPI_SHM_IPC_H
 
 #include "cuda/gpu.h"
 #include "cuda/pointer.h"
+#include "shm/descriptor.h"
 
 #define GPMPI_EXPORTS 4096
+#define GPMPI_EXPORTED_CHUNKS 8192
+#define GPMPI_EXPORT_BYTES_MASK ((UINT64_C(1) << 56) - 1)
 
-/* One rank's exported allocations, in shared memory. Only that rank writes it. */
+/* One rank's exported allocations, in shared memory. Only that rank writes it, but for
+ * `failed_imports`. */
 typedef struct gpmpi_export_table {
     /* The owner increments this, with release order, after each withdrawal. Importers load it with
      * acquire order, and scan the entries only if it has changed. */
     _Alignas(64) _Atomic uint64_t withdrawals;
     struct gpmpi_export_entry {
-        /* CUDA's buffer id of the allocation, or 0 for an empty entry. The owner stores it last,
-         * with release order. Importers read `bytes` and `handle` only while the owner holds the
-         * entry for a call. */
+        /* CUDA's buffer id of the allocation, the id of a reservation, or 0 for an empty entry. The
+         * owner stores it last, with release order. Importers read the other fields only while the
+         * owner holds the entry for a call. */
         _Atomic uint64_t id;
-        uint64_t bytes;
-        CUipcMemHandle handle;
+        uint64_t bytes : 56;
+        uint64_t kind : 8; /* a gpmpi_memory_kind, which selects from the union */
+        union {
+            CUipcMemHandle handle;
+            uint64_t reservation; /* its address in the owner */
+            uint64_t pool;        /* a number that stands for one pool only */
+        };
     } entry[GPMPI_EXPORTS];
+    /* Written before the first entry that needs a file descriptor. */
+    gpmpi_descriptor_socket socket;
+    /* How many imports by file descriptor have failed in a row. Importers write it. It guards no
+     * other data. */
+    _Atomic uint32_t failed_imports;
+    /* The tags of the exported chunks, in no order, and otherwise 0. The owner stores a tag with
+     * release order, before the new id of its entry. */
+    _Atomic uint64_t chunk_tag[GPMPI_EXPORTED_CHUNKS];
 } gpmpi_export_table;
 
 /* An address within an exported allocation, in the form in which ranks pass it to each other. */
@@ -34,17 +54,25 @@ typedef struct gpmpi_ipc_ref {
     uint64_t index : 16; /* in the owner's table */
 } gpmpi_ipc_ref;
 
+/* The `offset` of an address. Among chunks it is the address itself, and the "start" that the
+ * functions below give is where address 0 would be. */
+static inline uint64_t gpmpi_export_offset(const gpmpi_memory *memory, uint64_t address)
+{
+    return memory->kind == GPMPI_MEMORY_VMM ? address : address - memory->base;
+}
+
 /* Returns the reference to `address`, which lies in the allocation that has entry `index`. */
 static inline gpmpi_ipc_ref gpmpi_ipc_ref_of(const gpmpi_memory *memory, uint16_t index,
                                              uint64_t address)
 {
-    return (gpmpi_ipc_ref){(address - memory->base) & ((UINT64_C(1) << 48) - 1), index};
+    return (gpmpi_ipc_ref){gpmpi_export_offset(memory, address) & ((UINT64_C(1) << 48) - 1), index};
 }
 
 /* The owner's side. */
 
-/* Sets this rank's table. Until then, every export fails. */
+/* The first sets this rank's table. Before it, and after the second, every export fails. */
 void gpmpi_export_start(gpmpi_export_table *own);
+void gpmpi_export_finish(void);
 
 typedef enum gpmpi_export_result {
     GPMPI_EXPORT_HELD,
@@ -75,7 +103,7 @@ void gpmpi_export_trim(void);
 
 /* Tells this rank where the tables of the host's `ranks` ranks are: rank r's is `stride` * r bytes
  * after `first`. Fails only with GPMPI_ERR_MEMORY. */
-gpmpi_status gpmpi_import_start(const gpmpi_export_table *first, uint64_t stride, uint32_t ranks);
+gpmpi_status gpmpi_import_start(gpmpi_export_table *first, uint64_t stride, uint32_t ranks);
 
 /* Unmaps everything that is not held, and frees what gpmpi_import_start allocated. */
 void gpmpi_import_finish(void);

@@ -20,7 +20,7 @@
 enum {
     GPMPI_HAS_DEVICE = 1 << 0,         /* some buffer is device or managed memory */
     GPMPI_HAS_HOST = 1 << 1,           /* some buffer is host memory */
-    GPMPI_HAS_UNMAPPABLE = 1 << 2,     /* some device buffer has no IPC handle */
+    GPMPI_HAS_UNMAPPABLE = 1 << 2,     /* no other process can map some device buffer */
     GPMPI_HAS_NEW = 1 << 3,            /* some allocation is in a call for the first time */
     GPMPI_HAS_HOST_OP = 1 << 4,        /* the GPU has no kernel for this op and type */
     GPMPI_HAS_IRREGULAR = 1 << 5,      /* only the MPI library can judge the arguments */

@@ -83,8 +83,8 @@ typedef enum gpmpi_form {
       "gpmpi-bench --tune finds this machine's threshold")                                         \
     X(HOST_PEER, "host-peer", "a rank holds host memory, so the data passes through the host",     \
       "pass device buffers on every rank")                                                         \
-    X(UNMAPPABLE, "unmappable", "the memory has no IPC handle, so the data is copied twice",       \
-      "allocate communication buffers with cudaMalloc")                                            \
+    X(UNMAPPABLE, "unmappable", "no other rank can map the memory, so the data is copied twice",   \
+      "allocate buffers with cudaMalloc, or with a file descriptor handle type")                   \
     X(NEW_BUFFER, "new-buffer", "an allocation's first use: mapping it costs more than a copy",    \
       "reuse communication buffers")                                                               \
     X(BUFFERED, "buffered", "the send copied its data, to complete without its receiver",          \

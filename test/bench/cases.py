@@ -235,10 +235,14 @@ class Routes(Case):
         self.assert_all(rows, 8, check="ok", reason="setting")
         self.assertEqual([row["route"] for row in rows], ["direct", "staged"] * 4)
 
+    def test_memory_with_descriptors_is_mapped(self) -> None:
+        rows = self.rows("--calls allreduce --sizes 64 --memory pool-fd,vmm-fd")
+        self.assert_all(rows, 2, check="ok", route="direct", reason="shared-gpu")
+
     def test_hand_staging_bypasses_gpmpi(self) -> None:
         scenarios = "collective,ping-pong,halo"
         rows = self.rows(f"--scenarios {scenarios} --sizes 64K --memory all --methods hand")
-        self.assert_all(rows, 6 * 6, check="ok", route="")
+        self.assert_all(rows, 8 * 6, check="ok", route="")
 
     def test_library_gets_no_gpu_memory_unless_it_is_cuda_aware(self) -> None:
         arguments = "--calls ibcast --sizes 64 --memory device,host --methods library"

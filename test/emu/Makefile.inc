@@ -16,6 +16,7 @@ test_emu_lib_libcuda_so_1_SOURCES = \
 	test/emu/cuda/context.c \
 	test/emu/cuda/copy.c \
 	test/emu/cuda/counts.c \
+	test/emu/cuda/descriptor.c \
 	test/emu/cuda/device.c \
 	test/emu/cuda/entry.c \
 	test/emu/cuda/errors.c \
@@ -29,6 +30,7 @@ test_emu_lib_libcuda_so_1_SOURCES = \
 	test/emu/cuda/memory.c \
 	test/emu/cuda/module.c \
 	test/emu/cuda/pointer.c \
+	test/emu/cuda/pool.c \
 	test/emu/cuda/queue.c \
 	test/emu/cuda/rendezvous.c \
 	test/emu/cuda/space.c \

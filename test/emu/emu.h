@@ -14,8 +14,10 @@ long emu_live_contexts(void);
 long emu_live_allocations(void);   /* device, pool and managed allocations, and VMM mappings */
 long emu_live_pinned(void);        /* cuMemHostAlloc */
 long emu_live_registrations(void); /* cuMemHostRegister */
-long emu_live_mappings(void);      /* cuIpcOpenMemHandle */
-long emu_live_streams(void);       /* created ones, not the default streams */
+long emu_live_mappings(void);      /* of other processes' allocations and chunks */
+long emu_live_imported_pools(void);
+long emu_live_reservations(void);
+long emu_live_streams(void); /* created ones, not the default streams */
 long emu_live_events(void);
 long emu_live_modules(void);
 long emu_kernels_launched(void);

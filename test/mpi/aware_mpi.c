@@ -81,7 +81,7 @@ static void messages(void)
                 {by_matched_probe, "MPI_Mrecv", 2, 0},
                 {by_packing, "MPI_Unpack", 3, 3}};
     for (mem_kind kind = 0; kind < MEM_KINDS; kind++) {
-        for (size_t i = 0; i < COUNT_OF(ways) && kind != MEM_VMM; i++) {
+        for (size_t i = 0; i < COUNT_OF(ways) && !mem_has_chunks(kind); i++) {
             test_context("%s on %s memory", ways[i].function, mem_name(kind));
             test_buffer out = outgoing(kind, COUNT, (int)i), in = incoming(kind, COUNT);
             const long all = test_aware_calls(NULL), named = test_aware_calls(ways[i].function);

@@ -103,3 +103,13 @@ check_PROGRAMS += test/mpi/messages/walk
 test_mpi_messages_walk_SOURCES = test/mpi/messages/walk.c
 test_mpi_messages_walk_LDADD = $(MESSAGES_LIBS)
 test_mpi_messages_walk_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/shareable
+test_mpi_shareable_SOURCES = test/mpi/shareable.c
+test_mpi_shareable_LDADD = $(MESSAGES_LIBS)
+test_mpi_shareable_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/near_cpu
+test_mpi_near_cpu_SOURCES = test/mpi/near_cpu.c
+test_mpi_near_cpu_LDADD = $(MESSAGES_LIBS)
+test_mpi_near_cpu_LDFLAGS = $(PLAIN_LINK)

@@ -27,3 +27,9 @@ test_unit_test_wait_SOURCES = test/unit/test_wait.c test/unit/util_support.c
 test_unit_test_wait_CFLAGS = $(UNIT_CFLAGS)
 test_unit_test_wait_LDFLAGS = $(PLAIN_LINK)
 test_unit_test_wait_LDADD = $(UNIT_LIBS)
+
+check_PROGRAMS += test/unit/test_descriptor
+test_unit_test_descriptor_SOURCES = test/unit/test_descriptor.c test/unit/util_support.c
+test_unit_test_descriptor_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_descriptor_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_descriptor_LDADD = $(UNIT_LIBS)

@@ -50,7 +50,7 @@ bool gpmpi_transfer_export_own(gpmpi_transfer *transfer, uint64_t address, gpmpi
 static bool export_block(expose_state *work, const gpmpi_block *block, gpmpi_block_desc *desc)
 {
     const gpmpi_memory *memory = &block->memory;
-    if (memory->kind != GPMPI_MEMORY_IPC || work->exports == GPMPI_EXPORT_NEVER)
+    if (!gpmpi_memory_is_mappable(memory) || work->exports == GPMPI_EXPORT_NEVER)
         return false;
     if (memory->id == work->last_id) {
         desc->ref = gpmpi_ipc_ref_of(memory, work->last_index, desc->address);

@@ -30,6 +30,8 @@
     X(cuMemAlloc)                                                                                  \
     X(cuMemFree)                                                                                   \
     X(cuMemAllocAsync)                                                                             \
+    X(cuMemPoolCreate)                                                                             \
+    X(cuMemAllocFromPoolAsync)                                                                     \
     X(cuMemFreeAsync)                                                                              \
     X(cuMemAllocManaged)                                                                           \
     X(cuMemHostAlloc)                                                                              \

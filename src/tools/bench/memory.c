@@ -41,6 +41,20 @@ static void *allocate_pool(size_t bytes)
     return (void *)(uintptr_t)address;
 }
 
+static void *allocate_pool_fd(size_t bytes)
+{
+    static CUmemoryPool pool;
+    const CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, bench_gpu.device}};
+    CUdeviceptr address = 0;
+    if (pool == NULL)
+        BENCH_CU(cuMemPoolCreate, &pool, &properties);
+    BENCH_CU(cuMemAllocFromPoolAsync, &address, bytes, pool, bench_gpu.stream);
+    bench_gpu_wait();
+    return (void *)(uintptr_t)address;
+}
+
 static void release_pool(const bench_buffer *buffer)
 {
     BENCH_CU(cuMemFreeAsync, bench_gpu_address(buffer->data), bench_gpu.stream);
@@ -66,9 +80,10 @@ static vmm_range vmm_range_for(size_t bytes)
     return range;
 }
 
-static void *allocate_vmm(size_t bytes)
+static void *map_chunks(size_t bytes, CUmemAllocationHandleType handle_type)
 {
-    const vmm_range range = vmm_range_for(bytes);
+    vmm_range range = vmm_range_for(bytes);
+    range.properties.requestedHandleTypes = handle_type;
     CUdeviceptr address = 0;
     BENCH_CU(cuMemAddressReserve, &address, range.bytes, 0, 0, 0);
     for (size_t at = 0; at < range.bytes; at += range.chunk) {
@@ -80,6 +95,16 @@ static void *allocate_vmm(size_t bytes)
     const CUmemAccessDesc access = {range.properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     BENCH_CU(cuMemSetAccess, address, range.bytes, &access, 1);
     return (void *)(uintptr_t)address;
+}
+
+static void *allocate_vmm(size_t bytes)
+{
+    return map_chunks(bytes, CU_MEM_HANDLE_TYPE_NONE);
+}
+
+static void *allocate_vmm_fd(size_t bytes)
+{
+    return map_chunks(bytes, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 }
 
 static void release_vmm(const bench_buffer *buffer)
@@ -119,6 +144,8 @@ const bench_memory bench_memories[BENCH_MEMORIES] = {
     [BENCH_DEVICE] = {"device", true, true, allocate_device, release_device},
     [BENCH_POOL] = {"pool", true, true, allocate_pool, release_pool},
     [BENCH_VMM] = {"vmm", true, true, allocate_vmm, release_vmm},
+    [BENCH_POOL_FD] = {"pool-fd", true, true, allocate_pool_fd, release_pool},
+    [BENCH_VMM_FD] = {"vmm-fd", true, true, allocate_vmm_fd, release_vmm},
     [BENCH_MANAGED] = {"managed", true, true, allocate_managed, release_device},
     [BENCH_PINNED] = {"pinned", false, true, allocate_pinned, release_pinned},
     [BENCH_HOST] = {"host", false, false, allocate_host, release_host},

@@ -51,7 +51,8 @@ static const struct {
     [SIZES] = {"sizes", "LIST", "64,64K,1M,64M", "64:64M:4",
                "bytes in a message, or in a collective's largest buffer; FROM:TO doubles, "
                "FROM:TO:N multiplies by N"},
-    [MEMORY] = {"memory", "LIST", "device", NULL, "device, pool, vmm, managed, pinned, host"},
+    [MEMORY] = {"memory", "LIST", "device", NULL,
+                "device, pool, vmm, pool-fd, vmm-fd, managed, pinned, host"},
     [TYPES] = {"types", "LIST", "float", NULL, "MPI's names, such as double, int8_t, float_int"},
     [OPS] = {"ops", "LIST", "sum", NULL, "MPI's names, such as prod, bxor, maxloc"},
     [METHODS] = {"methods", "LIST", "mpi", NULL,

@@ -30,7 +30,7 @@ static const char usage[] =
     "      --ranks N         ranks in the communicator (2, or one for each GPU)\n"
     "      --gpus N          GPUs that they use in all (one for each host)\n"
     "      --hosts N         hosts that they run on (1)\n"
-    "      --memory KIND     device (cudaMalloc), pool, vmm, managed, host, or\n"
+    "      --memory KIND     device (cudaMalloc), pool, vmm, pool-fd, vmm-fd, managed, host, or\n"
     "                        mixed for device on some ranks and host on others (device)\n"
     "      --user-op         the op is the program's own, or the type is long double\n"
     "      --mps             the ranks share their GPU through MPS\n"
@@ -135,6 +135,8 @@ static void read_memory(const char *word, gpmpi_question *question)
         {"pool", GPMPI_HAS_DEVICE | GPMPI_HAS_UNMAPPABLE |
                      (GPMPI_MPI_FAMILY_TAKES_POOLS ? 0 : GPMPI_HAS_MPI_LIMIT)},
         {"vmm", GPMPI_HAS_DEVICE | GPMPI_HAS_UNMAPPABLE | GPMPI_HAS_MPI_LIMIT},
+        {"pool-fd", GPMPI_HAS_DEVICE | (GPMPI_MPI_FAMILY_TAKES_POOLS ? 0 : GPMPI_HAS_MPI_LIMIT)},
+        {"vmm-fd", GPMPI_HAS_DEVICE | GPMPI_HAS_MPI_LIMIT},
         {"managed", GPMPI_HAS_DEVICE | GPMPI_HAS_UNMAPPABLE},
         {"host", GPMPI_HAS_HOST},
         {"mixed", GPMPI_HAS_DEVICE | GPMPI_HAS_HOST},
@@ -147,7 +149,8 @@ static void read_memory(const char *word, gpmpi_question *question)
             return;
         }
     }
-    refuse("--memory takes device, pool, vmm, managed, host or mixed, not \"%s\"", word);
+    refuse("--memory takes device, pool, vmm, pool-fd, vmm-fd, managed, host or mixed, not \"%s\"",
+           word);
 }
 
 static void read_detail(int option, const char *word, gpmpi_question *question)

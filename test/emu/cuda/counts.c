@@ -49,7 +49,7 @@ static long count_ranges(emu_kind kind)
     pthread_mutex_lock(&emu_lock);
     long value = 0;
     for (size_t i = 0; i < emu_space_count(); i++)
-        value += emu_space_at(i)->kind == kind;
+        value += (emu_space_at(i)->owner ? EMU_IMPORTED : emu_space_at(i)->kind) == kind;
     pthread_mutex_unlock(&emu_lock);
     return value;
 }
@@ -108,4 +108,14 @@ long emu_live_registrations(void)
 long emu_live_mappings(void)
 {
     return count_ranges(EMU_IMPORTED);
+}
+
+long emu_live_imported_pools(void)
+{
+    return read_count(&emu_count.imported_pools);
+}
+
+long emu_live_reservations(void)
+{
+    return read_count(&emu_count.reservations);
 }

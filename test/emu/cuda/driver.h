@@ -55,7 +55,8 @@ bool emu_fail_kernel(const char *name);
 /* counts.c */
 
 typedef struct emu_counts {
-    long init_called, contexts_created, contexts, streams, events, modules, kernels;
+    long init_called, contexts_created, contexts, streams, events, modules, kernels, imported_pools,
+        reservations;
 } emu_counts;
 
 extern emu_counts emu_count;

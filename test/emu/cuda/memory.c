@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "space.h"
+#include "share.h"
 
 /* New memory is not zero. Only its start is spoilt, so that a huge allocation stays sparse. */
 #define POISON 0xA5
@@ -65,13 +65,18 @@ static CUresult release(uint64_t base, unsigned kinds, CUresult if_unknown)
 
 #define FREEABLE (1U << EMU_DEVICE | 1U << EMU_POOL | 1U << EMU_MANAGED)
 
-static CUresult allocate_async(CUdeviceptr *address, uint64_t bytes, CUstream stream)
+CUresult emu_allocate_async(CUdeviceptr *address, uint64_t bytes, CUmemoryPool pool,
+                            CUstream stream)
 {
     CUresult result = emu_stream_use(&stream);
-    if (result != CUDA_SUCCESS)
-        return result;
-    return bytes ? allocate(stream->handle.context, EMU_POOL, address, bytes)
-                 : EMU_GIVE(address, 0);
+    if (result != CUDA_SUCCESS || bytes == 0)
+        return result != CUDA_SUCCESS ? result : EMU_GIVE(address, 0);
+    result = allocate(stream->handle.context, EMU_POOL, address, bytes);
+    if (result == CUDA_SUCCESS && pool) {
+        emu_space_find(*address)->pool = pool;
+        emu_space_find(*address)->handle_types = pool->handle_types;
+    }
+    return result;
 }
 
 static CUresult free_in_turn(void *argument, CUcontext context)
@@ -177,7 +182,7 @@ CUresult cuMemFree(CUdeviceptr address)
 
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream)
 {
-    return EMU_ENTER(EMU_FAILABLE) ? emu_leave(allocate_async(address, bytes, stream))
+    return EMU_ENTER(EMU_FAILABLE) ? emu_leave(emu_allocate_async(address, bytes, NULL, stream))
                                    : emu_refusal();
 }
 

@@ -1,16 +1,15 @@
 /* What the driver says about a pointer. */
 #include <string.h>
 
-#include "space.h"
+#include "share.h"
 
-/* Each device has its default pool and no other. Only the addresses matter. */
-static struct CUmemPoolHandle_st {
-    char unused;
-} default_pools[EMU_MAX_DEVICES];
+/* Only the addresses matter. */
+static struct CUmemPoolHandle_st default_pools[EMU_MAX_DEVICES];
 
 static unsigned memory_type(const emu_range *range)
 {
-    return emu_kind_is_host(range->kind) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    return emu_kind_is_host(range->kind) || range->on_host ? CU_MEMORYTYPE_HOST
+                                                           : CU_MEMORYTYPE_DEVICE;
 }
 
 /* Attributes of four bytes. Returns false for any other. */
@@ -55,7 +54,7 @@ static bool wide_attribute(const emu_range *range, CUpointer_attribute attribute
         *value = range->id ? address : 0;
         return true;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        *value = emu_kind_is_hidden(range->kind) ? 0 : address;
+        *value = range->id && emu_kind_is_hidden(range->kind) && !range->open_to_cpu ? 0 : address;
         return true;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
         *value = range->kind == EMU_VMM ? range->reserved_base : range->base;
@@ -70,7 +69,8 @@ static bool wide_attribute(const emu_range *range, CUpointer_attribute attribute
         *value = range->bytes;
         return true;
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-        *value = range->kind == EMU_POOL ? (uintptr_t)&default_pools[range->device] : 0;
+        *value = (uintptr_t)(range->kind == EMU_POOL && !range->pool ? &default_pools[range->device]
+                                                                     : range->pool);
         return true;
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
         *value = range->handle_types;
@@ -153,4 +153,46 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address)
 {
     return EMU_ENTER(EMU_CONTEXT) ? emu_leave(address_range(base, bytes, address)) : emu_refusal();
+}
+
+/* Advice covers the whole allocation, and only a preferred location is noted. */
+static CUresult advise(uint64_t address, CUmem_advise advice, bool for_gpu)
+{
+    emu_range *range = emu_space_find(address);
+    if (!range || range->kind != EMU_MANAGED)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (advice == CU_MEM_ADVISE_SET_PREFERRED_LOCATION)
+        range->prefers_gpu = for_gpu;
+    return CUDA_SUCCESS;
+}
+
+#if CUDA_VERSION >= 13000
+CUresult cuMemAdvise(CUdeviceptr address, size_t bytes, CUmem_advise advice, CUmemLocation location)
+{
+    const bool for_gpu = location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+#else
+CUresult cuMemAdvise(CUdeviceptr address, size_t bytes, CUmem_advise advice, CUdevice device)
+{
+    const bool for_gpu = device >= 0;
+#endif
+    (void)bytes;
+    return EMU_ENTER(EMU_CONTEXT) ? emu_leave(advise(address, advice, for_gpu)) : emu_refusal();
+}
+
+static CUresult range_attribute(int *device, size_t size, CUmem_range_attribute attribute,
+                                uint64_t address)
+{
+    const emu_range *range = emu_space_find(address);
+    if (!range || range->kind != EMU_MANAGED || size != sizeof *device ||
+        attribute != CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION)
+        return CUDA_ERROR_INVALID_VALUE;
+    return EMU_GIVE(device, range->prefers_gpu ? range->device : CU_DEVICE_INVALID);
+}
+
+CUresult cuMemRangeGetAttribute(void *data, size_t size, CUmem_range_attribute attribute,
+                                CUdeviceptr address, size_t bytes)
+{
+    (void)bytes;
+    return EMU_ENTER(EMU_CONTEXT) ? emu_leave(range_attribute(data, size, attribute, address))
+                                  : emu_refusal();
 }

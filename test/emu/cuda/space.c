@@ -111,10 +111,17 @@ static void unmap(const emu_range *range)
     } else if (range->kind != EMU_REGISTERED) {
         /* Still writable: a kernel under way must live to notice the new epoch and fault. */
         remap(range->base + DEVICE_RANGE, range->bytes, READ_WRITE, NULL);
+        if (range->open_to_cpu)
+            remap(range->base, range->bytes, PROT_NONE, NULL);
         if (range->kind == EMU_DEVICE)
             emu_job_withdraw(range->block);
         emu_job_release(range->block);
     }
+}
+
+void emu_space_open_to_cpu(emu_range *range)
+{
+    range->open_to_cpu = remap(range->base, range->bytes, READ_WRITE, &range->block);
 }
 
 CUresult emu_space_add(emu_range range)
@@ -159,15 +166,16 @@ static bool reachable(const emu_range *range, CUcontext context)
     if (!context || !emu_kind_is_hidden(range->kind) || range->context == context)
         return true;
     if (range->kind == EMU_POOL)
-        return range->device == context->device;
+        return range->owner ? range->access >> context->device & 1
+                            : range->device == context->device;
     return range->kind == EMU_DEVICE && (context->peers >> range->device & 1);
 }
 
-/* The chunks of a VMM reservation join up; nothing else does. */
+/* Adjacent VMM chunks join up; nothing else does. */
 static bool joins(const emu_range *range, const emu_range *next)
 {
     return range->kind == EMU_VMM && next->base == range->base + range->bytes &&
-           next->reserved_base == range->reserved_base;
+           next->kind == EMU_VMM;
 }
 
 bool emu_space_span(CUcontext context, uint64_t address, uint64_t bytes, emu_span *span)

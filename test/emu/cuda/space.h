@@ -29,12 +29,15 @@ typedef struct emu_range {
     int gpu; /* that holds the bytes; not `device`'s if they were imported from a hidden GPU */
     uint64_t id;
     emu_block block;
-    uint64_t access;                        /* VMM: the devices that may reach it, as a bit set */
+    uint64_t access; /* VMM, imported pool: the devices that may reach it, as bits */
     uint64_t reserved_base, reserved_bytes; /* VMM: the reservation around it */
-    uint64_t handle_types;                  /* VMM: what cuMemCreate was asked for */
+    uint64_t handle_types;                  /* VMM, pool: what it was created with */
     long owner, opens;                      /* imported: the exporting process, and the count */
     uint64_t owner_base;
-    bool freeing; /* pool: cuMemFreeAsync is queued */
+    CUmemoryPool pool;         /* pool: NULL for the default one */
+    bool on_host, open_to_cpu; /* VMM: located on the host; and the CPU has access */
+    bool prefers_gpu;          /* managed: it has been advised so */
+    bool freeing;              /* pool: cuMemFreeAsync is queued */
 } emu_range;
 
 /* Addresses that follow one another without a gap, and how far above them their bytes lie. */
@@ -72,6 +75,9 @@ bool emu_space_span(CUcontext context, uint64_t address, uint64_t bytes, emu_spa
 /* The link that a copy or a fill in `context` crosses to reach `address`. There is none to memory
  * that the context has not mapped, since CUDA then goes through the host. Takes the lock itself. */
 emu_link emu_space_link(CUcontext context, uint64_t address);
+
+/* Lets the CPU touch a VMM range at its own address. */
+void emu_space_open_to_cpu(emu_range *range);
 
 static inline bool emu_kind_is_host(emu_kind kind)
 {

@@ -1,9 +1,10 @@
 /* Virtual memory management: reservations, physical chunks, and mappings of one in the other. */
 #include <stdlib.h>
 
-#include "space.h"
+#include "share.h"
 
 #define GRANULE (UINT64_C(2) << 20)
+#define HOST_NUMA 3 /* CU_MEM_LOCATION_TYPE_HOST_NUMA, from CUDA 12.2 */
 
 typedef struct reservation {
     struct reservation *next;
@@ -17,6 +18,8 @@ typedef struct chunk {
     uint64_t bytes;
     CUdevice device;
     uint64_t handle_types;
+    long owner; /* the exporting process, if it is imported */
+    bool on_host;
 } chunk;
 
 static reservation *reservations; /* sorted */
@@ -44,6 +47,7 @@ static CUresult reserve(CUdeviceptr *address, uint64_t bytes, uint64_t alignment
     reservation *added = emu_new(sizeof *added);
     *added = (reservation){*link, base, bytes};
     *link = added;
+    emu_count.reservations++;
     *address = base;
     return CUDA_SUCCESS;
 }
@@ -63,6 +67,7 @@ static CUresult unreserve(uint64_t base, uint64_t bytes)
     if (!found || found->bytes != bytes || emu_space_overlap(base, bytes))
         return CUDA_ERROR_INVALID_VALUE;
     *link = found->next;
+    emu_count.reservations--;
     free(found);
     return CUDA_SUCCESS;
 }
@@ -74,24 +79,67 @@ static CUresult check_location(CUmemLocation location)
     return emu_device_valid(location.id) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
+/* Each handle holds the block once. */
+static CUresult add_chunk(CUmemGenericAllocationHandle *handle, chunk made)
+{
+    chunk *added = emu_new(sizeof *added);
+    *added = made;
+    added->next = chunks;
+    *handle = added->handle = made.block.offset;
+    chunks = added;
+    return CUDA_SUCCESS;
+}
+
+/* A chunk that is located on the host takes room on the first GPU. */
 static CUresult create(CUmemGenericAllocationHandle *handle, uint64_t bytes,
                        const CUmemAllocationProp *properties)
 {
     if (!handle || !is_granular(bytes) || !properties ||
         properties->type != CU_MEM_ALLOCATION_TYPE_PINNED)
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult result = check_location(properties->location);
+    const bool on_host = (int)properties->location.type == HOST_NUMA;
+    CUresult result = on_host ? CUDA_SUCCESS : check_location(properties->location);
     if (result != CUDA_SUCCESS)
         return result;
-    CUdevice device = properties->location.id;
+    CUdevice device = on_host ? 0 : properties->location.id;
     emu_block block;
     if (!emu_job_allocate(emu_device_gpu(device), bytes, &block))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    chunk *added = emu_new(sizeof *added);
-    *added = (chunk){chunks, block.offset, block, bytes, device, properties->requestedHandleTypes};
-    chunks = added;
-    *handle = added->handle;
-    return CUDA_SUCCESS;
+    return add_chunk(handle, (chunk){.block = block,
+                                     .bytes = bytes,
+                                     .device = device,
+                                     .handle_types = properties->requestedHandleTypes,
+                                     .on_host = on_host});
+}
+
+static CUresult retain(CUmemGenericAllocationHandle *handle, uint64_t address)
+{
+    const emu_range *range = emu_space_find(address);
+    if (!handle || !range || range->kind != EMU_VMM)
+        return CUDA_ERROR_INVALID_VALUE;
+    emu_job_hold(range->block);
+    return add_chunk(handle, (chunk){.block = range->block,
+                                     .bytes = range->bytes,
+                                     .device = range->device,
+                                     .handle_types = range->handle_types,
+                                     .owner = range->owner,
+                                     .on_host = range->on_host});
+}
+
+/* As in CUDA, an imported chunk has no handle type, and so cannot be exported again. */
+static CUresult import(CUmemGenericAllocationHandle *handle, void *descriptor,
+                       CUmemAllocationHandleType type)
+{
+    emu_shared shared;
+    const CUresult result = emu_descriptor_read(descriptor, type, &shared);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (!handle || shared.pool != 0 || !emu_job_import(shared.block))
+        return CUDA_ERROR_INVALID_VALUE;
+    return add_chunk(handle, (chunk){.block = shared.block,
+                                     .bytes = shared.bytes,
+                                     .device = emu_device_of_gpu(shared.gpu),
+                                     .owner = shared.owner});
 }
 
 static chunk **find_chunk(CUmemGenericAllocationHandle handle)
@@ -100,6 +148,18 @@ static chunk **find_chunk(CUmemGenericAllocationHandle handle)
     while (*link && (*link)->handle != handle)
         link = &(*link)->next;
     return link;
+}
+
+static CUresult export(void *descriptor, CUmemGenericAllocationHandle handle,
+                       CUmemAllocationHandleType type)
+{
+    const chunk *found = *find_chunk(handle);
+    if (!found)
+        return CUDA_ERROR_INVALID_VALUE;
+    return emu_descriptor_make(descriptor, type, found->handle_types,
+                               (emu_shared){.block = found->block,
+                                            .bytes = found->bytes,
+                                            .gpu = emu_device_gpu(found->device)});
 }
 
 static CUresult release(CUmemGenericAllocationHandle handle)
@@ -131,6 +191,8 @@ static CUresult map(uint64_t base, uint64_t bytes, uint64_t offset,
                                      .gpu = emu_device_gpu(source->device),
                                      .handle_types = source->handle_types,
                                      .block = source->block,
+                                     .owner = source->owner,
+                                     .on_host = source->on_host,
                                      .reserved_base = around->base,
                                      .reserved_bytes = around->bytes});
 }
@@ -158,11 +220,15 @@ static CUresult unmap(uint64_t base, uint64_t bytes)
 
 static CUresult grant(emu_range *range, const CUmemAccessDesc *access)
 {
+    if (range->on_host && (int)access->location.type == HOST_NUMA) {
+        emu_space_open_to_cpu(range);
+        return CUDA_SUCCESS;
+    }
     CUresult result = check_location(access->location);
     if (result != CUDA_SUCCESS)
         return result;
     CUdevice device = access->location.id;
-    if (device != range->device && !emu_device_peers(device, range->device))
+    if (!range->on_host && emu_check_access(device, range->gpu) != CUDA_SUCCESS)
         return CUDA_ERROR_INVALID_DEVICE;
     range->access &= ~(UINT64_C(1) << device);
     range->access |= (uint64_t)(access->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE) << device;
@@ -234,4 +300,23 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
 {
     return EMU_ENTER(EMU_FAILABLE) ? emu_leave(set_access(address, bytes, list, count))
                                    : emu_refusal();
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
+{
+    return EMU_ENTER(EMU_FAILABLE) ? emu_leave(retain(handle, (uintptr_t)address)) : emu_refusal();
+}
+
+CUresult cuMemExportToShareableHandle(void *descriptor, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags)
+{
+    return EMU_ENTER(EMU_FAILABLE)
+               ? emu_leave(flags ? CUDA_ERROR_INVALID_VALUE : export(descriptor, handle, type))
+               : emu_refusal();
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *descriptor,
+                                        CUmemAllocationHandleType type)
+{
+    return EMU_ENTER(EMU_FAILABLE) ? emu_leave(import(handle, descriptor, type)) : emu_refusal();
 }

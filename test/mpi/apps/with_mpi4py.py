@@ -4,10 +4,11 @@ import ctypes
 import sys
 from array import array
 
+from routes import expect_route
+
 COUNT = 1 << 20
 
-cuda, process = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(None)
-process.gpmpi_backend_name.restype = ctypes.c_char_p
+cuda = ctypes.CDLL("libcuda.so.1")
 
 
 def cu(function, *arguments):
@@ -31,13 +32,6 @@ class DeviceInts:
         host = ctypes.create_string_buffer(4 * COUNT)
         cu("cuMemcpyDtoH_v2", host, self.address, ctypes.c_size_t(4 * COUNT))
         assert host.raw == array("i", [value]).tobytes() * COUNT, f"not all are {value}"
-
-
-def expect_route(*expected):
-    backend, reason = ctypes.c_int(), ctypes.c_char_p()
-    assert process.gpmpi_last_route(ctypes.byref(backend), ctypes.byref(reason)), "not intercepted"
-    route = (process.gpmpi_backend_name(backend) + b"/" + reason.value).decode()
-    assert route in expected, f"the route was {route}, not {' or '.join(expected)}"
 
 
 def skip(reason):

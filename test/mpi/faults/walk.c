@@ -34,6 +34,8 @@ static const scene scenes[] = {
     {"default", "direct", SUM, MEM_DEVICE, 1200, .by_default = true},
     {"mapped", "direct", EXCHANGE, MEM_DEVICE, 1200, false, false},
     {"mapped-table", "direct", SCATTERED, MEM_DEVICE, 1200, false, false},
+    {"mapped-chunks", "direct", SUM, MEM_SHAREABLE_VMM, 1200, .only_blocking = true},
+    {"mapped-pool", "direct", SUM, MEM_SHAREABLE_POOL, 1200, .only_blocking = true},
     {"bounce", "direct", SUM, MEM_POOL, 1200, false, false},
     {"bounce-table", "direct", SCATTERED, MEM_POOL, 1200, false, false},
     {"staged", "staged", EXCHANGE, MEM_DEVICE, 1200, false, false},

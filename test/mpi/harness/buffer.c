@@ -11,13 +11,24 @@ enum {
 
 const char *mem_name(mem_kind kind)
 {
-    static const char *const names[] = {"device", "pool", "vmm", "managed", "pinned", "host"};
+    static const char *const names[] = {"device",        "pool",    "vmm",    "shareable-pool",
+                                        "shareable-vmm", "managed", "pinned", "host"};
     return names[kind];
 }
 
 bool mem_is_device(mem_kind kind)
 {
     return kind < MEM_PINNED;
+}
+
+bool mem_is_mappable(mem_kind kind)
+{
+    return kind == MEM_DEVICE || kind == MEM_SHAREABLE_POOL || kind == MEM_SHAREABLE_VMM;
+}
+
+bool mem_has_chunks(mem_kind kind)
+{
+    return kind == MEM_VMM || kind == MEM_SHAREABLE_VMM;
 }
 
 static bool host_can_touch(const test_buffer *buffer)
@@ -30,26 +41,69 @@ static size_t round_up(size_t value, size_t unit)
     return (value + unit - 1) / unit * unit;
 }
 
+static CUmemLocation current_device(void)
+{
+    CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CU(cuCtxGetDevice(&location.id));
+    return location;
+}
+
+static CUmemAllocationProp chunk_properties(mem_kind kind)
+{
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .requestedHandleTypes =
+                                     kind == MEM_VMM ? CU_MEM_HANDLE_TYPE_NONE
+                                                     : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                 .location = current_device()};
+}
+
+void test_map_chunks(CUdeviceptr range, size_t bytes, size_t chunk, mem_kind kind)
+{
+    const CUmemAllocationProp properties = chunk_properties(kind);
+    for (size_t at = 0; at < bytes; at += chunk) {
+        CUmemGenericAllocationHandle handle;
+        CU(cuMemCreate(&handle, chunk, &properties, 0));
+        CU(cuMemMap(range + at, chunk, 0, handle, 0));
+        CU(cuMemRelease(handle));
+    }
+    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CU(cuMemSetAccess(range, bytes, &access, 1));
+}
+
 static CUdeviceptr map_chunks(test_buffer *buffer)
 {
-    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED};
-    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    CU(cuCtxGetDevice(&properties.location.id));
+    const CUmemAllocationProp properties = chunk_properties(buffer->kind);
     CU(cuMemGetAllocationGranularity(&buffer->chunk, &properties,
                                      CU_MEM_ALLOC_GRANULARITY_MINIMUM));
     buffer->capacity = round_up(buffer->capacity + GUARD, 2 * buffer->chunk);
 
     CUdeviceptr range;
     CU(cuMemAddressReserve(&range, buffer->capacity, 0, 0, 0));
-    for (size_t at = 0; at < buffer->capacity; at += buffer->chunk) {
-        CUmemGenericAllocationHandle handle;
-        CU(cuMemCreate(&handle, buffer->chunk, &properties, 0));
-        CU(cuMemMap(range + at, buffer->chunk, 0, handle, 0));
-        CU(cuMemRelease(handle));
-    }
-    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CU(cuMemSetAccess(range, buffer->capacity, &access, 1));
+    test_map_chunks(range, buffer->capacity, buffer->chunk, buffer->kind);
     return range;
+}
+
+CUmemoryPool test_shareable_pool(void)
+{
+    const CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                       .location = current_device()};
+    CUmemoryPool pool;
+    CU(cuMemPoolCreate(&pool, &properties));
+    return pool;
+}
+
+/* With this advice, a call's route does not depend on where the pages are at the moment. */
+static CUdeviceptr allocate_managed(size_t bytes)
+{
+    CUdeviceptr address;
+    CU(cuMemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL));
+#if CUDA_VERSION >= 13000
+    CU(cuMemAdvise(address, bytes, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, current_device()));
+#else
+    CU(cuMemAdvise(address, bytes, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, current_device().id));
+#endif
+    return address;
 }
 
 static void *allocate(test_buffer *buffer)
@@ -64,11 +118,17 @@ static void *allocate(test_buffer *buffer)
         CU(cuMemAllocAsync(&address, buffer->capacity, NULL));
         CU(cuStreamSynchronize(NULL));
         break;
+    case MEM_SHAREABLE_POOL:
+        buffer->pool = test_shareable_pool();
+        CU(cuMemAllocFromPoolAsync(&address, buffer->capacity, buffer->pool, NULL));
+        CU(cuStreamSynchronize(NULL));
+        break;
     case MEM_VMM:
+    case MEM_SHAREABLE_VMM:
         address = map_chunks(buffer);
         break;
     case MEM_MANAGED:
-        CU(cuMemAllocManaged(&address, buffer->capacity, CU_MEM_ATTACH_GLOBAL));
+        address = allocate_managed(buffer->capacity);
         break;
     case MEM_PINNED:
         CU(cuMemHostAlloc(&host, buffer->capacity, 0));
@@ -101,7 +161,7 @@ bool buffer_reshape(test_buffer *buffer, size_t size, size_t offset)
     if (start + size + GUARD > buffer->capacity)
         return false;
     size_t centre = buffer->capacity / 2, lead = round_up(size / 2, GUARD);
-    if (buffer->kind == MEM_VMM && lead + GUARD <= centre && size + start <= centre + lead)
+    if (mem_has_chunks(buffer->kind) && lead + GUARD <= centre && size + start <= centre + lead)
         start = centre - lead + offset;
     buffer->data = buffer->base + start;
     buffer->size = size;
@@ -133,7 +193,12 @@ void buffer_free(test_buffer *buffer)
     case MEM_POOL:
         CU(cuMemFreeAsync(address, NULL));
         break;
+    case MEM_SHAREABLE_POOL:
+        CU(cuMemFreeAsync(address, NULL));
+        CU(cuMemPoolDestroy(buffer->pool));
+        break;
     case MEM_VMM:
+    case MEM_SHAREABLE_VMM:
         for (size_t at = 0; at < buffer->capacity; at += buffer->chunk)
             CU(cuMemUnmap(address + at, buffer->chunk));
         CU(cuMemAddressFree(address, buffer->capacity));

@@ -108,10 +108,12 @@ void empty_gpu(void);
 /* ---- Buffers (buffer.c) ---- */
 
 typedef enum mem_kind {
-    MEM_DEVICE,  /* cudaMalloc */
-    MEM_POOL,    /* cudaMallocAsync */
-    MEM_VMM,     /* cuMemCreate chunks; the data straddles a boundary between two */
-    MEM_MANAGED, /* written and read straight from the host; slow, so keep it small */
+    MEM_DEVICE,         /* cudaMalloc */
+    MEM_POOL,           /* cudaMallocAsync */
+    MEM_VMM,            /* cuMemCreate chunks; the data straddles a boundary between two */
+    MEM_SHAREABLE_POOL, /* these two are the same, made with a file descriptor type */
+    MEM_SHAREABLE_VMM,
+    MEM_MANAGED, /* advised to stay on the GPU, but used straight from the host; keep it small */
     MEM_PINNED,
     MEM_HOST,
     MEM_KINDS
@@ -125,11 +127,18 @@ typedef struct test_buffer {
     bool known; /* gpmpi has registered the allocation; expect_routed keeps this */
     char *base; /* the allocation */
     size_t capacity;
-    size_t chunk; /* MEM_VMM only */
+    size_t chunk;      /* of the kinds that have chunks */
+    CUmemoryPool pool; /* MEM_SHAREABLE_POOL only */
 } test_buffer;
 
 const char *mem_name(mem_kind kind);
-bool mem_is_device(mem_kind kind); /* whether gpmpi counts it as device memory */
+bool mem_is_device(mem_kind kind);   /* whether gpmpi counts it as device memory */
+bool mem_is_mappable(mem_kind kind); /* whether another rank can use it in place */
+bool mem_has_chunks(mem_kind kind);
+
+/* Fills a reserved range with new chunks of a kind that has them. */
+void test_map_chunks(CUdeviceptr range, size_t bytes, size_t chunk, mem_kind kind);
+CUmemoryPool test_shareable_pool(void);
 
 /* The data starts `offset` bytes past a 256-byte boundary, and is undefined. */
 test_buffer buffer_new(mem_kind kind, size_t size, size_t offset);

@@ -81,7 +81,8 @@ bool test_on_open_mpi(void)
 
 bool test_library_may_get(mem_kind kind)
 {
-    return kind != MEM_VMM && (kind != MEM_POOL || test_on_open_mpi());
+    return !mem_has_chunks(kind) &&
+           ((kind != MEM_POOL && kind != MEM_SHAREABLE_POOL) || test_on_open_mpi());
 }
 
 bool test_nccl_uses_tcp(void)

@@ -47,7 +47,7 @@ void routes_add(route_list *list, const char *routes)
 
 static bool is_unmappable(mem_kind kind)
 {
-    return mem_is_device(kind) && kind != MEM_DEVICE;
+    return mem_is_device(kind) && !mem_is_mappable(kind);
 }
 
 static bool on_one_gpu(message_facts message)
@@ -70,11 +70,15 @@ static route_list obstacle_between(message_facts message)
 {
     const char *map_fails = test_option("map-fails", NULL);
     const char *fault = test_link_fault(&places[message.to].gpu, &places[message.from].gpu);
+    /* The option says that IPC handles fail, and these kinds need none. */
+    const bool by_descriptor = (mem_is_mappable(message.source) && message.source != MEM_DEVICE) ||
+                               (mem_is_mappable(message.target) && message.target != MEM_DEVICE);
     route_list list = {""};
     if (fault)
         add_route(&list, "direct", fault);
     else if (map_fails && message.from != message.to)
-        routes_add(&list, *map_fails ? "direct/map-failed|direct/shared-gpu" : "direct/map-failed");
+        routes_add(&list, *map_fails || by_descriptor ? "direct/map-failed|direct/shared-gpu"
+                                                      : "direct/map-failed");
     return list;
 }
 
@@ -90,7 +94,7 @@ static route_list direct_routes(message_facts message)
     const route_list obstacle = obstacle_between(message);
     const bool to_self = message.from == message.to;
     const certainty is_new = test_backend_is("direct") ? NEVER : message.is_new;
-    const bool needs_no_copy = message.source == MEM_DEVICE && is_new != SURELY;
+    const bool needs_no_copy = mem_is_mappable(message.source) && is_new != SURELY;
     route_list list = {""};
     if (test_option("full-gpu", NULL))
         return (route_list){"direct|staged/no-resources"};
@@ -101,7 +105,7 @@ static route_list direct_routes(message_facts message)
     else if (mem_is_device(message.target) && message.buffered != SURELY &&
              (needs_no_copy || to_self))
         routes_add(&list, route_of_one_copy(message));
-    if (message.source == MEM_DEVICE && is_new != NEVER)
+    if (mem_is_mappable(message.source) && is_new != NEVER)
         routes_add(&list, "direct/new-buffer");
     if (is_unmappable(message.source) || is_unmappable(message.target))
         routes_add(&list, "direct/unmappable");

@@ -99,9 +99,9 @@ static void add_buffer(rank_facts *mine, const test_buffer *buffer, size_t bytes
     mine->bytes = bytes > mine->bytes ? bytes : mine->bytes;
     mine->device |= device;
     mine->host |= !device;
-    mine->unmappable |= device && buffer->kind != MEM_DEVICE;
+    mine->unmappable |= device && !mem_is_mappable(buffer->kind);
     mine->not_for_library |= device && !test_library_may_get(buffer->kind);
-    mine->new_buffer |= shared && buffer->kind == MEM_DEVICE && !buffer->known;
+    mine->new_buffer |= shared && mem_is_mappable(buffer->kind) && !buffer->known;
 }
 
 static rank_facts own_facts(const test_call *call)

@@ -29,10 +29,11 @@ static int draw_bytes(rng *r, bool racing)
 
 static operation draw_operation(rng *r, int rank, shape s)
 {
-    static const mem_kind kinds[] = {MEM_DEVICE, MEM_DEVICE, MEM_DEVICE, MEM_DEVICE,
-                                     MEM_DEVICE, MEM_DEVICE, MEM_DEVICE, MEM_DEVICE,
-                                     MEM_POOL,   MEM_POOL,   MEM_VMM,    MEM_MANAGED,
-                                     MEM_PINNED, MEM_HOST,   MEM_HOST,   MEM_HOST};
+    static const mem_kind kinds[] = {MEM_DEVICE,         MEM_DEVICE,       MEM_DEVICE, MEM_DEVICE,
+                                     MEM_DEVICE,         MEM_DEVICE,       MEM_DEVICE, MEM_DEVICE,
+                                     MEM_POOL,           MEM_POOL,         MEM_VMM,    MEM_MANAGED,
+                                     MEM_PINNED,         MEM_HOST,         MEM_HOST,   MEM_HOST,
+                                     MEM_SHAREABLE_POOL, MEM_SHAREABLE_VMM};
     operation op = {.rank = rank, .shape = s, .form = FORM_NONBLOCKING, .partner = NONE};
     op.kind = kinds[rng_below(r, COUNT_OF(kinds))];
     if (op.kind == MEM_MANAGED && shape_span(&s) > 100 * KIB)

@@ -52,13 +52,13 @@ static gpmpi_reason export_address(const gpmpi_memory *memory, uint64_t address,
                                    gpmpi_location *location, gpmpi_export_holds *holds)
 {
     uint16_t index = 0;
-    if (memory->kind != GPMPI_MEMORY_IPC)
+    if (!gpmpi_memory_is_mappable(memory))
         return GPMPI_WHY_UNMAPPABLE;
     const gpmpi_export_result result = hold_export(memory, eager, &index);
     if (result != GPMPI_EXPORT_HELD)
         return result == GPMPI_EXPORT_NEW ? GPMPI_WHY_NEW_BUFFER : GPMPI_WHY_MAP_FAILED;
     holds->index[holds->count++] = index;
-    *location = (gpmpi_location){.offset = (address - memory->base) & OFFSET_MASK,
+    *location = (gpmpi_location){.offset = gpmpi_export_offset(memory, address) & OFFSET_MASK,
                                  .index = index & INDEX_MASK,
                                  .place = GPMPI_PLACE_EXPORTED};
     return GPMPI_WHY_NONE;

@@ -100,8 +100,10 @@ static void adopt_copy(gpmpi_source *source)
                                   .bytes = bytes,
                                   .layout = gpmpi_layout_predefined(MPI_BYTE)};
     if (space->kind == GPMPI_SPACE_DEVICE)
-        source->block.memory =
-            (gpmpi_memory){GPMPI_MEMORY_DEVICE, space->scratch.gpu, 0, space->address, bytes};
+        source->block.memory = (gpmpi_memory){.kind = GPMPI_MEMORY_DEVICE,
+                                              .gpu = space->scratch.gpu,
+                                              .base = space->address,
+                                              .size = bytes};
     source->record->location[GPMPI_SOURCE] = space->location;
 }
 
