@@ -321,6 +321,47 @@ static void pools(void)
     }
 }
 
+/* Mapping and unmapping must wait for no work of the application. */
+static void beside_a_busy_stream(void)
+{
+    const CUdeviceptr range = reserve(WHOLE_RANGE);
+    CUmemoryPool pool = test_shareable_pool();
+    CUstream stream;
+    CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    for (int round = 0; round < 3; round++) {
+        if (round == 1)
+            hold_stream(stream);
+        map(range, 0, 2);
+        test_buffer chunks = across(range, 1), pooled = buffer_at(from_pool(pool, 2 * EDGE), EDGE);
+        sum(&chunks);
+        sum(&pooled);
+        unmap(range, 0, 2);
+        CU(cuMemFreeAsync((uintptr_t)pooled.base, NULL));
+        sleep_ms(60);
+        expect_eventually("emu_live_reservations", 1);
+        expect_eventually("emu_live_imported_pools", 0);
+    }
+    release_stream();
+    CU(cuStreamDestroy(stream));
+    CU(cuMemPoolDestroy(pool));
+    release(range, 0, 0);
+}
+
+/* Chunks outlive a context, both the application's and those that gpmpi has imported. */
+static void device_reset(void)
+{
+    const CUdeviceptr range = reserve(WHOLE_RANGE);
+    CUdevice device;
+    map(range, 0, 2);
+    sum_and_send(across(range, 1));
+    test_all(true);
+    CU(cuCtxGetDevice(&device));
+    CU(cuDevicePrimaryCtxReset(device));
+    test_start_gpu();
+    sum_and_send(across(range, 1));
+    release(range, 0, 2);
+}
+
 /* While no descriptor can be opened, calls take another route. */
 static void out_of_descriptors(void)
 {
@@ -384,6 +425,8 @@ int main(int argc, char **argv)
         {"owner-is-away", owner_is_away},
         {"many-chunks-return", many_chunks_return},
         {"pools", pools},
+        {"beside-a-busy-stream", beside_a_busy_stream},
+        {"device-reset", device_reset},
         {"fall-back", fall_back},
         {"out-of-descriptors", out_of_descriptors},
     };
