@@ -12,9 +12,10 @@
 /* What the ranks tell each other. Each is merged by taking the greatest. */
 enum {
     WANTS_DEVICE, /* the rank has device memory in the window, or may attach some */
-    HAS_HOST,     /* it has host memory there */
-    NOT_DIRECT,   /* a gpmpi_reason */
-    NOT_NATIVE,   /* likewise */
+    HAS_HOST,     /* it has host or managed memory there */
+    HAS_MANAGED,
+    NOT_DIRECT, /* a gpmpi_reason */
+    NOT_NATIVE, /* likewise */
     HAS_MPS,
     GREATEST_GPU,
     LEAST_GPU, /* negated */
@@ -44,35 +45,31 @@ static bool needs_gpu_access(const gpmpi_block *block)
  * GPMPI_WHY_NONE. */
 static gpmpi_reason add_region(const gpmpi_shared_window *shared, const gpmpi_block *block)
 {
-    gpmpi_window_member *own = gpmpi_window_member_of(shared, shared->rank);
-    const uint32_t in_use = atomic_load(&own->regions_in_use);
     const uint8_t queue = gpmpi_gpu_queue_find(block->memory.gpu->key);
-    uint32_t place = 0;
     uint16_t index = 0;
-    while (place < in_use && atomic_load(&own->regions[place].bytes) > 0)
-        place++;
-    if (place == GPMPI_WINDOW_REGIONS || queue == GPMPI_NO_GPU)
-        return GPMPI_WHY_NO_RESOURCES;
-    if (block->memory.kind != GPMPI_MEMORY_IPC)
+    if (!gpmpi_memory_is_mappable(&block->memory))
         return GPMPI_WHY_UNMAPPABLE;
+    if (queue == GPMPI_NO_GPU)
+        return GPMPI_WHY_NO_RESOURCES;
     gpmpi_link_offer(block->memory.gpu);
     if (gpmpi_export_hold(&block->memory, true, 0, &index) != GPMPI_EXPORT_HELD)
         return GPMPI_WHY_MAP_FAILED;
     gpmpi_arena_watch_mappings();
-    gpmpi_window_region *region = &own->regions[place];
-    region->address = block->buffer;
-    region->ref = gpmpi_ipc_ref_of(&block->memory, index, block->buffer);
-    region->gpu = queue;
-    atomic_store_explicit(&region->bytes, block->bytes, memory_order_release);
-    if (place == in_use)
-        atomic_store_explicit(&own->regions_in_use, place + 1, memory_order_release);
-    return GPMPI_WHY_NONE;
+    const gpmpi_window_region region = {
+        block->buffer, block->bytes, gpmpi_ipc_ref_of(&block->memory, index, block->buffer), queue};
+    if (gpmpi_window_add_region(shared, &region))
+        return GPMPI_WHY_NONE;
+    gpmpi_export_release(index);
+    return GPMPI_WHY_NO_RESOURCES;
 }
 
-static void remove_region(gpmpi_window_region *region)
+static void remove_region(const gpmpi_shared_window *shared, uint32_t entry)
 {
-    if (atomic_exchange(&region->bytes, 0) > 0)
-        gpmpi_export_release((uint16_t)region->ref.index);
+    gpmpi_window_region region;
+    if (!gpmpi_window_get_region(shared, shared->rank, entry, &region))
+        return;
+    gpmpi_window_remove_region(shared, entry);
+    gpmpi_export_release((uint16_t)region.ref.index);
 }
 
 static void unmap_peers(gpmpi_window *window)
@@ -91,8 +88,8 @@ static void disconnect(gpmpi_window *window)
         return;
     gpmpi_window_member *own = gpmpi_window_member_of(window->shared, window->shared->rank);
     unmap_peers(window);
-    for (uint32_t i = 0; i < atomic_load(&own->regions_in_use); i++)
-        remove_region(&own->regions[i]);
+    for (uint32_t i = 0; i < atomic_load(&own->entries_used); i++)
+        remove_region(window->shared, i);
     gpmpi_shared_window_destroy(window->shared);
     window->shared = NULL;
 }
@@ -106,10 +103,10 @@ static gpmpi_reason map_peers(gpmpi_window *window, const char *call)
     uint64_t address = 0;
     for (uint32_t rank = 0;
          window->gpu && rank < window->shared->size && obstacle == GPMPI_WHY_NONE; rank++) {
-        const gpmpi_window_member *member = gpmpi_window_member_of(window->shared, rank);
-        if (atomic_load(&member->regions_in_use) > 0)
-            obstacle = gpmpi_rma_map(&context, rank, &member->regions[0],
-                                     &window->peers[rank].import, &address);
+        gpmpi_window_region region;
+        if (gpmpi_window_get_region(window->shared, rank, 0, &region))
+            obstacle =
+                gpmpi_rma_map(&context, rank, &region, &window->peers[rank].import, &address);
     }
     return obstacle;
 }
@@ -148,7 +145,8 @@ static gpmpi_reason connect(gpmpi_window *window, const gpmpi_rma_creation *crea
 static void explain(const char *call, gpmpi_reason obstacle)
 {
     GPMPI_ERROR("%s: this device memory cannot be in a window (%s: %s). It must come from "
-                "cudaMalloc, and all ranks of the window must be on one host, on GPUs that can map "
+                "cudaMalloc or have a file descriptor as its handle type, and all ranks of the "
+                "window must be on one host, on GPUs that can map "
                 "each other's memory. Otherwise use host or managed memory, or a CUDA-aware MPI "
                 "library",
                 call, gpmpi_reason_name(obstacle), gpmpi_reason_meaning(obstacle));
@@ -161,6 +159,7 @@ static void state_facts(const gpmpi_rma_creation *creation, const gpmpi_comm *co
     const int64_t key = gpu ? (int64_t)(gpu->key >> 1) : 0;
     facts[WANTS_DEVICE] = creation->dynamic ? gpmpi_driver_started() : device;
     facts[HAS_HOST] = creation->dynamic || (!device && creation->size > 0);
+    facts[HAS_MANAGED] = on_device(block) && !device;
     facts[NOT_DIRECT] = comm->one_host ? comm->no_vote_reason : GPMPI_WHY_MANY_HOSTS;
     facts[NOT_NATIVE] = device ? gpmpi_aware_obstacle(&block->memory) : GPMPI_WHY_NONE;
     if (gpmpi_process.mpi == GPMPI_MPI_HOST_ONLY)
@@ -182,9 +181,31 @@ static gpmpi_reason choose_backend(gpmpi_window *window, const gpmpi_rma_creatio
         obstacle = connect(window, creation, comm, block);
     window->dynamic = creation->dynamic;
     window->uses_library = facts[HAS_HOST];
-    window->time_sliced = !facts[HAS_MPS] && facts[GREATEST_GPU] + facts[LEAST_GPU] == 0;
+    if (!facts[HAS_MPS] && facts[GREATEST_GPU] + facts[LEAST_GPU] == 0)
+        window->time_sliced_gpu = (uint64_t)facts[GREATEST_GPU];
     window->native = !window->shared && may_be_native && !creation->dynamic;
     return window->native || creation->dynamic ? GPMPI_WHY_NONE : obstacle;
+}
+
+/* Has the library make the window, without the memory that gpmpi serves. If that leaves none on any
+ * rank, it allocates an empty window, which libraries can do on more systems. */
+static int create_in_library(gpmpi_window *window, gpmpi_rma_creation *creation,
+                             const gpmpi_block *block)
+{
+    void *empty = NULL;
+    window->hides_memory = window->shared && (!window->uses_library || needs_gpu_access(block));
+    if (!window->hides_memory) {
+        window->library_gpu = block->memory.gpu;
+        return creation->issue(creation);
+    }
+    window->base = creation->base;
+    window->size = creation->size;
+    creation->base = NULL;
+    creation->size = creation->size < 0 ? creation->size : 0;
+    return window->uses_library
+               ? creation->issue(creation)
+               : GPMPI_REAL(Win_allocate)(creation->size, (int)creation->unit, creation->info,
+                                          creation->comm, (void *)&empty, creation->win);
 }
 
 int gpmpi_rma_create(gpmpi_rma_creation *creation)
@@ -217,15 +238,11 @@ int gpmpi_rma_create(gpmpi_rma_creation *creation)
         explain(creation->name, obstacle);
         PMPI_Comm_call_errhandler(creation->comm, code = MPI_ERR_BUFFER);
     }
-    if (code == MPI_SUCCESS && window->shared && needs_gpu_access(&block)) {
-        window->base = creation->base;
-        window->size = creation->size;
-        creation->base = NULL;
-        creation->size = 0;
+    if (code == MPI_SUCCESS) {
+        window->fences_twice = !window->shared && (window->native || facts[HAS_MANAGED]);
+        code = create_in_library(window, creation, &block);
     }
-    if (code == MPI_SUCCESS)
-        code = creation->issue(creation);
-    if (code == MPI_SUCCESS && (window->shared || window->native)) {
+    if (code == MPI_SUCCESS && (window->shared || window->fences_twice)) {
         gpmpi_window_add(window, *creation->win);
     } else if (window) {
         disconnect(window);
@@ -241,14 +258,6 @@ static void forget(gpmpi_window *window)
     gpmpi_window_release(window);
 }
 
-static bool has_open_epoch(const gpmpi_window *window)
-{
-    bool open = window->started || window->posted || !TAILQ_EMPTY(&window->accesses);
-    for (uint32_t rank = 0; rank < window->shared->size; rank++)
-        open |= atomic_load(&window->peers[rank].lock) != GPMPI_HELD_NONE;
-    return open;
-}
-
 /* The record goes first, since another thread may get the same handle for a new window. After the
  * barrier, no rank accesses this rank's memory, and the program may free it. */
 int gpmpi_rma_free(MPI_Win *win)
@@ -256,7 +265,7 @@ int gpmpi_rma_free(MPI_Win *win)
     gpmpi_window *window = win ? gpmpi_window_find(*win) : NULL;
     if (!window)
         return GPMPI_REAL(Win_free)(win);
-    if (window->shared && has_open_epoch(window))
+    if (window->shared && (gpmpi_window_is_in_epoch(window) || !TAILQ_EMPTY(&window->accesses)))
         return gpmpi_window_error(*win, "MPI_Win_free", MPI_ERR_RMA_SYNC, "an epoch is still open");
     if (window->shared) {
         unmap_peers(window);
@@ -284,11 +293,11 @@ void gpmpi_rma_finish(void)
     }
 }
 
-/* For a window of the library's. */
-static int attach_natively(MPI_Win win, void *base, MPI_Aint size, const gpmpi_block *block)
+/* Gives the library device or managed memory. */
+static int attach_in_library(MPI_Win win, void *base, MPI_Aint size, const gpmpi_block *block)
 {
     gpmpi_window *window = NULL;
-    if (gpmpi_aware_obstacle(&block->memory) != GPMPI_WHY_NONE)
+    if (needs_gpu_access(block) && gpmpi_aware_obstacle(&block->memory) != GPMPI_WHY_NONE)
         return gpmpi_window_error(
             win, "MPI_Win_attach", MPI_ERR_BUFFER,
             "this window takes no device memory. All its ranks must be on one "
@@ -296,8 +305,9 @@ static int attach_natively(MPI_Win win, void *base, MPI_Aint size, const gpmpi_b
             "Otherwise use host or managed memory, or a CUDA-aware MPI library");
     if (!(window = gpmpi_window_find_or_add(win)))
         return gpmpi_window_raise(win, "MPI_Win_attach", GPMPI_ERR_MEMORY);
-    window->native = true;
-    window->gpu = block->memory.gpu;
+    if (needs_gpu_access(block))
+        window->native = true;
+    window->library_gpu = block->memory.gpu;
     return GPMPI_REAL(Win_attach)(win, base, size);
 }
 
@@ -311,23 +321,22 @@ int gpmpi_rma_attach(MPI_Win win, void *base, MPI_Aint size)
         status = gpmpi_wait_application(block.memory.gpu);
     if (status != GPMPI_OK)
         return gpmpi_window_raise(win, "MPI_Win_attach", status);
-    if (!needs_gpu_access(&block))
+    if (!on_device(&block))
         return GPMPI_REAL(Win_attach)(win, base, size);
     gpmpi_window *window = gpmpi_window_find(win);
-    if (!window || !window->shared)
-        return attach_natively(win, base, size, &block);
+    if (!window || !window->shared || !needs_gpu_access(&block))
+        return attach_in_library(win, base, size, &block);
     if (!window->dynamic)
         return gpmpi_window_error(win, "MPI_Win_attach", MPI_ERR_RMA_FLAVOR,
                                   "the window is not dynamic");
     pthread_mutex_lock(&window->mutex);
-    if (!window->gpu)
-        window->gpu = block.memory.gpu;
+    gpmpi_window_choose_gpu(window, block.memory.gpu);
     const gpmpi_reason obstacle = add_region(window->shared, &block);
     pthread_mutex_unlock(&window->mutex);
     if (obstacle == GPMPI_WHY_NONE)
         return MPI_SUCCESS;
     if (obstacle == GPMPI_WHY_UNMAPPABLE && gpmpi_aware_obstacle(&block.memory) == GPMPI_WHY_NONE)
-        return attach_natively(win, base, size, &block);
+        return attach_in_library(win, base, size, &block);
     explain("MPI_Win_attach", obstacle);
     PMPI_Win_call_errhandler(win, MPI_ERR_RMA_ATTACH);
     return MPI_ERR_RMA_ATTACH;
@@ -339,22 +348,28 @@ int gpmpi_rma_detach(MPI_Win win, const void *base)
     if (!window || !window->shared || !window->dynamic)
         return GPMPI_REAL(Win_detach)(win, base);
     pthread_mutex_lock(&window->mutex);
-    const gpmpi_window_region *region =
-        gpmpi_window_region_at(window->shared, window->shared->rank, gpmpi_address(base));
-    const bool found = region && region->address == gpmpi_address(base);
+    gpmpi_window_region region;
+    const int entry = gpmpi_window_find_region(window->shared, window->shared->rank,
+                                               gpmpi_address(base), &region);
+    const bool found = entry >= 0 && region.address == gpmpi_address(base);
     if (found)
-        remove_region((gpmpi_window_region *)region);
+        remove_region(window->shared, (uint32_t)entry);
     pthread_mutex_unlock(&window->mutex);
     return found ? MPI_SUCCESS : GPMPI_REAL(Win_detach)(win, base);
 }
 
 int gpmpi_rma_get_attribute(MPI_Win win, int key, void *value, int *found)
 {
+    static int flavor = MPI_WIN_FLAVOR_CREATE;
     const int code = GPMPI_REAL(Win_get_attr)(win, key, value, found);
     gpmpi_window *window = code == MPI_SUCCESS ? gpmpi_window_find(win) : NULL;
-    if (window && window->size > 0 && key == MPI_WIN_BASE)
+    if (!window || !window->hides_memory)
+        return code;
+    if (key == MPI_WIN_BASE)
         *(void **)value = window->base;
-    if (window && window->size > 0 && key == MPI_WIN_SIZE)
+    else if (key == MPI_WIN_SIZE)
         *(MPI_Aint **)value = &window->size;
+    else if (key == MPI_WIN_CREATE_FLAVOR)
+        *(int **)value = &flavor;
     return code;
 }

@@ -39,25 +39,27 @@ static gpmpi_status describe_target(const gpmpi_window *window, const gpmpi_rma_
 {
     const gpmpi_window_member *member =
         gpmpi_window_member_of(window->shared, (uint32_t)call->target);
-    const uint64_t base = window->dynamic ? 0 : member->regions[0].address;
-    return gpmpi_block_describe(block, base + (uint64_t)call->offset * member->unit,
-                                call->target_count, call->target_type);
+    const uint64_t base = window->dynamic ? 0 : atomic_load(&member->entries[0].address);
+    int64_t offset = 0;
+    if (__builtin_mul_overflow(call->offset, member->unit, &offset))
+        offset = INT64_MIN; /* which is out of range too */
+    return gpmpi_block_describe(block, base + (uint64_t)offset, call->target_count,
+                                call->target_type);
 }
 
 bool gpmpi_rma_is_direct(const gpmpi_window *window, const gpmpi_rma_call *call)
 {
     gpmpi_block target;
+    gpmpi_window_region region;
     if (!window->uses_library)
         return true;
     if (!has_valid_target(window, call) ||
-        atomic_load_explicit(
-            &gpmpi_window_member_of(window->shared, (uint32_t)call->target)->regions_in_use,
-            memory_order_acquire) == 0)
+        !gpmpi_window_has_regions(window->shared, (uint32_t)call->target))
         return false;
     return !window->dynamic ||
            (describe_target(window, call, &target) == GPMPI_OK && target.bytes > 0 &&
-            gpmpi_window_region_at(window->shared, (uint32_t)call->target,
-                                   gpmpi_block_start(&target)));
+            gpmpi_window_find_region(window->shared, (uint32_t)call->target,
+                                     gpmpi_block_start(&target), &region) >= 0);
 }
 
 gpmpi_reason gpmpi_rma_map(const gpmpi_access_context *context, uint32_t owner,
@@ -70,8 +72,13 @@ gpmpi_reason gpmpi_rma_map(const gpmpi_access_context *context, uint32_t owner,
         context->gpu, context->shared->host_rank[owner], region->gpu, context->thresholds);
     if (obstacle != GPMPI_WHY_NONE && obstacle != GPMPI_WHY_TRIAL_SLOW) /* there is no other way */
         return obstacle;
-    return gpmpi_access_map(context, owner, region->ref, import, address) ? GPMPI_WHY_NONE
-                                                                          : GPMPI_WHY_MAP_FAILED;
+    /* A window has no other route either, so it waits until an old mapping can be closed. */
+    gpmpi_window_wait wait = {.shared = context->shared, .call = context->call};
+    gpmpi_status status = GPMPI_OK;
+    do
+        status = gpmpi_access_map(context, owner, region->ref, import, address);
+    while (status == GPMPI_PENDING && gpmpi_window_pause(&wait) == GPMPI_OK);
+    return status == GPMPI_OK ? GPMPI_WHY_NONE : GPMPI_WHY_MAP_FAILED;
 }
 
 static void each_layout(const gpmpi_access *access, void (*visit)(gpmpi_layout *))
@@ -104,53 +111,59 @@ typedef struct maker {
     bool other_gpu;
 } maker;
 
-/* Returns the region that holds all of a block of the target's, or NULL. */
-static const gpmpi_window_region *region_of(const maker *work, const gpmpi_block *block)
+/* Finds the region that holds all of a block of the target's. Returns false if there is none. */
+static bool region_of(const maker *work, const gpmpi_block *block, gpmpi_window_region *region)
 {
     int64_t low = 0, high = 0;
     gpmpi_block_span(block->layout, block->count, &low, &high);
-    const gpmpi_window_region *region = gpmpi_window_region_at(
-        work->context.shared, work->whole.target, block->buffer + (uint64_t)low);
-    return region && block->buffer + (uint64_t)high - region->address <= atomic_load(&region->bytes)
-               ? region
-               : NULL;
+    return gpmpi_window_find_region(work->context.shared, work->whole.target,
+                                    block->buffer + (uint64_t)low, region) >= 0 &&
+           block->buffer + (uint64_t)high - region->address <= region->bytes;
+}
+
+static failure failure_to_map(gpmpi_reason obstacle)
+{
+    return (failure){MPI_ERR_OTHER, obstacle == GPMPI_WHY_NO_GPU
+                                        ? "the target's memory is on a GPU, and this rank has no "
+                                          "CUDA context to reach it with. "
+                                          "Start CUDA on this rank too"
+                                        : gpmpi_reason_meaning(obstacle)};
 }
 
 static void add_part(maker *work, const gpmpi_block *target, uint64_t from)
 {
-    const gpmpi_window_region *region = region_of(work, target);
+    gpmpi_window_region region;
     gpmpi_import *import = NULL;
     uint64_t mapped = 0;
-    if (!region) {
+    if (!region_of(work, target, &region)) {
         work->failed =
             (failure){MPI_ERR_RMA_RANGE,
                       "the target's data is not all within its device memory in the window"};
         return;
     }
     const gpmpi_reason obstacle =
-        gpmpi_rma_map(&work->context, work->whole.target, region, &import, &mapped);
+        gpmpi_rma_map(&work->context, work->whole.target, &region, &import, &mapped);
     gpmpi_access *access = obstacle == GPMPI_WHY_NONE ? malloc(sizeof *access) : NULL;
     if (!access) {
         gpmpi_access_unmap(import);
-        work->failed = obstacle == GPMPI_WHY_NONE
-                           ? failure_of(GPMPI_ERR_MEMORY)
-                           : (failure){MPI_ERR_OTHER, gpmpi_reason_meaning(obstacle)};
+        work->failed =
+            obstacle == GPMPI_WHY_NONE ? failure_of(GPMPI_ERR_MEMORY) : failure_to_map(obstacle);
         return;
     }
     *access = work->whole;
     access->from = from;
     access->import = import;
-    access->ref = region->ref;
-    access->ref.offset += (gpmpi_block_start(target) - region->address) & ((UINT64_C(1) << 48) - 1);
+    access->ref = region.ref;
+    access->ref.offset += (gpmpi_block_start(target) - region.address) & ((UINT64_C(1) << 48) - 1);
     access->remote = *target;
-    access->remote.buffer += mapped - region->address;
+    access->remote.buffer += mapped - region.address;
     access->remote.memory = (gpmpi_memory){.kind = GPMPI_MEMORY_DEVICE,
                                            .gpu = work->context.gpu,
                                            .base = mapped,
-                                           .size = atomic_load(&region->bytes)};
+                                           .size = region.bytes};
     each_layout(access, gpmpi_layout_hold);
     TAILQ_INSERT_TAIL(&work->made, access, link);
-    work->other_gpu |= atomic_load(&gpmpi_gpu_queue_at(region->gpu)->key) != work->context.gpu->key;
+    work->other_gpu |= atomic_load(&gpmpi_gpu_queue_at(region.gpu)->key) != work->context.gpu->key;
 }
 
 static gpmpi_status add_run(void *context, int64_t offset, uint64_t done, uint64_t bytes)
@@ -169,8 +182,9 @@ static void add_parts(maker *work, bool dynamic)
 {
     const gpmpi_block *target = &work->whole.remote;
     const gpmpi_layout *element = gpmpi_layout_predefined(work->whole.type);
+    gpmpi_window_region region;
     gpmpi_shape shape;
-    if (dynamic && !region_of(work, target) && gpmpi_block_shape(target, &shape) &&
+    if (dynamic && !region_of(work, target, &region) && gpmpi_block_shape(target, &shape) &&
         (work->whole.op == MPI_REPLACE || (element && element->dense)))
         (void)gpmpi_shape_walk(&shape, 0, target->bytes, add_run, work);
     else
@@ -214,6 +228,8 @@ static failure describe(const gpmpi_window *window, const gpmpi_rma_call *call, 
     if (status != GPMPI_OK)
         return failure_of(status);
     const bool reads = call->has_result;
+    if (!reads && call->op == MPI_NO_OP)
+        return (failure){MPI_ERR_OP, "MPI_NO_OP is only for calls that have a result"};
     const bool writes = call->kind != GPMPI_GET && call->op != MPI_NO_OP;
     if (whole->origin.bytes > whole->remote.bytes ||
         (reads && whole->result.bytes < whole->remote.bytes) ||
@@ -269,7 +285,9 @@ static gpmpi_status run_in_scope(gpmpi_window *window, gpmpi_rma_scope scope, bo
         status = await_buffers(&taken, window->gpu);
     if (status != GPMPI_OK)
         destroy_all(&taken);
-    const gpmpi_status outcome = fence ? gpmpi_access_fence(&context, &taken, window->time_sliced)
+    /* A rank may have chosen another GPU since the window was made. */
+    const bool time_sliced = window->gpu && window->gpu->key >> 1 == window->time_sliced_gpu;
+    const gpmpi_status outcome = fence ? gpmpi_access_fence(&context, &taken, time_sliced)
                                        : gpmpi_access_run(&context, &taken);
     destroy_all(&taken);
     pthread_mutex_unlock(&window->mutex);
@@ -280,7 +298,8 @@ gpmpi_status gpmpi_rma_run_accesses(gpmpi_window *window, gpmpi_rma_scope scope,
                                     const char *call)
 {
     pthread_mutex_lock(&window->mutex);
-    gpmpi_gpu *gpu = fence || !TAILQ_EMPTY(&window->accesses) ? window->gpu : NULL;
+    const bool exposes = fence && gpmpi_window_has_regions(window->shared, window->shared->rank);
+    gpmpi_gpu *gpu = exposes || !TAILQ_EMPTY(&window->accesses) ? window->gpu : NULL;
     pthread_mutex_unlock(&window->mutex);
     return run_in_scope(window, scope, fence, call, gpmpi_wait_application(gpu));
 }
@@ -342,8 +361,7 @@ static uint64_t add_to_window(gpmpi_window *window, maker *work, const char *cal
     const gpmpi_block *local =
         work->whole.origin.memory.gpu ? &work->whole.origin : &work->whole.result;
     pthread_mutex_lock(&window->mutex);
-    if (!window->gpu)
-        window->gpu = local->memory.gpu ? local->memory.gpu : gpmpi_gpu_current();
+    gpmpi_window_choose_gpu(window, local->memory.gpu);
     work->context = context_of(window, call);
     const uint64_t number = work->whole.number = ++window->operations;
     TAILQ_INIT(&work->made);

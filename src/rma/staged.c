@@ -6,6 +6,7 @@
 #include "report/report.h"
 #include "request/request.h"
 #include "rma/window.h"
+#include "runtime/real.h"
 #include "select/select.h"
 
 typedef struct gpmpi_staged_access {
@@ -105,16 +106,50 @@ gpmpi_status gpmpi_rma_deliver(gpmpi_window *window, gpmpi_rma_scope scope)
     return status;
 }
 
-static gpmpi_status finish(gpmpi_request *request, const MPI_Status *status)
+/* For an operation with a request, once the library has completed it. */
+static gpmpi_status deliver_one(staged_access *access)
 {
-    staged_access *access = (staged_access *)request;
     pthread_mutex_lock(&access->window->mutex);
-    if (access->listed && status->MPI_ERROR == MPI_SUCCESS) {
+    if (access->listed) {
         start_delivery(access);
         finish_delivery(access);
     }
     pthread_mutex_unlock(&access->window->mutex);
     return access->outcome;
+}
+
+static gpmpi_status finish(gpmpi_request *request, const MPI_Status *status)
+{
+    return status->MPI_ERROR == MPI_SUCCESS ? deliver_one((staged_access *)request) : GPMPI_OK;
+}
+
+/* MPICH over UCX may return a complete request from an MPI_Rput or MPI_Rget of noncontiguous data,
+ * while it is still using the origin's buffer. If that may be so, this frees the request and
+ * returns true. */
+static bool drop_premature_request(const gpmpi_rma_call *call)
+{
+    int done = 0;
+#ifdef MPICH_VERSION
+    const gpmpi_layout *target = gpmpi_layout_predefined(call->target_type);
+    if (call->kind != GPMPI_ACCUMULATE && !(target && target->dense))
+        (void)GPMPI_REAL(Test)(call->request, &done, MPI_STATUS_IGNORE);
+#else
+    (void)call;
+#endif
+    return done;
+}
+
+/* Stands in for such a request. While the operation is listed, its epoch is still open. */
+static gpmpi_status flush_and_deliver(gpmpi_request *request)
+{
+    staged_access *access = (staged_access *)request;
+    pthread_mutex_lock(&access->window->mutex);
+    const bool listed = access->listed;
+    pthread_mutex_unlock(&access->window->mutex);
+    if (listed &&
+        GPMPI_REAL(Win_flush_local)(access->target, access->window->handle) != MPI_SUCCESS)
+        return GPMPI_ERR_MPI;
+    return deliver_one(access);
 }
 
 /* An operation that is still listed stays with the window. */
@@ -131,6 +166,7 @@ static void release(gpmpi_request *request)
 }
 
 static const gpmpi_request_ops ops = {.finish = finish, .release = release};
+static const gpmpi_request_ops flushing_ops = {.test = flush_and_deliver, .release = release};
 
 /* The library has the operation. It gets its number only now, so a synchronisation call that
  * another thread has already begun does not count it as complete. */
@@ -148,7 +184,13 @@ static gpmpi_status keep(gpmpi_window *window, staged_access *access, const gpmp
     if (!call->has_request)
         return GPMPI_OK;
     atomic_fetch_add(&window->references, 1);
-    return gpmpi_request_wrap(&access->request, call->request);
+    if (!drop_premature_request(call))
+        return gpmpi_request_wrap(&access->request, call->request);
+    access->request.ops = &flushing_ops;
+    const gpmpi_status status = gpmpi_request_own(&access->request, call->request);
+    if (status != GPMPI_OK)
+        release(&access->request);
+    return status;
 }
 
 /* A result buffer may be larger than the target's data. The rest of it must stay as it is. */

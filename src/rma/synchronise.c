@@ -5,6 +5,7 @@
 
 #include "rma/window.h"
 #include "runtime/error.h"
+#include "runtime/real.h"
 
 /* Each step below returns an error class that has not been raised, and then sets `why`. */
 typedef struct step {
@@ -39,15 +40,9 @@ static gpmpi_status first_failure(gpmpi_status first, gpmpi_status second)
  */
 static gpmpi_status await_own_memory(gpmpi_window *window)
 {
-    const gpmpi_window_member *own = gpmpi_window_member_of(window->shared, window->shared->rank);
-    return atomic_load(&own->regions_in_use) > 0 ? gpmpi_wait_application(window->gpu) : GPMPI_OK;
-}
-
-static int fence(step *work)
-{
-    gpmpi_window *window = work->window;
-    atomic_store(&window->fenced, !(work->sync->assertion & MPI_MODE_NOSUCCEED));
-    return outcome(work, gpmpi_rma_run_accesses(window, work->scope, true, work->sync->name));
+    return gpmpi_window_has_regions(window->shared, window->shared->rank)
+               ? gpmpi_wait_application(window->gpu)
+               : GPMPI_OK;
 }
 
 /* Returns the window's ranks of the call's group, or NULL. The caller frees them. */
@@ -148,8 +143,6 @@ static int await_completions(step *work)
         return reject(work, gpmpi_error_class(status), gpmpi_error_text(status));
     if (work->sync->tests)
         *work->sync->flag = over;
-    if (!over)
-        gpmpi_wait_progress();
     return MPI_SUCCESS;
 }
 
@@ -188,7 +181,9 @@ static int lock(step *work, uint32_t first, uint32_t end)
     else if (sync->rank == GPMPI_RMA_ALL)
         status = gpmpi_window_lock_all(window->shared, sync->name);
     else if (first < end)
-        status = gpmpi_window_lock(window->shared, first, exclusive, sync->name);
+        status = gpmpi_window_acquire(window->shared,
+                                      &gpmpi_window_member_of(window->shared, first)->lock,
+                                      exclusive, sync->name);
     if (status != GPMPI_OK)
         return reject(work, gpmpi_error_class(status), gpmpi_error_text(status));
     for (uint32_t rank = first; rank < end; rank++)
@@ -218,17 +213,16 @@ static void unlock(const step *work)
     for (uint32_t rank = first; rank < end; rank++) {
         const uint8_t held = atomic_exchange(&work->window->peers[rank].lock, GPMPI_HELD_NONE);
         if (held >= GPMPI_HELD_SHARED)
-            gpmpi_window_unlock(work->window->shared, rank, held == GPMPI_HELD_EXCLUSIVE);
+            gpmpi_window_unlock(&gpmpi_window_member_of(work->window->shared, rank)->lock,
+                                held == GPMPI_HELD_EXCLUSIVE);
     }
 }
 
-/* gpmpi's part of a call on a device window, which comes before the library's. */
+/* gpmpi's part of any call but a fence, which comes before the library's. */
 static int take_step(step *work)
 {
     uint32_t first = 0, end = 0;
     switch (work->sync->step) {
-    case GPMPI_RMA_FENCE:
-        return fence(work);
     case GPMPI_RMA_POST:
     case GPMPI_RMA_START:
         return open_for_group(work);
@@ -252,20 +246,44 @@ static bool completes_operations(gpmpi_rma_step kind)
            kind == GPMPI_RMA_FLUSH;
 }
 
-/* Makes the library's call, and returns its code. `status` is set to gpmpi's own. A CUDA-aware
- * library knows nothing of the application's streams, so gpmpi waits for them before that library
- * exposes device memory. */
+/* Makes the library's call, and returns its code. `status` is set to gpmpi's own. The library knows
+ * nothing of the application's streams, so gpmpi waits for them before it exposes GPU memory. */
 static int synchronise_in_library(const step *work, gpmpi_status *status)
 {
     gpmpi_window *window = work->window;
     const gpmpi_rma_step kind = work->sync->step;
-    if (window->native && (kind == GPMPI_RMA_FENCE || kind == GPMPI_RMA_POST ||
-                           kind == GPMPI_RMA_UNLOCK || kind == GPMPI_RMA_SYNC))
-        *status = gpmpi_wait_application(window->gpu);
+    if (kind == GPMPI_RMA_FENCE || kind == GPMPI_RMA_POST || kind == GPMPI_RMA_UNLOCK ||
+        kind == GPMPI_RMA_SYNC)
+        *status = gpmpi_wait_application(window->library_gpu);
     const int code = work->sync->issue(work->sync);
     if (code == MPI_SUCCESS && completes_operations(kind))
         *status = first_failure(*status, gpmpi_rma_deliver(window, work->scope));
     return code;
+}
+
+/* A result that gpmpi copies to the device may lie in the window, where other ranks may read it in
+ * the next epoch. So something that synchronises comes after those copies: gpmpi's barrier, or
+ * a second fence of the library's. MPI makes both assertions that are tested equal on all ranks. */
+static int fence(const step *work)
+{
+    gpmpi_window *window = work->window;
+    const gpmpi_rma_sync *sync = work->sync;
+    gpmpi_status status = GPMPI_OK;
+    int code = MPI_SUCCESS;
+    if (window->shared && gpmpi_window_is_in_epoch(window))
+        return gpmpi_window_error(sync->win, sync->name, MPI_ERR_RMA_SYNC,
+                                  "an epoch of another kind is still open");
+    if (!window->shared || window->uses_library)
+        code = synchronise_in_library(work, &status);
+    if (code == MPI_SUCCESS && window->fences_twice &&
+        !(sync->assertion & (MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED)))
+        code = GPMPI_REAL(Win_fence)(0, sync->win);
+    if (window->shared) {
+        atomic_store(&window->fenced, !(sync->assertion & MPI_MODE_NOSUCCEED));
+        status =
+            first_failure(status, gpmpi_rma_run_accesses(window, work->scope, true, sync->name));
+    }
+    return code != MPI_SUCCESS ? code : gpmpi_window_raise(sync->win, sync->name, status);
 }
 
 int gpmpi_rma_synchronise(const gpmpi_rma_sync *sync)
@@ -276,6 +294,8 @@ int gpmpi_rma_synchronise(const gpmpi_rma_sync *sync)
     pthread_mutex_lock(&window->mutex);
     step work = {.window = window, .sync = sync, .scope = {sync->rank, window->operations}};
     pthread_mutex_unlock(&window->mutex);
+    if (sync->step == GPMPI_RMA_FENCE)
+        return fence(&work);
     gpmpi_status status = GPMPI_OK;
     int code = MPI_SUCCESS;
     const int class = window->shared ? take_step(&work) : MPI_SUCCESS;
@@ -283,7 +303,10 @@ int gpmpi_rma_synchronise(const gpmpi_rma_sync *sync)
         return gpmpi_window_error(sync->win, sync->name, class, work.why);
     if (!window->shared || (window->uses_library && !(sync->tests && !*sync->flag)))
         code = synchronise_in_library(&work, &status);
-    if (window->shared && sync->step == GPMPI_RMA_UNLOCK)
+    else /* a program may poll a window while another rank waits for its messages */
+        gpmpi_wait_progress();
+    if (window->shared &&
+        (sync->step == GPMPI_RMA_UNLOCK || (sync->step == GPMPI_RMA_LOCK && code != MPI_SUCCESS)))
         unlock(&work);
     if (window->shared && sync->step == GPMPI_RMA_WAIT && (!sync->tests || *sync->flag))
         window->posted = false;

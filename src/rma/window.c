@@ -89,6 +89,24 @@ gpmpi_window *gpmpi_window_find_or_add(MPI_Win handle)
     return window;
 }
 
+void gpmpi_window_choose_gpu(gpmpi_window *window, gpmpi_gpu *preferred)
+{
+    const bool unused = window->dynamic && window->operations == 0 &&
+                        !gpmpi_window_has_regions(window->shared, window->shared->rank);
+    if (window->gpu && !unused)
+        return;
+    gpmpi_gpu *gpu = preferred ? preferred : gpmpi_gpu_current();
+    window->gpu = gpu ? gpu : window->gpu;
+}
+
+bool gpmpi_window_is_in_epoch(const gpmpi_window *window)
+{
+    bool open = window->started || window->posted;
+    for (uint32_t rank = 0; rank < window->shared->size; rank++)
+        open |= atomic_load(&window->peers[rank].lock) != GPMPI_HELD_NONE;
+    return open;
+}
+
 gpmpi_window *gpmpi_window_first(void)
 {
     for (uint32_t bucket = 0; bucket < BUCKETS; bucket++)

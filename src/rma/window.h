@@ -28,7 +28,10 @@ typedef struct gpmpi_window {
     MPI_Win handle;
     atomic_uint references; /* the handle's, and those of requests */
     gpmpi_policy policy;
-    bool native; /* it has device memory, which a CUDA-aware library serves */
+    atomic_bool native; /* it has device memory, which a CUDA-aware library serves */
+    /* Set if the library has managed or device memory of this rank in the window. */
+    gpmpi_gpu *_Atomic library_gpu;
+    bool fences_twice; /* that holds for some rank, since the window was made */
 
     /* The mutex guards the next four. It is never held while the rank waits for another rank's MPI
      * call. */
@@ -42,8 +45,10 @@ typedef struct gpmpi_window {
     gpmpi_shared_window *shared; /* NULL for any other window */
     bool dynamic;
     bool uses_library; /* it may have host memory too, so the library must also synchronise */
-    bool time_sliced;  /* its ranks share one GPU without MPS */
-    /* This rank's device memory, unless the window is dynamic. The library is told of none. */
+    /* If its ranks share one GPU without MPS: half that GPU's key. Otherwise 0. */
+    uint64_t time_sliced_gpu;
+    /* This rank's memory, if the library has not been told of it. */
+    bool hides_memory;
     void *base;
     MPI_Aint size;
     /* Only the calls that open and close epochs write these. */
@@ -74,6 +79,14 @@ static inline gpmpi_window *gpmpi_window_find(MPI_Win handle)
 
 /* Gives a window of the library's a record, if it has none. Returns NULL if memory is short. */
 gpmpi_window *gpmpi_window_find_or_add(MPI_Win handle);
+
+/* Call this, with the mutex held, before a device window's operation or attachment. `preferred` is
+ * the GPU of its buffer, or NULL. The first such call in a dynamic window settles `window->gpu`,
+ * since the program may have changed devices after making the window. */
+void gpmpi_window_choose_gpu(gpmpi_window *window, gpmpi_gpu *preferred);
+
+/* Returns whether this rank has opened an epoch of a device window, other than by a fence. */
+bool gpmpi_window_is_in_epoch(const gpmpi_window *window);
 
 /* Returns any record, or NULL. */
 gpmpi_window *gpmpi_window_first(void);

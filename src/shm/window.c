@@ -6,13 +6,14 @@
 #include "runtime/real.h"
 #include "shm/arena.h"
 #include "util/clock.h"
+#include "util/log.h"
 
 #define EXCLUSIVE 1U
 #define SHARED 2U
 
-/* A rank that wants a shared lock lets ranks that want it exclusively go first for this long.
- * Without that, ranks that poll a window could keep a writer out for ever. Without a limit, a legal
- * program could deadlock. */
+/* A rank lets those with earlier tickets go first for this long. Without a limit, a legal program
+ * could deadlock: a shared holder may be waiting for a rank that is queued behind an exclusive one.
+ */
 #define COURTESY_NS GPMPI_MS
 
 gpmpi_shared_window *gpmpi_shared_window_create(const gpmpi_comm *comm)
@@ -51,18 +52,54 @@ gpmpi_window_member *gpmpi_window_member_of(const gpmpi_shared_window *shared, u
     return (gpmpi_window_member *)(gpmpi_host.base + shared->offset + rank * shared->member_bytes);
 }
 
-const gpmpi_window_region *gpmpi_window_region_at(const gpmpi_shared_window *shared, uint32_t rank,
-                                                  uint64_t address)
+bool gpmpi_window_add_region(const gpmpi_shared_window *shared, const gpmpi_window_region *region)
 {
-    const gpmpi_window_member *member = gpmpi_window_member_of(shared, rank);
-    const uint32_t count = atomic_load_explicit(&member->regions_in_use, memory_order_acquire);
-    for (const gpmpi_window_region *region = member->regions; region < member->regions + count;
-         region++) {
-        const uint64_t bytes = atomic_load_explicit(&region->bytes, memory_order_acquire);
-        if (bytes > 0 && address - region->address < bytes)
-            return region;
-    }
-    return NULL;
+    gpmpi_window_member *own = gpmpi_window_member_of(shared, shared->rank);
+    uint32_t place = 0;
+    while (place < GPMPI_WINDOW_REGIONS && atomic_load(&own->entries[place].version) % 2 == 1)
+        place++;
+    if (place == GPMPI_WINDOW_REGIONS)
+        return false;
+    gpmpi_window_entry *entry = &own->entries[place];
+    atomic_store(&entry->address, region->address);
+    atomic_store(&entry->bytes, region->bytes);
+    atomic_store(&entry->ref, region->ref);
+    atomic_store(&entry->gpu, region->gpu);
+    atomic_fetch_add(&entry->version, 1);
+    if (place == atomic_load(&own->entries_used))
+        atomic_store(&own->entries_used, place + 1);
+    return true;
+}
+
+void gpmpi_window_remove_region(const gpmpi_shared_window *shared, uint32_t entry)
+{
+    atomic_fetch_add(&gpmpi_window_member_of(shared, shared->rank)->entries[entry].version, 1);
+}
+
+bool gpmpi_window_has_regions(const gpmpi_shared_window *shared, uint32_t rank)
+{
+    return atomic_load(&gpmpi_window_member_of(shared, rank)->entries_used) > 0;
+}
+
+bool gpmpi_window_get_region(const gpmpi_shared_window *shared, uint32_t rank, uint32_t entry,
+                             gpmpi_window_region *region)
+{
+    gpmpi_window_entry *found = &gpmpi_window_member_of(shared, rank)->entries[entry];
+    const uint32_t version = atomic_load(&found->version);
+    *region = (gpmpi_window_region){atomic_load(&found->address), atomic_load(&found->bytes),
+                                    atomic_load(&found->ref), atomic_load(&found->gpu)};
+    return version % 2 == 1 && atomic_load(&found->version) == version;
+}
+
+int gpmpi_window_find_region(const gpmpi_shared_window *shared, uint32_t rank, uint64_t address,
+                             gpmpi_window_region *region)
+{
+    const uint32_t count = atomic_load(&gpmpi_window_member_of(shared, rank)->entries_used);
+    for (uint32_t entry = 0; entry < count; entry++)
+        if (gpmpi_window_get_region(shared, rank, entry, region) &&
+            address - region->address < region->bytes)
+            return (int)entry;
+    return -1;
 }
 
 gpmpi_status gpmpi_window_pause(gpmpi_window_wait *wait)
@@ -74,8 +111,10 @@ gpmpi_status gpmpi_window_pause(gpmpi_window_wait *wait)
     gpmpi_watchdog_log(&wait->watchdog, alarm, wait->call, MPI_COMM_NULL,
                        "other ranks of the window");
     for (uint32_t rank = 0; alarm == GPMPI_ALARM_LOOK && rank < wait->shared->size; rank++)
-        if (!gpmpi_arena_alive(wait->shared->host_rank[rank]))
+        if (!gpmpi_arena_alive(wait->shared->host_rank[rank])) {
+            GPMPI_ERROR("%s: rank %u of the window has died", wait->call, rank);
             return GPMPI_ERR_PEER;
+        }
     return alarm == GPMPI_ALARM_TIMEOUT ? GPMPI_ERR_TIMEOUT : GPMPI_OK;
 }
 
@@ -104,56 +143,68 @@ gpmpi_status gpmpi_window_barrier(gpmpi_shared_window *shared, const char *call)
     return status;
 }
 
-static bool try_lock(gpmpi_window_member *member, bool exclusive, const gpmpi_wait *wait)
+static bool try_lock(gpmpi_window_lock *lock, bool exclusive)
 {
-    uint32_t word = atomic_load_explicit(&member->lock, memory_order_relaxed);
-    if (!exclusive && wait->waited_ns < COURTESY_NS && atomic_load(&member->exclusive_waiters) > 0)
-        return false;
+    uint32_t word = atomic_load_explicit(&lock->holders, memory_order_relaxed);
     while (exclusive ? word == 0 : word != EXCLUSIVE)
-        if (atomic_compare_exchange_weak_explicit(&member->lock, &word,
+        if (atomic_compare_exchange_weak_explicit(&lock->holders, &word,
                                                   exclusive ? EXCLUSIVE : word + SHARED,
                                                   memory_order_acquire, memory_order_relaxed))
             return true;
     return false;
 }
 
-gpmpi_status gpmpi_window_lock(const gpmpi_shared_window *shared, uint32_t target, bool exclusive,
-                               const char *call)
+static bool has_waiters(const gpmpi_window_lock *lock)
 {
-    gpmpi_window_member *member = gpmpi_window_member_of(shared, target);
+    return atomic_load(&lock->served) != atomic_load(&lock->tickets);
+}
+
+gpmpi_status gpmpi_window_acquire(const gpmpi_shared_window *shared, gpmpi_window_lock *lock,
+                                  bool exclusive, const char *call)
+{
+    if (!has_waiters(lock) && try_lock(lock, exclusive))
+        return GPMPI_OK;
     gpmpi_window_wait wait = {.shared = shared, .call = call};
     gpmpi_status status = GPMPI_OK;
-    if (try_lock(member, exclusive, &wait.wait))
-        return GPMPI_OK;
-    atomic_fetch_add(&member->exclusive_waiters, exclusive);
-    while (status == GPMPI_OK && !try_lock(member, exclusive, &wait.wait))
-        status = gpmpi_window_pause(&wait);
-    atomic_fetch_sub(&member->exclusive_waiters, exclusive);
+    const uint32_t ticket = atomic_fetch_add(&lock->tickets, 1);
+    for (; status == GPMPI_OK; status = gpmpi_window_pause(&wait)) {
+        const bool has_turn = (int32_t)(atomic_load(&lock->served) - ticket) >= 0;
+        if ((has_turn || wait.wait.waited_ns >= COURTESY_NS) && try_lock(lock, exclusive))
+            break;
+    }
+    atomic_fetch_add(&lock->served, 1);
     return status;
 }
 
-void gpmpi_window_unlock(const gpmpi_shared_window *shared, uint32_t target, bool exclusive)
+void gpmpi_window_unlock(gpmpi_window_lock *lock, bool exclusive)
 {
-    atomic_fetch_sub_explicit(&gpmpi_window_member_of(shared, target)->lock,
-                              exclusive ? EXCLUSIVE : SHARED, memory_order_release);
+    atomic_fetch_sub_explicit(&lock->holders, exclusive ? EXCLUSIVE : SHARED, memory_order_release);
+}
+
+static gpmpi_window_lock *lock_of(const gpmpi_shared_window *shared, uint32_t rank)
+{
+    return &gpmpi_window_member_of(shared, rank % shared->size)->lock;
 }
 
 /* It holds no lock while it waits for one, because that one's holder may be about to want another.
- */
+ * So it waits for one lock, tries the rest, and starts again from any that it cannot get. Only in
+ * its first try does it give way to ranks that are waiting. */
 gpmpi_status gpmpi_window_lock_all(const gpmpi_shared_window *shared, const char *call)
 {
-    gpmpi_window_wait wait = {.shared = shared, .call = call};
-    for (;;) {
-        uint32_t held = 0;
-        while (held < shared->size &&
-               try_lock(gpmpi_window_member_of(shared, held), false, &wait.wait))
+    bool gives_way = true;
+    for (uint32_t first = 0;; gives_way = false) {
+        const gpmpi_status status =
+            gpmpi_window_acquire(shared, lock_of(shared, first), false, call);
+        uint32_t held = 1;
+        if (status != GPMPI_OK)
+            return status;
+        while (held < shared->size && !(gives_way && has_waiters(lock_of(shared, first + held))) &&
+               try_lock(lock_of(shared, first + held), false))
             held++;
         if (held == shared->size)
             return GPMPI_OK;
-        while (held > 0)
-            gpmpi_window_unlock(shared, --held, false);
-        const gpmpi_status status = gpmpi_window_pause(&wait);
-        if (status != GPMPI_OK)
-            return status;
+        for (uint32_t i = 0; i < held; i++)
+            gpmpi_window_unlock(lock_of(shared, first + i), false);
+        first = (first + held) % shared->size;
     }
 }

@@ -15,14 +15,29 @@
 #define GPMPI_WINDOW_REGIONS 1024
 #define GPMPI_WINDOW_JOBS 64
 
-/* Device memory that a rank has in the window. That rank stores `bytes` last, with release order.
- * An unused entry has 0 bytes. */
+/* Device memory that a rank has in the window. */
 typedef struct gpmpi_window_region {
-    _Atomic uint64_t bytes;
-    uint64_t address; /* in the owner's address space */
+    uint64_t address, bytes; /* in the owner's address space */
     gpmpi_ipc_ref ref;
     uint8_t gpu; /* a gpmpi_gpu_queue number */
 } gpmpi_window_region;
+
+/* A region in shared memory. Its owner may reuse the entry while another rank is reading it, in
+ * search of a different region. So a reader checks that `version` has stayed the same. All accesses
+ * are sequentially consistent. */
+typedef struct gpmpi_window_entry {
+    _Atomic uint32_t version; /* odd while the entry is in use */
+    _Atomic uint8_t gpu;
+    _Atomic uint64_t address, bytes;
+    _Atomic gpmpi_ipc_ref ref;
+} gpmpi_window_entry;
+
+/* Any rank writes a lock. It is taken with acquire order, and given back with release order. Ranks
+ * that must wait take tickets, so that one that polls a window cannot keep the others out. */
+typedef struct gpmpi_window_lock {
+    _Atomic uint32_t holders; /* twice the shared holders, or 1 if held exclusively */
+    _Atomic uint32_t tickets, served;
+} gpmpi_window_lock;
 
 /* A copy that a rank leaves to the launcher of a fence. The shapes have no tables. */
 typedef struct gpmpi_window_job {
@@ -46,12 +61,10 @@ typedef struct gpmpi_window_arrival {
 
 /* One rank's part. */
 typedef struct gpmpi_window_member {
-    /* Any rank changes these four. A lock is taken with acquire order and given back with release
-     * order. */
-    _Alignas(128) _Atomic uint32_t lock; /* twice the shared holders, or 1 if held exclusively */
-    _Atomic uint32_t exclusive_waiters;  /* a hint */
-    atomic_bool accumulating;            /* the lock that makes accumulates atomic */
-    _Atomic uint64_t completions; /* calls of MPI_Win_complete for this rank; release order */
+    _Alignas(128) gpmpi_window_lock lock; /* MPI_Win_lock's */
+    gpmpi_window_lock accumulating;       /* makes the accumulate family atomic */
+    /* Calls of MPI_Win_complete for this rank. Their callers add to it, with release order. */
+    _Atomic uint64_t completions;
 
     /* Only the rank itself writes the rest. Barrier n uses arrival n % 2. Two are enough, since a
      * rank reaches barrier n only after every rank has reached barrier n - 1. */
@@ -59,9 +72,9 @@ typedef struct gpmpi_window_member {
     /* As a launcher: twice the number of the barrier, plus 1 if it could not do the jobs. Release
      * order. */
     _Alignas(128) _Atomic uint64_t launched;
-    _Alignas(128) uint64_t unit;     /* its displacement unit; written before the first barrier */
-    _Atomic uint32_t regions_in_use; /* no entry from this one on has ever been used */
-    gpmpi_window_region regions[GPMPI_WINDOW_REGIONS];
+    _Alignas(128) uint64_t unit;   /* its displacement unit; written before the first barrier */
+    _Atomic uint32_t entries_used; /* no entry from this one on has ever been used */
+    gpmpi_window_entry entries[GPMPI_WINDOW_REGIONS];
     _Atomic uint32_t posts[]; /* by origin: calls of MPI_Win_post for it; release order */
 } gpmpi_window_member;
 
@@ -81,9 +94,22 @@ void gpmpi_shared_window_destroy(gpmpi_shared_window *shared);
 
 gpmpi_window_member *gpmpi_window_member_of(const gpmpi_shared_window *shared, uint32_t rank);
 
-/* Returns the region of `rank` that holds `address`, or NULL. */
-const gpmpi_window_region *gpmpi_window_region_at(const gpmpi_shared_window *shared, uint32_t rank,
-                                                  uint64_t address);
+/* These two change this rank's regions, and one thread at a time may call them. The first returns
+ * false if there is no room. */
+bool gpmpi_window_add_region(const gpmpi_shared_window *shared, const gpmpi_window_region *region);
+void gpmpi_window_remove_region(const gpmpi_shared_window *shared, uint32_t entry);
+
+/* Returns false if `rank` has never had a region. */
+bool gpmpi_window_has_regions(const gpmpi_shared_window *shared, uint32_t rank);
+
+/* Returns whether an entry of `rank` is in use, and then sets `region`. A window that is not
+ * dynamic has only entry 0. */
+bool gpmpi_window_get_region(const gpmpi_shared_window *shared, uint32_t rank, uint32_t entry,
+                             gpmpi_window_region *region);
+
+/* Sets `region` to that of `rank` which holds `address`, and returns its entry; or returns -1. */
+int gpmpi_window_find_region(const gpmpi_shared_window *shared, uint32_t rank, uint64_t address,
+                             gpmpi_window_region *region);
 
 /* One wait for other ranks. Set `shared` and `call`, and zero the rest. */
 typedef struct gpmpi_window_wait {
@@ -103,9 +129,9 @@ const gpmpi_window_arrival *gpmpi_window_arrival_of(const gpmpi_shared_window *s
                                                     uint32_t rank);
 gpmpi_status gpmpi_window_barrier(gpmpi_shared_window *shared, const char *call);
 
-gpmpi_status gpmpi_window_lock(const gpmpi_shared_window *shared, uint32_t target, bool exclusive,
-                               const char *call);
-void gpmpi_window_unlock(const gpmpi_shared_window *shared, uint32_t target, bool exclusive);
+gpmpi_status gpmpi_window_acquire(const gpmpi_shared_window *shared, gpmpi_window_lock *lock,
+                                  bool exclusive, const char *call);
+void gpmpi_window_unlock(gpmpi_window_lock *lock, bool exclusive);
 
 /* Takes every rank's lock, shared. */
 gpmpi_status gpmpi_window_lock_all(const gpmpi_shared_window *shared, const char *call);

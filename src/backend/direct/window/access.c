@@ -3,32 +3,37 @@
 #include "cuda/retry.h"
 #include "shm/arena.h"
 
-bool gpmpi_access_map(const gpmpi_access_context *context, uint32_t owner, gpmpi_ipc_ref ref,
-                      gpmpi_import **import, uint64_t *address)
+static gpmpi_status try_import(gpmpi_gpu *gpu, uint32_t host_rank, uint16_t index,
+                               gpmpi_import **import, uint64_t *base)
+{
+    gpmpi_guard guard;
+    gpmpi_status status = GPMPI_OK;
+    gpmpi_import_lock();
+    const bool opens = !gpmpi_import_hold_mapped(gpu, host_rank, index, import, base);
+    if (opens && (status = gpmpi_gpu_enter(gpu, &guard)) == GPMPI_OK) {
+        status = gpmpi_import_hold(gpu, host_rank, index, import, base);
+        gpmpi_gpu_leave(&guard);
+    }
+    gpmpi_import_unlock();
+    if (opens)
+        gpmpi_arena_watch_mappings();
+    return status;
+}
+
+gpmpi_status gpmpi_access_map(const gpmpi_access_context *context, uint32_t owner,
+                              gpmpi_ipc_ref ref, gpmpi_import **import, uint64_t *address)
 {
     const uint32_t host_rank = context->shared->host_rank[owner];
     const uint16_t index = (uint16_t)ref.index;
     uint64_t base = 0;
-    gpmpi_guard guard;
-    bool mapped = false;
+    gpmpi_status status = GPMPI_OK;
     *import = NULL;
-    if (host_rank == gpmpi_host.rank) { /* a process cannot open its own IPC handles */
-        mapped = gpmpi_export_find(index, context->gpu, &base);
-    } else {
-        gpmpi_import_lock();
-        mapped = gpmpi_import_hold_mapped(context->gpu, host_rank, index, import, &base);
-        const bool opens = !mapped && gpmpi_gpu_enter(context->gpu, &guard) == GPMPI_OK;
-        if (opens) {
-            mapped = GPMPI_RETRY(gpmpi_import_hold(context->gpu, host_rank, index, import,
-                                                   &base)) == GPMPI_OK;
-            gpmpi_gpu_leave(&guard);
-        }
-        gpmpi_import_unlock();
-        if (opens)
-            gpmpi_arena_watch_mappings();
-    }
+    if (host_rank != gpmpi_host.rank)
+        status = GPMPI_RETRY(try_import(context->gpu, host_rank, index, import, &base));
+    else if (!gpmpi_export_find(index, context->gpu, &base)) /* it cannot open its own handles */
+        status = GPMPI_ERR_BUFFER;
     *address = base + ref.offset;
-    return mapped;
+    return status;
 }
 
 void gpmpi_access_unmap(gpmpi_import *import)
@@ -41,46 +46,33 @@ void gpmpi_access_unmap(gpmpi_import *import)
 }
 
 /* Gives back the `accumulating` lock that is `held`, if any, once the batch's work is over. */
-static void stop_accumulating(gpmpi_window_batch *batch, atomic_bool *held)
+static void stop_accumulating(gpmpi_window_batch *batch, gpmpi_window_lock *held)
 {
     if (!held)
         return;
     gpmpi_window_batch_wait(batch);
-    atomic_store_explicit(held, false, memory_order_release);
+    gpmpi_window_unlock(held, true);
 }
 
 /* A rank holds one such lock at a time, and waits only for its own work meanwhile. Returns the lock
  * that is now held, or NULL after a failure. */
-static atomic_bool *start_accumulating(const gpmpi_access_context *context,
-                                       gpmpi_window_batch *batch, uint32_t target,
-                                       atomic_bool *held)
+static gpmpi_window_lock *start_accumulating(const gpmpi_access_context *context,
+                                             gpmpi_window_batch *batch, uint32_t target,
+                                             gpmpi_window_lock *held)
 {
-    atomic_bool *wanted = &gpmpi_window_member_of(context->shared, target)->accumulating;
-    gpmpi_window_wait wait = {.shared = context->shared, .call = context->call};
+    gpmpi_window_lock *wanted = &gpmpi_window_member_of(context->shared, target)->accumulating;
     if (held == wanted)
         return held;
     stop_accumulating(batch, held);
-    for (; batch->status == GPMPI_OK; batch->status = gpmpi_window_pause(&wait))
-        if (!atomic_load_explicit(wanted, memory_order_relaxed) &&
-            !atomic_exchange_explicit(wanted, true, memory_order_acquire))
-            return wanted;
-    return NULL;
+    if (batch->status == GPMPI_OK)
+        batch->status = gpmpi_window_acquire(context->shared, wanted, true, context->call);
+    return batch->status == GPMPI_OK ? wanted : NULL;
 }
 
-static bool has_own_work(const gpmpi_access_list *list)
-{
-    const gpmpi_access *access = TAILQ_FIRST(list);
-    while (access && access->skipped)
-        access = TAILQ_NEXT(access, link);
-    return access != NULL;
-}
-
-gpmpi_status gpmpi_access_run(const gpmpi_access_context *context, const gpmpi_access_list *list)
+static gpmpi_status run_once(const gpmpi_access_context *context, const gpmpi_access_list *list)
 {
     gpmpi_window_batch batch;
-    atomic_bool *held = NULL;
-    if (!has_own_work(list))
-        return GPMPI_OK;
+    gpmpi_window_lock *held = NULL;
     if (gpmpi_window_batch_begin(&batch, context->gpu) != GPMPI_OK)
         return batch.status;
     for (const gpmpi_access *access = TAILQ_FIRST(list); access && batch.status == GPMPI_OK;
@@ -102,4 +94,18 @@ gpmpi_status gpmpi_access_run(const gpmpi_access_context *context, const gpmpi_a
     }
     stop_accumulating(&batch, held);
     return gpmpi_window_batch_end(&batch);
+}
+
+/* Puts and gets can be repeated. An atomic access cannot, since it may have taken effect. */
+gpmpi_status gpmpi_access_run(const gpmpi_access_context *context, const gpmpi_access_list *list)
+{
+    bool has_work = false, has_atomic = false;
+    const gpmpi_access *access = NULL;
+    TAILQ_FOREACH (access, list, link) {
+        has_work |= !access->skipped;
+        has_atomic |= !access->skipped && access->atomic;
+    }
+    if (!has_work)
+        return GPMPI_OK;
+    return has_atomic ? run_once(context, list) : GPMPI_RETRY(run_once(context, list));
 }

@@ -45,17 +45,19 @@ typedef struct gpmpi_access_context {
 } gpmpi_access_context;
 
 /* Finds the address in `context->gpu` of exported memory of the window's rank `owner`. It sets
- * `import` to the hold on the mapping, for gpmpi_access_unmap. Returns false if it cannot. */
-bool gpmpi_access_map(const gpmpi_access_context *context, uint32_t owner, gpmpi_ipc_ref ref,
-                      gpmpi_import **import, uint64_t *address);
+ * `import` to the hold on the mapping, for gpmpi_access_unmap. GPMPI_PENDING means what it does
+ * for gpmpi_import_hold. */
+gpmpi_status gpmpi_access_map(const gpmpi_access_context *context, uint32_t owner,
+                              gpmpi_ipc_ref ref, gpmpi_import **import, uint64_t *address);
 void gpmpi_access_unmap(gpmpi_import *import); /* which may be NULL */
 
 /* Carries out the accesses that are not skipped, and waits for them. Atomic ones keep their order.
  */
 gpmpi_status gpmpi_access_run(const gpmpi_access_context *context, const gpmpi_access_list *list);
 
-/* Collective: carries out all ranks' accesses, and returns once they are all over. On a GPU that
- * the ranks share by time slicing, one rank launches the puts and gets of all. */
+/* Collective: carries out all ranks' accesses, and returns once they are all over. The ranks that
+ * set `time_sliced` share one GPU without MPS, and one of them launches the puts and gets of all.
+ */
 gpmpi_status gpmpi_access_fence(const gpmpi_access_context *context, gpmpi_access_list *list,
                                 bool time_sliced);
 

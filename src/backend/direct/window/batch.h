@@ -13,7 +13,7 @@ typedef struct gpmpi_window_batch {
     gpmpi_gpu *gpu;
     gpmpi_guard guard;
     gpmpi_status status;
-    bool has_kernels; /* the copy kernels can be launched without waiting for the application */
+    bool has_kernels; /* the kernels are loaded; otherwise copies and the CPU do the work */
     gpmpi_launch launch;
 } gpmpi_window_batch;
 

@@ -21,7 +21,7 @@ static bool make_job(const gpmpi_access_context *context, gpmpi_access *access,
     const gpmpi_block *local = puts ? &access->origin : &access->result;
     struct gpmpi_window_buffer *own = puts ? &job->from : &job->to;
     struct gpmpi_window_buffer *remote = puts ? &job->to : &job->from;
-    if (access->atomic || access->from > 0 || local->memory.kind != GPMPI_MEMORY_IPC ||
+    if (access->atomic || access->from > 0 || !gpmpi_memory_is_mappable(&local->memory) ||
         local->memory.gpu != context->gpu || !describe(own, local, shared->rank) ||
         !describe(remote, &access->remote, access->target) ||
         gpmpi_export_hold(&local->memory, false, gpmpi_address(shared) ^ shared->barriers << 40,
@@ -79,7 +79,8 @@ static bool make_view(const gpmpi_access_context *context, const struct gpmpi_wi
                       gpmpi_import **import, gpmpi_view *view)
 {
     *view = (gpmpi_view){.shape = buffer->shaped ? &buffer->shape : NULL};
-    return gpmpi_access_map(context, buffer->owner, buffer->ref, import, &view->address);
+    return gpmpi_access_map(context, buffer->owner, buffer->ref, import, &view->address) ==
+           GPMPI_OK;
 }
 
 #define MOST_IMPORTS (8 * GPMPI_WINDOW_JOBS)
@@ -158,7 +159,7 @@ static gpmpi_window_arrival *clear_arrival(const gpmpi_shared_window *shared, bo
 gpmpi_status gpmpi_access_fence(const gpmpi_access_context *context, gpmpi_access_list *list,
                                 bool time_sliced)
 {
-    gpmpi_window_arrival *arrival = clear_arrival(context->shared, time_sliced && context->gpu);
+    gpmpi_window_arrival *arrival = clear_arrival(context->shared, time_sliced);
     bool returned = false;
     if (arrival->can_launch)
         offer_jobs(context, list, arrival);
