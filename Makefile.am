@@ -94,6 +94,7 @@ include test/unit/util.inc
 include test/tools/Makefile.inc
 include test/mpi/p2p.inc
 include test/mpi/protocol.inc
+include test/mpi/rma.inc
 include examples/Makefile.inc
 include man/Makefile.inc
 

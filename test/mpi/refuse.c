@@ -9,12 +9,6 @@ enum {
     BYTES = 4 * COUNT
 };
 
-static void count_win_error(MPI_Win *win, int *code, ...)
-{
-    (void)win;
-    count_error(NULL, code);
-}
-
 static void count_file_error(MPI_File *file, int *code, ...)
 {
     (void)file;
@@ -28,102 +22,6 @@ static void expect_refused(int code, const char *call)
     expect_handled(1);
 }
 #define REFUSED(call) expect_refused((call), #call)
-
-static void count_errors_of(MPI_Win win)
-{
-    MPI_Errhandler handler;
-    MPI_Win_create_errhandler(count_win_error, &handler);
-    MPI_Win_set_errhandler(win, handler);
-    MPI_Errhandler_free(&handler);
-}
-
-/* One rank's device memory fails the call on all. */
-static void windows(void)
-{
-    MPI_Comm comm = counting_comm();
-    test_buffer buffer = incoming(test_rank == 0 ? MEM_DEVICE : MEM_HOST, COUNT);
-    MPI_Win win;
-    REFUSED(MPI_Win_create(buffer.data, BYTES, 4, MPI_INFO_NULL, comm, &win));
-    CHECK(win == MPI_WIN_NULL, "a window was made");
-    buffer_free(&buffer);
-    MPI_Comm_free(&comm);
-}
-
-/* Where the library can make a window on host memory, it still does. */
-static void host_window(void)
-{
-    MPI_Comm comm = counting_comm();
-    static _Alignas(4096) int exposed; /* MPICH 4.0 over UCX rounds a base down */
-    int *base = NULL, found = 0;
-    MPI_Win win;
-    const int code = MPI_Win_create(&exposed, 4, 4, MPI_INFO_NULL, comm, &win);
-    if (code == MPI_SUCCESS) {
-        MPI_Win_get_attr(win, MPI_WIN_BASE, &base, &found);
-        CHECK(found && base == &exposed, "the window is elsewhere");
-        MPI_Win_free(&win);
-    } else {
-        expect_class(code, MPI_ERR_WIN);
-        test_skip("the MPI library makes no such window here");
-    }
-    MPI_Comm_free(&comm);
-    handled = 0;
-}
-
-/* Open MPI has no dynamic windows over shared memory, but the refusal comes before it could say
- * so. */
-static void attaching(void)
-{
-    test_buffer buffer = incoming(MEM_VMM, COUNT);
-    void *base;
-    MPI_Win win;
-    MPI_Win_allocate(BYTES, 4, MPI_INFO_NULL, WORLD, &base, &win);
-    count_errors_of(win);
-    REFUSED(MPI_Win_attach(win, buffer.data, BYTES));
-    MPI_Win_free(&win);
-    buffer_free(&buffer);
-}
-
-static void refuse_access(void *device, MPI_Win win)
-{
-    const int to = next_rank();
-    int host[COUNT] = {0};
-    MPI_Request request;
-    REFUSED(MPI_Put(device, COUNT, MPI_INT, to, 0, COUNT, MPI_INT, win));
-    REFUSED(MPI_Get(device, COUNT, MPI_INT, to, 0, COUNT, MPI_INT, win));
-    REFUSED(MPI_Accumulate(device, COUNT, MPI_INT, to, 0, COUNT, MPI_INT, MPI_SUM, win));
-    REFUSED(
-        MPI_Get_accumulate(host, 1, MPI_INT, device, 1, MPI_INT, to, 0, 1, MPI_INT, MPI_SUM, win));
-    REFUSED(MPI_Fetch_and_op(device, host, MPI_INT, to, 0, MPI_SUM, win));
-    REFUSED(MPI_Compare_and_swap(host, device, host + 1, MPI_INT, to, 0, win));
-    REFUSED(MPI_Rput(device, COUNT, MPI_INT, to, 0, COUNT, MPI_INT, win, &request));
-    CHECK(request == MPI_REQUEST_NULL, "a request was made");
-#if MPI_VERSION >= 4
-    REFUSED(MPI_Rget_c(device, COUNT, MPI_INT, to, 0, COUNT, MPI_INT, win, &request));
-#endif
-    expect_class(MPI_Put(device, COUNT, MPI_INT, MPI_PROC_NULL, 0, COUNT, MPI_INT, win),
-                 MPI_SUCCESS);
-}
-
-static void one_sided(void)
-{
-    test_buffer device = incoming(MEM_DEVICE, COUNT), exposed = incoming(MEM_HOST, COUNT);
-    test_buffer managed = outgoing(MEM_MANAGED, COUNT, 1);
-    MPI_Win win;
-    void *base;
-    MPI_Win_allocate(BYTES, 4, MPI_INFO_NULL, WORLD, &base, &win);
-    count_errors_of(win);
-    MPI_Win_fence(0, win);
-    refuse_access(device.data, win);
-    MPI_Put(managed.data, COUNT, MPI_INT, next_rank(), 0, COUNT, MPI_INT, win);
-    MPI_Win_fence(0, win);
-    buffer_put(&exposed, base);
-    MPI_Win_free(&win);
-    expect_handled(0);
-    expect_message(&exposed, 1);
-    buffer_free(&device);
-    buffer_free(&exposed);
-    buffer_free(&managed);
-}
 
 static void refuse_io(void *device, MPI_File file)
 {
@@ -204,9 +102,7 @@ static void queries(void)
 
 int main(int argc, char **argv)
 {
-    static const test_case cases[] = {{"windows", windows},     {"host-window", host_window},
-                                      {"attaching", attaching}, {"one-sided", one_sided},
-                                      {"files", files},         {"partitions", partitions},
-                                      {"queries", queries}};
+    static const test_case cases[] = {
+        {"files", files}, {"partitions", partitions}, {"queries", queries}};
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);
 }

@@ -29,6 +29,21 @@ MPI_Comm new_noting_comm(void)
     return comm;
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): MPI_Win_errhandler_function */
+static void take_note_for_window(MPI_Win *win, int *code, ...)
+{
+    (void)win;
+    take_note(NULL, code);
+}
+
+void note_errors_of(MPI_Win win)
+{
+    MPI_Errhandler handler;
+    MPI_Win_create_errhandler(take_note_for_window, &handler);
+    MPI_Win_set_errhandler(win, handler);
+    MPI_Errhandler_free(&handler);
+}
+
 static int class_of(int code)
 {
     int class = MPI_SUCCESS;

@@ -65,6 +65,7 @@ MPI_Comm new_pair_intercomm(void);
 
 /* A duplicate of the world, whose error handler only takes note. */
 MPI_Comm new_noting_comm(void);
+void note_errors_of(MPI_Win win); /* gives a window such a handler */
 
 /* Checks that a call returned this class, and that the handler has had it once since the last
  * check; for MPI_SUCCESS, that the handler has not been called. */
@@ -94,6 +95,9 @@ int64_t gpu_bytes_used(void);
 
 /* A count of test/emu/emu.h, such as "emu_live_mappings"; 0 on a real GPU. */
 long stand_in_count(const char *name);
+
+/* Its emu_fail_set. */
+void stand_in_fail(const char *failure);
 long stand_in_calls(const char *function); /* emu_calls */
 
 /* The descriptor of gpmpi's shared memory, or -1. */

@@ -97,6 +97,16 @@ usage usage_now(void)
                               stand_in_count("emu_live_modules")};
 }
 
+void stand_in_fail(const char *failure)
+{
+    void (*fail_set)(const char *);
+    void *symbol = dlsym(RTLD_DEFAULT, "emu_fail_set");
+    if (!symbol)
+        test_abort("this test needs the stand-in driver");
+    memcpy(&fail_set, &symbol, sizeof symbol);
+    fail_set(failure);
+}
+
 int arena_descriptor(void)
 {
     int found = -1;

@@ -5,7 +5,6 @@
  * walked too. Rank 0 sends to rank 1. It needs the stand-in, with EMU_FAIL_CALLER=libgpmpi. */
 #include "messages.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -33,16 +32,6 @@ static const scene scenes[] = {{"mapped", MEM_DEVICE, MEM_DEVICE, false, false},
 static const scene *now;
 static MPI_Comm comm;
 
-static void arm(const char *failure)
-{
-    void (*fail_set)(const char *);
-    void *symbol = dlsym(RTLD_DEFAULT, "emu_fail_set");
-    if (!symbol)
-        test_abort("the walk needs the stand-in driver");
-    memcpy(&fail_set, &symbol, sizeof symbol);
-    fail_set(failure);
-}
-
 static bool is_success(int code)
 {
     int class = MPI_SUCCESS;
@@ -68,7 +57,7 @@ static bool attempt(const test_buffer *buffer, MPI_Datatype type, int32_t salt)
         meet();
     const bool posted = is_success(post(buffer, type, &request));
     if (!posted) {
-        arm("");
+        stand_in_fail("");
         if (post(buffer, type, &request) != MPI_SUCCESS)
             test_abort("a call failed with no failure armed");
     }
@@ -109,10 +98,10 @@ static outcome step(int victim, const char *function, long nth, bool onwards)
         MPI_Type_commit(&type);
     }
 
-    arm(test_rank == victim ? failure : "");
+    stand_in_fail(test_rank == victim ? failure : "");
     bool succeeded = attempt(&buffer, type, 1);
     succeeded &= attempt(&buffer, type, 2); /* the second message maps the memory */
-    arm("");
+    stand_in_fail("");
     const bool injected = stand_in_count("emu_failures_injected") > before;
     const outcome result = {!test_all(!injected), test_all(succeeded)};
     CHECK(result.injected || result.succeeded, "a call failed by itself");

@@ -1,0 +1,367 @@
+/* What synchronisation promises on a window of device memory: exclusion, atomicity, progress, and
+ * order with the application's GPU work. */
+#include "rma.h"
+
+#include <pthread.h>
+#include <string.h>
+
+enum {
+    ROUNDS = 12,
+    INTS = 1000,
+    THREADS = 3,
+    TAG = 7
+};
+
+static test_window new_ints(flavor how)
+{
+    return window_new(how, MEM_DEVICE, INTS * sizeof(int32_t), sizeof(int32_t));
+}
+
+static int32_t int_at(const test_buffer *buffer, size_t index)
+{
+    int32_t value = 0;
+    buffer_read(buffer, index * sizeof value, &value, sizeof value);
+    return value;
+}
+
+static void expect_total(const test_window *window, int32_t total)
+{
+    meet();
+    if (test_rank == 0)
+        CHECK(int_at(&window->memory, 0) == total, "the counter is %d, not %d",
+              int_at(&window->memory, 0), total);
+}
+
+/* These three complete their operation on the first int32_t of rank 0. */
+static int32_t fetch_and(const test_window *window, MPI_Op op, int32_t value)
+{
+    int32_t old = -1;
+    MPI_Fetch_and_op(&value, &old, MPI_INT32_T, 0, displacement_of(window, 0, 0), op, window->win);
+    expect_access_route(window, 0);
+    MPI_Win_flush(0, window->win);
+    return old;
+}
+
+static bool swap_if(const test_window *window, int32_t expected, int32_t value)
+{
+    int32_t old = -1;
+    MPI_Compare_and_swap(&value, &expected, &old, MPI_INT32_T, 0, 0, window->win);
+    expect_access_route(window, 0);
+    MPI_Win_flush(0, window->win);
+    return old == expected;
+}
+
+static int32_t get_first(const test_window *window)
+{
+    int32_t value = -1;
+    MPI_Get(&value, 1, MPI_INT32_T, 0, 0, 1, MPI_INT32_T, window->win);
+    MPI_Win_flush(0, window->win);
+    return value;
+}
+
+static void tickets_are_unique(void)
+{
+    test_window window = new_ints(DYNAMIC);
+    int32_t own[ROUNDS], all[MAX_RANKS * ROUNDS];
+    bool seen[MAX_RANKS * ROUNDS] = {false};
+    MPI_Win_lock_all(0, window.win);
+    for (int i = 0; i < ROUNDS; i++)
+        own[i] = fetch_and(&window, MPI_SUM, 1);
+    MPI_Win_unlock_all(window.win);
+    test_allgather(WORLD, own, all, sizeof own);
+    for (int i = 0; i < test_size * ROUNDS; i++)
+        if (CHECK(all[i] >= 0 && all[i] < test_size * ROUNDS && !seen[all[i]], "ticket %d", all[i]))
+            seen[all[i]] = true;
+    expect_total(&window, test_size * ROUNDS);
+    window_free(&window);
+}
+
+static void swaps_lose_nothing(void)
+{
+    test_window window = new_ints(CREATED);
+    MPI_Win_lock_all(0, window.win);
+    for (int done = 0; done < ROUNDS;) {
+        const int32_t old = fetch_and(&window, MPI_NO_OP, 0);
+        done += swap_if(&window, old, old + 1);
+    }
+    MPI_Win_unlock_all(window.win);
+    expect_total(&window, test_size * ROUNDS);
+    window_free(&window);
+}
+
+/* A kernel adds the device buffers, and the CPU adds the host buffers. */
+static void sums_lose_nothing(void)
+{
+    test_window window = new_ints(CREATED);
+    test_buffer addend = buffer_new(test_rank % 2 ? MEM_HOST : MEM_DEVICE, window.memory.size, 0);
+    buffer_put_ints(&addend, 1, 1);
+    MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window.win);
+    for (int i = 0; i < ROUNDS; i++) {
+        MPI_Accumulate(addend.data, INTS, MPI_INT32_T, 0, 0, INTS, MPI_INT32_T, MPI_SUM,
+                       window.win);
+        expect_access_route(&window, 0);
+        MPI_Win_flush_local(0, window.win);
+    }
+    MPI_Win_unlock(0, window.win);
+    meet();
+    if (test_rank == 0)
+        buffer_expect_ints(&window.memory, test_size * ROUNDS, test_size * ROUNDS, "the sums");
+    buffer_free(&addend);
+    window_free(&window);
+}
+
+/* Writers add to a counter with a get and a put. Meanwhile the last rank takes every lock, shared,
+ * and the counter must then stand still. */
+static void locks_exclude(void)
+{
+    test_window window = new_ints(CREATED);
+    for (int i = 0; i < ROUNDS; i++) {
+        if (test_rank == test_size - 1) {
+            MPI_Win_lock_all(0, window.win);
+            const int32_t first = get_first(&window);
+            CHECK(get_first(&window) == first, "the counter changed under a shared lock");
+            MPI_Win_unlock_all(window.win);
+        }
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window.win);
+        const int32_t next = get_first(&window) + 1;
+        MPI_Put(&next, 1, MPI_INT32_T, 0, 0, 1, MPI_INT32_T, window.win);
+        MPI_Win_unlock(0, window.win);
+    }
+    expect_total(&window, test_size * ROUNDS);
+    window_free(&window);
+}
+
+/* The other ranks take the lock again as soon as they have given it back. */
+static void pollers_let_a_writer_in(void)
+{
+    test_window window = new_ints(CREATED);
+    const double end = seconds_now() + PATIENCE_SECONDS;
+    for (int32_t value = 0;
+         value == 0 && CHECK(seconds_now() < end, "the writer never got the lock");) {
+        MPI_Win_lock(test_rank < 2 ? MPI_LOCK_EXCLUSIVE : MPI_LOCK_SHARED, 0, 0, window.win);
+        if (test_rank == 0 && fetch_and(&window, MPI_NO_OP, 0) == 0 &&
+            int_at(&window.memory, 1) == ROUNDS)
+            fetch_and(&window, MPI_REPLACE, 1);
+        if (test_rank == 0)
+            buffer_write(&window.memory, sizeof value, &(int32_t){int_at(&window.memory, 1) + 1},
+                         sizeof value);
+        value = fetch_and(&window, MPI_NO_OP, 0);
+        MPI_Win_unlock(0, window.win);
+    }
+    window_free(&window);
+}
+
+/* Rank 0 makes no MPI call until rank 1 has finished. */
+static void target_computes(void)
+{
+    test_window window = new_ints(CREATED);
+    test_buffer out = new_message(MEM_DEVICE, window.memory.size, 3),
+                in = new_blank(MEM_DEVICE, out.size);
+    MPI_Request request;
+    if (test_rank == 0) {
+        raise_flag("outside");
+        await_flag("written");
+        expect_message(&window.memory, 3);
+    } else if (test_rank == 1) {
+        await_flag("outside");
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window.win);
+        MPI_Accumulate(out.data, INTS, MPI_INT32_T, 0, 0, INTS, MPI_INT32_T, MPI_BXOR, window.win);
+        MPI_Win_flush(0, window.win);
+        MPI_Rget(in.data, INTS, MPI_INT32_T, 0, 0, INTS, MPI_INT32_T, window.win, &request);
+        expect_access_route(&window, 0);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        expect_message(&in, 3);
+        MPI_Win_unlock(0, window.win);
+        raise_flag("written");
+    }
+    buffer_free(&out);
+    buffer_free(&in);
+    window_free(&window);
+}
+
+/* Rank 1 writes the window only once rank 0, which does nothing but poll it, has taken a message.
+ */
+static void polling_lets_messages_through(void)
+{
+    test_window window = new_ints(CREATED);
+    test_buffer message = new_message(MEM_HOST, LARGE, 1);
+    MPI_Request request = test_rank == 0 ? irecv_all(&message, 1, TAG, WORLD) : MPI_REQUEST_NULL;
+    const double end = seconds_now() + PATIENCE_SECONDS;
+    MPI_Win_lock_all(0, window.win);
+    if (test_rank == 0)
+        raise_flag("polling");
+    if (test_rank == 1) {
+        await_flag("polling");
+        ssend_all(&message, 0, TAG, WORLD);
+        fetch_and(&window, MPI_REPLACE, 1);
+    }
+    while (test_rank == 0 && int_at(&window.memory, 0) == 0 &&
+           CHECK(seconds_now() < end, "the message made no progress"))
+        MPI_Win_sync(window.win);
+    MPI_Win_unlock_all(window.win);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    buffer_free(&message);
+    window_free(&window);
+}
+
+/* Rank 1 has started and made its put before rank 0 has finished with the memory and posted. */
+static void put_waits_for_post(void)
+{
+    test_window window = new_ints(CREATED);
+    test_buffer out = new_message(MEM_DEVICE, window.memory.size, 5);
+    MPI_Group all, other;
+    MPI_Comm_group(WORLD, &all);
+    MPI_Group_incl(all, 1, &(int){test_rank == 0}, &other);
+    if (test_rank == 0) {
+        await_flag("put");
+        sleep_ms(20);
+        put_message(&window.memory, 6);
+        MPI_Win_post(other, 0, window.win);
+        MPI_Win_wait(window.win);
+        expect_message(&window.memory, 5);
+    } else if (test_rank == 1) {
+        MPI_Win_start(other, 0, window.win);
+        MPI_Put(out.data, INTS, MPI_INT32_T, 0, 0, INTS, MPI_INT32_T, window.win);
+        expect_access_route(&window, 0);
+        raise_flag("put");
+        MPI_Win_complete(window.win);
+    }
+    MPI_Group_free(&all);
+    MPI_Group_free(&other);
+    buffer_free(&out);
+    window_free(&window);
+}
+
+/* Slow kernels on the default stream fill first the window, and then the origin's buffer. */
+static void follow_the_default_stream(mem_kind kind)
+{
+    test_window window = window_new(CREATED, kind, INTS * sizeof(int32_t), sizeof(int32_t));
+    test_buffer buffer = new_blank(MEM_DEVICE, window.memory.size);
+    test_slow_fill(NULL, window.memory.data, INTS, 40, test_rank == 0 ? 30000000 : 0);
+    MPI_Win_fence(0, window.win);
+    MPI_Get(buffer.data, INTS, MPI_INT32_T, 0, 0, INTS, MPI_INT32_T, window.win);
+    MPI_Win_fence(0, window.win);
+    buffer_expect_ints(&buffer, 40, 0, "what was got");
+    test_slow_fill(NULL, buffer.data, INTS, 41, test_rank == 0 ? 30000000 : 0);
+    MPI_Win_fence(0, window.win);
+    test_slow_fill(NULL, buffer.data, INTS, 42, test_rank == 0 ? 30000000 : 0);
+    MPI_Put(buffer.data, INTS, MPI_INT32_T, next_rank(), 0, INTS, MPI_INT32_T, window.win);
+    expect_access_route(&window, next_rank());
+    MPI_Win_fence(0, window.win);
+    buffer_expect_ints(&window.memory, 42, 0, "what was put");
+    buffer_free(&buffer);
+    window_free(&window);
+}
+
+static void default_stream(void)
+{
+    follow_the_default_stream(MEM_DEVICE);
+    follow_the_default_stream(MEM_MANAGED);
+}
+
+static void host_memory_waits_for_no_stream(void)
+{
+    test_window window = window_new(DYNAMIC, MEM_HOST, sizeof(int32_t), 1);
+    const int32_t value = 9;
+    hold_stream(NULL);
+    MPI_Win_fence(0, window.win);
+    MPI_Put(&value, 1, MPI_INT32_T, next_rank(), displacement_of(&window, next_rank(), 0), 1,
+            MPI_INT32_T, window.win);
+    MPI_Win_fence(0, window.win);
+    release_stream();
+    buffer_expect_ints(&window.memory, value, 0, "the window");
+    window_free(&window);
+}
+
+/* The context is new, so gpmpi has no kernels in it, and another stream stays busy throughout. */
+static void beside_a_busy_stream(void)
+{
+    CUstream stream;
+    MPI_Datatype alternate;
+    test_release_caches();
+    meet();
+    reset_gpu();
+    test_window window = new_ints(CREATED);
+    test_buffer addend = buffer_new(MEM_DEVICE, window.memory.size, 0);
+    buffer_put_ints(&addend, 2, 0);
+    MPI_Type_vector(INTS / 2, 1, 2, MPI_INT32_T, &alternate);
+    MPI_Type_commit(&alternate);
+    CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    hold_stream(stream);
+    MPI_Win_fence(0, window.win);
+    for (int odd = 0; odd < 2; odd++)
+        MPI_Put(addend.data, INTS / 2, MPI_INT32_T, next_rank(), odd, 1, alternate, window.win);
+    MPI_Win_fence(0, window.win);
+    MPI_Accumulate(addend.data, INTS, MPI_INT32_T, next_rank(), 0, INTS, MPI_INT32_T, MPI_PROD,
+                   window.win);
+    expect_access_route(&window, next_rank());
+    MPI_Win_fence(0, window.win);
+    release_stream();
+    buffer_expect_ints(&window.memory, 4, 0, "the window");
+    CU(cuStreamDestroy(stream));
+    MPI_Type_free(&alternate);
+    buffer_free(&addend);
+    window_free(&window);
+}
+
+/* Its result must be there after its own flush or wait, whichever thread has run the operation. */
+static void *take_tickets(void *argument)
+{
+    const test_window *window = argument;
+    test_start_gpu();
+    test_buffer ticket = buffer_new(MEM_DEVICE, sizeof(int32_t), 0);
+    const int32_t one = 1;
+    int32_t last = -1;
+    for (int i = 0; i < ROUNDS; i++) {
+        MPI_Request request;
+        MPI_Rget_accumulate(&one, 1, MPI_INT32_T, ticket.data, 1, MPI_INT32_T, 0, 0, 1, MPI_INT32_T,
+                            MPI_SUM, window->win, &request);
+        expect_access_route(window, 0);
+        if (i % 2)
+            MPI_Win_flush_all(window->win);
+        else
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        const int32_t taken = int_at(&ticket, 0);
+        CHECK(taken > last, "ticket %d came after %d", taken, last);
+        last = taken;
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    buffer_free(&ticket);
+    return NULL;
+}
+
+static void threads(void)
+{
+    for (flavor how = CREATED; how <= ALLOCATED; how++) {
+        test_window window = new_ints(how);
+        pthread_t others[THREADS];
+        MPI_Win_lock_all(0, window.win);
+        for (int i = 0; i < THREADS; i++)
+            pthread_create(&others[i], NULL, take_tickets, &window);
+        for (int i = 0; i < THREADS; i++)
+            pthread_join(others[i], NULL);
+        MPI_Win_unlock_all(window.win);
+        expect_total(&window, test_size * THREADS * ROUNDS);
+        window_free(&window);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const test_case cases[] = {{"contention/fetch-and-op", tickets_are_unique},
+                                      {"contention/compare-and-swap", swaps_lose_nothing},
+                                      {"contention/accumulate", sums_lose_nothing},
+                                      {"contention/locks", locks_exclude},
+                                      {"contention/pollers", pollers_let_a_writer_in},
+                                      {"progress/target-computes", target_computes},
+                                      {"progress/messages", polling_lets_messages_through},
+                                      {"order/post", put_waits_for_post},
+                                      {"order/default-stream", default_stream},
+                                      {"order/host-memory", host_memory_waits_for_no_stream},
+                                      {"order/busy-stream", beside_a_busy_stream}};
+    static const test_case threaded[] = {{"threads", threads}};
+    /* Open MPI has no dynamic windows within a host for programs with threads. */
+    if (argc > 1 && strcmp(argv[1], "threads") == 0)
+        return test_main(argc, argv, threaded, COUNT_OF(threaded), TEST_THREADS);
+    return test_main(argc, argv, cases, COUNT_OF(cases), 0);
+}
