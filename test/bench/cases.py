@@ -254,6 +254,12 @@ class Routes(Case):
         rows = self.rows("--scenarios ping-pong,halo --sizes 64K --backends direct,staged")
         self.assertEqual([row["route"] for row in rows], ["direct", "staged"] * 3)
 
+    def test_halo_by_puts(self) -> None:
+        """Memory from the default pool cannot be in a window."""
+        rows = self.rows("--scenarios halo-put --sizes 64,20000 --memory device,pool", 3)
+        self.assert_all(rows, 2, check="ok", memory="device", route="direct", reason="shared-gpu")
+        self.assertTrue(all(row["baseline_us"] for row in rows))
+
     def test_every_scenario(self) -> None:
         rows = self.rows("--scenarios all --calls allreduce --sizes 64 --buffers 4")
         routes = {(row["scenario"], row["route"]) for row in rows if row["route"]}
@@ -262,7 +268,8 @@ class Routes(Case):
         }
         messages = {(name, MESSAGE_ROUTE) for name in ("ping-pong", "halo", "halo-compute")}
         host = {("host-overhead", "host"), ("host-overhead-cuda", "host")}
-        self.assertEqual(routes, direct | messages | host | {("new-buffer", "staged")})
+        others = {("new-buffer", "staged"), ("halo-put", "direct")}
+        self.assertEqual(routes, direct | messages | host | others)
         self.assertEqual(
             {row["scenario"] for row in rows if row["check"] != "ok"}, {"init", "footprint"}
         )

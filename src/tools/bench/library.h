@@ -62,6 +62,8 @@
     X(MPI_, Iprobe)                                                                                \
     X(MPI_, Waitall)                                                                               \
     X(MPI_, Wait)                                                                                  \
+    X(MPI_, Put)                                                                                   \
+    X(MPI_, Win_flush)                                                                             \
     X(MPI_, Comm_split_type)                                                                       \
     X(MPI_, Comm_free)
 

@@ -16,6 +16,8 @@ typedef struct exchange {
     const bench_mpi *mpi;
     int partner; /* the rank itself, if it is left over */
     double sent, received;
+    MPI_Win window;
+    MPI_Aint place; /* in the partner's window */
 } exchange;
 
 static void allreduce_batch(void *context)
@@ -54,11 +56,43 @@ static void nonblocking_batch(void *context)
         exchange_once(e, &e->sent, &e->received);
 }
 
+static void put_batch(void *context)
+{
+    exchange *e = context;
+    for (int i = 0; i < BATCH; i++)
+        e->mpi->Put(&e->sent, 1, MPI_DOUBLE, e->partner, e->place + i, 1, MPI_DOUBLE, e->window);
+    e->mpi->Win_flush(e->partner, e->window);
+}
+
+/* Each exchange gets one half of the window. Returns this rank's memory. */
+static double *open_window(exchange *first, exchange *second)
+{
+    double *memory = NULL;
+    MPI_Win_allocate(sizeof *memory * 2 * BATCH, sizeof *memory, MPI_INFO_NULL, MPI_COMM_WORLD,
+                     (void *)&memory, &first->window);
+    memset(memory, 0, sizeof *memory * 2 * BATCH);
+    bench_world_barrier();
+    MPI_Win_lock_all(0, first->window);
+    second->window = first->window;
+    second->place = BATCH;
+    return memory;
+}
+
+static void close_window(exchange *first, exchange *second, const double *memory)
+{
+    MPI_Win_unlock_all(first->window);
+    bench_world_barrier();
+    first->received = memory[BATCH - 1];
+    second->received = memory[second->place + BATCH - 1];
+    MPI_Win_free(&first->window);
+}
+
 /* Rank 0 pairs with rank 1, rank 2 with rank 3, and so on. */
 static exchange exchange_through(const bench_mpi *mpi)
 {
     const int rank = bench_world.rank;
-    return (exchange){mpi, (rank ^ 1) < bench_world.ranks ? rank ^ 1 : rank, rank + 1, 0};
+    return (exchange){
+        mpi, (rank ^ 1) < bench_world.ranks ? rank ^ 1 : rank, rank + 1, 0, MPI_WIN_NULL, 0};
 }
 
 void bench_scenario_host_overhead(bench_row *row, const bench_options *options)
@@ -73,6 +107,10 @@ void bench_scenario_host_overhead(bench_row *row, const bench_options *options)
         batch = allreduce_batch;
         expected = (double)bench_world.ranks * (bench_world.ranks + 1) / 2;
     }
+    const double *window_memory =
+        strcmp(row->call, BENCH_PUT) == 0 ? open_window(&own, &public) : NULL;
+    if (window_memory != NULL)
+        batch = put_batch;
 
     bench_step steps[] = {{.run = batch, .context = &own}, {.run = batch, .context = &public}};
     const bench_effort effort = {WARM_UP_BATCHES, options->iterations,
@@ -80,6 +118,8 @@ void bench_scenario_host_overhead(bench_row *row, const bench_options *options)
     const uint64_t calls = bench_library_calls();
     row->iterations = bench_measure(steps, 2, effort) * BATCH;
     row->route = bench_library_route_since(calls);
+    if (window_memory != NULL)
+        close_window(&own, &public, window_memory);
     row->memory = &bench_memories[BENCH_HOST];
     row->bytes = sizeof own.sent;
     row->baseline_us = steps[0].time_us / BATCH;

@@ -1,4 +1,6 @@
-/* Point-to-point messages: a ping-pong, and a halo exchange. */
+/* Exchanges between pairs of ranks: a ping-pong, and a halo by messages or by one-sided calls. */
+#include <stdio.h>
+
 #include "case.h"
 #include "floor.h"
 #include "gpu.h"
@@ -69,4 +71,52 @@ void bench_scenario_ping_pong(bench_row *row, const bench_options *options)
     if (row->memory->on_gpu)
         row->floor_us = bench_floor_us(c.recv_bytes);
     bench_case_close(&c);
+}
+
+typedef struct put_halo {
+    bench_case c;
+    MPI_Win window; /* over the receive buffer */
+} put_halo;
+
+static void put_faces(void *context)
+{
+    const put_halo *halo = context;
+    const bench_args *a = &halo->c.args;
+    MPI_Win_fence(MPI_MODE_NOPRECEDE, halo->window);
+    for (int face = 0; face < BENCH_FACES; face++) {
+        const size_t offset = (size_t)face * a->block_bytes;
+        MPI_Put((char *)a->send + offset, a->count, a->type, bench_pattern_face_peer(face, 1),
+                (MPI_Aint)offset, a->count, a->type, halo->window);
+    }
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, halo->window);
+}
+
+/* Returns false if such memory cannot be in a window here. */
+static bool open_window(put_halo *halo)
+{
+    const bench_args *a = &halo->c.args;
+    MPI_Comm_set_errhandler(a->comm, MPI_ERRORS_RETURN);
+    const int code = MPI_Win_create(a->recv, (MPI_Aint)halo->c.recv_bytes, 1, MPI_INFO_NULL,
+                                    a->comm, &halo->window);
+    MPI_Comm_set_errhandler(a->comm, MPI_ERRORS_ARE_FATAL);
+    return !bench_world_any(code != MPI_SUCCESS);
+}
+
+void bench_scenario_put_halo(bench_row *row, const bench_options *options)
+{
+    put_halo halo;
+    bench_case_open(&halo.c, row, options);
+    row->skipped = !open_window(&halo);
+    if (!row->skipped) {
+        bench_step steps[] = {{.run = bench_case_run, .context = &halo.c},
+                              {.run = put_faces, .context = &halo}};
+        row->iterations = bench_measure(steps, 2, bench_case_prepare(&halo.c, options));
+        row->baseline_us = steps[0].time_us;
+        bench_case_record(&halo.c, &steps[1]);
+        MPI_Win_free(&halo.window);
+    } else if (bench_world.rank == 0) {
+        (void)fprintf(stderr, "gpmpi-bench: skipped %s: no window can be made of %s memory\n",
+                      row->scenario->name, row->memory->name);
+    }
+    bench_case_close(&halo.c);
 }

@@ -19,6 +19,9 @@ enum {
 /* The name of the persistent halo's call. */
 #define BENCH_STARTALL "startall+waitall"
 
+/* The name of the one-sided call whose overhead is measured. */
+#define BENCH_PUT "put"
+
 /* Fills in the row's results. Collective. */
 typedef void bench_scenario_run(bench_row *row, const bench_options *options);
 
@@ -26,7 +29,7 @@ typedef struct bench_scenario {
     const char *name, *summary;
     bench_scenario_run *run;
     unsigned traits;
-    const char *calls[4]; /* the calls that it makes; if empty, those of --calls */
+    const char *calls[5]; /* the calls that it makes; if empty, those of --calls */
     const char *baseline; /* what it is compared with, if anything */
     /* The point-to-point messages that its calls send, if any. They need two ranks. */
     const bench_operation *messages;
@@ -39,8 +42,8 @@ extern const size_t bench_scenario_count;
 /* These are in the scenario_*.c files. */
 bench_scenario_run bench_scenario_collective, bench_scenario_compute, bench_scenario_new_buffer,
     bench_scenario_cycle, bench_scenario_transpose, bench_scenario_vector, bench_scenario_ping_pong,
-    bench_scenario_host_overhead, bench_scenario_host_overhead_mixed, bench_scenario_init,
-    bench_scenario_footprint;
+    bench_scenario_put_halo, bench_scenario_host_overhead, bench_scenario_host_overhead_mixed,
+    bench_scenario_init, bench_scenario_footprint;
 extern const bench_operation bench_ping_pong, bench_halo;
 
 /* MPI_Init, timed for the init scenario. */

@@ -9,7 +9,8 @@
 #include "util/settings.h"
 #include "util/units.h"
 
-/* `note` is NULL, or what the reason alone does not say. */
+/* The backend is GPMPI_BACKENDS if none can serve the call. `note` is NULL, or what the reason
+ * alone does not say. */
 typedef struct answer {
     gpmpi_route route;
     const char *note;
@@ -97,6 +98,33 @@ static answer explain_message(const gpmpi_question *question)
                                : NULL};
 }
 
+/* With --memory mixed, the origin has device memory and the window has host memory. */
+static answer explain_one_sided(const gpmpi_question *question)
+{
+    const gpmpi_policy *policy = &gpmpi_config.policy;
+    const gpmpi_reason not_native = native_obstacle(question);
+    gpmpi_reason not_direct = GPMPI_WHY_NONE;
+    if ((question->traits & GPMPI_HAS_HOST) || question->managed)
+        return (answer){gpmpi_select_origin(policy, question->kind, false, not_native),
+                        "the MPI library serves a window of host or managed memory"};
+    if (question->no_peer_access && question->gpus > 1)
+        not_direct = GPMPI_WHY_NO_PEER_ACCESS;
+    if (question->traits & GPMPI_HAS_UNMAPPABLE)
+        not_direct = GPMPI_WHY_UNMAPPABLE;
+    if (question->hosts > 1)
+        not_direct = GPMPI_WHY_MANY_HOSTS;
+    if (not_native == GPMPI_WHY_NONE &&
+        (not_direct != GPMPI_WHY_NONE || gpmpi_select_native_window(policy)))
+        return (answer){gpmpi_select_origin(policy, question->kind, true, not_native), NULL};
+    if (not_direct != GPMPI_WHY_NONE)
+        return (answer){{GPMPI_BACKENDS, not_direct},
+                        "MPI_Win_create fails on such memory; --memory mixed gives the route to a "
+                        "window of host memory"};
+    return (answer){
+        {GPMPI_BACKEND_DIRECT, question->gpus > 1 ? GPMPI_WHY_MANY_GPUS : GPMPI_WHY_SHARED_GPU},
+        NULL};
+}
+
 static answer work_out(const gpmpi_question *question)
 {
     const gpmpi_route host = {GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY};
@@ -107,6 +135,8 @@ static answer work_out(const gpmpi_question *question)
         return (answer){host, NULL};
     if (question->bytes == 0)
         return (answer){host, "a call that moves no bytes has no device buffer"};
+    if (question->kind >= GPMPI_PUT && question->kind <= GPMPI_ACCUMULATE)
+        return explain_one_sided(question);
     if (question->kind >= GPMPI_PACK)
         return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT}, NULL};
     if (question->kind >= GPMPI_COLLS)
@@ -138,7 +168,9 @@ int gpmpi_info_explain(const gpmpi_question *question)
         gpmpi_kind_mpi_name(question->kind, question->form),
         gpmpi_units_volume(question->bytes).text, question->ranks, plural(question->ranks),
         question->gpus, plural(question->gpus), question->hosts, plural(question->hosts));
-    gpmpi_info_field("backend", "%s", gpmpi_backend_name(found.route.backend));
+    gpmpi_info_field(
+        "backend", "%s",
+        found.route.backend == GPMPI_BACKENDS ? "none" : gpmpi_backend_name(found.route.backend));
     if (reason != GPMPI_WHY_NONE)
         gpmpi_info_field("reason", "%s: %s", gpmpi_reason_name(reason),
                          gpmpi_reason_meaning(reason));

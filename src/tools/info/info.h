@@ -15,7 +15,7 @@ typedef struct gpmpi_question {
     uint32_t ranks, gpus, hosts;
     uint32_t traits; /* GPMPI_HAS_* */
     gpmpi_mpi_support mpi;
-    bool cold, intercomm, no_nccl, no_peer_access;
+    bool managed, cold, intercomm, no_nccl, no_peer_access;
 } gpmpi_question;
 
 int gpmpi_info_machine(void);

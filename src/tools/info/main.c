@@ -101,7 +101,8 @@ static void read_call(const char *word, gpmpi_question *question)
     if (gpmpi_text_ends_with(name, "_c"))
         name.length -= 2;
     for (gpmpi_kind kind = GPMPI_BCAST; kind < GPMPI_KINDS; kind++) {
-        for (gpmpi_form form = GPMPI_BLOCKING; form < GPMPI_FORMS; form++) {
+        const bool one_sided = kind >= GPMPI_PUT && kind <= GPMPI_ACCUMULATE;
+        for (gpmpi_form form = GPMPI_BLOCKING; form < (one_sided ? 1 : GPMPI_FORMS); form++) {
             const char *bare = gpmpi_kind_mpi_name(kind, form) + sizeof "MPI_" - 1;
             const size_t distance = gpmpi_text_distance(name, bare);
             if (distance < least) {
@@ -146,6 +147,7 @@ static void read_memory(const char *word, gpmpi_question *question)
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
         if (gpmpi_text_is(gpmpi_text_of(word), kinds[i].name)) {
             question->traits |= kinds[i].traits;
+            question->managed = gpmpi_text_is(gpmpi_text_of(word), "managed");
             return;
         }
     }
