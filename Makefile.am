@@ -86,6 +86,7 @@ include test/unit/core.inc
 include test/unit/layout.inc
 include test/mpi/Makefile.inc
 include test/mpi/apps.inc
+include test/mpi/cliffs.inc
 include test/mpi/faults.inc
 include test/mpi/messages.inc
 include test/mpi/guest.inc

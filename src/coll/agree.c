@@ -102,16 +102,48 @@ static gpmpi_status vote_on_team(gpmpi_dispatch_state *work, gpmpi_team *team)
     gpmpi_vote_mode_show_gpu(work->comm,
                              work->facts.traits & GPMPI_HAS_DEVICE ? operation->vote.gpu : 0);
     gpmpi_progress_drain(&team->tasks);
-    gpmpi_status status = gpmpi_team_begin(team);
+    gpmpi_status status = gpmpi_team_begin(team, team->skipped);
     if (status != GPMPI_OK)
         return status;
     prepare_backends(work);
     gpmpi_team_publish(team, &operation->vote);
     gpmpi_team_delay_polling(team, &operation->vote, GPMPI_POLL_DELAY_NS);
     while ((status = gpmpi_team_collect_checked(team, &operation->vote, &operation->result)) ==
-           GPMPI_PENDING)
+           GPMPI_PENDING) {
+        /* The first polls, within which most votes end, read nothing but the votes. */
+        work->skipped = wait.waited_ns > 0 && gpmpi_select_may_skip_vote(&work->facts) &&
+                        gpmpi_team_retract(team);
+        if (work->skipped)
+            return GPMPI_OK;
         gpmpi_operation_pause(&operation->operands, team, &wait, &watchdog);
+    }
     return status;
+}
+
+/* Only a call that has voted can go in chunks, which spares the receiver a fault of the MPI library
+ * (see gpmpi_select_chunk). */
+static bool needs_chunks(const gpmpi_operands *operands)
+{
+    const gpmpi_side *side = &operands->side[GPMPI_DIR_RECV];
+    if (!(operands->traits & GPMPI_HAS_GAPS) || gpmpi_coll_reduces(operands->coll) ||
+        side->largest <= GPMPI_ONE_FRAGMENT_BYTES)
+        return false;
+    for (uint32_t i = 0; i < (side->list ? side->blocks : 1); i++) {
+        const gpmpi_layout *layout = (side->list ? &side->list[i] : &side->first)->layout;
+        if (layout && gpmpi_layout_may_lose_values(layout))
+            return true;
+    }
+    return false;
+}
+
+bool gpmpi_coll_abstain(gpmpi_dispatch_state *work)
+{
+    if (!gpmpi_select_abstains(work->policy, &work->facts) ||
+        needs_chunks(&work->operation.operands))
+        return false;
+    gpmpi_vote_mode_show_gpu(work->comm, 0);
+    gpmpi_team_abstain(work->comm->team);
+    return true;
 }
 
 static gpmpi_status vote_over_mpi(gpmpi_dispatch_state *work)
@@ -163,7 +195,7 @@ gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work)
     gpmpi_facts *facts = &work->facts;
     make_vote(work);
     const gpmpi_status status = comm->team ? vote_on_team(work, comm->team) : vote_over_mpi(work);
-    if (status != GPMPI_OK)
+    if (status != GPMPI_OK || work->skipped)
         return status;
     adopt_result(facts, comm, &operation->result);
     if (facts->form == GPMPI_BLOCKING && comm->size > 1 && !work->is_trial)
@@ -205,7 +237,7 @@ gpmpi_route gpmpi_coll_follow_first_rank(gpmpi_dispatch_state *work)
         facts->refused[GPMPI_BACKEND_DIRECT] = (gpmpi_reason)atomic_load(&comm->direct_refusal);
         facts->too_slow = comm->too_slow[gpmpi_select_trial(facts, &trial)];
     }
-    facts->queue_is_full = gpmpi_task_list_length(&comm->team->tasks) >= GPMPI_DECISIONS - 1;
+    facts->queue_is_full = comm->size > 1 && gpmpi_vote_mode_is_full(comm);
     gpmpi_route route =
         gpmpi_select_proposal(&comm->policy, facts, operation->status != GPMPI_OK, gpus >= 0);
     if (comm->size > 1)

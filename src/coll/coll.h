@@ -13,6 +13,7 @@ typedef struct gpmpi_dispatch_state {
     gpmpi_route route;
     bool described;          /* the operands have been made, and must be freed */
     bool agreed;             /* this rank has joined the others' agreement on this call */
+    bool skipped;            /* a rank has abstained from the vote */
     bool is_trial;           /* the call is gpmpi's own, on its own memory */
     uint32_t prepared;       /* bit b is set while backend b awaits its `withdraw` */
     gpmpi_call changed_call; /* the operation's call, if that is not quite the program's */
@@ -25,7 +26,7 @@ static inline void gpmpi_dispatch_state_init(gpmpi_dispatch_state *work, const g
 {
     gpmpi_operation *operation = &work->operation;
     work->route = (gpmpi_route){GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY};
-    work->described = work->agreed = work->is_trial = false;
+    work->described = work->agreed = work->skipped = work->is_trial = false;
     work->prepared = 0;
     operation->call = call;
     operation->status = GPMPI_OK;
@@ -54,8 +55,12 @@ gpmpi_status gpmpi_coll_make_request(gpmpi_dispatch_state *work);
 void gpmpi_coll_make_team(gpmpi_comm *comm);
 
 /* Collective: prepares the backends, votes, and replaces this rank's facts by those of all ranks.
- * It first waits for the team's earlier nonblocking calls. */
+ * It first waits for the team's earlier nonblocking calls. If a rank has abstained, it sets
+ * `skipped` and leaves the facts as they are. */
 gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work);
+
+/* Returns whether this rank abstains from the call's vote, and if so tells the other ranks. */
+bool gpmpi_coll_abstain(gpmpi_dispatch_state *work);
 
 /* Calls `withdraw` on all prepared backends, or only on those that can no longer be selected. */
 void gpmpi_coll_withdraw(gpmpi_dispatch_state *work, bool all);

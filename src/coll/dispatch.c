@@ -111,11 +111,24 @@ static gpmpi_status try_route_and_vote_again(gpmpi_dispatch_state *work)
     return status == GPMPI_OK ? gpmpi_coll_vote(work) : status;
 }
 
+/* This rank may have left its wait for the default stream to the GPU, so the backend waits again.
+ */
+static gpmpi_status run_after_skipped_vote(gpmpi_dispatch_state *work)
+{
+    gpmpi_coll_withdraw(work, true);
+    work->operation.synced = false;
+    work->facts.refused[GPMPI_BACKEND_NATIVE] = work->comm->refused[GPMPI_BACKEND_NATIVE];
+    work->route = gpmpi_select_skipped(work->policy, &work->facts);
+    return gpmpi_coll_run(work);
+}
+
 /* Votes, and then tries backends until one accepts the call. A backend that refuses does so on all
  * ranks, and the last fallback never refuses. */
 static gpmpi_status run_after_vote(gpmpi_dispatch_state *work)
 {
     gpmpi_status status = gpmpi_coll_vote(work);
+    if (work->skipped)
+        return run_after_skipped_vote(work);
     while (status == GPMPI_OK) {
         work->route = gpmpi_select(work->policy, &work->facts);
         if (gpmpi_trial_is_due(work)) {
@@ -189,7 +202,7 @@ static gpmpi_status route_and_run(gpmpi_dispatch_state *work, bool may_be_device
         return pass_on(work);
     work->agreed = true;
     if (agreement == GPMPI_AGREE_BY_VOTE)
-        return run_after_vote(work);
+        return gpmpi_coll_abstain(work) ? pass_on(work) : run_after_vote(work);
     work->route = gpmpi_coll_follow_first_rank(work);
     return gpmpi_coll_run(work);
 }

@@ -124,29 +124,108 @@ int gpmpi_vote_mode_gpus(const gpmpi_comm *comm)
     return silent ? -1 : first != 0;
 }
 
-/* Entry k of `decision` holds the latest decision that was made after k calls had gone to `direct`.
- * So a rank that finds a later call in the entry knows that its own call did not go to `direct`. An
- * entry is reused only after the proposer has completed the `direct` call that it announced. Every
- * rank has read the entry by then. */
+/* The routes of nonblocking calls are kept as "runs" of calls in a row that go to the MPI library,
+ * or to `direct` for one reason. Entry k of the ring `decision` describes run k. From its high end,
+ * it holds the number of the run's last call so far, the run's route, and the next run's route.
+ * That is 0 until a rank closes the run, which thereby decides the next call. */
+#define ROUTE_BITS 8
+#define ROUTE_MASK ((1U << ROUTE_BITS) - 1)
+#define DIRECT 1U /* in a route's code; the reason is above it */
+
+_Static_assert(GPMPI_REASONS < 1 << (ROUTE_BITS - 1), "a route's code must fit");
+
+static uint32_t code_of(gpmpi_route route)
+{
+    return ((uint32_t)route.reason + 1) << 1 | (route.backend == GPMPI_BACKEND_DIRECT ? DIRECT : 0);
+}
+
+static gpmpi_route route_of(uint32_t code)
+{
+    return (gpmpi_route){code & DIRECT ? GPMPI_BACKEND_DIRECT : GPMPI_BACKEND_STAGED,
+                         (gpmpi_reason)((code >> 1) - 1)};
+}
+
+static uint64_t open_run(uint64_t last_call, uint32_t code)
+{
+    return (last_call << ROUTE_BITS | code) << ROUTE_BITS;
+}
+
+static uint64_t last_call_of(uint64_t run)
+{
+    return run >> 2 * ROUTE_BITS;
+}
+
+static uint32_t code_in(uint64_t run)
+{
+    return (uint32_t)(run >> ROUTE_BITS) & ROUTE_MASK;
+}
+
+/* Returns whether the ring has room for a run of `direct` calls and a run of library calls after
+ * it. Once a `direct` call has completed here, every rank has reached that call's run. Each call
+ * that is still pending keeps at most two later runs in use. */
+static bool has_room(const gpmpi_comm *comm)
+{
+    const uint64_t pending = gpmpi_task_list_length(&comm->team->tasks);
+    return gpmpi_min(2 * pending, comm->vote_mode.run - comm->vote_mode.drained_run) + 4 <=
+           GPMPI_DECISIONS;
+}
+
+bool gpmpi_vote_mode_is_full(gpmpi_comm *comm)
+{
+    if (gpmpi_task_list_length(&comm->team->tasks) == 0)
+        comm->vote_mode.drained_run = comm->vote_mode.run;
+    return !comm->vote_mode.run_is_direct && !has_room(comm);
+}
+
+/* Returns the open `run` as this rank's proposal for `call` changes it. Without room for another
+ * run, a call keeps the reason of the calls before it if that is `queue-full`, or if they went to
+ * `direct` too. */
+static uint64_t propose(const gpmpi_comm *comm, uint64_t run, uint64_t call, uint32_t code)
+{
+    const uint32_t current = code_in(run);
+    if (code == current)
+        return open_run(call, code);
+    if ((code ^ current) & DIRECT)
+        return run | code;
+    if (code & DIRECT)
+        return has_room(comm) ? run | code : open_run(call, current);
+    const bool full = current == code_of((gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_QUEUE_FULL});
+    return open_run(call, full && !has_room(comm) ? current : code);
+}
+
+/* Returns the run that `call` is in. */
+static uint64_t find_run(gpmpi_comm *comm, uint64_t call, uint32_t proposal)
+{
+    _Atomic uint64_t *ring = comm->team->control->decision;
+    _Atomic uint64_t *entry = &ring[comm->vote_mode.run % GPMPI_DECISIONS];
+    uint64_t run = atomic_load(entry);
+    while (last_call_of(run) < call && (run & ROUTE_MASK) == 0) {
+        const uint64_t changed = propose(comm, run, call, proposal);
+        if (atomic_compare_exchange_weak(entry, &run, changed))
+            run = changed;
+    }
+    if (last_call_of(run) >= call)
+        return run;
+    const uint64_t next = open_run(call, (uint32_t)run & ROUTE_MASK);
+    entry = &ring[++comm->vote_mode.run % GPMPI_DECISIONS];
+    run = atomic_load(entry);
+    while (last_call_of(run) < call && !atomic_compare_exchange_weak(entry, &run, next))
+        continue;
+    return last_call_of(run) < call ? next : run;
+}
+
 gpmpi_route gpmpi_vote_mode_decide(gpmpi_comm *comm, gpmpi_route proposal)
 {
-    _Atomic uint64_t *entry =
-        &comm->team->control->decision[comm->vote_mode.decided % GPMPI_DECISIONS];
-    const uint64_t call = comm->vote_mode.calls;
-    const uint64_t mine = call << 12 | (uint64_t)proposal.reason << 4 | proposal.backend;
-    uint64_t word = atomic_load(entry);
-    while (word >> 12 < call && !atomic_compare_exchange_weak(entry, &word, mine))
-        continue;
-    if (word >> 12 < call)
-        word = mine;
-    const gpmpi_route route = {(gpmpi_backend)(word & 0xf), (gpmpi_reason)(word >> 4 & 0xff)};
-    /* A later call has overwritten the reason for this one. But if the queue was full for the later
-     * call, it was full for this one too, since no call went to `direct` in between. */
-    if (word >> 12 > call &&
-        (route.backend != GPMPI_BACKEND_STAGED || route.reason != GPMPI_WHY_QUEUE_FULL))
-        return proposal.backend == GPMPI_BACKEND_DIRECT
-                   ? (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD}
-                   : proposal;
-    comm->vote_mode.decided += route.backend == GPMPI_BACKEND_DIRECT;
-    return route;
+    const uint64_t call = ++comm->vote_mode.decided;
+    const uint64_t run = find_run(comm, call, code_of(proposal));
+    const gpmpi_route route = route_of(code_in(run));
+    comm->vote_mode.run_is_direct = route.backend == GPMPI_BACKEND_DIRECT;
+    /* In a run of library calls, a later call overwrites the reason for this one. But if the ring
+     * was full for the later call, it was full for this one too, since no run began in between. */
+    if (comm->vote_mode.run_is_direct || last_call_of(run) == call ||
+        route.reason == GPMPI_WHY_QUEUE_FULL)
+        return route;
+    return proposal.backend == GPMPI_BACKEND_DIRECT
+               ? (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD}
+               : proposal;
 }

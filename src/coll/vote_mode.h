@@ -46,9 +46,12 @@ void gpmpi_vote_mode_show_gpu(const gpmpi_comm *comm, uint64_t gpu);
  * called gpmpi_vote_mode_show_gpu, and then 0 or 1. */
 int gpmpi_vote_mode_gpus(const gpmpi_comm *comm);
 
-/* Returns the route of the warm nonblocking call that has just been counted. All ranks adopt the
- * `proposal` of the first one to arrive. A rank may propose `direct` only while it has fewer than
- * GPMPI_DECISIONS - 1 such calls pending. */
+/* Returns whether this rank must not propose `direct` for the next nonblocking call. Only a change
+ * of route takes room, so any number of calls in a row may go to `direct`. */
+bool gpmpi_vote_mode_is_full(gpmpi_comm *comm);
+
+/* Returns the route of a warm nonblocking call. All ranks adopt the `proposal` of the first one to
+ * arrive, which is `direct` or `staged`. */
 gpmpi_route gpmpi_vote_mode_decide(gpmpi_comm *comm, gpmpi_route proposal);
 
 #endif

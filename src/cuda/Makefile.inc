@@ -14,4 +14,5 @@ libgpmpi_core_la_SOURCES += \
 	src/cuda/scratch.c \
 	src/cuda/share.c \
 	src/cuda/table.c \
+	src/cuda/table_store.c \
 	src/cuda/trial.c

@@ -5,9 +5,15 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "util/arith.h"
 #include "util/log.h"
+#include "util/ulimit.h"
 
 #define QUOTE(name) #name
+
+/* cuInit reserves several times this much address space, so with less a program cannot start CUDA.
+ * Loading the driver would then only take 100 MiB of what the program has left. */
+#define LEAST_ADDRESS_SPACE (1024 * GPMPI_MIB)
 
 gpmpi_driver gpmpi_cu;
 
@@ -30,9 +36,10 @@ static void *find(void *library, const char *name, bool *complete)
 /* The library stays loaded: the application shares it. */
 static void load(void)
 {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    const bool has_room = gpmpi_ulimit_address_space() >= LEAST_ADDRESS_SPACE;
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | (has_room ? 0 : RTLD_NOLOAD));
     if (!library) {
-        GPMPI_INFO("no CUDA driver: %s", dlerror());
+        GPMPI_INFO("no CUDA driver: %s", has_room ? dlerror() : "`ulimit -v` leaves it no room");
         return;
     }
     bool complete = true;
@@ -51,19 +58,33 @@ bool gpmpi_driver_load(void)
     return atomic_load(&loaded);
 }
 
+/* Of the calls that fail until cuInit, this one fails fastest: 10 ns. */
+static CUresult probe(void)
+{
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    void *data = &type;
+    return gpmpi_cu.cuPointerGetAttributes(1, &attribute, &data, (CUdeviceptr)(uintptr_t)data);
+}
+
+bool gpmpi_driver_in_host_function(void)
+{
+    static _Thread_local bool asked, refused;
+    if (!asked && atomic_load_explicit(&started, memory_order_acquire)) {
+        asked = true;
+        refused = probe() == CUDA_ERROR_NOT_PERMITTED;
+    }
+    return refused;
+}
+
 bool gpmpi_driver_started(void)
 {
     if (atomic_load_explicit(&started, memory_order_acquire))
         return true;
     if (!atomic_load_explicit(&loaded, memory_order_acquire))
         return false;
-    /* Of the calls that fail until cuInit, this one fails fastest: 10 ns. */
-    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-    unsigned type = 0;
-    void *data = &type;
-    const CUresult result =
-        gpmpi_cu.cuPointerGetAttributes(1, &attribute, &data, (CUdeviceptr)(uintptr_t)data);
-    if (result == CUDA_SUCCESS)
+    const CUresult result = probe();
+    if (result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_PERMITTED)
         atomic_store(&started, true);
     return result != CUDA_ERROR_NOT_INITIALIZED && result != CUDA_ERROR_STUB_LIBRARY &&
            result != CUDA_ERROR_NO_DEVICE && result != CUDA_ERROR_DEINITIALIZED;

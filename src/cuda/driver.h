@@ -89,6 +89,11 @@ bool gpmpi_driver_load(void);
 /* Whether the application has initialised CUDA. Until it has, every pointer is a host pointer. */
 bool gpmpi_driver_started(void);
 
+/* Whether the calling thread is one on which the driver runs the functions of cuLaunchHostFunc.
+ * CUDA may not be called there, so such a thread leaves pending GPU work to the progress thread.
+ * Only a thread's first call asks the driver. */
+bool gpmpi_driver_in_host_function(void);
+
 /* GPMPI_OK for CUDA_SUCCESS; otherwise logs `call` and the error, and gives GPMPI_ERR_CUDA. */
 gpmpi_status gpmpi_driver_check(CUresult result, const char *call);
 

@@ -109,7 +109,8 @@ gpmpi_gpu *gpmpi_gpu_current(void)
 {
     CUcontext context = NULL;
     gpmpi_gpu *gpu = NULL;
-    if (gpmpi_driver_started() && gpmpi_cu.cuCtxGetCurrent(&context) == CUDA_SUCCESS && context &&
+    if (gpmpi_driver_started() && !gpmpi_driver_in_host_function() &&
+        gpmpi_cu.cuCtxGetCurrent(&context) == CUDA_SUCCESS && context &&
         gpmpi_gpu_of_context(context, &gpu) == GPMPI_OK)
         return gpu;
     return NULL;

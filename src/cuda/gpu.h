@@ -13,8 +13,6 @@
 #include "util/extents.h"
 
 #define GPMPI_SPARE_EVENTS 32
-#define GPMPI_TABLE_CLASSES 32
-
 /* The record of one context. It is never freed, so pointers to it stay valid after the context has
  * been destroyed. After a device reset, the context has a new id and gets a new record. */
 typedef struct gpmpi_gpu {
@@ -30,7 +28,7 @@ typedef struct gpmpi_gpu {
     atomic_bool flag_unpinned; /* the GPU was too full to pin `flag`, which so has no `flag_id` */
     atomic_bool left_running;  /* see gpmpi_gpu_find_running */
 
-    pthread_mutex_t lock;     /* guards what follows, up to `spare_tables` */
+    pthread_mutex_t lock;     /* guards what follows, up to `trial_memory` */
     atomic_bool ready;        /* the streams and the flag exist */
     CUstream stream;          /* for copies and kernels; it never waits for another stream */
     CUstream blocking_stream; /* its work waits for the legacy default stream, and no other */
@@ -43,8 +41,7 @@ typedef struct gpmpi_gpu {
     uint32_t event_count;
     CUdeviceptr scratch; /* cuda/scratch.c */
     gpmpi_extents scratch_extents;
-    CUdeviceptr trial_memory;                              /* cuda/trial.c */
-    struct gpmpi_table *spare_tables[GPMPI_TABLE_CLASSES]; /* cuda/table.c */
+    CUdeviceptr trial_memory; /* cuda/trial.c */
 
     struct gpmpi_links *_Atomic links; /* backend/direct/link.c */
     gpmpi_idle_probe free_probe;       /* gpmpi_gpu_enter_if_idle */

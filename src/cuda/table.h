@@ -18,7 +18,4 @@ gpmpi_status gpmpi_table_get(struct gpmpi_table *_Atomic *list, struct gpmpi_gpu
  * Accepts NULL. */
 void gpmpi_table_free(struct gpmpi_table *list);
 
-/* Frees the memory that has been kept, which waits for the application's kernels. */
-void gpmpi_table_trim(void);
-
 #endif

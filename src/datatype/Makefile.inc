@@ -7,6 +7,7 @@ libgpmpi_core_la_SOURCES += \
 	src/datatype/layout_flatten.c \
 	src/datatype/layout_predefined.c \
 	src/datatype/op.c \
+	src/datatype/outline.c \
 	src/datatype/packed_type.c \
 	src/datatype/shape.c \
 	src/datatype/typemap.c \

@@ -3,11 +3,8 @@
 
 #include "cuda/driver.h"
 #include "cuda/managed.h"
+#include "datatype/outline.h"
 #include "util/arith.h"
-
-/* The driver reserves address space in pieces at least this large. So no device memory lies between
- * two host addresses that are closer than this. */
-#define HOST_SPAN (2 * GPMPI_MIB)
 
 bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype type)
 {
@@ -156,9 +153,15 @@ gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint)
     if (block->memory.kind == GPMPI_MEMORY_HOST) {
         gpmpi_memory last;
         status = gpmpi_pointer_classify(high - 1, &last);
-        const bool may_scatter = high - low >= HOST_SPAN && (shape.runs > 0 || block->buffer == 0);
+        const bool may_scatter =
+            high - low >= GPMPI_HOST_SPAN && (shape.runs > 0 || block->buffer == 0);
         if (status != GPMPI_OK || (last.kind == GPMPI_MEMORY_HOST && !may_scatter))
             return status;
+        if (last.kind == GPMPI_MEMORY_HOST &&
+            gpmpi_outline_is_on_host(block->layout, block->buffer, block->count)) {
+            block->memory = (gpmpi_memory){.kind = GPMPI_MEMORY_HOST};
+            return GPMPI_OK;
+        }
     }
     return classify_runs(block, &shape);
 }

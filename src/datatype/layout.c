@@ -40,6 +40,7 @@ void gpmpi_layout_clear(gpmpi_layout *layout)
 {
     gpmpi_packed_type_retire(layout);
     gpmpi_table_free(atomic_load(&layout->tables));
+    free(atomic_load(&layout->outline));
     gpmpi_runs_release(layout->runs);
 }
 

@@ -81,6 +81,7 @@ typedef struct gpmpi_layout {
     uint16_t depth;          /* levels of constructors nested in the type */
     struct gpmpi_runs *runs; /* owns shape.table */
     struct gpmpi_packed_type *_Atomic packed_type;
+    struct gpmpi_outline *_Atomic outline; /* see datatype/outline.h; from malloc */
 } gpmpi_layout;
 
 /* Call gpmpi_layout_start after MPI has started (by MPI_Init or a session), and gpmpi_layout_finish
@@ -122,6 +123,9 @@ gpmpi_status gpmpi_layout_packed_type(gpmpi_layout *layout, MPI_Datatype type,
  * around a fault of the MPI library. */
 gpmpi_status gpmpi_layout_packed_send_type(gpmpi_layout *layout, MPI_Datatype type,
                                            MPI_Datatype *send_type);
+
+/* Returns whether the MPI library may fail to receive into this layout from its packed type. */
+bool gpmpi_layout_may_lose_values(const gpmpi_layout *layout);
 
 /* Calls `visit`, in order, for each contiguous piece of the packed bytes [from, from + bytes) of
  * `shape`, whose table must be in host memory. `offset` is the piece's distance from the shape's

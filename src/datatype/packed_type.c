@@ -233,6 +233,12 @@ static bool loses_split_values(void)
 #endif
 }
 
+bool gpmpi_layout_may_lose_values(const gpmpi_layout *layout)
+{
+    const gpmpi_layout *basic = gpmpi_layout_predefined(layout->basic);
+    return !layout->dense && (!basic || !basic->dense) && loses_split_values();
+}
+
 /* If MPICH takes the sender's type for noncontiguous, it fills the fragments itself, and ends each
  * after a whole value. So this builds such a type that still has no gaps: MPICH remembers that an
  * inner type had padding. It treats a pair such as MPI_DOUBLE_INT as one value, so a type made of

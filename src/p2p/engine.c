@@ -206,9 +206,11 @@ static void advance(uint32_t needs)
     if (!has_work())
         return;
     (void)gpmpi_p2p_now();
-    atomic_store_explicit(&tasks.polled, true, memory_order_relaxed);
     gpmpi_receive_progress();
-    gpmpi_messages_progress(needs);
+    if (!gpmpi_driver_in_host_function()) {
+        atomic_store_explicit(&tasks.polled, true, memory_order_relaxed);
+        gpmpi_messages_progress(needs);
+    }
     thread.has_time = false;
 }
 

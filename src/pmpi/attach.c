@@ -8,6 +8,7 @@
 
 #include "p2p/message.h"
 #include "pmpi/entry.h"
+#include "request/request.h"
 #include "runtime/error.h"
 
 typedef struct substitute {
@@ -66,7 +67,7 @@ static int after_detach(int code, void **buffer)
 {
     if (code == MPI_SUCCESS && buffer)
         *buffer = restore(*buffer);
-    return code;
+    return gpmpi_request_reaped(code); /* the buffered sends may have been received */
 }
 
 #define LIST(...) __VA_ARGS__

@@ -1,5 +1,5 @@
-/* The constructors of intracommunicators. Each gives the new communicator its id. The blocking ones
- * are collective and may block anyway, so gpmpi also uses them to set up its shared memory. */
+/* The constructors of intracommunicators. Each gives the new communicator its id, and on one host
+ * its team. */
 #include "coll/dispatch.h"
 #include "p2p/message.h"
 #include "pmpi/entry.h"
@@ -43,10 +43,16 @@ static int adopt(int code, const char *call, callers who, MPI_Comm parent, MPI_I
 #define IDUP(name, parameters, arguments)                                                          \
     GPMPI_ENTRY(name, parameters, arguments)                                                       \
     {                                                                                              \
-        if (gpmpi_runtime_active())                                                                \
-            gpmpi_comm_id_begin_idup(comm);                                                        \
+        gpmpi_idup idup;                                                                           \
+        if (!gpmpi_runtime_active())                                                               \
+            return GPMPI_REAL(name) arguments;                                                     \
+        const gpmpi_status status = gpmpi_coll_begin_idup(comm, &idup);                            \
+        if (status != GPMPI_OK)                                                                    \
+            return gpmpi_error_raise(comm, "MPI_" #name, status);                                  \
+        gpmpi_comm_id_begin_idup(comm);                                                            \
         const int code = GPMPI_REAL(name) arguments;                                               \
         gpmpi_comm_id_end_idup();                                                                  \
+        gpmpi_coll_end_idup(&idup, code == MPI_SUCCESS);                                           \
         return code;                                                                               \
     }
 

@@ -6,7 +6,7 @@
 #include "coll/trial.h"
 #include "cuda/pool.h"
 #include "cuda/scratch.h"
-#include "cuda/table.h"
+#include "cuda/table_store.h"
 #include "p2p/message.h"
 #include "report/report.h"
 #include "request/request.h"
@@ -70,6 +70,6 @@ void gpmpi_release_caches(void)
     gpmpi_import_trim();
     gpmpi_arena_trim();
     gpmpi_scratch_trim();
-    gpmpi_table_trim();
+    gpmpi_table_store_trim();
     gpmpi_pool_trim();
 }

@@ -122,7 +122,7 @@ GPMPI_ENTRY(Comm_free, (MPI_Comm * comm), (comm))
 {
     if (comm)
         gpmpi_request_forget(*comm);
-    return GPMPI_REAL(Comm_free)(comm);
+    return gpmpi_request_reaped(GPMPI_REAL(Comm_free)(comm));
 }
 
 GPMPI_ENTRY(Comm_disconnect, (MPI_Comm * comm), (comm))

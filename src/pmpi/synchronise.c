@@ -17,6 +17,31 @@ SYNCHRONISES(Intercomm_create,
              (MPI_Comm local, int leader, MPI_Comm peer, int remote_leader, int tag,
               MPI_Comm *made),
              (local, leader, peer, remote_leader, tag, made))
+SYNCHRONISES(Comm_set_info, (MPI_Comm comm, MPI_Info info), (comm, info))
+#if GPMPI_HAVE_MPI4_CALLS
+SYNCHRONISES(Intercomm_create_from_groups,
+             (MPI_Group local, int leader, MPI_Group remote, int remote_leader, const char *tag,
+              MPI_Info info, MPI_Errhandler handler, MPI_Comm *made),
+             (local, leader, remote, remote_leader, tag, info, handler, made))
+SYNCHRONISES(Parrived, (MPI_Request request, int partition, int *flag), (request, partition, flag))
+#endif
+
+SYNCHRONISES(Comm_accept,
+             (const char *port, MPI_Info info, int root, MPI_Comm comm, MPI_Comm *made),
+             (port, info, root, comm, made))
+SYNCHRONISES(Comm_connect,
+             (const char *port, MPI_Info info, int root, MPI_Comm comm, MPI_Comm *made),
+             (port, info, root, comm, made))
+SYNCHRONISES(Comm_join, (int socket, MPI_Comm *made), (socket, made))
+SYNCHRONISES(Comm_spawn,
+             (const char *command, char *arguments[], int ranks, MPI_Info info, int root,
+              MPI_Comm comm, MPI_Comm *made, int codes[]),
+             (command, arguments, ranks, info, root, comm, made, codes))
+SYNCHRONISES(Comm_spawn_multiple,
+             (int count, char *commands[], char **arguments[], const int ranks[],
+              const MPI_Info infos[], int root, MPI_Comm comm, MPI_Comm *made, int codes[]),
+             (count, commands, arguments, ranks, infos, root, comm, made, codes))
+SYNCHRONISES(Lookup_name, (const char *service, MPI_Info info, char *port), (service, info, port))
 
 SYNCHRONISES(Win_allocate,
              (MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win),
@@ -24,10 +49,27 @@ SYNCHRONISES(Win_allocate,
 SYNCHRONISES(Win_allocate_shared,
              (MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win),
              (size, unit, info, comm, base, win))
+#if MPI_VERSION >= 4
+SYNCHRONISES(Win_allocate_c,
+             (MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win),
+             (size, unit, info, comm, base, win))
+SYNCHRONISES(Win_allocate_shared_c,
+             (MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win),
+             (size, unit, info, comm, base, win))
+#endif
+SYNCHRONISES(Win_set_info, (MPI_Win win, MPI_Info info), (win, info))
 
 SYNCHRONISES(File_open, (MPI_Comm comm, const char *name, int mode, MPI_Info info, MPI_File *file),
              (comm, name, mode, info, file))
 SYNCHRONISES(File_close, (MPI_File * file), (file))
+SYNCHRONISES(File_delete, (const char *name, MPI_Info info), (name, info))
+SYNCHRONISES(File_preallocate, (MPI_File file, MPI_Offset size), (file, size))
+SYNCHRONISES(File_set_info, (MPI_File file, MPI_Info info), (file, info))
+SYNCHRONISES(File_set_atomicity, (MPI_File file, int flag), (file, flag))
+SYNCHRONISES(File_seek, (MPI_File file, MPI_Offset offset, int whence), (file, offset, whence))
+SYNCHRONISES(File_seek_shared, (MPI_File file, MPI_Offset offset, int whence),
+             (file, offset, whence))
+SYNCHRONISES(File_get_position_shared, (MPI_File file, MPI_Offset *offset), (file, offset))
 SYNCHRONISES(File_sync, (MPI_File file), (file))
 SYNCHRONISES(File_set_size, (MPI_File file, MPI_Offset size), (file, size))
 SYNCHRONISES(File_get_size, (MPI_File file, MPI_Offset *size), (file, size))
@@ -40,4 +82,10 @@ SYNCHRONISES(File_read_all_end, (MPI_File file, void *buffer, MPI_Status *status
 SYNCHRONISES(File_read_at_all_end, (MPI_File file, void *buffer, MPI_Status *status),
              (file, buffer, status))
 SYNCHRONISES(File_read_ordered_end, (MPI_File file, void *buffer, MPI_Status *status),
+             (file, buffer, status))
+SYNCHRONISES(File_write_all_end, (MPI_File file, const void *buffer, MPI_Status *status),
+             (file, buffer, status))
+SYNCHRONISES(File_write_at_all_end, (MPI_File file, const void *buffer, MPI_Status *status),
+             (file, buffer, status))
+SYNCHRONISES(File_write_ordered_end, (MPI_File file, const void *buffer, MPI_Status *status),
              (file, buffer, status))

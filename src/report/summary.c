@@ -7,19 +7,38 @@
 
 #include "util/log.h"
 #include "util/text.h"
+#include "util/ulimit.h"
 
 /* On failure errno says why. */
-static bool save(const gpmpi_summary *summary, const char *path)
+static bool write_file(const char *path, const char *text, size_t length)
 {
+    if (length > gpmpi_ulimit_file_size()) {
+        errno = EFBIG;
+        return false;
+    }
     FILE *file = fopen(path, "we");
     if (!file)
         return false;
-    if (gpmpi_text_ends_with(gpmpi_text_of(path), ".json"))
-        gpmpi_summary_json(summary, file);
-    else
-        gpmpi_summary_text(summary, file);
-    const bool written = !ferror(file);
+    const bool written = fwrite(text, 1, length, file) == length;
     return fclose(file) == 0 && written;
+}
+
+static bool save(const gpmpi_summary *summary, const char *path)
+{
+    char *text = NULL;
+    size_t length = 0;
+    FILE *memory = open_memstream(&text, &length);
+    if (!memory)
+        return false;
+    if (gpmpi_text_ends_with(gpmpi_text_of(path), ".json"))
+        gpmpi_summary_json(summary, memory);
+    else
+        gpmpi_summary_text(summary, memory);
+    const bool saved = fclose(memory) == 0 && text && write_file(path, text, length);
+    const int error = errno;
+    free(text);
+    errno = error;
+    return saved;
 }
 
 /* Prints the table on standard error. It uses one write if memory allows, so that other ranks'

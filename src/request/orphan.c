@@ -1,5 +1,6 @@
 /* Orphans: requests that the program freed while they were active. gpmpi keeps their handles, and
  * completes them during the program's later MPI calls. */
+#include "cuda/driver.h"
 #include "request/private.h"
 #include "runtime/error.h"
 #include "runtime/real.h"
@@ -97,7 +98,7 @@ static void reap_queue(orphan_queue *queue, uint64_t budget)
  * other thread may have tested that receive too early, or may still be copying its data. */
 static void reap(bool prompt_too)
 {
-    if (reaping_here)
+    if (reaping_here || gpmpi_driver_in_host_function())
         return;
     gpmpi_wait wait = {0};
     while (atomic_exchange(&reaping, true)) {

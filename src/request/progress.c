@@ -1,5 +1,6 @@
 #include "request/progress.h"
 
+#include "cuda/driver.h"
 #include "request/progress_thread.h"
 #include "runtime/wait.h"
 #include "util/arith.h"
@@ -91,7 +92,8 @@ void gpmpi_progress_add(gpmpi_task_list *list, gpmpi_task *task)
     *(list->head ? &list->tail->next : &list->head) = task;
     list->tail = task;
     atomic_fetch_add(&list->length, 1);
-    advance(list, true);
+    if (!gpmpi_driver_in_host_function())
+        advance(list, true);
     pthread_mutex_unlock(&list->lock);
     if (!atomic_load(&list->queued))
         enqueue(list);
@@ -100,6 +102,8 @@ void gpmpi_progress_add(gpmpi_task_list *list, gpmpi_task *task)
 
 static void poll_list(gpmpi_task_list *list)
 {
+    if (gpmpi_driver_in_host_function())
+        return;
     atomic_store_explicit(&list->polled, true, memory_order_relaxed);
     try_to_advance(list, true);
 }

@@ -8,6 +8,7 @@
 
 #include "cuda/retry.h"
 #include "runtime/comm_id.h"
+#include "runtime/idup_team.h"
 #include "runtime/runtime.h"
 #include "util/settings.h"
 
@@ -89,7 +90,9 @@ gpmpi_status gpmpi_comm_start(void)
 {
     if (PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &keyval, NULL) != MPI_SUCCESS)
         return GPMPI_ERR_MPI;
-    const gpmpi_status status = gpmpi_members_start();
+    gpmpi_status status = gpmpi_members_start();
+    if (status == GPMPI_OK)
+        status = gpmpi_idup_team_start();
     return status == GPMPI_OK ? gpmpi_comm_id_start() : status;
 }
 
@@ -114,6 +117,7 @@ void gpmpi_comm_finish(bool all)
     if (all) {
         PMPI_Comm_free_keyval(&keyval);
         gpmpi_members_finish();
+        gpmpi_idup_team_finish();
         gpmpi_comm_id_finish();
     }
 }
@@ -185,11 +189,15 @@ static gpmpi_status create(MPI_Comm handle, const gpmpi_comm *original, gpmpi_sc
     pthread_mutex_unlock(&lock);
     if (status == GPMPI_OK && PMPI_Comm_set_attr(handle, keyval, comm) != MPI_SUCCESS)
         status = GPMPI_ERR_MPI;
-    if (status == GPMPI_OK)
-        *created = comm;
-    else
+    if (status != GPMPI_OK) {
         (void)forget(handle, keyval, comm, NULL);
-    return status;
+        return status;
+    }
+    if (comm->no_vote_reason == GPMPI_WHY_NONE)
+        comm->team = (struct gpmpi_team *)gpmpi_idup_team_take(handle);
+    comm->team_tried = comm->team != NULL;
+    *created = comm;
+    return GPMPI_OK;
 }
 
 /* Threads that send on a new communicator at the same time must not each make a state. */

@@ -32,11 +32,14 @@ typedef struct gpmpi_vote_mode {
     uint64_t calls;           /* collective calls made so far */
     uint64_t host_only_until; /* calls with a lower number are known to be cold */
     uint64_t cooled;          /* the call at which it last turned cold or warm after a vote */
-    uint64_t decided;         /* nonblocking calls that went to `direct` */
+    uint64_t decided;         /* warm nonblocking calls so far */
+    uint64_t run;             /* the number of the run of routes that the last of them is in */
+    uint64_t drained_run;     /* the same, when none of them was last found pending */
     uint64_t probes;          /* cold calls that gpmpi_vote_mode_probe has considered for a vote */
     uint32_t quiet;           /* consecutive votes that turned out to be unnecessary */
     uint8_t generation;       /* counts the resets of the team's shared vote mode */
-    bool warm;                /* calls vote; a cold communicator's calls do not */
+    bool run_is_direct;
+    bool warm; /* calls vote; a cold communicator's calls do not */
 } gpmpi_vote_mode;
 
 typedef struct gpmpi_comm {

@@ -21,13 +21,18 @@ static bool is_large(const gpmpi_facts *facts)
     return facts->size_is_known && facts->bytes >= GPMPI_LARGE_BYTES;
 }
 
-bool gpmpi_select_must_agree(const gpmpi_policy *policy, const gpmpi_facts *facts)
+/* Returns whether the MPI library's call, as each rank would make it alone, is ruled out. */
+static bool needs_all_votes(const gpmpi_policy *policy, const gpmpi_facts *facts)
 {
     const gpmpi_backend requested = requested_by_all(policy, facts).backend;
     return requested == GPMPI_BACKEND_DIRECT || requested == GPMPI_BACKEND_NCCL ||
            (requested == GPMPI_BACKEND_NATIVE && facts->mpi == GPMPI_MPI_UCC) ||
-           facts->reduces_16_bit_floats || facts->form == GPMPI_PERSISTENT ||
-           (facts->form == GPMPI_BLOCKING && is_large(facts));
+           facts->reduces_16_bit_floats || facts->form == GPMPI_PERSISTENT;
+}
+
+bool gpmpi_select_must_agree(const gpmpi_policy *policy, const gpmpi_facts *facts)
+{
+    return needs_all_votes(policy, facts) || (facts->form == GPMPI_BLOCKING && is_large(facts));
 }
 
 /* With GPMPI_NCCL_NONBLOCKING, the user promises that if one rank passes device buffers, all do. A
@@ -117,6 +122,22 @@ gpmpi_agreement gpmpi_select_agreement(const gpmpi_policy *policy, const gpmpi_f
     return facts->form == GPMPI_NONBLOCKING ? GPMPI_AGREE_FIRST_RANK : GPMPI_AGREE_BY_VOTE;
 }
 
+/* A rank with no bytes to move cannot tell whether the call is a host call, unless no rank has any.
+ * An op that MPI libraries get wrong must reach a kernel if any rank has device memory. */
+bool gpmpi_select_abstains(const gpmpi_policy *policy, const gpmpi_facts *facts)
+{
+    return !has_device(facts) && gpmpi_select_may_skip_vote(facts) &&
+           ((facts->traits & GPMPI_HAS_HOST) || facts->size_is_known) &&
+           !(facts->traits & GPMPI_HAS_GPU_OP) && facts->bytes <= GPMPI_ABSTAIN_BYTES &&
+           !needs_all_votes(policy, facts);
+}
+
+gpmpi_route gpmpi_select_skipped(const gpmpi_policy *policy, const gpmpi_facts *facts)
+{
+    return gpmpi_select_adopted(policy, facts,
+                                (gpmpi_route){GPMPI_BACKEND_STAGED, GPMPI_WHY_HOST_PEER});
+}
+
 gpmpi_route gpmpi_select_unagreed(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                   gpmpi_reason reason)
 {
@@ -192,6 +213,13 @@ gpmpi_route gpmpi_select_predict(const gpmpi_policy *policy, const gpmpi_facts *
             return gpmpi_select_unagreed(policy, facts, reason);
     }
     *agreement = gpmpi_select_agreement(policy, facts, &reason);
+    gpmpi_facts host_rank = *facts;
+    host_rank.traits &= ~(uint32_t)GPMPI_HAS_DEVICE;
+    if (*agreement == GPMPI_AGREE_BY_VOTE && (facts->traits & GPMPI_HAS_HOST) &&
+        gpmpi_select_abstains(policy, &host_rank)) {
+        *agreement = GPMPI_AGREE_NONE;
+        return gpmpi_select_skipped(policy, facts);
+    }
     if (*agreement == GPMPI_AGREE_BY_VOTE)
         return gpmpi_select(policy, &voted);
     if (*agreement == GPMPI_AGREE_NONE)

@@ -81,6 +81,17 @@ typedef enum gpmpi_agreement {
 gpmpi_agreement gpmpi_select_agreement(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                        gpmpi_reason *reason);
 
+/* For GPMPI_AGREE_BY_VOTE. A vote would make a rooted call on host buffers wait for all ranks,
+ * which the MPI library's own call does not. So in such a call a rank may abstain, and all ranks
+ * then take the route of gpmpi_select_skipped. The first function gives the same answer on all
+ * ranks, and the second is each rank's own choice. */
+static inline bool gpmpi_select_may_skip_vote(const gpmpi_facts *facts)
+{
+    return !facts->synchronises && facts->form == GPMPI_BLOCKING && facts->has_team;
+}
+bool gpmpi_select_abstains(const gpmpi_policy *policy, const gpmpi_facts *facts);
+gpmpi_route gpmpi_select_skipped(const gpmpi_policy *policy, const gpmpi_facts *facts);
+
 /* Returns this rank's route in a call that the ranks do not agree on, for `reason`. It is the MPI
  * library's own call, on `host`, `native` or `staged`. */
 gpmpi_route gpmpi_select_unagreed(const gpmpi_policy *policy, const gpmpi_facts *facts,

@@ -14,6 +14,10 @@
 /* From this size a blocking call always votes, and NCCL is the default between hosts. */
 #define GPMPI_LARGE_BYTES (256 * GPMPI_KIB)
 
+/* In a call that need not wait for all ranks, a rank with host buffers abstains up to this size. A
+ * larger call votes, so that ranks with device buffers need no host copy of all their data. */
+#define GPMPI_ABSTAIN_BYTES (8 * GPMPI_MIB)
+
 /* A rank with host buffers declares up to this many calls cold at once. It then touches no shared
  * memory in those calls. */
 #define GPMPI_COLD_CALLS 16
@@ -160,6 +164,9 @@
 /* A chunk holds about this many bytes of the send buffer, and as many of the receive buffer. A call
  * of over twice this size goes in chunks. */
 #define GPMPI_CHUNK_SIDE_BYTES (4 * GPMPI_MIB)
+
+/* MPICH over UCX sends a message of up to this size in one fragment. */
+#define GPMPI_ONE_FRAGMENT_BYTES 8000
 
 /* A chunk has at least this much of each block, since smaller messages waste the network. */
 #define GPMPI_CHUNK_BLOCK_BYTES (48 * GPMPI_KIB)

@@ -1,5 +1,6 @@
 libgpmpi_core_la_SOURCES += \
 	src/shm/arena.c \
+	src/shm/backing.c \
 	src/shm/descriptor.c \
 	src/shm/export.c \
 	src/shm/export_chunks.c \

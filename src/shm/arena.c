@@ -1,26 +1,26 @@
 #include "shm/arena.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "cuda/driver.h"
 #include "cuda/pin.h"
 #include "request/progress.h"
 #include "runtime/real.h"
 #include "runtime/runtime.h"
 #include "runtime/wait.h"
+#include "shm/backing.h"
 #include "shm/ipc.h"
 #include "util/clock.h"
 #include "util/hash.h"
 #include "util/log.h"
+#include "util/ulimit.h"
 
 /* Each rank's part of the arena holds, in order: a header page, its export table, its mailbox, its
  * completion flags, its bounce buffer, and the "shares" that gpmpi_arena_share allocates. Rank 0's
@@ -38,6 +38,12 @@
  * leaves. The rank that allocated the share loads it with acquire order before reusing the
  * memory. */
 #define SHARE_HEADER 128
+/* Enough shares for a few dozen teams and the small heap of messages. */
+#define LEAST_SHARES_BYTES (8 * GPMPI_MIB)
+/* Under `ulimit -v`, the arena takes at most this fraction of the address space that is left. */
+#define ADDRESS_SPACE_DIVISOR 16
+/* Shares that one allocation checks for reuse, unless it finds no room. */
+#define RECLAIM_STEP 16
 
 _Static_assert(PAGE + sizeof(gpmpi_export_table) <= MAIL_OFFSET, "the export table must fit");
 _Static_assert(MAIL_OFFSET + GPMPI_MAIL_BYTES <= FLAG_OFFSET, "the mailbox must fit");
@@ -47,18 +53,19 @@ typedef struct bounce {
     uint32_t holds; /* calls of this rank whose kernels may be using it */
 } bounce;
 
-/* What rank 0 of a host broadcasts, so that the other ranks can open its memfd. */
-typedef struct memfd_address {
-    uint64_t id, inode;
-    int64_t pid, fd;
-} memfd_address;
+/* What rank 0 of a host broadcasts, so that the other ranks can join its arena. */
+typedef struct invitation {
+    uint64_t id; /* 0 if it has no arena */
+    gpmpi_backing_address backing;
+} invitation;
 
 gpmpi_arena gpmpi_host;
 
-static int fd = -1;
+static gpmpi_backing backing = {.fd = -1};
 static uint64_t part_bytes;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next four */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next five */
 static gpmpi_extents shares, own_bounce;
+static gpmpi_extent *next_to_check; /* a share, or NULL for the first */
 static bounce *bounces;
 static gpmpi_pin flag_pin;
 /* A copy of flag_pin.owner that can be read without the lock. */
@@ -66,94 +73,89 @@ static struct gpmpi_gpu *_Atomic flag_owner;
 
 static void unmap(void)
 {
-    if (gpmpi_host.base)
-        munmap(gpmpi_host.base, part_bytes * gpmpi_host.size);
-    if (fd >= 0)
-        close(fd);
-    free(bounces);
+    gpmpi_backing_close(&backing);
     gpmpi_host.base = NULL;
-    bounces = NULL;
-    fd = -1;
 }
 
-static struct flock byte_lock(uint32_t rank)
+static uint64_t draw_id(void)
 {
-    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
-}
-
-/* Maps the arena. Each rank also locks one byte of the file. Linux drops that lock when the process
- * dies, which is how gpmpi_arena_alive can tell. */
-static bool map(void)
-{
-    const uint64_t bytes = part_bytes * gpmpi_host.size;
-    struct flock mine = byte_lock(gpmpi_host.rank);
-    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
-    if (base == MAP_FAILED)
-        return false;
-    (void)madvise(base, bytes, MADV_DONTFORK);
-    (void)madvise(base, bytes, MADV_DONTDUMP);
-    gpmpi_host.base = base;
-    bounces = calloc(gpmpi_host.size, sizeof *bounces);
-    return bounces && fcntl(fd, F_SETLK, &mine) == 0;
-}
-
-static bool create(memfd_address *address)
-{
-    struct stat file;
     uint64_t id = 0;
     if (getrandom(&id, sizeof id, GRND_NONBLOCK) != (ssize_t)sizeof id)
         id = gpmpi_hash(gpmpi_now_ns(), (uint64_t)getpid());
-    id &= ~UINT64_C(2); /* every GPU's key has this bit set, so id ^ key is above 1 */
-    gpmpi_host.id = id;
-    fd = memfd_create("gpmpi", MFD_CLOEXEC);
-    if (fd < 0 || fchmod(fd, S_IRUSR | S_IWUSR) != 0 || fstat(fd, &file) != 0 ||
-        ftruncate(fd, (off_t)(part_bytes * gpmpi_host.size)) != 0 || !map())
-        return false;
-    memcpy(gpmpi_host.base, &id, sizeof id);
-    *address = (memfd_address){id, file.st_ino, getpid(), fd};
-    return true;
+    return (id & ~UINT64_C(2)) | 1; /* every GPU's key has bit 1 set, so id ^ key is above 1 */
 }
 
-/* In another PID namespace the path may lead to some other file, which must not even be opened. */
-static bool join(const memfd_address *address)
+/* Returns the size of each rank's part that `ulimit -v` allows here. A host with more ranks gets
+ * more room for shares, because its teams are larger. */
+static uint64_t affordable_part(uint32_t ranks)
 {
-    char path[64];
-    struct stat file;
-    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)address->pid, (int)address->fd);
-    if (address->pid == 0 || stat(path, &file) != 0 || file.st_ino != address->inode ||
-        (uint64_t)file.st_size != part_bytes * gpmpi_host.size)
-        return false;
-    fd = open(path, O_RDWR | O_CLOEXEC);
-    gpmpi_host.id = address->id;
-    return fd >= 0 && map() && memcmp(gpmpi_host.base, &address->id, sizeof address->id) == 0;
+    const uint64_t wanted = SHARES_OFFSET + 256 * GPMPI_MIB + 8 * GPMPI_MIB * gpmpi_min(ranks, 128);
+    return gpmpi_min(wanted,
+                     gpmpi_ulimit_address_space() / ADDRESS_SPACE_DIVISOR / ranks / PAGE * PAGE);
 }
 
-/* Collective. Returns the same answer on all ranks. A host with more ranks gets more room for
- * shares, because its teams are larger. */
+/* A process with no CUDA driver loses nothing without shared memory. */
+static void explain_no_sharing(const char *cause, const char *cure)
+{
+    GPMPI_LOG(
+        gpmpi_driver_load() ? GPMPI_LOG_WARN : GPMPI_LOG_INFO,
+        "cannot share memory with this host's ranks (%s), so they count as separate hosts; %s",
+        cause, cure);
+}
+
+/* Collective. Returns the same answer on all ranks. */
 static bool attach(MPI_Comm host)
 {
     int rank = 0, size = 0;
-    memfd_address address = {0};
+    invitation sent = {0};
     PMPI_Comm_rank(host, &rank);
     PMPI_Comm_size(host, &size);
-    gpmpi_host.rank = (uint32_t)rank;
-    gpmpi_host.size = gpmpi_process.host_size = (uint32_t)size;
-    part_bytes = SHARES_OFFSET + 256 * GPMPI_MIB + 8 * GPMPI_MIB * gpmpi_min(gpmpi_host.size, 128);
-    int attached = rank == 0 && create(&address);
-    GPMPI_REAL(Bcast)(&address, (int)sizeof address, MPI_BYTE, 0, host);
-    if (rank != 0)
-        attached = join(&address);
-    if (!attached && (rank == 0 || address.pid != 0))
-        GPMPI_WARN(
-            "cannot share memory with this host's ranks (%s), so they count as separate hosts; "
-            "run them as one user, in one PID namespace",
-            strerror(errno));
+    int64_t part = (int64_t)affordable_part((uint32_t)size);
+    GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &part, 1, MPI_INT64_T, MPI_MIN, host);
+    part_bytes = (uint64_t)part;
+    if (part_bytes < SHARES_OFFSET + LEAST_SHARES_BYTES) {
+        if (rank == 0 && size > 1)
+            explain_no_sharing("too little address space is left", "raise `ulimit -v`");
+        return false;
+    }
+    int attached =
+        rank == 0 && gpmpi_backing_create(&backing, part_bytes * (uint64_t)size, &sent.backing);
+    if (attached) {
+        sent.id = draw_id();
+        memcpy(backing.base, &sent.id, sizeof sent.id);
+    }
+    int error = errno;
+    GPMPI_REAL(Bcast)(&sent, (int)sizeof sent, MPI_BYTE, 0, host);
+    if (rank != 0 && sent.id != 0) {
+        attached = gpmpi_backing_join(&backing, &sent.backing, (uint32_t)rank) &&
+                   memcmp(backing.base, &sent.id, sizeof sent.id) == 0;
+        error = errno;
+    }
+    if (!attached && (rank == 0 || sent.id != 0))
+        explain_no_sharing(strerror(error), "run them as one user, in one PID namespace");
     GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &attached, 1, MPI_INT, MPI_MIN, host);
-    if (!attached)
+    if (!attached) {
         unmap();
-    else
-        PMPI_Comm_group(host, &gpmpi_process.host_group);
-    return attached;
+        return false;
+    }
+    gpmpi_host = (gpmpi_arena){backing.base, sent.id, (uint32_t)rank, (uint32_t)size, false};
+    PMPI_Comm_group(host, &gpmpi_process.host_group);
+    return true;
+}
+
+/* Makes an arena for this rank alone. Without a CUDA driver it needs no bounce buffer and no
+ * shares. With one, it takes less than usual if it must, as after mlockall under `ulimit -l`. */
+static bool attach_alone(void)
+{
+    const bool has_driver = gpmpi_driver_load();
+    const uint64_t least = has_driver ? SHARES_OFFSET : BOUNCE_OFFSET;
+    part_bytes = has_driver ? gpmpi_max(affordable_part(1), least) : least;
+    if (!gpmpi_backing_create_private(&backing, part_bytes) &&
+        !gpmpi_backing_create_private(&backing, part_bytes = least))
+        return false;
+    gpmpi_host = (gpmpi_arena){backing.base, draw_id(), 0, 1, true};
+    PMPI_Comm_group(MPI_COMM_SELF, &gpmpi_process.host_group);
+    return true;
 }
 
 /* Finds out whether the host has more ranks than cores. A rank that is bound to cores sees only its
@@ -179,15 +181,16 @@ gpmpi_status gpmpi_arena_start(MPI_Comm world)
         GPMPI_REAL(Comm_split)(node, color, 0, &host) != MPI_SUCCESS)
         return GPMPI_ERR_MPI;
     count_cores(node);
-    gpmpi_host.failed = !attach(host);
+    const bool shared = attach(host);
     PMPI_Comm_free(&host);
     PMPI_Comm_free(&node);
-    if (gpmpi_host.failed && !attach(MPI_COMM_SELF))
+    if ((!shared && !attach_alone()) || !(bounces = calloc(gpmpi_host.size, sizeof *bounces)))
         return GPMPI_ERR_MEMORY;
+    gpmpi_process.host_size = gpmpi_host.size;
     for (uint32_t rank = 0; rank < gpmpi_host.size; rank++)
         bounces[rank].pin = (gpmpi_pin){gpmpi_host.base + rank * part_bytes + BOUNCE_OFFSET,
                                         GPMPI_BOUNCE_BYTES, NULL};
-    shares = (gpmpi_extents){.bytes = part_bytes - SHARES_OFFSET};
+    shares = (gpmpi_extents){.bytes = part_bytes - gpmpi_min(part_bytes, SHARES_OFFSET)};
     own_bounce = (gpmpi_extents){.bytes = GPMPI_BOUNCE_BYTES};
     gpmpi_export_start(
         (gpmpi_export_table *)(gpmpi_host.base + gpmpi_host.rank * part_bytes + PAGE));
@@ -212,7 +215,10 @@ void gpmpi_arena_finish(bool stays_mapped)
         free(share);
     }
     if (stays_mapped)
-        gpmpi_host.base = NULL;
+        backing.base = NULL;
+    next_to_check = NULL;
+    free(bounces);
+    bounces = NULL;
     unmap();
     pthread_mutex_unlock(&lock);
     PMPI_Group_free(&gpmpi_process.host_group);
@@ -220,8 +226,7 @@ void gpmpi_arena_finish(bool stays_mapped)
 
 bool gpmpi_arena_alive(uint32_t rank)
 {
-    struct flock theirs = byte_lock(rank);
-    return rank == gpmpi_host.rank || fcntl(fd, F_GETLK, &theirs) != 0 || theirs.l_type != F_UNLCK;
+    return rank == gpmpi_host.rank || gpmpi_backing_is_open(&backing, rank);
 }
 
 static _Atomic uint32_t *users_of(uint64_t offset)
@@ -229,10 +234,13 @@ static _Atomic uint32_t *users_of(uint64_t offset)
     return (_Atomic uint32_t *)(gpmpi_host.base + offset);
 }
 
-static void reclaim(uint64_t first)
+/* Frees the shares that all their users have left. It checks up to `most`, and stops after the
+ * last. */
+static void reclaim(uint64_t first, uint64_t most)
 {
-    for (gpmpi_extent *share = shares.taken, *next; share; share = next) {
-        next = share->next;
+    next_to_check = next_to_check ? next_to_check : shares.taken;
+    for (gpmpi_extent *share; most > 0 && (share = next_to_check); most--) {
+        next_to_check = share->next;
         if (atomic_load_explicit(users_of(first + share->offset), memory_order_acquire) != 0)
             continue;
         if (madvise(gpmpi_host.base + first + share->offset, share->bytes, MADV_REMOVE) != 0)
@@ -249,8 +257,14 @@ uint64_t gpmpi_arena_share(uint64_t bytes, uint32_t users)
     uint64_t offset = 0;
     bytes = gpmpi_round_up(SHARE_HEADER + bytes, PAGE);
     pthread_mutex_lock(&lock);
-    reclaim(first);
-    if (share && gpmpi_extents_take(&shares, bytes, bytes, share)) {
+    reclaim(first, RECLAIM_STEP);
+    bool taken = share && gpmpi_extents_take(&shares, bytes, bytes, share);
+    if (share && !taken) {
+        next_to_check = NULL;
+        reclaim(first, UINT64_MAX);
+        taken = gpmpi_extents_take(&shares, bytes, bytes, share);
+    }
+    if (taken) {
         atomic_store(users_of(first + share->offset), users);
         offset = first + share->offset + SHARE_HEADER;
     } else {

@@ -1,6 +1,5 @@
-/* The arena is the memory that the ranks of one host share. It is a memfd, with no name in any file
- * system, so nothing is left behind even if the ranks crash. Its pages exist only once they are
- * touched. */
+/* The arena is the memory that the ranks of one host share (see shm/backing.h). Its pages exist
+ * only once they are touched. */
 #ifndef GPMPI_SHM_ARENA_H
 #define GPMPI_SHM_ARENA_H
 

@@ -40,9 +40,10 @@ typedef struct gpmpi_bounce_desc {
 } gpmpi_bounce_desc;
 
 typedef struct gpmpi_slot {
-    /* The sequence number. The rank stores it, sequentially consistent, after writing its vote and
-     * its gpmpi_buffer_desc. Other ranks read those only after they have seen it. */
-    _Alignas(128) _Atomic uint32_t seq;
+    /* Says which vote this is: the low half is the sequence number, and the high half counts the
+     * votes skipped before it. The rank stores it, sequentially consistent, after writing its vote
+     * and its gpmpi_buffer_desc. Other ranks read those only after they have seen it. */
+    _Alignas(128) _Atomic uint64_t stamp;
     gpmpi_vote vote;
     /* Reaches a round's step when the rank's bounce buffer holds that round's inputs, and has room
      * for its outputs. */
@@ -61,7 +62,7 @@ typedef struct gpmpi_slot {
 _Static_assert(sizeof(gpmpi_slot) == 128, "the vote and the flags take a cache line each");
 
 /* The types below describe a rank's buffers. The rank writes them with plain stores before it
- * stores the slot's `seq`. It skips bytes that have not changed since it last used the slot, so
+ * stores the slot's `stamp`. It skips bytes that have not changed since it last used the slot, so
  * that they stay in the launcher's cache. */
 
 typedef struct gpmpi_block_desc {

@@ -13,12 +13,16 @@
 #define LEFT 1U
 #define LEAVING 2U
 
+/* In place of a duplicate's offset: there was no room for it, and there are no later ones. */
+#define NO_ROOM UINT64_MAX
+
 /* Points `team` at the parts of its shared memory, which starts at `base`. Returns their size. */
 static uint64_t lay_out(gpmpi_team *team, char *base)
 {
     const uint64_t blocks = 2 * (uint64_t)team->capacity, slot_count = 2 * (uint64_t)team->size;
-    const uint64_t slots =
+    const uint64_t skip_counts =
         gpmpi_round_up(sizeof(gpmpi_control_block) + team->size * sizeof(uint64_t), 128);
+    const uint64_t slots = skip_counts + team->size * sizeof(gpmpi_skip_count);
     const uint64_t buffers = slots + slot_count * sizeof(gpmpi_slot);
     team->buffers_bytes = gpmpi_round_up(
         sizeof(gpmpi_buffer_desc) + blocks * (sizeof(gpmpi_block_desc) + sizeof(gpmpi_shape_desc)),
@@ -26,6 +30,7 @@ static uint64_t lay_out(gpmpi_team *team, char *base)
     team->spare_bytes = gpmpi_round_up(gpmpi_max(16 * GPMPI_KIB, blocks * GPMPI_GRAIN), 128);
     const uint64_t spares = buffers + slot_count * team->buffers_bytes;
     team->control = (gpmpi_control_block *)base;
+    team->skip_counts = (gpmpi_skip_count *)(base + skip_counts);
     team->slots = (gpmpi_slot *)(base + slots);
     team->buffers = base + buffers;
     team->spares = base + spares;
@@ -37,6 +42,20 @@ static void destroy_part(gpmpi_comm_part *part)
     gpmpi_team_destroy((gpmpi_team *)part);
 }
 
+static gpmpi_team *allocate(uint32_t rank, uint32_t size, uint32_t capacity)
+{
+    gpmpi_team *team = malloc(sizeof *team + size * sizeof(uint32_t));
+    if (team)
+        *team = (gpmpi_team){.part = {destroy_part},
+                             .tasks = GPMPI_TASK_LIST_INITIALIZER,
+                             .rank = rank,
+                             .size = size,
+                             .seen = size,
+                             .capacity = capacity,
+                             .awaited = -1};
+    return team;
+}
+
 gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree)
 {
     int rank = 0, size = 0;
@@ -46,21 +65,13 @@ gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree)
         return NULL;
     if (degree >= 0)
         GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &degree, 1, MPI_INT, MPI_MAX, comm);
-    gpmpi_team *team = malloc(sizeof *team + (size_t)size * sizeof(uint32_t));
+    gpmpi_team *team =
+        allocate((uint32_t)rank, (uint32_t)size, (uint32_t)(degree > size ? degree : size));
     /* The offset, whether anyone failed, and each rank's rank on the host. */
     int64_t agreed[2 + GPMPI_DIRECT_RANKS] = {0, !team};
     agreed[2 + rank] = gpmpi_host.rank;
-    if (team) {
-        *team = (gpmpi_team){.part = {destroy_part},
-                             .tasks = GPMPI_TASK_LIST_INITIALIZER,
-                             .rank = (uint32_t)rank,
-                             .size = (uint32_t)size,
-                             .seen = (uint32_t)size,
-                             .capacity = (uint32_t)(degree > size ? degree : size),
-                             .awaited = -1};
-        if (rank == 0)
-            agreed[0] = (int64_t)gpmpi_arena_share(lay_out(team, gpmpi_host.base), team->size);
-    }
+    if (team && rank == 0)
+        agreed[0] = (int64_t)gpmpi_arena_share(lay_out(team, gpmpi_host.base), team->size);
     const int code =
         GPMPI_REAL(Allreduce)(MPI_IN_PLACE, agreed, 2 + size, MPI_INT64_T, MPI_MAX, comm);
     if (!team || code != MPI_SUCCESS || agreed[0] == 0 || agreed[1] != 0) {
@@ -77,12 +88,56 @@ gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree)
     return team;
 }
 
+gpmpi_team *gpmpi_team_allocate_like(const gpmpi_team *parent)
+{
+    gpmpi_team *team = allocate(parent->rank, parent->size, parent->capacity);
+    if (team)
+        memcpy(team->host_rank, parent->host_rank, parent->size * sizeof(uint32_t));
+    return team;
+}
+
+static void leave_last_duplicate(const gpmpi_team *parent)
+{
+    if (parent->last_duplicate != 0 && parent->last_duplicate != NO_ROOM)
+        gpmpi_arena_leave(parent->last_duplicate, 1);
+}
+
+/* The duplicates of a team form a list in shared memory, and the first rank to reach the end adds
+ * the next one. So a rank may run any distance ahead. Each rank uses a duplicate's memory twice: as
+ * a team, and as its place in the list. */
+bool gpmpi_team_duplicate(gpmpi_team *parent, gpmpi_team *team)
+{
+    if (parent->last_duplicate == NO_ROOM)
+        return false;
+    _Atomic uint64_t *link =
+        parent->last_duplicate == 0
+            ? &parent->control->first_duplicate
+            : &((gpmpi_control_block *)(gpmpi_host.base + parent->last_duplicate))->next_duplicate;
+    uint64_t offset = atomic_load(link);
+    if (offset == 0) {
+        const uint64_t own = gpmpi_arena_share(lay_out(team, gpmpi_host.base), 2 * team->size);
+        if (atomic_compare_exchange_strong(link, &offset, own != 0 ? own : NO_ROOM))
+            offset = own != 0 ? own : NO_ROOM;
+        else if (own != 0)
+            gpmpi_arena_leave(own, 2 * team->size);
+    }
+    leave_last_duplicate(parent);
+    parent->last_duplicate = offset;
+    if (offset == NO_ROOM)
+        return false;
+    team->offset = offset;
+    (void)lay_out(team, gpmpi_host.base + offset);
+    return true;
+}
+
 void gpmpi_team_destroy(gpmpi_team *team)
 {
     if (!team)
         return;
     gpmpi_task_list_destroy(&team->tasks);
-    gpmpi_arena_leave(team->offset, 1);
+    leave_last_duplicate(team);
+    if (team->offset != 0)
+        gpmpi_arena_leave(team->offset, 1);
     free(team);
 }
 
@@ -109,11 +164,11 @@ static void expire_marks(const gpmpi_team *team)
     atomic_store_explicit(&slot->launcher.mark, 0, memory_order_relaxed);
 }
 
-gpmpi_status gpmpi_team_begin(gpmpi_team *team)
+gpmpi_status gpmpi_team_begin(gpmpi_team *team, uint64_t skipped)
 {
     const gpmpi_status status = gpmpi_team_status(team);
     if (status == GPMPI_OK) {
-        team->seq++;
+        team->stamp = skipped << 32 | ++team->seq;
         team->seen = 0;
         team->awaited = -1;
         expire_marks(team);
@@ -125,7 +180,7 @@ void gpmpi_team_publish(gpmpi_team *team, const gpmpi_vote *vote)
 {
     gpmpi_slot *slot = gpmpi_team_slot(team, team->rank);
     slot->vote = *vote;
-    atomic_store(&slot->seq, team->seq);
+    atomic_store(&slot->stamp, team->stamp);
 }
 
 void gpmpi_team_delay_polling(const gpmpi_team *team, const gpmpi_vote *vote, uint64_t delay_ns)
@@ -138,7 +193,7 @@ void gpmpi_team_delay_polling(const gpmpi_team *team, const gpmpi_vote *vote, ui
 
 static bool has_voted(const gpmpi_team *team, uint32_t rank)
 {
-    return atomic_load(&gpmpi_team_slot(team, rank)->seq) == team->seq;
+    return atomic_load(&gpmpi_team_slot(team, rank)->stamp) == team->stamp;
 }
 
 /* Loads every slot whose vote may be missing, with no branch between the loads, so that the cache
@@ -169,6 +224,30 @@ gpmpi_status gpmpi_team_collect(gpmpi_team *team, gpmpi_vote_result *result)
         gpmpi_vote_merge(result, &other);
     }
     return GPMPI_OK;
+}
+
+void gpmpi_team_abstain(gpmpi_team *team)
+{
+    atomic_store_explicit(&team->skip_counts[team->rank].votes, ++team->skipped,
+                          memory_order_release);
+}
+
+/* A rank whose count is higher has skipped this vote or a later one. In the second case it has seen
+ * all the votes for this call, so this rank looks at them again. */
+bool gpmpi_team_retract(gpmpi_team *team)
+{
+    bool ahead = false;
+    for (uint32_t rank = team->seen; rank < team->size && !ahead; rank++)
+        ahead = atomic_load_explicit(&team->skip_counts[rank].votes, memory_order_acquire) >
+                team->skipped;
+    if (!ahead || all_have_voted(team))
+        return false;
+    /* No vote in this slot has a sequence number of the other parity. */
+    atomic_store(&gpmpi_team_slot(team, team->rank)->stamp, team->stamp ^ 1);
+    team->seq--;
+    team->seen = team->size;
+    gpmpi_team_abstain(team);
+    return true;
 }
 
 uint32_t gpmpi_team_gpus(const gpmpi_team *team, const gpmpi_vote_result *result)

@@ -9,6 +9,9 @@
  * s only after it has seen every rank's vote s - 1, and a rank publishes s - 1 only after it has
  * finished with s - 2.
  *
+ * In some calls a rank may "abstain": it neither votes nor waits. That vote is then "skipped". The
+ * ranks that have voted retract their votes, and the sequence number is used again.
+ *
  * One thread at a time may use a team. Only gpmpi_team_create and gpmpi_team_watchdog call MPI. */
 #ifndef GPMPI_SHM_TEAM_H
 #define GPMPI_SHM_TEAM_H
@@ -22,7 +25,7 @@
 #include "shm/slot.h"
 
 /* Entries in the ring of routes that have been decided for nonblocking calls. */
-#define GPMPI_DECISIONS 1024
+#define GPMPI_DECISIONS 2048
 
 /* A chunk of this many bytes holds whole elements of every type that a kernel reduces. */
 #define GPMPI_GRAIN UINT64_C(48)
@@ -40,10 +43,21 @@ typedef struct gpmpi_control_block {
      * (see backend/operation.c). The low byte is the status of the last such wait, and the higher
      * bits count these waits. The rank that waited stores it, with release order. */
     _Alignas(128) _Atomic uint64_t deferred_syncs;
+    /* Where the teams of MPI_Comm_idup are (see gpmpi_team_duplicate): the first that was made from
+     * this team, and the next that was made from this team's parent. Any rank sets each once, by
+     * compare-and-swap, sequentially consistent. */
+    _Alignas(128) _Atomic uint64_t first_duplicate;
+    _Atomic uint64_t next_duplicate;
     /* For each rank: the id of the GPU that it last used, 1 if it has none, or 0 if it has not said
      * yet. Only that rank stores it, with relaxed order. */
     _Alignas(128) _Atomic uint64_t gpu[];
 } gpmpi_control_block;
+
+/* How many votes a rank has skipped. Only that rank stores it, with release order. It has a cache
+ * line to itself, which no other rank reads while all ranks abstain. */
+typedef struct gpmpi_skip_count {
+    _Alignas(128) _Atomic uint64_t votes;
+} gpmpi_skip_count;
 
 /* One rank's private view of a team. */
 typedef struct gpmpi_team {
@@ -53,7 +67,8 @@ typedef struct gpmpi_team {
     gpmpi_task_list tasks;
     gpmpi_control_block *control;
     gpmpi_slot *slots;
-    char *buffers; /* a gpmpi_buffer_desc for each slot */
+    uint64_t stamp; /* of the current vote; see gpmpi_slot */
+    char *buffers;  /* a gpmpi_buffer_desc for each slot */
     /* A small bounce buffer for each rank, as a last resort. No other team can take these. */
     char *spares;
     uint64_t offset;        /* of the team's memory in the arena */
@@ -70,7 +85,11 @@ typedef struct gpmpi_team {
     uint32_t last_launcher;
     uint32_t streak;         /* its consecutive launches for which no rank arrived late */
     uint64_t deferred_syncs; /* equals the count in the control block's `deferred_syncs` */
-    uint32_t host_rank[];    /* each member's rank in the arena */
+    /* Only the thread that makes the communicator's collective calls uses the next three. */
+    gpmpi_skip_count *skip_counts; /* by rank */
+    uint64_t skipped;              /* equals this rank's entry there */
+    uint64_t last_duplicate;       /* the offset of the last team made from this one, or 0 */
+    uint32_t host_rank[];          /* each member's rank in the arena */
 } gpmpi_team;
 
 /* Collective over `comm`, whose ranks must all be on this host. `degree` is this rank's largest
@@ -78,6 +97,12 @@ typedef struct gpmpi_team {
  * if `comm` is too large or memory is short. */
 gpmpi_team *gpmpi_team_create(MPI_Comm comm, int degree);
 void gpmpi_team_destroy(gpmpi_team *team);
+
+/* These make a team with the ranks of `parent`, and wait for no other rank. The first returns this
+ * rank's view, or NULL if memory is short. All ranks must call the second, in the same order, to
+ * give that view its shared memory. It returns false, on all ranks, if the arena has no room. */
+gpmpi_team *gpmpi_team_allocate_like(const gpmpi_team *parent);
+bool gpmpi_team_duplicate(gpmpi_team *parent, gpmpi_team *team);
 
 /* These three return what `rank` writes for the current sequence number. */
 static inline gpmpi_slot *gpmpi_team_slot(const gpmpi_team *team, uint32_t rank)
@@ -108,13 +133,20 @@ static inline void gpmpi_team_prefetch(const gpmpi_team *team)
 
 /* Advances to the next sequence number. The rank may then describe its buffers, and must publish
  * its vote last. Fails if the team has been abandoned, since other ranks may then still be reading
- * the slot. */
-gpmpi_status gpmpi_team_begin(gpmpi_team *team);
+ * the slot. `skipped` is what the team's `skipped` was when the program made the call. */
+gpmpi_status gpmpi_team_begin(gpmpi_team *team, uint64_t skipped);
 void gpmpi_team_publish(gpmpi_team *team, const gpmpi_vote *vote);
 
 /* Returns GPMPI_PENDING until all ranks have published, and then merges their votes into `result`.
  * If a rank abandons the team first, it returns an error on every rank. */
 gpmpi_status gpmpi_team_collect(gpmpi_team *team, gpmpi_vote_result *result);
+
+/* Skips the vote of the current call. It may be called while earlier calls are pending. */
+void gpmpi_team_abstain(gpmpi_team *team);
+
+/* Call this while gpmpi_team_collect is pending. If another rank has abstained, it takes back this
+ * rank's vote and returns true. */
+bool gpmpi_team_retract(gpmpi_team *team);
 
 /* Call this after publishing `vote`. A rank that will probably only wait for the launcher idles
  * until `delay_ns` after its arrival. If it polled at once, it would take the slots' cache lines

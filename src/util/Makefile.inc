@@ -5,5 +5,6 @@ libgpmpi_core_la_SOURCES += \
 	src/util/rules.c \
 	src/util/settings.c \
 	src/util/text.c \
+	src/util/ulimit.c \
 	src/util/units.c \
 	src/util/version.c

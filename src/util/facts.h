@@ -72,7 +72,7 @@ typedef struct gpmpi_facts {
     bool voted;
     uint32_t traits;    /* GPMPI_HAS_* */
     uint32_t gpus;      /* distinct; 2 may stand for more, and 0 for unknown */
-    bool queue_is_full; /* the team takes no more nonblocking calls */
+    bool queue_is_full; /* the team has no room for another run of `direct` calls */
     uint32_t too_slow;  /* bit b is set if backend b was too slow in its trial for such calls */
     gpmpi_reason refused[GPMPI_BACKENDS]; /* why a backend has already declined, if it has */
 } gpmpi_facts;

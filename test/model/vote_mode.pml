@@ -3,7 +3,8 @@
  *
  * All ranks make the same calls. Each chooses host or device memory freely for each call, and waits
  * for the others only in a vote. The model asserts that all ranks treat a call alike: they all pass
- * it to the MPI library, all vote on it, or all send it to `direct`.
+ * it to the MPI library, all vote on it, or all send it to `direct`. A SKIPPED call is one in whose
+ * vote a rank abstains, so that no rank waits (see abstention.pml).
  *
  * A compare-and-swap loop is one step. The constants are the least that still show each effect. */
 
@@ -15,21 +16,21 @@
 #endif
 #define EPOCH 2
 #define QUIET_VOTES 1
-#define DECISIONS 3
+#define DECISIONS 4
 
 #ifdef WITHOUT_RING_LIMIT
-#define ROOM DECISIONS
+#define HAS_ROOM true
 #else
-#define ROOM DECISIONS - 1
+#define HAS_ROOM (2 * open + 4 <= DECISIONS || own_run - drained_run + 4 <= DECISIONS)
 #endif
 
-mtype = { SMALL, LARGE, NONBLOCKING, LIBRARY, VOTE, DIRECT };
+mtype = { SMALL, LARGE, NONBLOCKING, SKIPPED, LIBRARY, VOTE, DIRECT };
 
 /* Shared memory. */
 byte host_only_until, generation;
 bool warm;
 byte entry_call[DECISIONS];
-bool entry_direct[DECISIONS];
+bool entry_direct[DECISIONS], entry_closed[DECISIONS];
 
 /* The program, drawn by the first rank to reach each call, and what became of it. A call's record
  * is wiped once all ranks are through, so that the past does not multiply the states. */
@@ -93,26 +94,50 @@ inline count_open() {
     }
 }
 
-/* propose and gpmpi_vote_mode_decide. */
-inline decide() {
+/* gpmpi_vote_mode_decide, up to the compare-and-swap on the current run. The runs alternate between
+ * the library and `direct` here, since the model has no reasons. */
+inline extend_or_close() {
     count_open();
-    i = decided % DECISIONS;
+    decided++;
+    drained_run = (open == 0 -> own_run : drained_run);
+    i = own_run % DECISIONS;
+    direct = device && (entry_direct[i] || HAS_ROOM);
     if
-    :: entry_call[i] < call + 1 ->
-        entry_call[i] = call + 1;
-        entry_direct[i] = device && open < ROOM
+    :: entry_call[i] >= decided || entry_closed[i]
+    :: else ->
+        if
+        :: direct == entry_direct[i] -> entry_call[i] = decided
+        :: else -> entry_closed[i] = true
+        fi
+    fi;
+#ifdef WITHOUT_CALL_NUMBER
+    moves = entry_closed[i];
+#else
+    moves = entry_call[i] < decided;
+#endif
+    direct = (entry_direct[i] != moves);
+    i = 0;
+    open = 0
+}
+
+/* The rest of it: any rank that finds the run closed may write the next one's entry. */
+inline follow() {
+    own_run = own_run + moves;
+    i = own_run % DECISIONS;
+    if
+    :: moves && entry_call[i] < decided ->
+        entry_call[i] = decided;
+        entry_direct[i] = direct;
+        entry_closed[i] = false
     :: else
     fi;
     if
-#ifdef WITHOUT_CALL_NUMBER
-    :: entry_direct[i] -> take(DIRECT); decided++
-#else
-    :: entry_direct[i] && entry_call[i] == call + 1 -> take(DIRECT); decided++
-#endif
+    :: direct -> take(DIRECT)
     :: else -> take(LIBRARY)
     fi;
     i = 0;
-    open = 0
+    direct = false;
+    moves = false
 }
 
 inline end_call() {
@@ -127,15 +152,18 @@ inline end_call() {
 
 active [RANKS] proctype rank()
 {
-    byte call, own_host_only_until, own_generation, quiet, decided, i, open;
-    bool own_warm, device;
+    byte call, own_host_only_until, own_generation, quiet, decided, own_run, drained_run, i, open;
+    bool own_warm, device, direct, moves;
     do
     :: call == CALLS -> break
     :: atomic {
            call < CALLS ->
            if
+#ifndef ONLY_NONBLOCKING
            :: form[call] == 0 -> form[call] = SMALL
            :: form[call] == 0 -> form[call] = LARGE
+           :: form[call] == 0 -> form[call] = SKIPPED
+#endif
            :: form[call] == 0 -> form[call] = NONBLOCKING
            :: else
            fi;
@@ -143,8 +171,13 @@ active [RANKS] proctype rank()
            pass()
        }
        if
-       :: d_step { form[call] == NONBLOCKING && own_warm -> decide(); end_call() }
-       :: d_step { form[call] != LARGE && !own_warm -> take(LIBRARY); end_call() }
+       :: d_step { form[call] == NONBLOCKING && own_warm -> extend_or_close() }
+          d_step { follow(); end_call() }
+       :: d_step {
+              form[call] == SKIPPED || (form[call] != LARGE && !own_warm) ->
+              take(LIBRARY);
+              end_call()
+          }
        :: d_step {
               form[call] == LARGE || (form[call] == SMALL && own_warm) ->
               take(VOTE);

@@ -22,8 +22,11 @@ static void bcast(MPI_Comm comm, test_buffer *buffer, int root, int32_t salt)
     buffer_put_ints(buffer, test_rank == root ? salt : -1, test_rank == root ? 3 : 0);
     MPI_Bcast(buffer->data, (int)(buffer->size / 4), MPI_INT32_T, root, comm);
     buffer_expect_ints(buffer, salt, 3, "the broadcast");
-    expect_routed(&(test_call){
-        .comm = comm, .pattern = PATTERN_BROADCAST, .recv = buffer, .recv_bytes = buffer->size});
+    expect_routed(&(test_call){.comm = comm,
+                               .pattern = PATTERN_BROADCAST,
+                               .recv = buffer,
+                               .recv_bytes = buffer->size,
+                               .leaves_early = true});
 }
 
 static int32_t exchanged(int from, int to, size_t i, int32_t salt)

@@ -117,6 +117,8 @@ static void check_route(const draw *d, bool first)
         .gaps = has_gaps(d, &d->send, d->on->mine.out, d->on->mine.outs) ||
                 has_gaps(d, &d->recv, d->on->mine.in, d->on->mine.ins),
         .has_empty_buffer = has_empty_buffer(d),
+        .leaves_early = (traits & (ROOT_SENDS | ROOT_RECEIVES | NEIGHBOURLY)) || d->id == SCAN ||
+                        d->id == EXSCAN,
         .host_op = is_host_op(d),
         .gpu_op = (traits & REDUCES) && op_is_kept_on_gpu(d->op, e),
         .half_floats =

@@ -8,7 +8,7 @@ static gpmpi_slot slots[2];
 static void take_turn(gpmpi_team *team)
 {
     gpmpi_vote_result result;
-    ck_assert_int_eq(gpmpi_team_begin(team), GPMPI_OK);
+    ck_assert_int_eq(gpmpi_team_begin(team, 0), GPMPI_OK);
     ck_assert_int_eq(gpmpi_team_collect(team, &result), GPMPI_PENDING);
     gpmpi_team_publish(team, &(gpmpi_vote){0});
     ck_assert_int_eq(gpmpi_team_collect(team, &result), GPMPI_OK);

@@ -14,6 +14,13 @@ typedef struct gpmpi_bounce_memory {
         extent; /* the part of this rank's host bounce buffer in use, if `bytes` is not 0 */
 } gpmpi_bounce_memory;
 
+/* A request that would get less than this of a bounce buffer, and needs more, waits its turn. */
+#define FAIR_DEVICE_BYTES (8 * GPMPI_MIB)
+#define FAIR_HOST_BYTES (2 * GPMPI_MIB)
+
+/* How many bounce buffers this process's requests have taken and given back so far. */
+static _Atomic uint64_t requests_taken, requests_given;
+
 static gpmpi_slot *own_slot(const gpmpi_transfer *transfer)
 {
     return gpmpi_team_slot(transfer->team, transfer->team->rank);
@@ -91,7 +98,9 @@ static uint64_t take_spare_bounce(gpmpi_transfer *transfer, gpmpi_bounce_desc *b
     return team->spare_bytes;
 }
 
-void gpmpi_bounce_begin(gpmpi_transfer *transfer)
+/* Takes a bounce buffer and publishes its descriptor. With `or_wait`, it returns false and
+ * publishes nothing unless it gets a fair amount of the memory that it prefers. */
+static bool take_bounce(gpmpi_transfer *transfer, bool or_wait)
 {
     const uint32_t rank = transfer->team->rank;
     const gpmpi_side *side = transfer->operands->side;
@@ -105,14 +114,22 @@ void gpmpi_bounce_begin(gpmpi_transfer *transfer)
                 side[dir].blocks +
                     (dir == GPMPI_DIR_RECV ? gpmpi_transfer_receive_offset(transfer, rank) : 0));
     }
-    const uint64_t most = slots * transfer->block,
-                   least = gpmpi_min(most, slots * 16 * GPMPI_COARSE_GRAIN);
+    const uint64_t most = slots * transfer->block;
+    uint64_t least = gpmpi_min(most, slots * 16 * GPMPI_COARSE_GRAIN);
     transfer->owner.on_gpu = bounced_on_gpu(transfer);
     transfer->owner.memory = calloc(1, sizeof(gpmpi_bounce_memory));
-    if (transfer->owner.memory && wants_device_bounce(transfer))
+    const bool on_device = wants_device_bounce(transfer);
+    if (or_wait)
+        least = gpmpi_max(least, gpmpi_min(most, on_device ? FAIR_DEVICE_BYTES : FAIR_HOST_BYTES));
+    if (transfer->owner.memory && on_device)
         bytes = take_device_bounce(transfer, &bounce, least, most);
-    if (transfer->owner.memory && bytes == 0)
+    if (transfer->owner.memory && bytes == 0 && !(on_device && or_wait))
         bytes = take_host_bounce(transfer, &bounce, least, most);
+    if (bytes == 0 && or_wait) {
+        free(transfer->owner.memory);
+        transfer->owner.memory = NULL;
+        return false;
+    }
     if (bytes == 0 && transfer->mode.on_host)
         bytes = take_spare_bounce(transfer, &bounce);
     const uint64_t grain = bytes / slots >= GPMPI_COARSE_GRAIN ? GPMPI_COARSE_GRAIN : GPMPI_GRAIN;
@@ -121,6 +138,47 @@ void gpmpi_bounce_begin(gpmpi_transfer *transfer)
     /* Start as if a drain had just finished, so that the first step fills the buffer. */
     transfer->owner.role = GPMPI_ROLE_DRAIN;
     gpmpi_stage_flag_set(transfer->team, &own_slot(transfer)->owner, GPMPI_STEP_READY);
+    return true;
+}
+
+/* A blocking call can still go to another backend if memory is short. NCCL's requests run in an
+ * order of their own, so none may wait for another. */
+void gpmpi_bounce_begin(gpmpi_transfer *transfer)
+{
+    transfer->owner.waits = transfer->operands->form != GPMPI_BLOCKING && !transfer->mode.executor;
+    if (!transfer->owner.waits)
+        (void)take_bounce(transfer, false);
+}
+
+static bool earlier_owners_are_ready(const gpmpi_transfer *transfer)
+{
+    gpmpi_team *team = transfer->team;
+    for (uint32_t rank = 0; rank < team->size; rank++) {
+        if (team->host_rank[rank] < gpmpi_host.rank && gpmpi_transfer_has_bounce(transfer, rank) &&
+            gpmpi_stage_flag_step(team, &gpmpi_team_slot(team, rank)->owner) < GPMPI_STEP_READY) {
+            team->awaited = (int32_t)rank;
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Requests wait only for requests, which all ranks have started and which end without the program.
+ * Their owners take bounce buffers in the order of their ranks on the host. So no two requests can
+ * each hold what the other waits for. */
+bool gpmpi_bounce_await_memory(gpmpi_transfer *transfer)
+{
+    const uint64_t given = atomic_load(&requests_given);
+    if (transfer->owner.tried_at == given + 1 || !earlier_owners_are_ready(transfer))
+        return false;
+    if (!take_bounce(transfer, atomic_load(&requests_taken) != given)) {
+        transfer->owner.tried_at = given + 1;
+        return false;
+    }
+    atomic_fetch_add(&requests_taken, 1);
+    transfer->owner.waits = false;
+    transfer->owner.counted = true;
+    return true;
 }
 
 static void copy_side(gpmpi_transfer *transfer, gpmpi_direction dir, uint64_t round)
@@ -186,7 +244,7 @@ void gpmpi_bounce_step(gpmpi_transfer *transfer)
     }
 }
 
-void gpmpi_bounce_release(gpmpi_transfer *transfer)
+static void give_back(gpmpi_transfer *transfer)
 {
     gpmpi_bounce_memory *memory = transfer->owner.memory;
     transfer->owner.memory = NULL;
@@ -201,4 +259,12 @@ void gpmpi_bounce_release(gpmpi_transfer *transfer)
     if (memory->extent.bytes > 0)
         gpmpi_arena_give_bounce(&memory->extent);
     free(memory);
+}
+
+void gpmpi_bounce_release(gpmpi_transfer *transfer)
+{
+    give_back(transfer);
+    if (transfer->owner.counted)
+        atomic_fetch_add(&requests_given, 1);
+    transfer->owner.counted = false;
 }

@@ -22,6 +22,7 @@ typedef struct state {
     gpmpi_team *own_team; /* persistent requests may start in any order, so each has a team */
     gpmpi_event event;    /* completes after the GPU work that was queued before the start */
     gpmpi_watchdog watchdog;
+    uint64_t skipped; /* the votes that the team had skipped before this call */
     stage stage;
     bool on_host;
 } state;
@@ -139,6 +140,7 @@ static gpmpi_status start_request(gpmpi_operation *operation, state *own)
 {
     gpmpi_status status = operation->status;
     *own = (state){.transfer = own->transfer, .own_team = own->own_team, .stage = STAGE_SYNC};
+    own->skipped = own->transfer->team->skipped;
     if (gpmpi_task_list_length(operation->tasks) == 0)
         gpmpi_team_prefetch(own->transfer->team);
     if (status == GPMPI_OK)
@@ -169,7 +171,7 @@ static gpmpi_status publish_vote(gpmpi_operation *operation, state *own)
         return status;
     if (status != GPMPI_OK)
         operation->vote.status = (uint8_t)status;
-    status = gpmpi_team_begin(team);
+    status = gpmpi_team_begin(team, own->skipped);
     if (status != GPMPI_OK)
         return status;
     gpmpi_transfer_expose(own->transfer, operation,

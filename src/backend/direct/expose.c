@@ -7,6 +7,7 @@
 #include "cuda/table.h"
 #include "shm/arena.h"
 #include "util/clock.h"
+#include "util/hash.h"
 
 typedef struct expose_state {
     gpmpi_transfer *transfer;
@@ -29,7 +30,7 @@ gpmpi_export_result gpmpi_transfer_export(gpmpi_transfer *transfer, const gpmpi_
                                           bool eager, uint64_t address, gpmpi_ipc_ref *ref)
 {
     uint16_t index = 0;
-    const uint64_t call = gpmpi_address(transfer) ^ (uint64_t)transfer->team->seq << 40;
+    const uint64_t call = gpmpi_address(transfer) ^ gpmpi_hash(0, transfer->team->stamp);
     const gpmpi_export_result result = gpmpi_export_hold(memory, eager, call, &index);
     if (result == GPMPI_EXPORT_HELD) {
         transfer->exports[transfer->export_count++] = index;

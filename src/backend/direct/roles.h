@@ -57,6 +57,7 @@ uint32_t gpmpi_transfer_launcher_of(const gpmpi_transfer *transfer, uint32_t ran
 /* Returns whether a rank's side goes through a bounce buffer. The answer depends only on the votes,
  * so it is the same on all ranks. */
 bool gpmpi_transfer_bounced(const gpmpi_transfer *transfer, uint32_t rank, gpmpi_direction dir);
+bool gpmpi_transfer_has_bounce(const gpmpi_transfer *transfer, uint32_t rank); /* on either side */
 
 /* Returns where a rank's receive side begins in its bounce buffer, in chunks. */
 uint64_t gpmpi_transfer_receive_offset(const gpmpi_transfer *transfer, uint32_t rank);
@@ -74,7 +75,10 @@ gpmpi_export_result gpmpi_transfer_export(gpmpi_transfer *transfer, const gpmpi_
 /* Does the same for memory that gpmpi has allocated. Returns whether it succeeded. */
 bool gpmpi_transfer_export_own(gpmpi_transfer *transfer, uint64_t address, gpmpi_ipc_ref *ref);
 
+/* Takes this rank's bounce buffer, or sets `owner.waits`. The second function must then be called
+ * until it returns true. */
 void gpmpi_bounce_begin(gpmpi_transfer *transfer);
+bool gpmpi_bounce_await_memory(gpmpi_transfer *transfer);
 void gpmpi_bounce_step(gpmpi_transfer *transfer);
 void gpmpi_bounce_release(gpmpi_transfer *transfer);
 

@@ -151,7 +151,7 @@ bool gpmpi_transfer_bounced(const gpmpi_transfer *transfer, uint32_t rank, gpmpi
     return vote->reach[dir] == GPMPI_REACH_OWNER;
 }
 
-static bool has_bounce(const gpmpi_transfer *transfer, uint32_t rank)
+bool gpmpi_transfer_has_bounce(const gpmpi_transfer *transfer, uint32_t rank)
 {
     return gpmpi_transfer_bounced(transfer, rank, GPMPI_DIR_SEND) ||
            gpmpi_transfer_bounced(transfer, rank, GPMPI_DIR_RECV);
@@ -159,7 +159,8 @@ static bool has_bounce(const gpmpi_transfer *transfer, uint32_t rank)
 
 bool gpmpi_transfer_launches_alone(const gpmpi_transfer *transfer, uint32_t rank)
 {
-    return transfer->launchers == 1 && transfer->launcher[0] == rank && !has_bounce(transfer, rank);
+    return transfer->launchers == 1 && transfer->launcher[0] == rank &&
+           !gpmpi_transfer_has_bounce(transfer, rank);
 }
 
 /* A reduction with one block on each side can work in place, so its two sides share one chunk of
@@ -198,8 +199,8 @@ void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_vote_result *res
         }
     }
     for (uint32_t rank = 0; rank < team->size && !transfer->any_bounce; rank++)
-        transfer->any_bounce = has_bounce(transfer, rank);
-    if (transfer->any_bounce && has_bounce(transfer, team->rank))
+        transfer->any_bounce = gpmpi_transfer_has_bounce(transfer, rank);
+    if (transfer->any_bounce && gpmpi_transfer_has_bounce(transfer, team->rank))
         gpmpi_bounce_begin(transfer);
 }
 
@@ -211,7 +212,7 @@ gpmpi_status gpmpi_transfer_await(gpmpi_transfer *transfer, bool launchers, uint
     gpmpi_status outcome = GPMPI_OK;
     for (uint32_t i = 0; i < count; i++) {
         const uint32_t rank = launchers ? transfer->launcher[i] : i;
-        if (!launchers && !has_bounce(transfer, rank))
+        if (!launchers && !gpmpi_transfer_has_bounce(transfer, rank))
             continue;
         const gpmpi_slot *slot = gpmpi_team_slot(team, rank);
         const gpmpi_stage_flag *progress = launchers ? &slot->launcher : &slot->owner;
@@ -243,7 +244,7 @@ static bool read_bounce_descs(gpmpi_transfer *transfer)
     gpmpi_team *team = transfer->team;
     for (uint32_t rank = 0; transfer->any_bounce && rank < team->size; rank++) {
         const gpmpi_slot *slot = gpmpi_team_slot(team, rank);
-        if (!has_bounce(transfer, rank))
+        if (!gpmpi_transfer_has_bounce(transfer, rank))
             continue;
         if (gpmpi_stage_flag_step(team, &slot->owner) < GPMPI_STEP_READY) {
             team->awaited = (int32_t)rank;
@@ -262,6 +263,8 @@ bool gpmpi_transfer_set_up(gpmpi_transfer *transfer)
     const bool launches = transfer->launch.role != GPMPI_ROLE_DONE;
     if (transfer->set_up)
         return true;
+    if (transfer->owner.waits && !gpmpi_bounce_await_memory(transfer))
+        return false;
     if ((launches || transfer->owner.role != GPMPI_ROLE_DONE) && !read_bounce_descs(transfer))
         return false;
     if (launches && transfer->refusal == GPMPI_WHY_NONE)

@@ -88,6 +88,8 @@ struct gpmpi_transfer {
         gpmpi_packed_address bounce;
         struct gpmpi_bounce_memory *memory;
         bool pinned;
+        bool waits, counted; /* it is a request that waits for its bounce buffer; that has it */
+        uint64_t tried_at;   /* 1 + the bounce buffers given back when it last found no room */
         gpmpi_copier copier;
     } owner;
     struct {
@@ -111,7 +113,8 @@ void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operation *oper
                            gpmpi_export_policy exports, gpmpi_vote *vote);
 
 /* Picks the launchers. If this rank needs a bounce buffer, it also allocates one and publishes its
- * descriptor. `result` may come from a vote among more ranks than the team has. */
+ * descriptor, or for a request leaves that to gpmpi_transfer_set_up. `result` may come from a vote
+ * among more ranks than the team has. */
 void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_vote_result *result,
                           gpmpi_mode mode);
 

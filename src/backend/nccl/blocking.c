@@ -72,7 +72,7 @@ static gpmpi_status exchange_in_gpu_group(call *work)
                                             ? GPMPI_EXPORT_ALWAYS
                                             : GPMPI_EXPORT_REUSED;
     gpmpi_vote_result group_result;
-    gpmpi_status status = gpmpi_team_begin(map->team);
+    gpmpi_status status = gpmpi_team_begin(map->team, map->team->skipped);
     if (status != GPMPI_OK)
         return status;
     task->transfer = map->transfer;

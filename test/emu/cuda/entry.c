@@ -42,13 +42,28 @@ static CUresult admit(unsigned needs)
     return result;
 }
 
+static atomic_long calls_in_host_functions;
+
+/* A pointer query is how a library finds out where it is, so it does not count. */
+static CUresult refuse_in_host_function(const char *function)
+{
+    if (strcmp(function, "cuPointerGetAttributes") != 0)
+        atomic_fetch_add(&calls_in_host_functions, 1);
+    return CUDA_ERROR_NOT_PERMITTED;
+}
+
+long emu_calls_in_host_functions(void)
+{
+    return atomic_load(&calls_in_host_functions);
+}
+
 bool emu_enter(const char *function, unsigned needs, const void *caller)
 {
     current_function = function;
     if (!atomic_load(&started))
         refusal = CUDA_ERROR_NOT_INITIALIZED;
     else if (emu_queue_on_worker())
-        refusal = CUDA_ERROR_NOT_PERMITTED;
+        refusal = refuse_in_host_function(function);
     else if (emu_fail_now(function, needs & EMU_FAILABLE, caller))
         refusal = injected_error(function);
     else {

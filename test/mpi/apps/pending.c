@@ -111,7 +111,7 @@ static void comm_freed(void)
     sum_free(&next);
 }
 
-/* MPI_Comm_idup may not wait, so the copy gets its shared memory in its first blocking sum. */
+/* MPI_Comm_idup may not wait, but the copy has its shared memory from the start. */
 static void comm_idup(void)
 {
     MPI_Comm parent = warm_comm(), copy;
@@ -122,8 +122,10 @@ static void comm_idup(void)
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     sum_finish(&sum);
 
-    sum_start(&sum, copy, 2);
-    expect_route(test_backend_is("staged") ? "staged/setting" : "staged/no-shared-memory");
+    sum_start(&sum, copy, 2); /* the ranks learn each other's GPUs */
+    sum_finish(&sum);
+    sum_start(&sum, copy, 3);
+    expect_route(test_one_gpu_route());
     sum_finish(&sum);
     test_sum(copy, &sum.send, &sum.recv, 3);
     sum_start(&sum, copy, 4);

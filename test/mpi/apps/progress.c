@@ -204,19 +204,14 @@ static void hundreds_in_flight(void)
     MPI_Comm_free(&comm);
 }
 
-static void queue_full(void)
+static void over_a_thousand_in_flight(void)
 {
     MPI_Comm comm = warm_comm();
     pending_sum sum = sum_new(MEM_DEVICE, 1100 * 64);
     int diverted = flood(comm, &sum, 1100);
-    int *all = test_alloc((size_t)test_size * sizeof *all);
-    test_allgather(MPI_COMM_WORLD, &diverted, all, sizeof diverted);
-    CHECK(diverted == all[0], "%d calls were diverted, but %d on rank 0", diverted, all[0]);
-    if (!test_backend_is("staged") && !test_plain)
-        CHECK(diverted > 0 && diverted <= 100, "%d of 1100 calls were diverted", diverted);
-    start(&sum, comm, 7); /* there is room again */
+    CHECK(diverted == 0, "%d calls were diverted", diverted);
+    start(&sum, comm, 7);
     sum_finish(&sum);
-    free(all);
     sum_free(&sum);
     MPI_Comm_free(&comm);
 }
@@ -232,7 +227,7 @@ int main(int argc, char **argv)
         {"opposite-orders", opposite_orders},
         {"blocking-call-between", blocking_call_between},
         {"hundreds-in-flight", hundreds_in_flight},
-        {"queue-full", queue_full},
+        {"over-a-thousand-in-flight", over_a_thousand_in_flight},
     };
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);
 }

@@ -274,6 +274,7 @@ typedef struct test_call {
     bool in_place;                 /* only an all-to-all needs to say so */
     bool gaps;                     /* this rank has bytes of a datatype that is not contiguous */
     bool has_empty_buffer;         /* a significant one, where ranks have counts of their own */
+    bool leaves_early;             /* a rank need not wait for all others, as in MPI_Bcast */
     bool host_op;                  /* a user op, or long double */
     bool gpu_op;      /* one that MPI libraries get wrong, and gpmpi keeps from them at any size */
     bool half_floats; /* a reduction of 16-bit floats */

@@ -252,12 +252,18 @@ static bool would_register(const call_facts *f, const comm_state *s)
     return test_backend_is("direct") || (!f->call->host_op && !s->fault_seen);
 }
 
+/* Whether no rank may make the MPI library's call without knowing what the others hold. */
+static bool needs_all_votes(const call_facts *f)
+{
+    return test_backend_is("direct") || test_backend_is("nccl") || f->call->half_floats ||
+           (test_backend_is("native") && test_library() == LIBRARY_UCC);
+}
+
 /* Whether the call needs agreement even on a cold communicator. */
 static bool always_agrees(const call_facts *f)
 {
     const test_call *call = f->call;
-    return test_backend_is("direct") || test_backend_is("nccl") || call->half_floats ||
-           (test_backend_is("native") && test_library() == LIBRARY_UCC) ||
+    return needs_all_votes(f) ||
            (call->form == FORM_BLOCKING && !call->local_sizes && f->any.bytes >= LARGE_BYTES);
 }
 
@@ -305,6 +311,26 @@ static void vote(const call_facts *f, prediction *p)
         s->host_only_until = s->cooled_at = s->calls;
         s->useless_votes = 0;
     }
+}
+
+/* Whether some rank with host buffers leaves a call without voting. */
+static bool is_skipped(const call_facts *f)
+{
+    const test_call *call = f->call;
+    if (!call->leaves_early || call->gpu_op || needs_all_votes(f))
+        return false;
+    for (const rank_facts *rank = f->ranks; rank < f->ranks + f->size; rank++)
+        if (!rank->device && (rank->host || !call->local_sizes) &&
+            (call->local_sizes ? rank->bytes : f->any.bytes) <= 8 * MIB)
+            return true;
+    return false;
+}
+
+static void skip_vote(const call_facts *f, prediction *p)
+{
+    without_agreement(p, f->call->host_op ? "host-op" : "host-peer");
+    p->registers = would_register(f, &p->after);
+    p->after.gpus = with_all_ranks(p->after.gpus, f);
 }
 
 /* A nonblocking call takes the route that its first rank proposes, from the GPUs known to it. One
@@ -382,7 +408,7 @@ static void on_one_host(const call_facts *f, const rank_facts *first, prediction
         return;
     }
     if (f->call->form == FORM_BLOCKING) {
-        vote(f, &p);
+        (is_skipped(f) ? skip_vote : vote)(f, &p);
         each(&p, argument);
         return;
     }

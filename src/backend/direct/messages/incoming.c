@@ -6,6 +6,7 @@
 #include "backend/direct/messages/jobs.h"
 #include "backend/direct/messages/outgoing.h"
 #include "backend/direct/messages/space.h"
+#include "cuda/driver.h"
 #include "util/log.h"
 
 #define BUDGET 64 /* messages of a list that one call of gpmpi_incoming_progress looks at */
@@ -239,6 +240,8 @@ static void accept_offer(gpmpi_incoming *message)
  * stays free to move the data, and complete. */
 static void await_offer(gpmpi_incoming *message)
 {
+    if (message->block->memory.gpu && gpmpi_driver_in_host_function())
+        return;
     const gpmpi_status status = gpmpi_mark_test(message->mark);
     if (status > GPMPI_PENDING)
         finish(message, status);
