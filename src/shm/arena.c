@@ -27,9 +27,9 @@
  * header page holds the arena's id, which rank 0 writes before the others attach, and the last
  * launcher of each GPU. */
 #define PAGE (64 * GPMPI_KIB)
-#define BOUNCE_OFFSET (2 * GPMPI_MIB)
-#define MAIL_OFFSET (512 * GPMPI_KIB)
+#define BOUNCE_OFFSET (8 * GPMPI_MIB)
 #define FLAG_OFFSET (BOUNCE_OFFSET - PAGE)
+#define MAIL_OFFSET (FLAG_OFFSET - GPMPI_MAIL_BYTES)
 #define SHARES_OFFSET (BOUNCE_OFFSET + GPMPI_BOUNCE_BYTES)
 /* Cache lines for last launchers. If two GPUs hash to one, the choice of launcher is only
  * poorer. */
@@ -46,7 +46,6 @@
 #define RECLAIM_STEP 16
 
 _Static_assert(PAGE + sizeof(gpmpi_export_table) <= MAIL_OFFSET, "the export table must fit");
-_Static_assert(MAIL_OFFSET + GPMPI_MAIL_BYTES <= FLAG_OFFSET, "the mailbox must fit");
 
 typedef struct bounce {
     gpmpi_pin pin;

@@ -34,6 +34,8 @@ static gpmpi_export_table *table;
 static record records[GPMPI_EXPORTS];
 static gpmpi_chunk_list chunk_lists[GPMPI_EXPORTS]; /* of the records that are reservations */
 static uint32_t listed;
+/* No record from this one on has been used. It only grows, under the lock. */
+static _Atomic uint32_t used = GPMPI_FIRST_EXPORTS;
 static uint64_t uses;
 
 void gpmpi_export_start(gpmpi_export_table *own)
@@ -58,27 +60,53 @@ static void forget(record *entry)
     *entry = (record){0};
 }
 
-/* Returns the allocation's record. If it has none, a new one replaces the least recently used
- * candidate. Returns NULL if all candidates are held. */
-static record *find(const gpmpi_memory *memory, uint64_t call)
+/* The first PROBES places are among the first entries, and the next PROBES among the rest. */
+static record *place_of(uint64_t id, uint64_t probe)
 {
+    return &records[probe < PROBES ? (id + probe) % GPMPI_FIRST_EXPORTS
+                                   : GPMPI_FIRST_EXPORTS +
+                                         (id + probe) % (GPMPI_EXPORTS - GPMPI_FIRST_EXPORTS)];
+}
+
+/* Returns the first of an allocation's places that is empty, or whose allocation has been freed.
+ * Failing that, it returns the least recently used, or NULL if all are held. */
+static record *find_room(uint64_t id)
+{
+    const uint64_t places = id & GPMPI_RESERVATION_BIT ? PROBES : 2 * PROBES;
     record *oldest = NULL;
-    for (uint64_t probe = 0; probe < PROBES; probe++) {
-        record *entry = &records[(memory->id + probe) % GPMPI_EXPORTS];
-        if (entry->id == memory->id)
+    for (uint64_t probe = 0; probe < places; probe++) {
+        record *entry = place_of(id, probe);
+        if (entry->holds > 0)
+            continue;
+        if (entry->id == 0 ||
+            (!is_reservation(entry) && gpmpi_pointer_id(entry->base) != entry->id))
             return entry;
-        if (entry->holds == 0 && (!oldest || entry->last_use < oldest->last_use))
+        if (!oldest || entry->last_use < oldest->last_use)
             oldest = entry;
     }
-    if (oldest) {
-        forget(oldest);
-        *oldest = (record){.id = memory->id,
-                           .base = memory->base,
-                           .bytes = memory->size,
-                           .gpu = memory->gpu,
-                           .first_call = call};
-    }
     return oldest;
+}
+
+/* Returns the allocation's record, which it makes if need be, or NULL if there is no room. */
+static record *find(const gpmpi_memory *memory, uint64_t call)
+{
+    for (uint64_t probe = 0; probe < 2 * (uint64_t)PROBES; probe++) {
+        record *entry = place_of(memory->id, probe);
+        if (entry < records + used && entry->id == memory->id)
+            return entry;
+    }
+    record *fresh = find_room(memory->id);
+    if (fresh) {
+        used =
+            (uint32_t)gpmpi_max(used, gpmpi_round_up((uint64_t)(fresh - records) + 1, SWEEP_STEP));
+        forget(fresh);
+        *fresh = (record){.id = memory->id,
+                          .base = memory->base,
+                          .bytes = memory->size,
+                          .gpu = memory->gpu,
+                          .first_call = call};
+    }
+    return fresh;
 }
 
 static bool is_freed(const record *entry)
@@ -108,7 +136,7 @@ static void publish(record *entry, gpmpi_gpu *gpu)
      * allocation until it has unmapped those. */
     const uint64_t low = entry->base / BLOCK_BYTES * BLOCK_BYTES;
     const uint64_t high = gpmpi_round_up(entry->base + entry->bytes, BLOCK_BYTES);
-    for (record *old = records; old < records + GPMPI_EXPORTS; old++)
+    for (record *old = records, *end = records + used; old < end; old++)
         if (old->base < high && low < old->base + old->bytes && is_freed(old))
             forget(old);
     if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
@@ -172,7 +200,7 @@ static void publish_pooled(record *entry)
     uint64_t number = entry->id;
     if (!pool || !can_pass_descriptors(entry->gpu))
         return;
-    for (record *other = records; other < records + GPMPI_EXPORTS; other++) {
+    for (record *other = records, *end = records + used; other < end; other++) {
         if (!other->listed || table->entry[other - records].kind != GPMPI_MEMORY_POOL)
             continue;
         if (gpmpi_pointer_id(other->base) == other->id) {
@@ -285,12 +313,12 @@ static void sweep_chunks(const record *entry)
     }
 }
 
-/* Withdraws the freed allocations, or with `everything` all that are not held. Returns whether any
- * is still exported. */
-static bool withdraw(bool everything)
+/* Withdraws the freed allocations among the records [from, to), or with `everything` all that are
+ * not held. Returns whether any allocation is still exported. */
+static bool withdraw(uint64_t from, uint64_t to, bool everything)
 {
     bool any = true;
-    for (record *first = records; any && first < records + GPMPI_EXPORTS; first += SWEEP_STEP) {
+    for (record *first = records + from; any && first < records + to; first += SWEEP_STEP) {
         pthread_mutex_lock(&lock);
         for (record *entry = first; entry < first + SWEEP_STEP; entry++) {
             sweep_chunks(entry);
@@ -303,21 +331,29 @@ static bool withdraw(bool everything)
     return any;
 }
 
+/* Each check is a driver call. So a sweep takes the first entries, and as many of the rest in
+ * turn. */
 bool gpmpi_export_sweep(void)
 {
-    return withdraw(false);
+    static _Atomic uint64_t sweeps;
+    const uint64_t end = used, parts = (end - 1) / GPMPI_FIRST_EXPORTS;
+    if (parts > 0) {
+        const uint64_t from = (1 + sweeps++ % parts) * GPMPI_FIRST_EXPORTS;
+        (void)withdraw(from, gpmpi_min(from + GPMPI_FIRST_EXPORTS, end), false);
+    }
+    return withdraw(0, GPMPI_FIRST_EXPORTS, false);
 }
 
 void gpmpi_export_trim(void)
 {
-    (void)withdraw(true);
+    (void)withdraw(0, used, true);
 }
 
 void gpmpi_export_finish(void)
 {
     gpmpi_descriptor_finish();
     pthread_mutex_lock(&lock);
-    for (record *entry = records; entry < records + GPMPI_EXPORTS; entry++)
+    for (record *entry = records; entry < records + GPMPI_FIRST_EXPORTS; entry++)
         if (is_reservation(entry))
             forget(entry);
     table = NULL;

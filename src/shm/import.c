@@ -33,6 +33,7 @@ typedef union detail {
 typedef struct peer {
     gpmpi_export_table *table;
     gpmpi_import *imports; /* one for each entry of the table, made on first need */
+    uint32_t used;         /* no entry from this one on has been mapped */
     /* the table's count at the last sweep that left no withdrawn entry mapped */
     uint64_t withdrawals;
     detail *details; /* as `imports` */
@@ -126,7 +127,7 @@ static bool sweep(peer *owner, urgency when)
     bool held = false, busy = false;
     if (!owner->imports || (when != NOW && withdrawals == owner->withdrawals))
         return true;
-    for (uint32_t index = 0; index < GPMPI_EXPORTS; index++) {
+    for (uint32_t index = 0; index < owner->used; index++) {
         gpmpi_import *import = &owner->imports[index];
         if (import->id == 0 || (busy && import->kind == GPMPI_MEMORY_IPC) ||
             (when != NOW && import->keep && is_exported(import, &owner->table->entry[index])))
@@ -173,7 +174,7 @@ static gpmpi_status reserve(gpmpi_import *import, const struct gpmpi_export_entr
 static gpmpi_status open_pooled(gpmpi_import *import, peer *owner, uint16_t index)
 {
     detail *own = &owner->details[index];
-    for (uint32_t i = 0; i < GPMPI_EXPORTS; i++)
+    for (uint32_t i = 0; i < owner->used; i++)
         if (owner->imports[i].kind == GPMPI_MEMORY_POOL &&
             !is_exported(&owner->imports[i], &owner->table->entry[i]) &&
             owner->imports[i].holds > 0)
@@ -289,6 +290,7 @@ gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, g
         return GPMPI_OK;
     if (!from->imports && !(from->imports = calloc(GPMPI_EXPORTS, sizeof *from->imports)))
         return GPMPI_ERR_MEMORY;
+    from->used = (uint32_t)gpmpi_max(from->used, index + 1U);
     gpmpi_import *import = &from->imports[index];
     const bool has_grown = import->kind == GPMPI_MEMORY_VMM && import->gpu == gpu &&
                            is_exported(import, &from->table->entry[index]);

@@ -15,7 +15,11 @@
 #include "cuda/pointer.h"
 #include "shm/descriptor.h"
 
-#define GPMPI_EXPORTS 4096
+/* The entries of a table. Most programs touch only the pages of the first GPMPI_FIRST_EXPORTS: the
+ * rest are for allocations that find their places there taken by others that still exist. A
+ * reservation is always among the first. */
+#define GPMPI_EXPORTS 65536
+#define GPMPI_FIRST_EXPORTS 4096
 #define GPMPI_EXPORTED_CHUNKS 8192
 #define GPMPI_EXPORT_BYTES_MASK ((UINT64_C(1) << 56) - 1)
 

@@ -7,7 +7,8 @@
 #define MAILBOX_OFFSET (GPMPI_GPU_QUEUES * sizeof(gpmpi_gpu_queue))
 
 _Static_assert(offsetof(gpmpi_record, wanted) == 64, "the common fields share one cache line");
-_Static_assert(GPMPI_EXPORTS <= 1 << 12, "a location must be able to name any export");
+_Static_assert(GPMPI_EXPORTS <= 1 << 16 && GPMPI_FIRST_EXPORTS == 1 << 12,
+               "a location must be able to name any export");
 _Static_assert(MAILBOX_OFFSET + sizeof(gpmpi_mailbox) + UINT16_MAX * sizeof(uint64_t) <=
                    GPMPI_MAIL_BYTES,
                "the mailbox must fit, with as many ranks as a record can name");

@@ -26,8 +26,9 @@ typedef enum gpmpi_place {
 typedef struct gpmpi_location {
     uint64_t offset : 48;
     uint64_t index : 12;
-    uint64_t place : 3;  /* a gpmpi_place */
-    uint64_t shaped : 1; /* the bytes are not contiguous, and the record has their shape */
+    uint64_t place : 2;      /* a gpmpi_place */
+    uint64_t long_index : 1; /* the top 4 bits of `offset` are the high bits of an export's index */
+    uint64_t shaped : 1;     /* the bytes are not contiguous, and the record has their shape */
 } gpmpi_location;
 
 /* The two buffers of a record. */

@@ -198,6 +198,46 @@ static void many_communicators_on_pool_memory(void)
     requests_on_pool_memory(2 * MIB, false);
 }
 
+/* ---- Thousands of allocations in turn ---- */
+
+/* Each is mapped in its second call, and must stay so. A message then names the last one. */
+static void thousands_of_allocations(void)
+{
+    const int count = (int)test_number("allocations", 4400);
+    MPI_Comm comm = new_warm_comm();
+    CUdeviceptr *all = test_alloc((size_t)count * sizeof *all);
+    int32_t value = 0;
+    for (int i = 0; i < count; i++) {
+        CU(cuMemAlloc(&all[i], 64 * KIB));
+        CU(cuMemsetD32(all[i], (unsigned)(i + test_rank), 1));
+    }
+    for (int lap = 0; lap < 2; lap++) {
+        for (int i = 0; i < count; i++) {
+            test_context("lap %d, allocation %d", lap, i);
+            MPI_Bcast((void *)(uintptr_t)all[i], 1, MPI_INT32_T, 0, comm);
+            if (lap > 0)
+                expect_route(DIRECT);
+        }
+    }
+    void *last = (void *)(uintptr_t)all[count - 1];
+    if (test_rank == 0)
+        MPI_Ssend(last, 1, MPI_INT32_T, 1, 0, comm);
+    if (test_rank == 1)
+        MPI_Recv((void *)(uintptr_t)all[count - 2], 1, MPI_INT32_T, 0, 0, comm, MPI_STATUS_IGNORE);
+    if (test_rank < 2) /* the sender buffers the data if the receiver loses its core */
+        expect_racing_route(DIRECT, "direct/buffered");
+    for (int i = 0; i < count; i++) {
+        CU(cuMemcpyDtoH(&value, all[i], sizeof value));
+        CHECK(value == i + (test_rank == 1 && i == count - 2), "allocation %d holds %d", i, value);
+    }
+    test_release_caches();
+    (void)test_all(true);
+    for (int i = 0; i < count; i++)
+        CU(cuMemFree(all[i]));
+    free(all);
+    MPI_Comm_free(&comm);
+}
+
 /* ---- A datatype for each step ---- */
 
 static void indexed_type_for_each_step(void)
@@ -257,6 +297,7 @@ int main(int argc, char **argv)
         {"changes-of-route-fill-the-ring", changes_of_route_fill_the_ring},
         {"many-persistent-on-pool-memory", many_persistent_on_pool_memory},
         {"many-communicators-on-pool-memory", many_communicators_on_pool_memory},
+        {"thousands-of-allocations", thousands_of_allocations},
         {"indexed-type-for-each-step", indexed_type_for_each_step},
     };
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);

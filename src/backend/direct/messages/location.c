@@ -5,6 +5,8 @@
 
 #define OFFSET_MASK ((UINT64_C(1) << 48) - 1)
 #define INDEX_MASK 0xfffU
+/* With a long index, the offset has this many bits. It is then an offset within one allocation. */
+#define SHORT_OFFSET_BITS 44
 
 /* Collectives number their calls upwards from 0 for gpmpi_export_hold. This bit keeps the numbers
  * of messages apart from theirs. */
@@ -34,7 +36,7 @@ static gpmpi_location private_location(uint64_t address)
 
 static gpmpi_export_result hold_export(const gpmpi_memory *memory, bool eager, uint16_t *index)
 {
-    *index = (uint16_t)(memory->id % GPMPI_EXPORTS); /* where the table puts it, if that is free */
+    *index = (uint16_t)(memory->id % GPMPI_FIRST_EXPORTS); /* its first place in the table */
     if (held_exports[*index].users == 0 || held_exports[*index].id != memory->id) {
         const gpmpi_export_result result = gpmpi_export_hold(memory, eager, call_number(), index);
         if (result != GPMPI_EXPORT_HELD)
@@ -58,9 +60,12 @@ static gpmpi_reason export_address(const gpmpi_memory *memory, uint64_t address,
     if (result != GPMPI_EXPORT_HELD)
         return result == GPMPI_EXPORT_NEW ? GPMPI_WHY_NEW_BUFFER : GPMPI_WHY_MAP_FAILED;
     holds->index[holds->count++] = index;
-    *location = (gpmpi_location){.offset = gpmpi_export_offset(memory, address) & OFFSET_MASK,
-                                 .index = index & INDEX_MASK,
-                                 .place = GPMPI_PLACE_EXPORTED};
+    const uint64_t high_bits = (uint64_t)(index / GPMPI_FIRST_EXPORTS) << SHORT_OFFSET_BITS;
+    *location =
+        (gpmpi_location){.offset = (high_bits | gpmpi_export_offset(memory, address)) & OFFSET_MASK,
+                         .index = index & INDEX_MASK,
+                         .place = GPMPI_PLACE_EXPORTED,
+                         .long_index = high_bits != 0};
     return GPMPI_WHY_NONE;
 }
 
@@ -146,6 +151,9 @@ static bool import_allocation(gpmpi_mapping *mapping, gpmpi_gpu *gpu, uint32_t o
 static bool find_address(gpmpi_mapping *mapping, gpmpi_gpu *gpu, uint32_t owner,
                          gpmpi_location location, uint64_t *address)
 {
+    const uint64_t high_bits =
+        location.long_index ? (uint64_t)location.offset >> SHORT_OFFSET_BITS : 0;
+    const uint16_t index = (uint16_t)(high_bits * GPMPI_FIRST_EXPORTS + location.index);
     uint64_t base = 0;
     bool found = true;
     if (location.place == GPMPI_PLACE_ARENA) {
@@ -154,11 +162,11 @@ static bool find_address(gpmpi_mapping *mapping, gpmpi_gpu *gpu, uint32_t owner,
     } else if (location.place == GPMPI_PLACE_PRIVATE) {
         found = owner == gpmpi_host.rank;
     } else if (owner == gpmpi_host.rank) { /* a process cannot open its own IPC handles */
-        found = gpmpi_export_find(location.index, gpu, &base);
+        found = gpmpi_export_find(index, gpu, &base);
     } else {
-        found = import_allocation(mapping, gpu, owner, location.index, &base);
+        found = import_allocation(mapping, gpu, owner, index, &base);
     }
-    *address = base + location.offset;
+    *address = base + (uint64_t)location.offset - (high_bits << SHORT_OFFSET_BITS);
     return found;
 }
 
