@@ -63,6 +63,22 @@ START_TEST(the_legacy_stream_waits_for_blocking_ones)
 }
 END_TEST
 
+START_TEST(looking_up_a_function_holds_up_every_stream)
+{
+    CUmodule module;
+    CUfunction function;
+    use_device(0);
+    OK(cuModuleLoadData(&module, ".version 7.0 .entry empty"));
+    hold_stream(new_stream(CU_STREAM_NON_BLOCKING));
+    OK(cuEventQuery(recorded_on(new_stream(CU_STREAM_NON_BLOCKING))));
+    OK(cuModuleGetFunction(&function, module, "empty"));
+    CUevent event = recorded_on(new_stream(CU_STREAM_NON_BLOCKING));
+    FAILS(NOT_READY, cuEventQuery(event));
+    release_stream();
+    OK(cuEventSynchronize(event));
+}
+END_TEST
+
 START_TEST(events_order_streams)
 {
     setenv("EMU_DELAY_US", "1000", 1);
@@ -202,6 +218,7 @@ int main(void)
     tcase_add_test(cases, work_is_asynchronous);
     tcase_add_test(cases, blocking_streams_wait_for_the_legacy_one);
     tcase_add_test(cases, the_legacy_stream_waits_for_blocking_ones);
+    tcase_add_test(cases, looking_up_a_function_holds_up_every_stream);
     tcase_add_test(cases, events_order_streams);
     tcase_add_test_raise_signal(cases, a_dead_stream_aborts, SIGABRT);
     tcase_add_test(cases, handles_belong_to_their_context);
