@@ -7,6 +7,7 @@
 #include "backend/staged/host_copy.h"
 #include "cuda/launch.h"
 #include "emu_support.h"
+#include "runtime/aware.h"
 #include "runtime/runtime.h"
 #include "util/settings.h"
 
@@ -211,6 +212,8 @@ static uint32_t *open_words(gpmpi_host_copy *copy, uint64_t address, bool receiv
     MPI_Datatype type = MPI_UINT32_T;
     copy->block = (gpmpi_block){address, WORDS, WORDS * word.size, &word, {0}};
     OK(gpmpi_block_classify(&copy->block, NULL));
+    if (gpmpi_process.mpi == GPMPI_MPI_HOST_ONLY) /* any other would be tested, which needs MPI */
+        copy->obstacle = gpmpi_aware_obstacle(&copy->block.memory);
     OK(gpmpi_host_copy_open(copy, receives, &buffer, &type));
     return buffer;
 }

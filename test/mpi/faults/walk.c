@@ -194,7 +194,7 @@ static long absorbed, reported;
 /* A process does not try NCCL again once it has failed to start, so another job must go on. */
 static bool nccl_is_given_up(long nth)
 {
-    if (test_all(!route_is(test_route(), "staged/no-nccl")))
+    if (test_all(!route_is(test_route(), "staged/no-nccl|direct/no-nccl")))
         return false;
     if (test_rank == 0)
         printf("NCCL is given up; go on with --from=%ld\n", nth + 1);

@@ -156,6 +156,50 @@ static void a_peer_frees(void)
     CHECK(stand_in_count("emu_live_mappings") <= most, "freed memory stays mapped");
 }
 
+/* Each rank adds `in` to the next one's window, which starts with zeros. */
+static void accumulate_around(const test_buffer *in, const test_buffer *window)
+{
+    const int count = (int)(in->size / sizeof(int32_t));
+    MPI_Win win;
+    buffer_fill(window, 0);
+    MPI_Win_create(window->data, (MPI_Aint)window->size, 1, MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_fence(0, win);
+    MPI_Accumulate(in->data, count, MPI_INT32_T, next_rank(), 0, count, MPI_INT32_T, MPI_SUM, win);
+    MPI_Win_fence(0, win);
+    CHECK(route_is(test_route(), "direct"), "the route is %s", test_route());
+    MPI_Win_free(&win);
+    buffer_expect_ints(window, previous_rank() + 1, 1, "the window");
+}
+
+/* In the second part, rank 0 has to wait for its kernel, which therefore ends by itself. */
+static void one_sided(void)
+{
+    enum {
+        KERNEL_NS = 200000000
+    };
+    CUstream stream;
+    start_afresh();
+    test_buffer in = buffer_new(MEM_DEVICE, LARGE, 0), window = buffer_new(MEM_DEVICE, LARGE, 0);
+    put_addends(&in, 0);
+    resident_start(true);
+    accumulate_around(&in, &window);
+    end_kernels();
+
+    CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    if (test_rank == 0)
+        test_slow_fill(stream, NULL, 0, 0, KERNEL_NS);
+    meet();
+    if (test_rank != 0) {
+        buffer_free(&window);
+        window = buffer_new(MEM_DEVICE, LARGE, 0);
+    }
+    accumulate_around(&in, &window);
+    CU(cuStreamSynchronize(stream));
+    CU(cuStreamDestroy(stream));
+    buffer_free(&in);
+    buffer_free(&window);
+}
+
 /* NCCL loads kernels of its own as it starts. */
 static void nccl_starts_when_idle(void)
 {
@@ -185,6 +229,7 @@ int main(int argc, char **argv)
     test_run("an-idle-rank-launches", an_idle_rank_launches);
     test_run("after-one-call", after_one_call);
     test_run("a-peer-frees", a_peer_frees);
+    test_run("one-sided", one_sided);
     resident_start(true);
     const int status = test_finish();
     const bool outlived = resident_still_runs("MPI_Finalize");

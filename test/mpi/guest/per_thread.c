@@ -34,6 +34,7 @@ static void threads_are_independent(void)
                 late_in = new_blank(MEM_DEVICE, LARGE);
     pthread_t thread;
     int done = 0;
+    test_release_caches(); /* or the progress thread may be unmapping just as the hold begins */
     held = new_blank(MEM_DEVICE, LARGE);
     late = new_message(MEM_DEVICE, LARGE, LATE_SALT);
     put_message(&out, test_rank);
