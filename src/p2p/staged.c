@@ -76,8 +76,12 @@ static void select_route(transfer *work, gpmpi_host_copy *copy, const gpmpi_p2p_
 {
     if (!gpmpi_host_copy_on_device(copy))
         return;
-    gpmpi_route route =
-        gpmpi_select_message(work->policy, copy->block.bytes, work->obstacle, copy->obstacle);
+    /* The halves of an MPI_Isendrecv_replace are posted apart, and must not share a buffer. */
+    const bool needs_copy = copy == &work->send && call->replace &&
+                            call->form == GPMPI_NONBLOCKING && copy->block.layout &&
+                            copy->obstacle == GPMPI_WHY_NONE;
+    gpmpi_route route = gpmpi_select_message(work->policy, copy->block.bytes, work->obstacle,
+                                             needs_copy ? GPMPI_WHY_MPI_LIMIT : copy->obstacle);
     if (route.backend == GPMPI_BACKEND_NATIVE && copy == &work->recv &&
         call->form == GPMPI_NONBLOCKING && copy->block.layout && gpmpi_host_copy_is_busy(copy))
         route = (gpmpi_route){GPMPI_BACKEND_STAGED, work->obstacle};
@@ -274,7 +278,7 @@ static int post_halves(transfer *work, const gpmpi_p2p_call *call, gpmpi_status 
 static int post(transfer *work, const gpmpi_p2p_call *call, gpmpi_status *status)
 {
 #if GPMPI_HAVE_MPI4_CALLS
-    if (call->kind == GPMPI_SENDRECV && has_copy(work))
+    if (call->kind == GPMPI_SENDRECV && (has_copy(work) || (work->counted && !call->replace)))
         return post_halves(work, call, status);
 #endif
     return post_wrapped(work, call, status);
