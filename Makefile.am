@@ -92,6 +92,7 @@ include test/unit/util.inc
 include test/tools/Makefile.inc
 include test/mpi/p2p.inc
 include test/mpi/protocol.inc
+include test/mpi/routes.inc
 include examples/Makefile.inc
 include man/Makefile.inc
 

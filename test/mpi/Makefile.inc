@@ -48,6 +48,7 @@ test_mpi_property_SOURCES = \
 	test/mpi/draw/draw.h \
 	test/mpi/draw/excuses.c \
 	test/mpi/draw/expect.c \
+	test/mpi/draw/links.c \
 	test/mpi/draw/memory.c \
 	test/mpi/draw/plan.c \
 	test/mpi/draw/types.c \

@@ -109,8 +109,16 @@ static void bottom_spans_allocations(void)
     MPI_Type_create_hindexed_block(MEM_KINDS, INTS, places, MPI_INT32_T, &type);
     MPI_Type_commit(&type);
     MPI_Bcast(MPI_BOTTOM, 1, type, 0, MPI_COMM_WORLD);
-    expect_route(test_backend_is("auto") && !test_under_mps() ? "staged/unmappable"
-                                                              : test_one_gpu_route());
+    if (test_placement_of(MPI_COMM_WORLD).hosts > 1)
+        expect_routed(&(test_call){.comm = MPI_COMM_WORLD,
+                                   .pattern = PATTERN_BROADCAST,
+                                   .recv = &(test_buffer){.kind = MEM_VMM},
+                                   .recv_bytes = MEM_KINDS * sizeof(int32_t[INTS]),
+                                   .gaps = true});
+    else
+        expect_route(test_backend_is("auto") && !test_under_mps() && !test_poses_gpu()
+                         ? "staged/unmappable"
+                         : test_one_gpu_route());
     for (int i = 0; i < MEM_KINDS; i++) {
         buffer_expect_ints(&fields[i], 100 * i, 1, "a field");
         buffer_free(&fields[i]);

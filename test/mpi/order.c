@@ -145,7 +145,7 @@ static void call_with_nothing_to_move_still_waits(void)
         MPI_Bcast(buffer.data, 16, MPI_INT32_T, 0, MPI_COMM_SELF);
     test_slow_fill(NULL, buffer.data, 16, 1000, SLOW_NS);
     MPI_Bcast(buffer.data, 16, MPI_INT32_T, 0, MPI_COMM_SELF);
-    expect_route(test_one_gpu_route());
+    expect_route(test_one_rank_route());
     buffer_expect_ints(&buffer, 1000, 0, "what the kernel wrote");
     buffer_free(&buffer);
 }

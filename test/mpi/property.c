@@ -2,7 +2,7 @@
  *
  *   property [blocking] [nonblocking] [persistent] [--seed=1] [--draws=300] [--gpu-draws=N]
  *            [--repeat=1] [--colls=A,B] [--comms=A,B] [--most=BYTES] [--large=PERCENT] [--trace]
- *            [--memory=A,B] [--no-reductions]
+ *            [--memory=A,B] [--no-reductions] [--count-links]
  *
  * Kinds of memory that --memory leaves out are replaced by `device`.
  *
@@ -175,6 +175,8 @@ static bool make_call(const draw *d)
         must_succeed(call_start(d, &request));
     for (int round = 0; round < (persistent ? 2 : 1); round++) {
         images before = expect_fill(d, round);
+        const bool counts_links = test_option("count-links", NULL) && d->rough;
+        const uint64_t moved = counts_links ? links_bytes_moved() : 0;
         if (persistent)
             must_succeed(MPI_Start(&request));
         else
@@ -183,6 +185,8 @@ static bool make_call(const draw *d)
         excused = mpi_fault_in_draw(d) && !route_is(test_route(), "direct|nccl");
         expect_check(d, round, &before, !excused);
         check_route(d, d->on->rank == first);
+        if (counts_links)
+            links_check(d, moved);
         counts.calls++;
     }
     if (persistent)

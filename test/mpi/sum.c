@@ -6,19 +6,10 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     MOST_FILLERS = 256
 };
-
-static mem_kind chosen_kind(void)
-{
-    for (int kind = 0; kind < MEM_KINDS; kind++)
-        if (strcmp(mem_name((mem_kind)kind), test_option("memory", "device")) == 0)
-            return (mem_kind)kind;
-    test_abort("--memory names no kind of memory");
-}
 
 static void sums_on(MPI_Comm comm, test_buffer *send, test_buffer *recv)
 {
@@ -86,8 +77,9 @@ static void hide_nccl(void)
 static void sums(void)
 {
     size_t bytes = test_number("bytes", 2 * MIB), duplicates = test_number("duplicates", 0);
-    test_buffer send = buffer_new(chosen_kind(), bytes, 0);
-    test_buffer recv = buffer_new(chosen_kind(), bytes, 0);
+    const mem_kind kind = mem_named(test_option("memory", "device"));
+    test_buffer send = buffer_new(kind, bytes, 0);
+    test_buffer recv = buffer_new(kind, bytes, 0);
     CUdeviceptr fillers[MOST_FILLERS];
     int filler_count = test_option("full-gpu", NULL) ? fill_gpu(fillers) : 0;
     if (test_option("hide-nccl", NULL))

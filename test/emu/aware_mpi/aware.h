@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include <mpi.h>
 
@@ -30,7 +31,8 @@ typedef struct aware_call {
     const char *name;
     bool returns_early; /* nonblocking or persistent */
     bool reduces;
-    unsigned kinds; /* of the buffers that aware_reach has seen */
+    unsigned kinds;      /* of the buffers that aware_reach has seen */
+    uint64_t null_peers; /* a bit for each block whose neighbour is MPI_PROC_NULL */
 } aware_call;
 
 /* An array of int, MPI_Count or MPI_Aint. */

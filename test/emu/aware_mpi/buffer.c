@@ -1,10 +1,14 @@
 /* Finds out which memory a buffer is in, and where the CPU can reach its bytes. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
 
 #include "../bridge.h"
 #include "../env.h"
 #include "aware.h"
+
+#define ELSEWHERE_BYTES ((size_t)1 << 30)
 
 static __typeof__(emu_memory_at) *memory_at;
 
@@ -41,6 +45,16 @@ static bool find_block(const aware_layout *layout, int block, MPI_Count *offset)
     return true;
 }
 
+/* Fresh memory, in place of a buffer that the library gets wrong. It is never unmapped. */
+static void *elsewhere(void)
+{
+    void *memory = mmap(NULL, ELSEWHERE_BYTES, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED)
+        emu_die("no address space for EMU_AWARE_MPI_WRONG");
+    return memory;
+}
+
 /* Like real libraries, this looks only at the first byte of each block. */
 void *aware_reach(aware_call *call, const void *buffer, const aware_layout *layout)
 {
@@ -53,7 +67,8 @@ void *aware_reach(aware_call *call, const void *buffer, const aware_layout *layo
     uint64_t shift = 0;
     for (int block = 0; block < layout->blocks; block++) {
         MPI_Count offset;
-        if (!find_block(layout, block, &offset) || (!buffer && offset == 0))
+        const bool unused = layout->counts.first && block < 64 && (call->null_peers >> block & 1);
+        if (unused || !find_block(layout, block, &offset) || (!buffer && offset == 0))
             continue;
         const emu_memory memory = memory_at((uintptr_t)buffer + (uint64_t)offset);
         call->kinds |= memory.device ? AWARE_DEVICE : AWARE_HOST;
@@ -66,5 +81,8 @@ void *aware_reach(aware_call *call, const void *buffer, const aware_layout *layo
         found = true;
         shift = memory.shift;
     }
+    const char *wrong = emu_env_text("EMU_AWARE_MPI_WRONG");
+    if (shift != 0 && wrong && strcmp(wrong, call->name) == 0)
+        return elsewhere();
     return (void *)((uintptr_t)buffer + shift); /* NOLINT(performance-no-int-to-ptr) */
 }

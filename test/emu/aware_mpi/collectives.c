@@ -47,6 +47,12 @@ static blocks own_group(MPI_Comm comm)
     return (blocks){group_size(comm), 1};
 }
 
+/* MPI_Exscan has no result on rank 0. There its receive buffer is used only in place. */
+static blocks lower_ranks(MPI_Comm comm, const void *send)
+{
+    return (blocks){1, rank_in(comm) > 0 || send == MPI_IN_PLACE};
+}
+
 static blocks to_root(MPI_Comm comm, int root)
 {
     const bool is_root = is_inter(comm) ? root == MPI_ROOT : root == rank_in(comm);
@@ -59,7 +65,7 @@ static blocks from_root(MPI_Comm comm, int root)
     return (blocks){reverse.recv, reverse.send};
 }
 
-static blocks neighbors(MPI_Comm comm)
+static blocks neighbors(aware_call *call, MPI_Comm comm)
 {
     blocks degree = {0, 0};
     int topology = MPI_UNDEFINED, number = 0;
@@ -72,6 +78,11 @@ static blocks neighbors(MPI_Comm comm)
     } else if (topology == MPI_CART) {
         AWARE_REAL(Cartdim_get)(comm, &number);
         degree = (blocks){2 * number, 2 * number};
+        for (int block = 0; block < 2 * number && block < 64; block++) {
+            int peers[2];
+            AWARE_REAL(Cart_shift)(comm, block / 2, 1, &peers[0], &peers[1]);
+            call->null_peers |= (uint64_t)(peers[block % 2] == MPI_PROC_NULL) << block;
+        }
     }
     return degree;
 }
@@ -204,7 +215,7 @@ COLLECTIVE(Scatter, Iscatter, int, from_root(comm, root), THREE, SEND, RECV, ROO
 COLLECTIVE(Scatterv, Iscatterv, int, from_root(comm, root), THREE, SENDV, RECV, ROOT)
 COLLECTIVE(Allreduce, Iallreduce, int, everyone(comm), TWO, REDUCTION, OP)
 COLLECTIVE(Scan, Iscan, int, everyone(comm), TWO, REDUCTION, OP)
-COLLECTIVE(Exscan, Iexscan, int, everyone(comm), TWO, REDUCTION, OP)
+COLLECTIVE(Exscan, Iexscan, int, lower_ranks(comm, send), TWO, REDUCTION, OP)
 COLLECTIVE(Allgather, Iallgather, int, everyone(comm), TWO, SEND, RECV)
 COLLECTIVE(Allgatherv, Iallgatherv, int, everyone(comm), TWO, SEND, RECVV)
 COLLECTIVE(Alltoall, Ialltoall, int, everyone(comm), TWO, SEND, RECV)
@@ -212,8 +223,9 @@ COLLECTIVE(Alltoallv, Ialltoallv, int, everyone(comm), TWO, SENDV, RECVV)
 COLLECTIVE(Alltoallw, Ialltoallw, int, everyone(comm), TWO, SENDW, RECVW)
 COLLECTIVE(Reduce_scatter, Ireduce_scatter, int, own_group(comm), TWO, REDUCTIONV, OP)
 COLLECTIVE(Reduce_scatter_block, Ireduce_scatter_block, int, own_group(comm), TWO, REDUCTION, OP)
-COLLECTIVE(Neighbor_allgather, Ineighbor_allgather, int, neighbors(comm), TWO, SEND, RECV)
-COLLECTIVE(Neighbor_allgatherv, Ineighbor_allgatherv, int, neighbors(comm), TWO, SEND, RECVV)
-COLLECTIVE(Neighbor_alltoall, Ineighbor_alltoall, int, neighbors(comm), TWO, SEND, RECV)
-COLLECTIVE(Neighbor_alltoallv, Ineighbor_alltoallv, int, neighbors(comm), TWO, SENDV, RECVV)
-COLLECTIVE(Neighbor_alltoallw, Ineighbor_alltoallw, MPI_Aint, neighbors(comm), TWO, SENDW, RECVW)
+COLLECTIVE(Neighbor_allgather, Ineighbor_allgather, int, neighbors(&call, comm), TWO, SEND, RECV)
+COLLECTIVE(Neighbor_allgatherv, Ineighbor_allgatherv, int, neighbors(&call, comm), TWO, SEND, RECVV)
+COLLECTIVE(Neighbor_alltoall, Ineighbor_alltoall, int, neighbors(&call, comm), TWO, SEND, RECV)
+COLLECTIVE(Neighbor_alltoallv, Ineighbor_alltoallv, int, neighbors(&call, comm), TWO, SENDV, RECVV)
+COLLECTIVE(Neighbor_alltoallw, Ineighbor_alltoallw, MPI_Aint, neighbors(&call, comm), TWO, SENDW,
+           RECVW)

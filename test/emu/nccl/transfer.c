@@ -197,6 +197,8 @@ static bool run_collective(const emu_call *call)
         return false;
     if (emu_call_receive_bytes(call))
         collect(call);
+    if (emu_call_receive_bytes(call) && emu_env_is_victim() && emu_env_number("EMU_NCCL_WRONG", 0))
+        ((unsigned char *)call->receive)[emu_call_receive_bytes(call) - 1] ^= 1;
     emu_network_carry(comm, emu_call_receive_bytes(call));
     if (!barrier(comm))
         return false;

@@ -214,6 +214,11 @@ void expect_check(const draw *d, int round, images *before, bool values);
 int call_start(const draw *d, MPI_Request *request);
 void call_release(void);
 
+/* links.c: for a `direct` call on device memory. The second is collective, and takes what the first
+ * gave before the call. */
+uint64_t links_bytes_moved(void);
+void links_check(const draw *d, uint64_t moved_before);
+
 /* excuses.c */
 mpi_fault mpi_fault_in_draw(const draw *d);
 

@@ -28,20 +28,26 @@ typedef struct scene {
     mem_kind kind;
     size_t bytes;
     bool by_default, only_blocking;
+    bool has_trial; /* a process tries a route once, so each step needs a job of its own, with
+                       --only */
 } scene;
 
 static const scene scenes[] = {
     {"default", "direct", SUM, MEM_DEVICE, 1200, .by_default = true},
-    {"mapped", "direct", EXCHANGE, MEM_DEVICE, 1200, false, false},
-    {"mapped-table", "direct", SCATTERED, MEM_DEVICE, 1200, false, false},
-    {"bounce", "direct", SUM, MEM_POOL, 1200, false, false},
-    {"bounce-table", "direct", SCATTERED, MEM_POOL, 1200, false, false},
-    {"staged", "staged", EXCHANGE, MEM_DEVICE, 1200, false, false},
-    {"staged-table", "staged", SCATTERED, MEM_DEVICE, 1200, false, false},
+    {"mapped", "direct", EXCHANGE, MEM_DEVICE, 1200, .by_default = false},
+    {"mapped-table", "direct", SCATTERED, MEM_DEVICE, 1200, .by_default = false},
+    {"bounce", "direct", SUM, MEM_POOL, 1200, .by_default = false},
+    {"bounce-table", "direct", SCATTERED, MEM_POOL, 1200, .by_default = false},
+    {"staged", "staged", EXCHANGE, MEM_DEVICE, 1200, .by_default = false},
+    {"staged-table", "staged", SCATTERED, MEM_DEVICE, 1200, .by_default = false},
     {"chunks", "staged", SUM, MEM_DEVICE, 8 * MIB + 1200, .only_blocking = true},
     {"nccl-sum", "nccl", SUM, MEM_DEVICE, 1200, .only_blocking = true},
     {"nccl-exchange", "nccl", EXCHANGE, MEM_POOL, 1200, .only_blocking = true},
-    {"nccl-table", "nccl", SCATTERED, MEM_DEVICE, 1200, .only_blocking = true}};
+    {"nccl-table", "nccl", SCATTERED, MEM_DEVICE, 1200, .only_blocking = true},
+    {"trial-direct", "direct", SUM, MEM_DEVICE, 1200, .only_blocking = true, .has_trial = true},
+    {"trial-nccl", "nccl", SUM, MEM_DEVICE, 1200, .only_blocking = true, .has_trial = true},
+    {"trial-native", "native", SUM, MEM_DEVICE, 256 * KIB, .only_blocking = true,
+     .has_trial = true}};
 
 static const scene *now;
 static call_form form;
@@ -202,7 +208,10 @@ static bool nccl_is_given_up(long nth)
 static void walk_on(int victim, const char *function, long most)
 {
     int misses = 0;
-    for (long nth = (long)test_number("from", 1); nth <= most && misses < MISSES; nth++) {
+    const long only = (long)test_number("only", 0);
+    most = only ? only : most;
+    for (long nth = only ? only : (long)test_number("from", 1); nth <= most && misses < MISSES;
+         nth++) {
         const outcome result = step(victim, (fault){function, nth, false});
         misses = result.injected ? 0 : misses + 1;
         *(result.succeeded ? &absorbed : &reported) += result.injected;
@@ -278,7 +287,8 @@ static void run_case(void)
         return;
     absorbed = reported = 0;
     source();
-    CHECK(absorbed + reported > 0 || test_option("from", NULL), "no failure was injected");
+    CHECK(absorbed + reported > 0 || test_option("from", NULL) || now->has_trial,
+          "no failure was injected");
     if (test_rank == 0)
         printf("%ld failures were absorbed, and %ld became MPI errors\n", absorbed, reported);
 }
@@ -294,7 +304,8 @@ int main(int argc, char **argv)
     const bool many_gpus = test_placement_of(MPI_COMM_WORLD).gpus > 1;
     for (size_t i = 0; i < COUNT_OF(sources); i++) {
         for (now = scenes; now < scenes + COUNT_OF(scenes); now++) {
-            if ((strcmp(now->backend, "nccl") == 0) != many_gpus)
+            if (now->has_trial != (test_option("only", NULL) != NULL) ||
+                (!now->has_trial && (strcmp(now->backend, "nccl") == 0) != many_gpus))
                 continue;
             for (form = 0; form < (now->only_blocking ? 1 : FORMS); form++) {
                 char name[80];

@@ -2,6 +2,8 @@
 
 start  each C library call of gpmpi's in MPI_Init fails: right answers, or a stop with a message
 nccl   each driver and NCCL call fails, on two GPUs of which one has two ranks
+trial-direct, trial-nccl, trial-native
+       each such call fails in the first collective between two GPUs, which tries that backend
 """
 
 from __future__ import annotations
@@ -53,6 +55,16 @@ def walk_nccl(scene: str, victim: int) -> Iterator[bool]:
             return
 
 
+def walk_trial(scene: str, victim: int) -> Iterator[bool]:
+    for nth in itertools.count(1):
+        words = [f"{FOLDER}/walk", f"driver/{scene}/*", f"--victims={victim}", f"--only={nth}"]
+        passed, output = run([[f"TEST_DEVICE={device}", *words] for device in (0, 1)])
+        over = "emu: injected failure" not in output
+        yield passed and not (over and nth == 1)
+        if over:
+            return
+
+
 def main() -> int:
     walks = {
         "start": [walk_start(0), walk_start(1)],
@@ -61,6 +73,9 @@ def main() -> int:
             walk_nccl("nccl-table", 1),
             walk_nccl("nccl-exchange", 2),
         ],
+        "trial-direct": [walk_trial("trial-direct", 0)],
+        "trial-nccl": [walk_trial("trial-nccl", 1)],
+        "trial-native": [walk_trial("trial-native", 1)],
     }
     verdicts = list(itertools.chain(*walks[sys.argv[1]]))
     print(f"{verdicts.count(True)} passed, {verdicts.count(False)} failed, 0 skipped")

@@ -15,6 +15,14 @@ const char *mem_name(mem_kind kind)
     return names[kind];
 }
 
+mem_kind mem_named(const char *name)
+{
+    for (mem_kind kind = 0; kind < MEM_KINDS; kind++)
+        if (strcmp(mem_name(kind), name) == 0)
+            return kind;
+    test_abort("%s is no kind of memory", name);
+}
+
 bool mem_is_device(mem_kind kind)
 {
     return kind < MEM_PINNED;

@@ -125,6 +125,7 @@ typedef struct test_buffer {
 } test_buffer;
 
 const char *mem_name(mem_kind kind);
+mem_kind mem_named(const char *name);
 bool mem_is_device(mem_kind kind); /* whether gpmpi counts it as device memory */
 
 /* The data starts `offset` bytes past a 256-byte boundary, and is undefined. */
@@ -221,6 +222,7 @@ bool expect_racing_route(const char *one, const char *other);
 /* The route, under this job's GPMPI_BACKEND, of a call that all ranks agree on: */
 const char *
 test_one_gpu_route(void); /* with buffers that gpmpi can map, on one GPU, posed or not */
+const char *test_one_rank_route(void);  /* the same, on a communicator of one rank */
 const char *test_many_gpus_route(void); /* large, across hosts, unless `direct` is forced */
 const char *test_host_op_route(void);   /* with a user op */
 

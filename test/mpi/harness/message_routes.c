@@ -158,12 +158,12 @@ static void add_library_routes(route_list *list, const end_facts *end, const cha
         return;
     }
     add_route(list, "native", asked ? "setting" : "mpi-is-cuda-aware");
-    if (!surely_left && end->use.replaces)
+    if (end->use.replaces)
         add_route(list, "staged", "mpi-limit");
     if (end->receives &&
         (end->use.may_be_busy || (!surely_left && (end->use.persistent || end->use.replaces))))
         add_route(list, "staged", reason);
-    if (end->receives && end->use.may_be_busy && gpu_copy)
+    if (gpu_copy && (end->receives ? end->use.may_be_busy : end->use.replaces))
         add_route(list, "native", "gpu-copy");
 }
 
@@ -260,6 +260,11 @@ void expect_route_among(const char *route, const char *allowed)
         test_fail("the route was %s, not %s", route, allowed);
 }
 
+const char *route_of_request(const char *posted, const char *completed, const char *allowed)
+{
+    return route_is(posted, "native") && route_is(posted, allowed) ? posted : completed;
+}
+
 void expect_sent(message_facts message)
 {
     expect_route_among(test_route(), sender_routes(message).text);
@@ -267,7 +272,8 @@ void expect_sent(message_facts message)
 
 void expect_received(message_facts message)
 {
-    expect_route_among(test_route(), receiver_routes(message).text);
+    const route_list allowed = receiver_routes(message);
+    expect_route_among(route_of_request(message.posted, test_route(), allowed.text), allowed.text);
 }
 
 message_facts facts_to_next(mem_kind source, mem_kind target, size_t bytes, certainty is_new)

@@ -38,6 +38,7 @@ typedef struct message_facts {
     bool intercomm;
     bool target_is_unknown; /* it may also be host memory */
     buffer_use send, receive;
+    char posted[64]; /* test_route after MPI_Irecv, if the MPI library may be CUDA-aware */
 } message_facts;
 
 /* As route_is takes them. It is empty for an end that gpmpi does not count. */
@@ -54,6 +55,10 @@ bool route_is_buffered(const char *route);
 
 /* "" allows any route. */
 void expect_route_among(const char *route, const char *allowed);
+
+/* The route of a request that has just completed. gpmpi does not see a `native` one complete, so
+ * that has only the route that test_route gave as it was `posted`. */
+const char *route_of_request(const char *posted, const char *completed, const char *allowed);
 
 /* Each checks this thread's last route. */
 void expect_sent(message_facts message);

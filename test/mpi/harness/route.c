@@ -104,15 +104,18 @@ bool expect_racing_route(const char *one, const char *other)
     return false;
 }
 
-const char *test_one_gpu_route(void)
+const char *test_one_rank_route(void)
 {
     if (test_backend_is("staged"))
         return "staged/setting";
     if (test_backend_is("nccl"))
         return "direct/one-gpu";
-    if (test_backend_is("direct"))
-        return "direct/setting";
-    return test_poses_gpu() ? "direct/many-gpus" : "direct/shared-gpu";
+    return test_backend_is("direct") ? "direct/setting" : "direct/shared-gpu";
+}
+
+const char *test_one_gpu_route(void)
+{
+    return test_poses_gpu() && test_backend_is("auto") ? "direct/many-gpus" : test_one_rank_route();
 }
 
 const char *test_many_gpus_route(void)

@@ -108,7 +108,9 @@ static const char *native_obstacle(const call_facts *f, const knowledge *k)
     if (k->buffers->not_for_library || k->buffers->gaps || (reduces(call) && !plain_reduction) ||
         (call->pattern == PATTERN_ALL_TO_ALL && call->in_place))
         return "mpi-limit";
-    return test_library() == LIBRARY_UCC && (!k->voted || k->buffers->host) ? "ucc" : NULL;
+    if (test_library() != LIBRARY_UCC)
+        return NULL;
+    return !k->voted || k->buffers->host ? "ucc" : k->buffers->unmappable ? "mpi-limit" : NULL;
 }
 
 static const char *obstacle(const call_facts *f, const knowledge *k, const char *backend)

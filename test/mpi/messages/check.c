@@ -171,5 +171,5 @@ void check_route(const program *p, int id, int index, const result *got, bool co
     bounds->least_direct += !strstr(allowed.text, "staged") && !strstr(allowed.text, "native");
     bounds->least_staged += !strstr(allowed.text, "direct");
     if (*got->route)
-        expect_route_among(got->route, allowed.text);
+        expect_route_among(route_of_request(got->posted, got->route, allowed.text), allowed.text);
 }

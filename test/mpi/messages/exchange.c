@@ -2,6 +2,7 @@
 #include "messages.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -187,6 +188,8 @@ bool pass_once(MPI_Comm comm, const test_buffer *out, const test_buffer *in, cer
     put_message(out, me.salt);
     MPI_Request request = irecv_all(in, from, RING_TAG, comm);
     test_allgather(comm, &me, members, sizeof me);
+    message_facts received = facts_between(&members[from], &me, in->size, is_new);
+    snprintf(received.posted, sizeof received.posted, "%s", test_route());
 
     /* A blocking host send would wait in the MPI library. The receive would then be left to the
      * progress thread, which is always late on a busy machine. */
@@ -198,7 +201,7 @@ bool pass_once(MPI_Comm comm, const test_buffer *out, const test_buffer *in, cer
     expect_sent(facts_between(&me, &members[to], out->size, is_new));
     bool mine = last_was_buffered(out);
     MPI_Wait(&request, &status);
-    expect_received(facts_between(&members[from], &me, in->size, is_new));
+    expect_received(received);
     mine |= last_was_buffered(in);
     MPI_Wait(&send, MPI_STATUS_IGNORE);
 

@@ -1,6 +1,7 @@
 /* Messages in memory that is oddly placed, that comes and goes, or that is short. */
 #include "messages.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -125,6 +126,12 @@ static void pass_typed(MPI_Datatype type, int count, size_t bytes, bool (*is_dat
                   received = facts_of(previous_rank(), test_rank, &in);
     sent.target = in.kind;
     received.source = out.kind;
+    int size;
+    MPI_Aint lb, extent;
+    MPI_Type_size(type, &size);
+    MPI_Type_get_extent(type, &lb, &extent);
+    sent.send = received.receive =
+        (buffer_use){(size_t)count * (size_t)size, .gaps = size < extent};
     test_context("from %s to %s memory", mem_name(source), mem_name(target));
     for (uint64_t use = 0; use < 2; use++) {
         MPI_Request request;
@@ -133,6 +140,7 @@ static void pass_typed(MPI_Datatype type, int count, size_t bytes, bool (*is_dat
         rng_bytes(&(rng){rng_mix(use, (uint64_t)test_rank)}, image, bytes);
         buffer_put(&out, image);
         MPI_Irecv(in.data, count, type, previous_rank(), TAG, WORLD, &request);
+        snprintf(received.posted, sizeof received.posted, "%s", test_route());
         MPI_Send(out.data, count, type, next_rank(), TAG, WORLD);
         expect_sent(sent);
         MPI_Wait(&request, &status);

@@ -178,7 +178,8 @@ typedef struct result {
     int error;
     bool has_status;
     MPI_Status status;
-    char route[64]; /* empty if the call completed several requests */
+    char route[64];  /* empty if the call completed several requests */
+    char posted[64]; /* the route after the request was made */
 } result;
 
 /* The least and the most that gpmpi's counts of calls may grow by. */

@@ -278,6 +278,8 @@ static void post(runner *r, const step *s)
     if (error == MPI_SUCCESS && op->form == FORM_PERSISTENT)
         error =
             choose(&choice, 2) ? MPI_Start(&r->requests[id]) : MPI_Startall(1, &r->requests[id]);
+    if (op->form == FORM_NONBLOCKING)
+        snprintf(r->results[id].posted, sizeof r->results[id].posted, "%s", test_route());
     if (error == MPI_SUCCESS && op->freed)
         error = MPI_Request_free(&r->requests[id]);
     if (error != MPI_SUCCESS)
