@@ -166,8 +166,9 @@ bool gpmpi_gpu_may_reach(const gpmpi_gpu *gpu, uint64_t key)
         uint64_t peer_key = 0;
         if (GPMPI_CU(cuDeviceGet, &peer, ordinal) == GPMPI_OK &&
             device_key(peer, &peer_key) == GPMPI_OK && peer_key == key)
-            return GPMPI_CU(cuDeviceCanAccessPeer, &reaches, gpu->device, peer) == GPMPI_OK &&
-                   reaches;
+            return peer == gpu->device || /* `gpu` only poses as another */
+                   (GPMPI_CU(cuDeviceCanAccessPeer, &reaches, gpu->device, peer) == GPMPI_OK &&
+                    reaches);
     }
     return true;
 }
