@@ -4,7 +4,9 @@
  *            [--repeat=1] [--colls=A,B] [--comms=A,B] [--most=BYTES] [--large=PERCENT] [--trace]
  *            [--memory=A,B] [--no-reductions] [--count-links]
  *
- * Kinds of memory that --memory leaves out are replaced by `device`.
+ * Kinds of memory that --memory leaves out are replaced by `device`. --count-links checks the
+ * bytes that cross the stand-in's links. It draws no copies with gaps, for which a kernel
+ * reads another rank's table of runs, and reads its input once for each output.
  *
  * A failure prints the arguments that replay its draw. The default route depends on earlier calls
  * too: --repeat=2 reaches the route of buffers that gpmpi has seen before. */
@@ -276,6 +278,8 @@ int main(int argc, char **argv)
     test_run("blocking", blocking);
     test_run("nonblocking", nonblocking);
     test_run("persistent", persistent);
+    if (test_option("count-links", NULL))
+        links_check_coverage();
     memory_free();
     comms_free();
     return test_finish();

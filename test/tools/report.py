@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-from support import BUILD, main, run
+from support import BUILD, main, run, stand_in_only
 
 CALLS = str(BUILD / "test/tools/calls")
 PROFILER = BUILD / "test/tools/.libs/profiler.so"
@@ -56,6 +56,19 @@ class Report(unittest.TestCase):
         output = self.launch(*["GPMPI_REPORT=missing/report.json"] * 2)
         self.assertEqual(output.count("cannot write the report"), 1)
         self.assertRegex(output, r"MPI_Bcast +64-256 +3 +300 B .* direct +shared-gpu")
+
+    @stand_in_only
+    def test_native_calls_and_a_veto(self) -> None:
+        preload = f"LD_PRELOAD={os.environ['TEST_PRELOAD']}:{BUILD}/test/emu/lib/aware_mpi.so"
+        steps = [str(BUILD / "test/mpi/routes/steps"), "--steps=bcast:256=native/trial-failed"]
+        ranks = [(":", "-n", "1", "env", preload, f"TEST_DEVICE={n}", *steps) for n in (0, 1)]
+        words = [*shlex.split(os.environ["TEST_MPIEXEC"]), *[w for r in ranks for w in r][1:]]
+        faults = {"EMU_DEVICES": "2", "EMU_LINK_BROKEN": "all", "EMU_NCCL_WRONG": "1"}
+        done = run(*words, GPMPI_REPORT="native.json", **faults)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        (row,) = json.loads(Path("native.json").read_text(encoding="utf-8"))["calls"]
+        found = [row[field] for field in ("backend", "reason", "count")]
+        self.assertEqual(found, ["native", "trial-failed", 2])
 
     def test_a_profiler_sees_each_call_and_route(self) -> None:
         if b"InitializeInjectionNvtx2" not in PROFILER.read_bytes():

@@ -218,6 +218,7 @@ void call_release(void);
  * gave before the call. */
 uint64_t links_bytes_moved(void);
 void links_check(const draw *d, uint64_t moved_before);
+void links_check_coverage(void); /* that every collective has been checked */
 
 /* excuses.c */
 mpi_fault mpi_fault_in_draw(const draw *d);

@@ -65,6 +65,10 @@ static mpi_fault in_open_mpi(const draw *d)
     /* After one of these in which a rank has nothing, a later call hangs. */
     if ((d->id == ALLTOALLV || d->id == ALLTOALLW) && d->in_place && d->form != FORM_BLOCKING)
         return MPI_BREAKS;
+    /* Version 4 reads as many types as the communicator has neighbours, past the arrays' ends. */
+    if (d->id == ALLTOALLW && d->on->has_topology && d->form != FORM_BLOCKING &&
+        mpi_is("Open MPI v4"))
+        return MPI_BREAKS;
     /* It can truncate messages where a rank has sources but no destination. */
     if (d->id == NEIGHBOR_ALLTOALL && d->on->directed)
         return MPI_BREAKS;

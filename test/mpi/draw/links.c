@@ -4,10 +4,15 @@
 
 #include <dlfcn.h>
 
+/* Up to this size times its ranks, a call has one launcher, through whose GPU all bytes pass. */
+#define ONE_LAUNCHER_BYTES (256 * KIB)
+
+static bool checked[COLLS];
+
 typedef struct rank_traffic {
     uint64_t moved;    /* by this rank's kernels and copies */
     uint64_t received; /* the bytes of its receive buffer that come from other GPUs */
-    uint64_t input;
+    uint64_t input, larger_buffer;
 } rank_traffic;
 
 static uint64_t count(const char *name)
@@ -58,20 +63,33 @@ void links_check(const draw *d, uint64_t moved_before)
     const test_gpu own = test_own_gpu();
     test_gpu gpus[MAX_RANKS];
     rank_traffic all[MAX_RANKS], sum = {0};
+    bool large = false;
     if (d->id == REDUCE_LOCAL)
         return;
     test_allgather(d->on->comm, &own, gpus, sizeof own);
     const rank_traffic mine = {.moved = links_bytes_moved() - moved_before,
                                .received = received_from_other_gpus(d, gpus),
+                               .larger_buffer =
+                                   d->send.moved > d->recv.moved ? d->send.moved : d->recv.moved,
                                .input = d->send.significant ? d->send.bytes : d->recv.bytes};
     test_allgather(d->on->comm, &mine, all, sizeof mine);
     for (int rank = 0; rank < d->on->size; rank++) {
         sum.moved += all[rank].moved;
         sum.received += all[rank].received;
+        large |= all[rank].larger_buffer * (uint64_t)d->on->size > ONE_LAUNCHER_BYTES;
     }
+    if (!large)
+        return;
+    checked[d->id] |= sum.moved > 0;
     if (d->coll->traits & REDUCES)
         check_reduction(d, all, sum.moved);
     else
         CHECK(sum.moved == sum.received, "%zu bytes crossed links, not %zu", (size_t)sum.moved,
               (size_t)sum.received);
+}
+
+void links_check_coverage(void)
+{
+    for (coll_id id = 0; id < REDUCE_LOCAL && test_rank == 0; id++)
+        CHECK(checked[id], "no draw of %s was counted", collectives[id].name);
 }

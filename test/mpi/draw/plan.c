@@ -18,6 +18,8 @@ static bool suits(const draw *d, const element *e)
 {
     if (has(d, REDUCES))
         return op_takes(d->op, e);
+    if (e->group == PAIR && test_option("count-links", NULL))
+        return false;
     /* This library gives a type derived from halves the wrong size, whatever the route. */
     if (d->derived && e->group == FLOATING && e->first.size == 2 && mpi_is("MPICH 4.0"))
         return false;
@@ -220,6 +222,7 @@ bool plan_draw(draw *d, uint64_t seed, call_form form)
     d->in_place = rng_percent(&r, 30) && !has(d, NEVER_IN_PLACE);
     d->op = (op_id)rng_below(&r, OPS);
     d->derived = rng_percent(&r, 60) && (!has(d, REDUCES) || d->op >= PREDEFINED_OPS);
+    d->derived &= !test_option("count-links", NULL);
     d->mix = rng_below(&r, 100);
     d->large_counts = rng_percent(&d->own, 30) && HAVE_LARGE_COUNTS;
     draw_unit(d, &r);

@@ -44,7 +44,8 @@ static const scene scenes[] = {
     {"nccl-sum", "nccl", SUM, MEM_DEVICE, 1200, .only_blocking = true},
     {"nccl-exchange", "nccl", EXCHANGE, MEM_POOL, 1200, .only_blocking = true},
     {"nccl-table", "nccl", SCATTERED, MEM_DEVICE, 1200, .only_blocking = true},
-    {"trial-direct", "direct", SUM, MEM_DEVICE, 1200, .only_blocking = true, .has_trial = true},
+    {"trial-direct", "direct", SUM, MEM_DEVICE, 256 * KIB, .only_blocking = true,
+     .has_trial = true},
     {"trial-nccl", "nccl", SUM, MEM_DEVICE, 1200, .only_blocking = true, .has_trial = true},
     {"trial-native", "native", SUM, MEM_DEVICE, 256 * KIB, .only_blocking = true,
      .has_trial = true}};

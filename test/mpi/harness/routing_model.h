@@ -1,5 +1,7 @@
 /* gpmpi's routing rules, stated a second time and sharing no code with the library. They cover
- * collectives on intracommunicators, with no rules file and no injected failure. */
+ * collectives on intracommunicators, with no rules file and no injected failure. If some
+ * GPUs have a bad link and others none, the route of a small call depends on which rank launches
+ * it, and the model does not cover that either. */
 #ifndef TEST_ROUTING_MODEL_H
 #define TEST_ROUTING_MODEL_H
 

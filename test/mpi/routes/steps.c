@@ -115,10 +115,11 @@ static void make_call(char *step, const char *route)
         before[i] = test_call_count((gpmpi_backend)i);
     run_and_compare(what, strtoul(size + 1, NULL, 10) * KIB);
     expect_route(route);
+    const uint64_t counted = what.form == FORM_PERSISTENT ? 2 : 1; /* its creation counts too */
     for (size_t i = 0; i < COUNT_OF(backends); i++) {
         const uint64_t calls = test_call_count((gpmpi_backend)i) - before[i];
-        CHECK(calls == route_is(route, backends[i]), "%d calls were counted for %s", (int)calls,
-              backends[i]);
+        CHECK(calls == (route_is(route, backends[i]) ? counted : 0), "%d calls were counted for %s",
+              (int)calls, backends[i]);
     }
     meet(); /* a nonblocking call's route rests on what the last call has left on all ranks */
 }
