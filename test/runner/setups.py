@@ -24,8 +24,8 @@ def posed(job: Job, pose: str) -> Job:
 
 
 def over_aware_mpi(job: Job, aware: str, driver: str) -> Job:
-    """The harness then insists on such a library. A job that names its own is left alone."""
-    if not job.ranks or "mpi" in job.options:
+    """The harness then insists on such a library. Jobs for the stand-ins are left alone."""
+    if not job.ranks or "mpi" in job.options or "emu" in job.needs:
         return job
     variables = [Variable("TEST_AWARE_MPI", None, aware), *job.variables]
     job = replace(job, variables=variables, options=dict(job.options), needs=list(job.needs))

@@ -67,7 +67,7 @@ static mpi_fault in_open_mpi(const draw *d)
         return MPI_BREAKS;
     /* Version 4 reads as many types as the communicator has neighbours, past the arrays' ends. */
     if (d->id == ALLTOALLW && d->on->has_topology && d->form != FORM_BLOCKING &&
-        mpi_is("Open MPI v4"))
+        mpi_is("Open MPI 4"))
         return MPI_BREAKS;
     /* It can truncate messages where a rank has sources but no destination. */
     if (d->id == NEIGHBOR_ALLTOALL && d->on->directed)
