@@ -94,6 +94,9 @@ static void intercommunicator(void)
     bool alone = test_rank == 0;
     int others = test_size - 1;
     const char *route = test_backend_is("staged") ? "staged/setting" : "staged/intercomm";
+    const bool native = test_library() == LIBRARY_AWARE && !test_backend_is("staged");
+    const char *copy_route = native ? "native/intercomm" : route;
+    route = test_on_open_mpi() ? route : copy_route; /* of a reduction */
     MPI_Comm_split(MPI_COMM_WORLD, alone, 0, &group);
     MPI_Intercomm_create(group, 0, MPI_COMM_WORLD, alone, 1, &inter);
 
@@ -105,19 +108,19 @@ static void intercommunicator(void)
     shape(INTS, (size_t)(alone ? others * INTS : INTS));
     MPI_Allgather(in.data, INTS, MPI_INT32_T, out.data, INTS, MPI_INT32_T, inter);
     buffer_expect_ints(&out, alone ? INTS : 0, 1, "the other group's blocks");
-    expect_route(route);
+    expect_route(copy_route);
 
     shape(INTS, INTS);
     int root = alone ? 0 : test_rank == 1 ? MPI_ROOT : MPI_PROC_NULL;
     MPI_Bcast(test_rank == 1 ? in.data : out.data, INTS, MPI_INT32_T, root, inter);
     buffer_expect_ints(&out, alone ? INTS : -1, alone, "the broadcast");
-    expect_route(root == MPI_PROC_NULL ? "host/host-memory" : route);
+    expect_route(root == MPI_PROC_NULL ? "host/host-memory" : copy_route);
 
     shape(INTS, (size_t)others * INTS);
     MPI_Gather(in.data, INTS, MPI_INT32_T, out.data, INTS, MPI_INT32_T, alone ? MPI_ROOT : 0,
                inter);
     buffer_expect_ints(&out, alone ? INTS : -1, alone, "what was gathered");
-    expect_route(route);
+    expect_route(copy_route);
     MPI_Comm_free(&inter);
     MPI_Comm_free(&group);
 }

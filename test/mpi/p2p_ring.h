@@ -89,6 +89,9 @@ static inline void expect_ring_route(mem_kind source, mem_kind target)
 {
     if (goes_direct(source))
         expect_sent(facts_to_next(source, target, 0, PERHAPS));
+    else if (!job_stages() && test_library() >= LIBRARY_AWARE)
+        expect_received(
+            (message_facts){.source = source, .target = target, .receive = {.may_be_busy = true}});
     else
         expect_route(job_stages() ? STAGED : "staged/host-peer");
 }

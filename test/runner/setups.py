@@ -27,6 +27,8 @@ def over_aware_mpi(job: Job, aware: str, driver: str) -> Job:
     """The harness then insists on such a library. Jobs for the stand-ins are left alone."""
     if not job.ranks or "mpi" in job.options or "emu" in job.needs:
         return job
+    if driver == "emu" and job.options.get("preload") == "no":
+        return job  # the stand-in would come before a gpmpi that the program links
     variables = [Variable("TEST_AWARE_MPI", None, aware), *job.variables]
     job = replace(job, variables=variables, options=dict(job.options), needs=list(job.needs))
     if driver == "emu":

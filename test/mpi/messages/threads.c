@@ -148,6 +148,7 @@ static void check_arrival(test_buffer *in, const MPI_Status *status, int latest[
         return;
     message_facts facts = facts_of(from, test_rank, in);
     facts.source = test_plain ? MEM_HOST : source_of(number);
+    facts.receive = (buffer_use){.may_involve_own_host = true, .may_be_busy = true};
     expect_received(facts);
     device_ends += mem_is_device(in->kind) && mem_is_device(facts.source);
     CHECK(number >= latest[from][thread], "message %d of rank %d's thread %d was overtaken", number,
