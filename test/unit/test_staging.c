@@ -205,6 +205,8 @@ static uint32_t *open_words(gpmpi_host_copy *copy, uint64_t address, bool receiv
     MPI_Datatype type = MPI_UINT32_T;
     copy->block = (gpmpi_block){address, WORDS, WORDS * word.size, &word, {0}};
     OK(gpmpi_block_classify(&copy->block, NULL));
+    if (gpmpi_process.mpi == GPMPI_MPI_HOST_ONLY)
+        copy->obstacle = GPMPI_WHY_MPI_NOT_AWARE;
     OK(gpmpi_host_copy_open(copy, receives, &buffer, &type));
     return buffer;
 }
