@@ -141,11 +141,17 @@ static gpmpi_status describe(gpmpi_operands *operands, const gpmpi_call *call)
     return status;
 }
 
-static uint32_t library_traits(const gpmpi_memory *memory)
+/* UCC's kernels fault on elements that are not aligned. */
+static bool is_misaligned(const gpmpi_operands *operands, const gpmpi_block *block)
 {
-    const gpmpi_reason obstacle = gpmpi_aware_obstacle(memory);
+    return operands->reduced_type && block->buffer % block->layout->size != 0;
+}
+
+static uint32_t library_traits(const gpmpi_operands *operands, const gpmpi_block *block)
+{
+    const gpmpi_reason obstacle = gpmpi_block_native_obstacle(block);
     if (obstacle == GPMPI_WHY_NONE)
-        return 0;
+        return is_misaligned(operands, block) ? GPMPI_HAS_MPI_LIMIT : 0U;
     return obstacle == GPMPI_WHY_TRIAL_FAILED ? GPMPI_HAS_MPI_FAULT : GPMPI_HAS_MPI_LIMIT;
 }
 
@@ -165,7 +171,7 @@ static void note_block(gpmpi_operands *operands, gpmpi_side *side, const gpmpi_b
     operands->traits |=
         GPMPI_HAS_DEVICE | (memory->kind == GPMPI_MEMORY_IPC ? 0U : GPMPI_HAS_UNMAPPABLE);
     if (gpmpi_aware_support() != GPMPI_MPI_HOST_ONLY)
-        operands->traits |= library_traits(memory);
+        operands->traits |= library_traits(operands, block);
     if (!operands->gpu)
         operands->gpu = memory->gpu;
     operands->many_gpus |= memory->gpu != operands->gpu;

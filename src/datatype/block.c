@@ -2,6 +2,7 @@
 #include "datatype/block.h"
 
 #include "cuda/driver.h"
+#include "runtime/aware.h"
 #include "util/arith.h"
 
 /* The driver reserves address space in pieces at least this large. So no device memory lies between
@@ -162,4 +163,18 @@ gpmpi_status gpmpi_block_make(gpmpi_block *block, const void *buffer, int64_t co
     if (buffer == MPI_IN_PLACE)
         return GPMPI_ERR_INVALID;
     return status == GPMPI_OK ? gpmpi_block_classify(block, NULL) : status;
+}
+
+/* CUDA-aware libraries copy a strided type piece by piece. Open MPI also takes the buffer
+ * argument's kind of memory for the data's, and crashes if a type leads from MPI_BOTTOM to device
+ * memory. */
+gpmpi_reason gpmpi_block_native_obstacle(const gpmpi_block *block)
+{
+    /* gpmpi cannot copy a datatype that is past its limits, or tell its kind of memory. */
+    if (!block->layout)
+        return gpmpi_aware_gpu_obstacle(block->memory.gpu);
+    const gpmpi_reason obstacle = gpmpi_aware_obstacle(&block->memory);
+    return obstacle == GPMPI_WHY_NONE && (!block->layout->dense || block->layout->origin != 0)
+               ? GPMPI_WHY_MPI_LIMIT
+               : obstacle;
 }

@@ -8,6 +8,7 @@
 
 #include "cuda/pointer.h"
 #include "datatype/layout.h"
+#include "util/names.h"
 
 /* A block takes no reference to its layout. A call that may outlive the datatype must use
  * gpmpi_layout_hold. */
@@ -38,6 +39,9 @@ gpmpi_status gpmpi_block_make(gpmpi_block *block, const void *buffer, int64_t co
 gpmpi_status gpmpi_block_describe(gpmpi_block *block, uint64_t buffer, int64_t count,
                                   MPI_Datatype type);
 gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint);
+
+/* Returns why the MPI library must not get a block of device memory as it is, or GPMPI_WHY_NONE. */
+gpmpi_reason gpmpi_block_native_obstacle(const gpmpi_block *block);
 
 /* The address of the block's first packed byte. */
 static inline uint64_t gpmpi_block_start(const gpmpi_block *block)

@@ -79,17 +79,45 @@ static call_pattern pattern_of(const draw *d)
 }
 
 /* `peers` are the neighbours on that side, if the call has any. */
-static bool has_gaps(const draw *d, const side *s, const int *peers, int neighbours)
+static bool uses_type(const draw *d, const side *s, const int *peers, int neighbours,
+                      bool (*is_wanted)(const side *, const datatype *))
 {
     if (counted_bytes(d, s, neighbours) == 0)
         return false;
     for (int i = 0; i < s->block_count; i++) {
         const bool unused =
             s->shape >= PLACED && (d->coll->traits & NEIGHBOURLY) && peers[i] == MPI_PROC_NULL;
-        if (!unused && s->blocks[i].count > 0 && !type_is_dense(s->blocks[i].type))
+        if (!unused && s->blocks[i].count > 0 && is_wanted(s, s->blocks[i].type))
             return true;
     }
     return false;
+}
+
+static bool any_type(const draw *d, bool (*is_wanted)(const side *, const datatype *))
+{
+    return uses_type(d, &d->send, d->on->mine.out, d->on->mine.outs, is_wanted) ||
+           uses_type(d, &d->recv, d->on->mine.in, d->on->mine.ins, is_wanted);
+}
+
+static bool has_gaps(const side *s, const datatype *type)
+{
+    (void)s;
+    return !type_is_dense(type);
+}
+
+static bool is_displaced(const side *s, const datatype *type)
+{
+    MPI_Aint low, extent;
+    MPI_Type_get_true_extent(type->handle, &low, &extent);
+    return mem_is_device(s->buffer->kind) && (s->from_bottom || low != 0);
+}
+
+static size_t reduced_bytes(const draw *d, const datatype *type)
+{
+    int size = 0;
+    if (d->coll->traits & REDUCES)
+        MPI_Type_size(type->handle, &size);
+    return (size_t)size;
 }
 
 static bool has_empty_buffer(const draw *d)
@@ -116,8 +144,9 @@ static void check_route(const draw *d, bool first)
         .local_sizes = (traits & (NEIGHBOURLY | SIZED_BY_SOURCE | SIZED_BY_BLOCK)) && !sizes_listed,
         .pattern = pattern_of(d),
         .in_place = d->in_place,
-        .gaps = has_gaps(d, &d->send, d->on->mine.out, d->on->mine.outs) ||
-                has_gaps(d, &d->recv, d->on->mine.in, d->on->mine.ins),
+        .gaps = any_type(d, has_gaps),
+        .displaced = any_type(d, is_displaced),
+        .element = reduced_bytes(d, type),
         .has_empty_buffer = has_empty_buffer(d),
         .host_op = is_host_op(d),
         .gpu_op = (traits & REDUCES) && op_is_kept_on_gpu(d->op, e),

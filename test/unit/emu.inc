@@ -35,5 +35,5 @@ check_PROGRAMS += test/unit/test_staging
 test_unit_test_staging_SOURCES = test/unit/test_staging.c test/unit/emu_support.c
 test_unit_test_staging_CFLAGS = $(UNIT_CFLAGS)
 test_unit_test_staging_LDFLAGS = $(PLAIN_LINK) \
-	-Wl,--disable-new-dtags,-rpath,$(abs_builddir)/test/emu/lib
+	-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../emu/lib'
 test_unit_test_staging_LDADD = $(UNIT_LIBS) test/emu/lib/libcuda.so.1

@@ -24,15 +24,8 @@ gpmpi_status gpmpi_host_copy_describe(gpmpi_host_copy *copy, const void *buffer,
     const gpmpi_status status = gpmpi_block_make(&copy->block, buffer, count, type);
     if (!gpmpi_host_copy_on_device(copy) || (status != GPMPI_OK && status != GPMPI_ERR_LIMIT))
         return status == GPMPI_ERR_LIMIT ? GPMPI_OK : status;
-    /* gpmpi cannot copy a datatype that is past its limits, or tell its kind of memory. */
-    copy->obstacle = copy->block.layout ? gpmpi_aware_obstacle(&copy->block.memory)
-                                        : gpmpi_aware_gpu_obstacle(copy->block.memory.gpu);
-    if (copy->obstacle != GPMPI_WHY_NONE)
-        return status;
-    /* CUDA-aware libraries copy a strided type piece by piece. */
-    if (copy->block.layout && !copy->block.layout->dense)
-        copy->obstacle = GPMPI_WHY_MPI_LIMIT;
-    return GPMPI_OK;
+    copy->obstacle = gpmpi_block_native_obstacle(&copy->block);
+    return copy->obstacle == GPMPI_WHY_NONE ? GPMPI_OK : status;
 }
 
 bool gpmpi_host_copy_is_busy(gpmpi_host_copy *copy)

@@ -262,8 +262,10 @@ typedef struct test_call {
     bool local_sizes;              /* no rank knows every rank's size, as in MPI_Gatherv */
     bool in_place;                 /* only an all-to-all needs to say so */
     bool gaps;                     /* this rank has bytes of a datatype that is not contiguous */
-    bool has_empty_buffer;         /* a significant one, where ranks have counts of their own */
-    bool host_op;                  /* a user op, or long double */
+    bool displaced; /* its device data does not begin at the buffer argument, as from MPI_BOTTOM */
+    size_t element; /* the size of the type that is reduced, or 0 */
+    bool has_empty_buffer; /* a significant one, where ranks have counts of their own */
+    bool host_op;          /* a user op, or long double */
     bool gpu_op;      /* one that MPI libraries get wrong, and gpmpi keeps from them at any size */
     bool half_floats; /* a reduction of 16-bit floats */
     bool only_own_block; /* in place, and this rank has no bytes for or from another */

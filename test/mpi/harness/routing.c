@@ -104,12 +104,20 @@ static void add_buffer(rank_facts *mine, const test_buffer *buffer, size_t bytes
     mine->new_buffer |= shared && buffer->kind == MEM_DEVICE && !buffer->known;
 }
 
+static bool is_misaligned(const test_call *call, const test_buffer *buffer, size_t bytes)
+{
+    return buffer && bytes > 0 && mem_is_device(buffer->kind) && call->element > 0 &&
+           (uintptr_t)buffer->data % call->element != 0;
+}
+
 static rank_facts own_facts(const test_call *call)
 {
     rank_facts mine = {.has_gpu = test_has_gpu(), .gpu = test_own_gpu(), .first = call->first};
     add_buffer(&mine, call->send, call->send_bytes, !call->only_own_block);
     add_buffer(&mine, call->recv, call->recv_bytes, !call->only_own_block);
     mine.gaps = call->gaps;
+    mine.not_for_library |= call->displaced || is_misaligned(call, call->send, call->send_bytes) ||
+                            is_misaligned(call, call->recv, call->recv_bytes);
     mine.not_for_library |= call->has_empty_buffer && test_library() == LIBRARY_UCC;
     mine.mps = mine.device && test_under_mps();
     snprintf(mine.route, sizeof mine.route, "%s", test_route());

@@ -41,7 +41,8 @@ void test_routed_sum(MPI_Comm comm, test_buffer *send, test_buffer *recv, int32_
                                .send = send,
                                .recv = recv,
                                .send_bytes = recv->size,
-                               .recv_bytes = recv->size});
+                               .recv_bytes = recv->size,
+                               .element = sizeof(int32_t)});
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): MPI_User_function */

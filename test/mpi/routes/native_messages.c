@@ -57,6 +57,30 @@ static void in_place(void)
                test_on_open_mpi() ? "native/mpi-is-cuda-aware" : "native/gpu-copy");
 }
 
+/* Open MPI takes such a buffer for host memory. */
+static void from_bottom(void)
+{
+    test_buffer out = buffer_new(MEM_DEVICE, 64, 0), in = buffer_new(MEM_DEVICE, 64, 0);
+    int32_t expected[16];
+    MPI_Aint address;
+    MPI_Datatype type;
+    MPI_Request request;
+    MPI_Get_address(out.data, &address);
+    MPI_Type_create_hindexed_block(1, 16, &address, MPI_INT32_T, &type);
+    MPI_Type_commit(&type);
+    buffer_put_ints(&out, test_rank, 1);
+    for (int i = 0; i < 16; i++)
+        expected[i] = previous_rank() + i;
+    MPI_Isend(MPI_BOTTOM, 1, type, next_rank(), TAG, WORLD, &request);
+    expect_route("staged/mpi-limit");
+    MPI_Recv(in.data, 16, MPI_INT32_T, previous_rank(), TAG, WORLD, MPI_STATUS_IGNORE);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    buffer_expect(&in, expected, "the message");
+    MPI_Type_free(&type);
+    buffer_free(&out);
+    buffer_free(&in);
+}
+
 static void strided(void)
 {
     pass_words(MEM_DEVICE, GPU_COPY_BYTES - 4, 3, "staged/mpi-limit");
@@ -111,6 +135,7 @@ int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"hosts/in-place", in_place},
                                       {"hosts/strided", strided},
+                                      {"hosts/from-bottom", from_bottom},
                                       {"hosts/cuMemCreate", mapped_by_the_program},
                                       {"hosts/irecv-does-not-wait", irecv_does_not_wait},
                                       {"rule/p2p", by_rule}};
