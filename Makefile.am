@@ -96,6 +96,7 @@ include test/tools/Makefile.inc
 include test/mpi/p2p.inc
 include test/mpi/protocol.inc
 include test/mpi/rma.inc
+include test/mpi/routes.inc
 include examples/Makefile.inc
 include man/Makefile.inc
 

@@ -4,6 +4,7 @@
 #include "cuda/driver.h"
 #include "cuda/managed.h"
 #include "datatype/outline.h"
+#include "runtime/aware.h"
 #include "util/arith.h"
 
 bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype type)
@@ -192,4 +193,18 @@ void gpmpi_block_leave_on_cpu(gpmpi_block *block, uint64_t most_bytes)
     const uint64_t low = block->buffer + (uint64_t)lowest, high = block->buffer + (uint64_t)highest;
     if (high - low <= most_bytes && gpmpi_managed_is_on_cpu(block->memory.gpu, low, high))
         block->memory = (gpmpi_memory){.kind = GPMPI_MEMORY_HOST, .base = low, .size = high - low};
+}
+
+/* CUDA-aware libraries copy a strided type piece by piece. Open MPI also takes the buffer
+ * argument's kind of memory for the data's, and crashes if a type leads from MPI_BOTTOM to device
+ * memory. */
+gpmpi_reason gpmpi_block_native_obstacle(const gpmpi_block *block)
+{
+    /* gpmpi cannot copy a datatype that is past its limits, or tell its kind of memory. */
+    if (!block->layout)
+        return gpmpi_aware_gpu_obstacle(block->memory.gpu);
+    const gpmpi_reason obstacle = gpmpi_aware_obstacle(&block->memory);
+    return obstacle == GPMPI_WHY_NONE && (!block->layout->dense || block->layout->origin != 0)
+               ? GPMPI_WHY_MPI_LIMIT
+               : obstacle;
 }

@@ -8,6 +8,7 @@
 
 #include "cuda/pointer.h"
 #include "datatype/layout.h"
+#include "util/names.h"
 
 /* A block takes no reference to its layout. A call that may outlive the datatype must use
  * gpmpi_layout_hold. */
@@ -46,6 +47,9 @@ bool gpmpi_block_is_managed(const gpmpi_block *block);
  * right now (see cuda/managed.h), this makes it count as host memory. That answer is only good for
  * a call that starts now. */
 void gpmpi_block_leave_on_cpu(gpmpi_block *block, uint64_t most_bytes);
+
+/* Returns why the MPI library must not get a block of device memory as it is, or GPMPI_WHY_NONE. */
+gpmpi_reason gpmpi_block_native_obstacle(const gpmpi_block *block);
 
 /* The address of the block's first packed byte. */
 static inline uint64_t gpmpi_block_start(const gpmpi_block *block)

@@ -2,9 +2,11 @@
  *
  *   property [blocking] [nonblocking] [persistent] [--seed=1] [--draws=300] [--gpu-draws=N]
  *            [--repeat=1] [--colls=A,B] [--comms=A,B] [--most=BYTES] [--large=PERCENT] [--trace]
- *            [--memory=A,B] [--no-reductions]
+ *            [--memory=A,B] [--no-reductions] [--count-links]
  *
- * Kinds of memory that --memory leaves out are replaced by `device`.
+ * Kinds of memory that --memory leaves out are replaced by `device`. --count-links checks the
+ * bytes that cross the stand-in's links. It draws no copies with gaps, for which a kernel
+ * reads another rank's table of runs, and reads its input once for each output.
  *
  * A failure prints the arguments that replay its draw. The default route depends on earlier calls
  * too: --repeat=2 reaches the route of buffers that gpmpi has seen before. */
@@ -77,17 +79,45 @@ static call_pattern pattern_of(const draw *d)
 }
 
 /* `peers` are the neighbours on that side, if the call has any. */
-static bool has_gaps(const draw *d, const side *s, const int *peers, int neighbours)
+static bool uses_type(const draw *d, const side *s, const int *peers, int neighbours,
+                      bool (*is_wanted)(const side *, const datatype *))
 {
     if (counted_bytes(d, s, neighbours) == 0)
         return false;
     for (int i = 0; i < s->block_count; i++) {
         const bool unused =
             s->shape >= PLACED && (d->coll->traits & NEIGHBOURLY) && peers[i] == MPI_PROC_NULL;
-        if (!unused && s->blocks[i].count > 0 && !type_is_dense(s->blocks[i].type))
+        if (!unused && s->blocks[i].count > 0 && is_wanted(s, s->blocks[i].type))
             return true;
     }
     return false;
+}
+
+static bool any_type(const draw *d, bool (*is_wanted)(const side *, const datatype *))
+{
+    return uses_type(d, &d->send, d->on->mine.out, d->on->mine.outs, is_wanted) ||
+           uses_type(d, &d->recv, d->on->mine.in, d->on->mine.ins, is_wanted);
+}
+
+static bool has_gaps(const side *s, const datatype *type)
+{
+    (void)s;
+    return !type_is_dense(type);
+}
+
+static bool is_displaced(const side *s, const datatype *type)
+{
+    MPI_Aint low, extent;
+    MPI_Type_get_true_extent(type->handle, &low, &extent);
+    return mem_is_device(s->buffer->kind) && (s->from_bottom || low != 0);
+}
+
+static size_t reduced_bytes(const draw *d, const datatype *type)
+{
+    int size = 0;
+    if (d->coll->traits & REDUCES)
+        MPI_Type_size(type->handle, &size);
+    return (size_t)size;
 }
 
 static bool has_empty_buffer(const draw *d)
@@ -114,8 +144,9 @@ static void check_route(const draw *d, bool first)
         .local_sizes = (traits & (NEIGHBOURLY | SIZED_BY_SOURCE | SIZED_BY_BLOCK)) && !sizes_listed,
         .pattern = pattern_of(d),
         .in_place = d->in_place,
-        .gaps = has_gaps(d, &d->send, d->on->mine.out, d->on->mine.outs) ||
-                has_gaps(d, &d->recv, d->on->mine.in, d->on->mine.ins),
+        .gaps = any_type(d, has_gaps),
+        .displaced = any_type(d, is_displaced),
+        .element = reduced_bytes(d, type),
         .has_empty_buffer = has_empty_buffer(d),
         .leaves_early = (traits & (ROOT_SENDS | ROOT_RECEIVES | NEIGHBOURLY)) || d->id == SCAN ||
                         d->id == EXSCAN,
@@ -177,6 +208,8 @@ static bool make_call(const draw *d)
         must_succeed(call_start(d, &request));
     for (int round = 0; round < (persistent ? 2 : 1); round++) {
         images before = expect_fill(d, round);
+        const bool counts_links = test_option("count-links", NULL) && d->rough;
+        const uint64_t moved = counts_links ? links_bytes_moved() : 0;
         if (persistent)
             must_succeed(MPI_Start(&request));
         else
@@ -185,6 +218,8 @@ static bool make_call(const draw *d)
         excused = mpi_fault_in_draw(d) && !route_is(test_route(), "direct|nccl");
         expect_check(d, round, &before, !excused);
         check_route(d, d->on->rank == first);
+        if (counts_links)
+            links_check(d, moved);
         counts.calls++;
     }
     if (persistent)
@@ -274,6 +309,8 @@ int main(int argc, char **argv)
     test_run("blocking", blocking);
     test_run("nonblocking", nonblocking);
     test_run("persistent", persistent);
+    if (test_option("count-links", NULL))
+        links_check_coverage();
     memory_free();
     comms_free();
     return test_finish();

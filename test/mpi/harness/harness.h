@@ -132,6 +132,7 @@ typedef struct test_buffer {
 } test_buffer;
 
 const char *mem_name(mem_kind kind);
+mem_kind mem_named(const char *name);
 bool mem_is_device(mem_kind kind);   /* whether gpmpi counts it as device memory */
 bool mem_is_mappable(mem_kind kind); /* whether another rank can use it in place */
 bool mem_has_chunks(mem_kind kind);
@@ -234,6 +235,7 @@ bool expect_racing_route(const char *one, const char *other);
 /* The route, under this job's GPMPI_BACKEND, of a call that all ranks agree on: */
 const char *
 test_one_gpu_route(void); /* with buffers that gpmpi can map, on one GPU, posed or not */
+const char *test_one_rank_route(void);  /* the same, on a communicator of one rank */
 const char *test_many_gpus_route(void); /* large, across hosts, unless `direct` is forced */
 const char *test_host_op_route(void);   /* with a user op */
 
@@ -273,9 +275,11 @@ typedef struct test_call {
     bool local_sizes;              /* no rank knows every rank's size, as in MPI_Gatherv */
     bool in_place;                 /* only an all-to-all needs to say so */
     bool gaps;                     /* this rank has bytes of a datatype that is not contiguous */
-    bool has_empty_buffer;         /* a significant one, where ranks have counts of their own */
-    bool leaves_early;             /* a rank need not wait for all others, as in MPI_Bcast */
-    bool host_op;                  /* a user op, or long double */
+    bool displaced; /* its device data does not begin at the buffer argument, as from MPI_BOTTOM */
+    size_t element; /* the size of the type that is reduced, or 0 */
+    bool has_empty_buffer; /* a significant one, where ranks have counts of their own */
+    bool host_op;          /* a user op, or long double */
+    bool leaves_early;     /* a rank need not wait for all others, as in MPI_Bcast */
     bool gpu_op;      /* one that MPI libraries get wrong, and gpmpi keeps from them at any size */
     bool half_floats; /* a reduction of 16-bit floats */
     bool only_own_block; /* in place, and this rank has no bytes for or from another */
