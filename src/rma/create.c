@@ -17,6 +17,7 @@ enum {
     NOT_DIRECT, /* a gpmpi_reason */
     NOT_NATIVE, /* likewise */
     HAS_MPS,
+    LACKS_GPU,
     GREATEST_GPU,
     LEAST_GPU, /* negated */
     FACTS
@@ -43,13 +44,16 @@ static bool needs_gpu_access(const gpmpi_block *block)
 
 /* Exports device memory of this rank, and lists it in the window. Returns why it cannot, or
  * GPMPI_WHY_NONE. */
-static gpmpi_reason add_region(const gpmpi_shared_window *shared, const gpmpi_block *block)
+static gpmpi_reason add_region(gpmpi_window *window, const gpmpi_block *block)
 {
+    const gpmpi_shared_window *shared = window->shared;
     const uint8_t queue = gpmpi_gpu_queue_find(block->memory.gpu->key);
     uint16_t index = 0;
     if (!gpmpi_memory_is_mappable(&block->memory))
         return GPMPI_WHY_UNMAPPABLE;
-    if (queue == GPMPI_NO_GPU)
+    if (shared->has_orders && !window->proxy)
+        window->proxy = gpmpi_proxy_start(shared, block->memory.gpu);
+    if (queue == GPMPI_NO_GPU || (shared->has_orders && !window->proxy))
         return GPMPI_WHY_NO_RESOURCES;
     gpmpi_link_offer(block->memory.gpu);
     if (gpmpi_export_hold(&block->memory, true, 0, &index) != GPMPI_EXPORT_HELD)
@@ -88,13 +92,15 @@ static void disconnect(gpmpi_window *window)
         return;
     gpmpi_window_member *own = gpmpi_window_member_of(window->shared, window->shared->rank);
     unmap_peers(window);
+    gpmpi_proxy_stop(window->proxy);
+    window->proxy = NULL;
     for (uint32_t i = 0; i < atomic_load(&own->entries_used); i++)
         remove_region(window->shared, i);
     gpmpi_shared_window_destroy(window->shared);
     window->shared = NULL;
 }
 
-/* A rank without a GPU maps at its first operation, if it ever makes one. */
+/* A rank without a GPU maps at its first operation after it has got one. */
 static gpmpi_reason map_peers(gpmpi_window *window, const char *call)
 {
     const gpmpi_access_context context = {window->shared, window->gpu, &gpmpi_select_thresholds,
@@ -124,16 +130,16 @@ static gpmpi_reason any_reason(gpmpi_reason own, const gpmpi_comm *comm)
 /* Collective: makes `window` a device window. Returns why that failed, on all ranks, or
  * GPMPI_WHY_NONE. */
 static gpmpi_reason connect(gpmpi_window *window, const gpmpi_rma_creation *creation,
-                            const gpmpi_comm *comm, const gpmpi_block *block)
+                            const gpmpi_comm *comm, const gpmpi_block *block, bool needs_proxies)
 {
-    window->shared = gpmpi_shared_window_create(comm);
+    window->shared = gpmpi_shared_window_create(comm, needs_proxies);
     if (!window->shared)
         return GPMPI_WHY_NO_SHARED_MEMORY;
     gpmpi_window_member_of(window->shared, comm->rank)->unit = (uint64_t)creation->unit;
     window->peers = calloc(comm->size, sizeof *window->peers);
     gpmpi_reason obstacle = window->peers ? GPMPI_WHY_NONE : GPMPI_WHY_NO_RESOURCES;
     if (obstacle == GPMPI_WHY_NONE && needs_gpu_access(block))
-        obstacle = add_region(window->shared, block);
+        obstacle = add_region(window, block);
     obstacle = any_reason(obstacle, comm);
     if (obstacle == GPMPI_WHY_NONE && !creation->dynamic)
         obstacle = any_reason(map_peers(window, creation->name), comm);
@@ -165,6 +171,7 @@ static void state_facts(const gpmpi_rma_creation *creation, const gpmpi_comm *co
     if (gpmpi_process.mpi == GPMPI_MPI_HOST_ONLY)
         facts[NOT_NATIVE] = GPMPI_WHY_MPI_NOT_AWARE;
     facts[HAS_MPS] = gpu && gpu->mps;
+    facts[LACKS_GPU] = !gpu;
     facts[GREATEST_GPU] = key;
     facts[LEAST_GPU] = gpu ? -key : INT64_MIN;
 }
@@ -178,7 +185,7 @@ static gpmpi_reason choose_backend(gpmpi_window *window, const gpmpi_rma_creatio
     const bool may_be_native = facts[NOT_NATIVE] == GPMPI_WHY_NONE;
     gpmpi_reason obstacle = (gpmpi_reason)facts[NOT_DIRECT];
     if (obstacle == GPMPI_WHY_NONE && !(may_be_native && gpmpi_select_native_window(&comm->policy)))
-        obstacle = connect(window, creation, comm, block);
+        obstacle = connect(window, creation, comm, block, facts[LACKS_GPU]);
     window->dynamic = creation->dynamic;
     window->uses_library = facts[HAS_HOST];
     if (!facts[HAS_MPS] && facts[GREATEST_GPU] + facts[LEAST_GPU] == 0)
@@ -331,7 +338,7 @@ int gpmpi_rma_attach(MPI_Win win, void *base, MPI_Aint size)
                                   "the window is not dynamic");
     pthread_mutex_lock(&window->mutex);
     gpmpi_window_choose_gpu(window, block.memory.gpu);
-    const gpmpi_reason obstacle = add_region(window->shared, &block);
+    const gpmpi_reason obstacle = add_region(window, &block);
     pthread_mutex_unlock(&window->mutex);
     if (obstacle == GPMPI_WHY_NONE)
         return MPI_SUCCESS;

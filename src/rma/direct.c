@@ -66,8 +66,11 @@ gpmpi_reason gpmpi_rma_map(const gpmpi_access_context *context, uint32_t owner,
                            const gpmpi_window_region *region, gpmpi_import **import,
                            uint64_t *address)
 {
-    if (!context->gpu)
-        return GPMPI_WHY_NO_GPU;
+    if (!context->gpu) { /* the owner's proxy will serve this rank */
+        *import = NULL;
+        *address = region->address;
+        return GPMPI_WHY_NONE;
+    }
     const gpmpi_reason obstacle = gpmpi_link_obstacle(
         context->gpu, context->shared->host_rank[owner], region->gpu, context->thresholds);
     if (obstacle != GPMPI_WHY_NONE && obstacle != GPMPI_WHY_TRIAL_SLOW) /* there is no other way */
@@ -108,7 +111,7 @@ typedef struct maker {
     gpmpi_access whole; /* the call as one access, with the address in the target */
     gpmpi_access_list made;
     failure failed;
-    bool other_gpu;
+    gpmpi_reason reason; /* of the route */
 } maker;
 
 /* Finds the region that holds all of a block of the target's. Returns false if there is none. */
@@ -119,15 +122,6 @@ static bool region_of(const maker *work, const gpmpi_block *block, gpmpi_window_
     return gpmpi_window_find_region(work->context.shared, work->whole.target,
                                     block->buffer + (uint64_t)low, region) >= 0 &&
            block->buffer + (uint64_t)high - region->address <= region->bytes;
-}
-
-static failure failure_to_map(gpmpi_reason obstacle)
-{
-    return (failure){MPI_ERR_OTHER, obstacle == GPMPI_WHY_NO_GPU
-                                        ? "the target's memory is on a GPU, and this rank has no "
-                                          "CUDA context to reach it with. "
-                                          "Start CUDA on this rank too"
-                                        : gpmpi_reason_meaning(obstacle)};
 }
 
 static void add_part(maker *work, const gpmpi_block *target, uint64_t from)
@@ -146,13 +140,15 @@ static void add_part(maker *work, const gpmpi_block *target, uint64_t from)
     gpmpi_access *access = obstacle == GPMPI_WHY_NONE ? malloc(sizeof *access) : NULL;
     if (!access) {
         gpmpi_access_unmap(import);
-        work->failed =
-            obstacle == GPMPI_WHY_NONE ? failure_of(GPMPI_ERR_MEMORY) : failure_to_map(obstacle);
+        work->failed = obstacle == GPMPI_WHY_NONE
+                           ? failure_of(GPMPI_ERR_MEMORY)
+                           : (failure){MPI_ERR_OTHER, gpmpi_reason_meaning(obstacle)};
         return;
     }
     *access = work->whole;
     access->from = from;
     access->import = import;
+    access->by_proxy = !work->context.gpu;
     access->ref = region.ref;
     access->ref.offset += (gpmpi_block_start(target) - region.address) & ((UINT64_C(1) << 48) - 1);
     access->remote = *target;
@@ -163,7 +159,10 @@ static void add_part(maker *work, const gpmpi_block *target, uint64_t from)
                                            .size = region.bytes};
     each_layout(access, gpmpi_layout_hold);
     TAILQ_INSERT_TAIL(&work->made, access, link);
-    work->other_gpu |= atomic_load(&gpmpi_gpu_queue_at(region.gpu)->key) != work->context.gpu->key;
+    if (access->by_proxy)
+        work->reason = GPMPI_WHY_NO_GPU;
+    else if (atomic_load(&gpmpi_gpu_queue_at(region.gpu)->key) != work->context.gpu->key)
+        work->reason = GPMPI_WHY_MANY_GPUS;
 }
 
 static gpmpi_status add_run(void *context, int64_t offset, uint64_t done, uint64_t bytes)
@@ -375,7 +374,7 @@ static uint64_t add_to_window(gpmpi_window *window, maker *work, const char *cal
 
 int gpmpi_rma_add_access(gpmpi_window *window, const gpmpi_rma_call *call)
 {
-    maker work = {.failed = none};
+    maker work = {.failed = none, .reason = GPMPI_WHY_SHARED_GPU};
     uint64_t number = 0;
     if (call->has_request)
         *call->request = MPI_REQUEST_NULL;
@@ -388,9 +387,7 @@ int gpmpi_rma_add_access(gpmpi_window *window, const gpmpi_rma_call *call)
     if (work.failed.class == MPI_SUCCESS && work.whole.remote.bytes > 0) {
         const gpmpi_report_call span = gpmpi_report_begin(call->kind, GPMPI_BLOCKING);
         number = add_to_window(window, &work, call->name);
-        gpmpi_report_end(&span,
-                         (gpmpi_route){GPMPI_BACKEND_DIRECT,
-                                       work.other_gpu ? GPMPI_WHY_MANY_GPUS : GPMPI_WHY_SHARED_GPU},
+        gpmpi_report_end(&span, (gpmpi_route){GPMPI_BACKEND_DIRECT, work.reason},
                          work.whole.remote.bytes);
     }
     if (work.failed.class != MPI_SUCCESS)

@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "backend/direct/window/access.h"
+#include "backend/direct/window/proxy.h"
 #include "rma/rma.h"
 
 typedef enum gpmpi_held_lock {
@@ -43,6 +43,7 @@ typedef struct gpmpi_window {
 
     /* The rest is for a device window. */
     gpmpi_shared_window *shared; /* NULL for any other window */
+    gpmpi_proxy *proxy; /* set if this rank has had a region, and some rank may have no GPU */
     bool dynamic;
     bool uses_library; /* it may have host memory too, so the library must also synchronise */
     /* If its ranks share one GPU without MPS: half that GPU's key. Otherwise 0. */

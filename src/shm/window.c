@@ -16,10 +16,11 @@
  */
 #define COURTESY_NS GPMPI_MS
 
-gpmpi_shared_window *gpmpi_shared_window_create(const gpmpi_comm *comm)
+gpmpi_shared_window *gpmpi_shared_window_create(const gpmpi_comm *comm, bool has_orders)
 {
     const uint64_t member_bytes =
-        gpmpi_round_up(sizeof(gpmpi_window_member) + comm->size * sizeof(uint32_t), 128);
+        gpmpi_round_up(sizeof(gpmpi_window_member) + comm->size * sizeof(uint32_t), 128) +
+        (has_orders ? sizeof(gpmpi_window_order) : 0);
     gpmpi_shared_window *shared = malloc(sizeof *shared + comm->size * sizeof(uint32_t));
     const uint64_t made =
         comm->rank == 0 ? gpmpi_arena_share(member_bytes * comm->size, comm->size) : 0;
@@ -35,7 +36,8 @@ gpmpi_shared_window *gpmpi_shared_window_create(const gpmpi_comm *comm)
     *shared = (gpmpi_shared_window){.offset = (uint64_t)agreed[0],
                                     .member_bytes = member_bytes,
                                     .rank = comm->rank,
-                                    .size = comm->size};
+                                    .size = comm->size,
+                                    .has_orders = has_orders};
     for (uint32_t rank = 0; rank < comm->size; rank++)
         shared->host_rank[rank] = (uint32_t)gpmpi_comm_host_rank(comm, (int)rank);
     return shared;
@@ -50,6 +52,11 @@ void gpmpi_shared_window_destroy(gpmpi_shared_window *shared)
 gpmpi_window_member *gpmpi_window_member_of(const gpmpi_shared_window *shared, uint32_t rank)
 {
     return (gpmpi_window_member *)(gpmpi_host.base + shared->offset + rank * shared->member_bytes);
+}
+
+gpmpi_window_order *gpmpi_window_order_of(const gpmpi_shared_window *shared, uint32_t rank)
+{
+    return (gpmpi_window_order *)gpmpi_window_member_of(shared, rank + 1) - 1;
 }
 
 bool gpmpi_window_add_region(const gpmpi_shared_window *shared, const gpmpi_window_region *region)

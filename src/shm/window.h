@@ -14,6 +14,7 @@
 
 #define GPMPI_WINDOW_REGIONS 1024
 #define GPMPI_WINDOW_JOBS 64
+#define GPMPI_WINDOW_ORDER_RUNS 1024
 
 /* Device memory that a rank has in the window. */
 typedef struct gpmpi_window_region {
@@ -59,6 +60,19 @@ typedef struct gpmpi_window_arrival {
     gpmpi_window_job jobs[GPMPI_WINDOW_JOBS];
 } gpmpi_window_arrival;
 
+/* Copies that a rank makes for another, between runs of its device memory and `data`. The holder of
+ * its `accumulating` lock fills this in, and sets `pending`. The rank clears that once it has made
+ * the copies and set `failed`. Both stores have release order. */
+typedef struct gpmpi_window_order {
+    _Alignas(128) atomic_bool pending;
+    bool writes, failed;
+    uint32_t run_count;
+    struct {
+        uint64_t address, bytes;
+    } runs[GPMPI_WINDOW_ORDER_RUNS];
+    char data[256 * 1024];
+} gpmpi_window_order;
+
 /* One rank's part. */
 typedef struct gpmpi_window_member {
     _Alignas(128) gpmpi_window_lock lock; /* MPI_Win_lock's */
@@ -82,6 +96,7 @@ typedef struct gpmpi_window_member {
 typedef struct gpmpi_shared_window {
     uint64_t offset, member_bytes; /* in the arena */
     uint32_t rank, size;
+    bool has_orders; /* each member is followed by a gpmpi_window_order */
     uint64_t barriers;
     uint32_t last_launcher; /* equal on all ranks */
     uint32_t host_rank[];
@@ -89,10 +104,11 @@ typedef struct gpmpi_shared_window {
 
 /* Collective over `comm`, whose ranks must all be on this host. Returns NULL, on all ranks, if
  * memory is short. */
-gpmpi_shared_window *gpmpi_shared_window_create(const gpmpi_comm *comm);
+gpmpi_shared_window *gpmpi_shared_window_create(const gpmpi_comm *comm, bool has_orders);
 void gpmpi_shared_window_destroy(gpmpi_shared_window *shared);
 
 gpmpi_window_member *gpmpi_window_member_of(const gpmpi_shared_window *shared, uint32_t rank);
+gpmpi_window_order *gpmpi_window_order_of(const gpmpi_shared_window *shared, uint32_t rank);
 
 /* These two change this rank's regions, and one thread at a time may call them. The first returns
  * false if there is no room. */

@@ -22,4 +22,5 @@ libgpmpi_core_la_SOURCES += \
 	src/backend/direct/window/access.c \
 	src/backend/direct/window/accumulate.c \
 	src/backend/direct/window/batch.c \
-	src/backend/direct/window/fence.c
+	src/backend/direct/window/fence.c \
+	src/backend/direct/window/proxy.c

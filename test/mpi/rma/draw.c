@@ -189,17 +189,6 @@ static bool suits(const chain *c, verb action)
            !(c->in_library && mpi_fault_in_reduction(c->e, c->op) != MPI_IS_RIGHT);
 }
 
-/* A rank without a GPU cannot reach device memory. */
-static int draw_origin(const chain *c, const test_window *window)
-{
-    const test_gpu none = {0};
-    for (;;) {
-        const int origin = rng_below(c->r, test_size);
-        if (c->in_library || !test_same_gpu(&window->part[origin].gpu, &none))
-            return origin;
-    }
-}
-
 static void draw_slot(epoch *drawn, rng *r, const test_window *window, int target, size_t at)
 {
     const bool in_library = !needs_gpu(window->part[target].kind);
@@ -223,13 +212,13 @@ static void draw_slot(epoch *drawn, rng *r, const test_window *window, int targe
     const bool replaces = action <= GET || action == COMPARE_AND_SWAP || rng_percent(r, 20);
     const bool shared = action == ACCUMULATE && !replaces;
     const int length = action <= GET ? 1 : rng_between(r, 1, LONGEST_CHAIN);
-    int origin = draw_origin(&c, window);
+    int origin = rng_below(r, test_size);
     for (int step = 0; step < length; step++) {
         MPI_Op op = replaces ? MPI_REPLACE : op_handle(c.op);
         if ((action == GET_ACCUMULATE || action == FETCH_AND_OP) && rng_percent(r, 20))
             op = MPI_NO_OP;
         add_operation(&c, action, op, origin, step, &remote, at);
-        origin = shared ? draw_origin(&c, window) : origin;
+        origin = shared ? rng_below(r, test_size) : origin;
     }
     if (target == test_rank)
         set_outcome(&c, &remote, &drawn->window, at, c.value);

@@ -135,26 +135,11 @@ static void refused(void)
         expect_not_attached(MEM_DEVICE, MPI_ERR_BUFFER);
 }
 
-static void origin_without_context(void)
-{
-    test_window window = new_noting_window(CREATED);
-    MPI_Win_fence(0, window.win);
-    if (!test_has_gpu()) {
-        log_begin();
-        FAILS(put_ints(&window, 1, 0, 0), MPI_ERR_OTHER);
-        expect_text(log_end(), "Start CUDA on this rank too");
-    }
-    MPI_Win_fence(0, window.win);
-    expect_untouched_and_free(&window);
-}
-
 int main(int argc, char **argv)
 {
     test_start(argc, argv, 0);
     if (test_option("refused", NULL)) {
         test_run("refused", refused);
-    } else if (test_placement_of(WORLD).rank_without_gpu) {
-        test_run("no-context", origin_without_context);
     } else {
         test_run("range", out_of_range);
         test_run("arguments", wrong_arguments);

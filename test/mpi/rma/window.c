@@ -68,6 +68,8 @@ void expect_access_route(const test_window *window, int target)
 {
     if (!needs_gpu(window->part[target].kind))
         expect_route(test_backend_is("staged") ? "staged/setting" : "staged/host-peer");
+    else if (!test_has_gpu())
+        expect_route("direct/no-gpu");
     else if (test_same_gpu(&window->part[target].gpu, &window->part[test_rank].gpu))
         expect_route("direct/shared-gpu");
     else

@@ -95,7 +95,8 @@ static void move_large(mem_kind window_kind, mem_kind kind)
     MPI_Win_fence(0, window.win);
     MPI_Get_accumulate(out.data, ints, MPI_INT32_T, in.data, ints, MPI_INT32_T, next_rank(), 0,
                        ints, MPI_INT32_T, MPI_SUM, window.win);
-    expect_access_route(&window, next_rank());
+    if (mem_is_device(out.kind) || needs_gpu(window.part[next_rank()].kind))
+        expect_access_route(&window, next_rank());
     MPI_Win_fence(0, window.win);
     buffer_expect_ints(&in, 1, 1, "the result");
     buffer_expect_ints(&window.memory, 2, 2, "the window");
@@ -104,8 +105,32 @@ static void move_large(mem_kind window_kind, mem_kind kind)
     window_free(&window);
 }
 
+/* More runs than a proxy takes at once. */
+static void move_scattered(void)
+{
+    const int ints = 12000;
+    test_window window =
+        window_new(CREATED, MEM_DEVICE, (size_t)ints * sizeof(int32_t), sizeof(int32_t));
+    test_buffer out = buffer_new(MEM_DEVICE, window.memory.size, 0);
+    MPI_Datatype alternate;
+    MPI_Type_vector(ints / 2, 1, 2, MPI_INT32_T, &alternate);
+    MPI_Type_commit(&alternate);
+    buffer_put_ints(&out, 1, 1);
+    MPI_Win_fence(0, window.win);
+    for (int odd = 0; odd < 2; odd++)
+        MPI_Accumulate((int32_t *)out.data + odd, 1, alternate, next_rank(), odd, 1, alternate,
+                       MPI_SUM, window.win);
+    expect_access_route(&window, next_rank());
+    MPI_Win_fence(0, window.win);
+    buffer_expect_ints(&window.memory, 1, 1, "the window");
+    MPI_Type_free(&alternate);
+    buffer_free(&out);
+    window_free(&window);
+}
+
 static void large(void)
 {
+    move_scattered();
     move_large(MEM_DEVICE, MEM_DEVICE);
     move_large(MEM_DEVICE, MEM_HOST);
     move_large(MEM_HOST, MEM_DEVICE);
@@ -226,6 +251,24 @@ static void on_its_own(void)
     buffer_free(&out);
 }
 
+static void many_windows(void)
+{
+    static MPI_Win wins[MANY];
+    test_buffer memory = buffer_new(MEM_DEVICE, MANY * sizeof(int32_t), 0);
+    for (int i = 0; i < MANY; i++)
+        MPI_Win_create((int32_t *)memory.data + i, sizeof(int32_t), 1, MPI_INFO_NULL, WORLD,
+                       &wins[i]);
+    for (int32_t i = 0; i < MANY; i++) {
+        MPI_Win_lock(MPI_LOCK_SHARED, next_rank(), 0, wins[i]);
+        MPI_Put(&i, 1, MPI_INT32_T, next_rank(), 0, 1, MPI_INT32_T, wins[i]);
+        MPI_Win_unlock(next_rank(), wins[i]);
+    }
+    for (int i = 0; i < MANY; i++)
+        MPI_Win_free(&wins[i]);
+    buffer_expect_ints(&memory, 0, 1, "the windows");
+    buffer_free(&memory);
+}
+
 static void nothing_stays_mapped(void)
 {
     test_release_caches();
@@ -246,6 +289,7 @@ int main(int argc, char **argv)
                                       {"result-in-window", result_in_the_window},
                                       {"attributes", attributes},
                                       {"one-rank", on_its_own},
+                                      {"many-windows", many_windows},
                                       {"mappings", nothing_stays_mapped}};
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);
 }

@@ -78,12 +78,12 @@ static gpmpi_status run_once(const gpmpi_access_context *context, const gpmpi_ac
     for (const gpmpi_access *access = TAILQ_FIRST(list); access && batch.status == GPMPI_OK;
          access = TAILQ_NEXT(access, link)) {
         const gpmpi_block *remote = &access->remote;
-        if (access->skipped)
+        if (access->skipped || access->by_proxy)
             continue;
         if (access->atomic) {
             held = start_accumulating(context, &batch, access->target, held);
             if (held)
-                gpmpi_window_accumulate(&batch, access);
+                gpmpi_window_accumulate(context, &batch, access);
         } else if (access->origin.bytes > 0) {
             gpmpi_window_batch_copy(&batch, remote, 0, &access->origin, access->from,
                                     remote->bytes);
@@ -96,16 +96,34 @@ static gpmpi_status run_once(const gpmpi_access_context *context, const gpmpi_ac
     return gpmpi_window_batch_end(&batch);
 }
 
-/* Puts and gets can be repeated. An atomic access cannot, since it may have taken effect. */
+static gpmpi_status run_by_proxy(const gpmpi_access_context *context, const gpmpi_access *access)
+{
+    gpmpi_window_lock *lock =
+        &gpmpi_window_member_of(context->shared, access->target)->accumulating;
+    gpmpi_status status = gpmpi_window_acquire(context->shared, lock, true, context->call);
+    if (status != GPMPI_OK)
+        return status;
+    status = gpmpi_window_run_on_host(context, access);
+    gpmpi_window_unlock(lock, true);
+    return status;
+}
+
+/* Accesses by proxy are older than the others, since a rank that has got a GPU keeps it. */
 gpmpi_status gpmpi_access_run(const gpmpi_access_context *context, const gpmpi_access_list *list)
 {
     bool has_work = false, has_atomic = false;
-    const gpmpi_access *access = NULL;
-    TAILQ_FOREACH (access, list, link) {
-        has_work |= !access->skipped;
-        has_atomic |= !access->skipped && access->atomic;
+    gpmpi_status status = GPMPI_OK;
+    for (const gpmpi_access *access = TAILQ_FIRST(list); access && status == GPMPI_OK;
+         access = TAILQ_NEXT(access, link)) {
+        if (access->skipped)
+            continue;
+        if (access->by_proxy)
+            status = run_by_proxy(context, access);
+        has_work |= !access->by_proxy;
+        has_atomic |= access->atomic;
     }
-    if (!has_work)
-        return GPMPI_OK;
+    if (status != GPMPI_OK || !has_work)
+        return status;
+    /* Puts and gets can be repeated. An atomic access cannot, since it may have taken effect. */
     return has_atomic ? run_once(context, list) : GPMPI_RETRY(run_once(context, list));
 }

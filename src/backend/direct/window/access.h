@@ -24,6 +24,7 @@ typedef struct gpmpi_access {
     gpmpi_block remote;
     gpmpi_ipc_ref ref;    /* of the start of `remote`, for other ranks */
     gpmpi_import *import; /* the hold on the mapping, or NULL for this rank's own memory */
+    bool by_proxy;        /* see proxy.h; `remote` then has its address in the target */
     bool atomic;          /* it belongs to the accumulate family */
     /* For a reduction: its op, and its predefined type. Otherwise `op` is MPI_REPLACE. */
     MPI_Op op;
@@ -39,7 +40,7 @@ typedef struct gpmpi_access_list gpmpi_access_list;
 /* What the functions below work in. The application's work on the buffers must be over. */
 typedef struct gpmpi_access_context {
     gpmpi_shared_window *shared;
-    gpmpi_gpu *gpu; /* into which this rank maps; NULL if it has none, and so no accesses */
+    gpmpi_gpu *gpu; /* into which this rank maps; NULL if it has none */
     const gpmpi_thresholds *thresholds;
     const char *call;
 } gpmpi_access_context;

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend/direct/window/proxy.h"
+#include "cuda/retry.h"
 #include "datatype/copier.h"
 #include "runtime/real.h"
 
@@ -45,45 +47,80 @@ static gpmpi_status reduce_on_host(const gpmpi_access *access, const char *origi
     return gpmpi_launch_end(&launch, NULL);
 }
 
-/* Takes one piece of the access through `host`, which has room for three pieces of `room` bytes. */
-static gpmpi_status run_piece(const gpmpi_access *access, uint64_t done, uint64_t bytes,
-                              const gpmpi_buffer *host, uint64_t room)
+/* One piece of an access. `host` has `room` bytes for each of the target's data, the origin's, and
+ * the value to compare with, in that order. */
+typedef struct piece {
+    const gpmpi_access_context *context;
+    const gpmpi_access *access;
+    gpmpi_buffer host;
+    uint64_t room, done, bytes;
+} piece;
+
+/* This and `store` change nothing that they read, and so can be repeated. */
+static gpmpi_status load(const piece *work)
 {
-    const uint64_t from = access->from + done;
-    char *target = host->data, *origin = target + room, *compare = origin + room;
+    const gpmpi_access *access = work->access;
+    const bool reads = access->result.bytes > 0 || access->op != MPI_REPLACE;
     gpmpi_copier copier = {0};
-    gpmpi_copier_pack(&copier, &access->remote, done, bytes, gpmpi_packed_address_in(host, 0));
-    gpmpi_copier_pack(&copier, &access->origin, from, bytes, gpmpi_packed_address_in(host, room));
+    if (reads && access->by_proxy)
+        copier.status = gpmpi_proxy_copy(work->context, access, work->done, work->bytes,
+                                         work->host.data, false);
+    else if (reads)
+        gpmpi_copier_pack(&copier, &access->remote, work->done, work->bytes,
+                          gpmpi_packed_address_in(&work->host, 0));
+    if (access->origin.bytes > 0)
+        gpmpi_copier_pack(&copier, &access->origin, access->from + work->done, work->bytes,
+                          gpmpi_packed_address_in(&work->host, work->room));
     gpmpi_copier_pack(&copier, &access->compare, 0, access->compare.bytes,
-                      gpmpi_packed_address_in(host, 2 * room));
-    gpmpi_status status = gpmpi_copier_wait(&copier);
-    if (status != GPMPI_OK)
-        return status;
-    /* The new value takes the place of the origin's, so the old one stays for the result. Every
-     * predefined op is commutative. */
-    if (access->compare.bytes == 0)
-        status = reduce_on_host(access, target, origin, bytes);
-    if (status != GPMPI_OK)
-        return status;
-    if (access->compare.bytes == 0 || memcmp(compare, target, bytes) == 0)
-        gpmpi_copier_unpack(&copier, &access->remote, done, bytes,
-                            gpmpi_packed_address_in(host, room));
-    if (access->result.bytes > 0)
-        gpmpi_copier_unpack(&copier, &access->result, from, bytes,
-                            gpmpi_packed_address_in(host, 0));
+                      gpmpi_packed_address_in(&work->host, 2 * work->room));
     return gpmpi_copier_wait(&copier);
 }
 
-static gpmpi_status run_on_host(gpmpi_gpu *gpu, const gpmpi_access *access)
+static gpmpi_status store(const piece *work, bool writes)
+{
+    const gpmpi_access *access = work->access;
+    gpmpi_copier copier = {0};
+    if (writes && access->by_proxy)
+        copier.status = gpmpi_proxy_copy(work->context, access, work->done, work->bytes,
+                                         (char *)work->host.data + work->room, true);
+    else if (writes)
+        gpmpi_copier_unpack(&copier, &access->remote, work->done, work->bytes,
+                            gpmpi_packed_address_in(&work->host, work->room));
+    if (access->result.bytes > 0)
+        gpmpi_copier_unpack(&copier, &access->result, access->from + work->done, work->bytes,
+                            gpmpi_packed_address_in(&work->host, 0));
+    return gpmpi_copier_wait(&copier);
+}
+
+static gpmpi_status run_piece(const piece *work)
+{
+    const gpmpi_access *access = work->access;
+    char *target = work->host.data, *origin = target + work->room, *compare = origin + work->room;
+    gpmpi_status status = GPMPI_RETRY(load(work));
+    /* The new value takes the place of the origin's, so the old one stays for the result. Every
+     * predefined op is commutative. */
+    if (status == GPMPI_OK && access->op != MPI_REPLACE)
+        status = reduce_on_host(access, target, origin, work->bytes);
+    if (status != GPMPI_OK)
+        return status;
+    const bool writes = access->origin.bytes > 0 &&
+                        (access->compare.bytes == 0 || memcmp(compare, target, work->bytes) == 0);
+    return GPMPI_RETRY(store(work, writes));
+}
+
+gpmpi_status gpmpi_window_run_on_host(const gpmpi_access_context *context,
+                                      const gpmpi_access *access)
 {
     const uint64_t bytes = access->remote.bytes;
-    const uint64_t room = gpmpi_round_up(gpmpi_min(bytes, GPMPI_WINDOW_PIECE_BYTES), 64);
-    gpmpi_buffer host = {0};
-    gpmpi_status status = gpmpi_pool_get(&host, 3 * room, gpu);
-    for (uint64_t done = 0; status == GPMPI_OK && done < bytes; done += GPMPI_WINDOW_PIECE_BYTES)
-        status =
-            run_piece(access, done, gpmpi_clip(bytes, done, GPMPI_WINDOW_PIECE_BYTES), &host, room);
-    gpmpi_pool_put(&host);
+    piece work = {.context = context,
+                  .access = access,
+                  .room = gpmpi_round_up(gpmpi_min(bytes, GPMPI_WINDOW_PIECE_BYTES), 64)};
+    gpmpi_status status = gpmpi_pool_get(&work.host, 3 * work.room, context->gpu);
+    for (; status == GPMPI_OK && work.done < bytes; work.done += GPMPI_WINDOW_PIECE_BYTES) {
+        work.bytes = gpmpi_clip(bytes, work.done, GPMPI_WINDOW_PIECE_BYTES);
+        status = run_piece(&work);
+    }
+    gpmpi_pool_put(&work.host);
     return status;
 }
 
@@ -100,7 +137,8 @@ static gpmpi_kernel kernel_in_place(const gpmpi_window_batch *batch, const gpmpi
     return gpmpi_op_kernel(gpmpi_op_of(access->op), element);
 }
 
-void gpmpi_window_accumulate(gpmpi_window_batch *batch, const gpmpi_access *access)
+void gpmpi_window_accumulate(const gpmpi_access_context *context, gpmpi_window_batch *batch,
+                             const gpmpi_access *access)
 {
     const uint64_t bytes = access->remote.bytes;
     const bool only_copies = access->op == MPI_REPLACE && access->compare.bytes == 0;
@@ -108,7 +146,7 @@ void gpmpi_window_accumulate(gpmpi_window_batch *batch, const gpmpi_access *acce
     if (kernel == GPMPI_NO_KERNEL) {
         gpmpi_window_batch_wait(batch);
         if (batch->status == GPMPI_OK)
-            batch->status = run_on_host(batch->gpu, access);
+            batch->status = gpmpi_window_run_on_host(context, access);
         return;
     }
     gpmpi_launch_flush(&batch->launch);

@@ -21,9 +21,9 @@ static bool make_job(const gpmpi_access_context *context, gpmpi_access *access,
     const gpmpi_block *local = puts ? &access->origin : &access->result;
     struct gpmpi_window_buffer *own = puts ? &job->from : &job->to;
     struct gpmpi_window_buffer *remote = puts ? &job->to : &job->from;
-    if (access->atomic || access->from > 0 || !gpmpi_memory_is_mappable(&local->memory) ||
-        local->memory.gpu != context->gpu || !describe(own, local, shared->rank) ||
-        !describe(remote, &access->remote, access->target) ||
+    if (access->atomic || access->by_proxy || access->from > 0 ||
+        !gpmpi_memory_is_mappable(&local->memory) || local->memory.gpu != context->gpu ||
+        !describe(own, local, shared->rank) || !describe(remote, &access->remote, access->target) ||
         gpmpi_export_hold(&local->memory, false, gpmpi_address(shared) ^ shared->barriers << 40,
                           &access->export) != GPMPI_EXPORT_HELD)
         return false;
