@@ -51,7 +51,7 @@ bool gpmpi_rma_is_direct(const gpmpi_window *window, const gpmpi_rma_call *call)
 {
     gpmpi_block target;
     gpmpi_window_region region;
-    if (!window->uses_library)
+    if (!window->uses_library || call->target == MPI_PROC_NULL)
         return true;
     if (!has_valid_target(window, call) ||
         !gpmpi_window_has_regions(window->shared, (uint32_t)call->target))

@@ -21,6 +21,10 @@ int gpmpi_rma_run(gpmpi_rma_call *call)
     gpmpi_window *window = gpmpi_window_find(call->win);
     if (window && window->shared && gpmpi_rma_is_direct(window, call))
         return gpmpi_rma_add_access(window, call);
+    const int code =
+        window && window->shared ? gpmpi_rma_lock_in_library(window, call->target) : MPI_SUCCESS;
+    if (code != MPI_SUCCESS)
+        return code;
     if (call->target == MPI_PROC_NULL || !may_be_device(call))
         return call->issue(call);
     return gpmpi_rma_stage(window, call);

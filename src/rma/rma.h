@@ -74,7 +74,7 @@ typedef enum gpmpi_rma_step {
     GPMPI_RMA_START,
     GPMPI_RMA_COMPLETE,
     GPMPI_RMA_WAIT, /* MPI_Win_test too */
-    GPMPI_RMA_LOCK,
+    GPMPI_RMA_LOCK, /* this and the rest are for a passive target */
     GPMPI_RMA_UNLOCK,
     GPMPI_RMA_FLUSH, /* the local forms too */
     GPMPI_RMA_SYNC

@@ -231,6 +231,7 @@ static int take_step(step *work)
     case GPMPI_RMA_WAIT:
         return await_completions(work);
     case GPMPI_RMA_SYNC:
+        atomic_thread_fence(memory_order_seq_cst);
         return outcome(work, await_own_memory(work->window));
     default:
         if (!find_ranks(work, &first, &end))
@@ -255,7 +256,9 @@ static int synchronise_in_library(const step *work, gpmpi_status *status)
     if (kind == GPMPI_RMA_FENCE || kind == GPMPI_RMA_POST || kind == GPMPI_RMA_UNLOCK ||
         kind == GPMPI_RMA_SYNC)
         *status = gpmpi_wait_application(window->library_gpu);
-    const int code = work->sync->issue(work->sync);
+    const int code = window->shared && kind >= GPMPI_RMA_LOCK
+                         ? gpmpi_rma_pass_on_passive(window, work->sync)
+                         : work->sync->issue(work->sync);
     if (code == MPI_SUCCESS && completes_operations(kind))
         *status = first_failure(*status, gpmpi_rma_deliver(window, work->scope));
     return code;
@@ -303,7 +306,8 @@ int gpmpi_rma_synchronise(const gpmpi_rma_sync *sync)
         return gpmpi_window_error(sync->win, sync->name, class, work.why);
     if (!window->shared || (window->uses_library && !(sync->tests && !*sync->flag)))
         code = synchronise_in_library(&work, &status);
-    else /* a program may poll a window while another rank waits for its messages */
+    /* A program may poll a window while another rank waits for its messages. */
+    if (window->shared)
         gpmpi_wait_progress();
     if (window->shared &&
         (sync->step == GPMPI_RMA_UNLOCK || (sync->step == GPMPI_RMA_LOCK && code != MPI_SUCCESS)))

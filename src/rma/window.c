@@ -33,6 +33,7 @@ gpmpi_window *gpmpi_window_create(const gpmpi_policy *policy)
     window->references = 1;
     window->policy = *policy;
     pthread_mutex_init(&window->mutex, NULL);
+    pthread_mutex_init(&window->library_mutex, NULL);
     TAILQ_INIT(&window->staged);
     TAILQ_INIT(&window->accesses);
     return window;
@@ -67,6 +68,7 @@ void gpmpi_window_release(gpmpi_window *window)
     if (atomic_fetch_sub(&window->references, 1) > 1)
         return;
     pthread_mutex_destroy(&window->mutex);
+    pthread_mutex_destroy(&window->library_mutex);
     free(window->peers);
     free(window);
 }

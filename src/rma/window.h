@@ -18,6 +18,7 @@ typedef enum gpmpi_held_lock {
 /* What this rank keeps about one rank of a device window. */
 typedef struct gpmpi_window_peer {
     _Atomic uint8_t lock; /* a gpmpi_held_lock */
+    atomic_bool locked_in_library;
     bool started;         /* it is in the group of this rank's MPI_Win_start */
     uint32_t posts;       /* the posts of it that this rank's starts need */
     gpmpi_import *import; /* keeps its memory mapped, unless the window is dynamic */
@@ -57,6 +58,7 @@ typedef struct gpmpi_window {
     bool started, posted;
     uint64_t completions; /* those that this rank's posts need */
     gpmpi_window_peer *peers;
+    pthread_mutex_t library_mutex; /* held while this rank takes a lock of the library's */
 } gpmpi_window;
 
 /* window.c. */
@@ -116,6 +118,14 @@ int gpmpi_rma_stage(gpmpi_window *window, gpmpi_rma_call *call);
 /* For operations that the library has completed: copies their results to the device, and frees
  * their host copies. */
 gpmpi_status gpmpi_rma_deliver(gpmpi_window *window, gpmpi_rma_scope scope);
+
+/* library_locks.c, for a device window that uses the library. Both return the library's code. */
+
+/* Call this before the library gets an operation for `target`, which may be invalid. */
+int gpmpi_rma_lock_in_library(gpmpi_window *window, int target);
+
+/* Does the library's part of a lock, an unlock, a flush or MPI_Win_sync. */
+int gpmpi_rma_pass_on_passive(gpmpi_window *window, const gpmpi_rma_sync *sync);
 
 /* direct.c. */
 

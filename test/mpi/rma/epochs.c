@@ -152,9 +152,10 @@ static void pollers_let_a_writer_in(void)
 }
 
 /* Rank 0 makes no MPI call until rank 1 has finished. */
-static void target_computes(void)
+static void access_absent_target(flavor how, bool locks_all)
 {
-    test_window window = new_ints(CREATED);
+    test_window window = new_ints(how);
+    const MPI_Aint start = displacement_of(&window, 0, 0);
     test_buffer out = new_message(MEM_DEVICE, window.memory.size, 3),
                 in = new_blank(MEM_DEVICE, out.size);
     MPI_Request request;
@@ -164,19 +165,34 @@ static void target_computes(void)
         expect_message(&window.memory, 3);
     } else if (test_rank == 1) {
         await_flag("outside");
-        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window.win);
-        MPI_Accumulate(out.data, INTS, MPI_INT32_T, 0, 0, INTS, MPI_INT32_T, MPI_BXOR, window.win);
+        if (locks_all)
+            MPI_Win_lock_all(0, window.win);
+        else
+            MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window.win);
+        MPI_Accumulate(out.data, INTS, MPI_INT32_T, 0, start, INTS, MPI_INT32_T, MPI_BXOR,
+                       window.win);
         MPI_Win_flush(0, window.win);
-        MPI_Rget(in.data, INTS, MPI_INT32_T, 0, 0, INTS, MPI_INT32_T, window.win, &request);
+        MPI_Rget(in.data, INTS, MPI_INT32_T, 0, start, INTS, MPI_INT32_T, window.win, &request);
         expect_access_route(&window, 0);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         expect_message(&in, 3);
-        MPI_Win_unlock(0, window.win);
+        if (locks_all)
+            MPI_Win_unlock_all(window.win);
+        else
+            MPI_Win_unlock(0, window.win);
         raise_flag("written");
     }
     buffer_free(&out);
     buffer_free(&in);
     window_free(&window);
+}
+
+static void target_computes(void)
+{
+    for (int locks_all = 0; locks_all < 2; locks_all++) {
+        access_absent_target(CREATED, locks_all);
+        access_absent_target(DYNAMIC, locks_all);
+    }
 }
 
 /* Rank 1 writes the window only once rank 0, which does nothing but poll it, has taken a message.
