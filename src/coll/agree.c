@@ -6,6 +6,7 @@
 #include "coll/coll.h"
 #include "coll/dispatch.h"
 #include "coll/vote_mode.h"
+#include "report/report.h"
 #include "runtime/runtime.h"
 #include "shm/peer_buffer.h"
 #include "util/settings.h"
@@ -42,12 +43,14 @@ void gpmpi_coll_select_exports(gpmpi_operation *operation, const gpmpi_facts *fa
  * and leaves the waiting to the GPU.
  *
  * It does not if any rank can time out. A kernel that the GPU is still holding back could then
- * write to buffers after their call has returned. */
+ * write to buffers after their call has returned. Nor does it under GPMPI_REPORT, which times that
+ * wait. */
 static bool defers_sync(const gpmpi_operands *operands, const gpmpi_team *idle_team)
 {
     return idle_team && idle_team->streak > 0 && idle_team->last_launcher == idle_team->rank &&
            operands->gpu && !operands->many_gpus &&
-           gpmpi_config.sync == GPMPI_SYNC_DEFAULT_STREAM && !gpmpi_process.any_timeout;
+           gpmpi_config.sync == GPMPI_SYNC_DEFAULT_STREAM && !gpmpi_process.any_timeout &&
+           !gpmpi_report_is_on();
 }
 
 static void make_vote(gpmpi_dispatch_state *work)

@@ -262,7 +262,10 @@ int gpmpi_dispatch(const gpmpi_call *call)
         gpmpi_vote_mode_undo(work.comm, code);
     if (work.described)
         gpmpi_operands_free(&work.operation.operands);
-    gpmpi_report_end(&span, work.route, work.facts.bytes);
+    const gpmpi_report_row row = gpmpi_report_end(&span, work.route, work.facts.bytes);
+    if (row != 0 && call->form != GPMPI_BLOCKING && status == GPMPI_OK && code == MPI_SUCCESS)
+        status =
+            gpmpi_request_set_row(call->request, call->comm, call->form == GPMPI_PERSISTENT, row);
     gpmpi_request_reap();
     if (status != GPMPI_OK)
         return gpmpi_error_raise(call->comm, gpmpi_kind_mpi_name(call->kind, call->form), status);

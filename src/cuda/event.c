@@ -1,6 +1,7 @@
 #include "cuda/event.h"
 
 #include "cuda/retry.h"
+#include "report/report.h"
 #include "util/settings.h"
 
 static _Thread_local struct {
@@ -30,7 +31,7 @@ static CUresult make(CUevent *handle, gpmpi_gpu *gpu)
 
 gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream stream)
 {
-    *event = (gpmpi_event){gpu, NULL};
+    *event = (gpmpi_event){.gpu = gpu};
     gpmpi_status status = gpmpi_driver_check(make(&event->handle, gpu), "cuEventCreate");
     if (status == GPMPI_OK)
         status = GPMPI_CU(cuEventRecord, event->handle, stream);
@@ -75,6 +76,15 @@ static CUstream named_stream(const gpmpi_gpu *gpu)
     return capture == CU_STREAM_CAPTURE_STATUS_NONE ? CU_STREAM_PER_THREAD : gpu->blocking_stream;
 }
 
+static gpmpi_status synchronise(bool whole_context)
+{
+    const gpmpi_status status =
+        whole_context ? gpmpi_driver_check(gpmpi_cu.cuCtxSynchronize(), "cuCtxSynchronize")
+                      : GPMPI_CU(cuStreamSynchronize, CU_STREAM_LEGACY);
+    gpmpi_report_stream_is_busy();
+    return status;
+}
+
 /* It waits instead of recording if the GPU is too full for an event, or if the driver is older than
  * the CUDA 12.5 that can record a whole context. */
 static gpmpi_status record_or_wait(CUevent *handle, gpmpi_gpu *gpu, bool *recorded)
@@ -83,8 +93,7 @@ static gpmpi_status record_or_wait(CUevent *handle, gpmpi_gpu *gpu, bool *record
     const bool too_old = whole_context && !gpmpi_cu.cuCtxRecordEvent;
     const CUresult made = too_old ? CUDA_SUCCESS : make(handle, gpu);
     if (too_old || made == CUDA_ERROR_OUT_OF_MEMORY)
-        return whole_context ? gpmpi_driver_check(gpmpi_cu.cuCtxSynchronize(), "cuCtxSynchronize")
-                             : GPMPI_CU(cuStreamSynchronize, CU_STREAM_LEGACY);
+        return synchronise(whole_context);
     gpmpi_status status = gpmpi_driver_check(made, "cuEventCreate");
     if (status == GPMPI_OK)
         status = whole_context ? GPMPI_CU(cuCtxRecordEvent, gpu->context, *handle)
@@ -124,7 +133,7 @@ void gpmpi_event_end_sharing(void)
 gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu)
 {
     bool recorded = false;
-    *event = (gpmpi_event){gpu, NULL};
+    *event = (gpmpi_event){.gpu = gpu, .after_application = true};
     if (!gpu || gpu == sharing.idle_gpu || gpmpi_config.sync == GPMPI_SYNC_NONE)
         return GPMPI_OK;
     const gpmpi_status status =
@@ -154,6 +163,8 @@ gpmpi_status gpmpi_event_test(gpmpi_event *event)
     const gpmpi_status status = gpmpi_event_query(event->handle);
     if (status != GPMPI_PENDING)
         gpmpi_event_drop(event);
+    else if (event->after_application)
+        gpmpi_report_stream_is_busy();
     return status;
 }
 

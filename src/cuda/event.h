@@ -9,6 +9,7 @@
 typedef struct gpmpi_event {
     gpmpi_gpu *gpu;
     CUevent handle;
+    bool after_application; /* made by gpmpi_event_after_application */
 } gpmpi_event;
 
 /* Records an event after the work that is now on `stream`. The caller must hold gpmpi_gpu_enter on

@@ -7,6 +7,7 @@
 #include "cuda/pin.h"
 #include "cuda/pointer.h"
 #include "cuda/retry.h"
+#include "report/report.h"
 #include "topo/topo.h"
 #include "util/arith.h"
 #include "util/hash.h"
@@ -83,6 +84,7 @@ static gpmpi_status add(CUcontext context, unsigned long long id, gpmpi_gpu **ad
     pthread_mutex_init(&gpu->lock, NULL);
     gpu->next = gpmpi_gpu_first();
     atomic_store_explicit(&records, gpu, memory_order_release);
+    gpmpi_report_set_gpu(gpu->key, gpu->mps);
     GPMPI_INFO("using device %d%s", gpu->device, gpu->mps ? " under MPS" : "");
     *added = gpu;
     return GPMPI_OK;

@@ -169,7 +169,7 @@ static bool is_reported(const gpmpi_exchange *exchange)
     return reported_buffer(exchange, &route) != NULL;
 }
 
-static void report(const gpmpi_exchange *exchange, const gpmpi_report_call *span)
+static gpmpi_report_row report(const gpmpi_exchange *exchange, const gpmpi_report_call *span)
 {
     gpmpi_route route;
     const gpmpi_host_copy *buffer = reported_buffer(exchange, &route);
@@ -177,7 +177,7 @@ static void report(const gpmpi_exchange *exchange, const gpmpi_report_call *span
         route = (gpmpi_route){route.backend == GPMPI_BACKEND_HOST ? GPMPI_BACKEND_STAGED
                                                                   : route.backend,
                               GPMPI_WHY_POINT_TO_POINT};
-    gpmpi_report_end(span, route, buffer ? buffer->block.bytes : 0);
+    return gpmpi_report_end(span, route, buffer ? buffer->block.bytes : 0);
 }
 
 static void wait_until_over(gpmpi_exchange *exchange)
@@ -229,7 +229,9 @@ static gpmpi_status test(gpmpi_request *request)
     if (is_reported(exchange)) {
         gpmpi_report_call span = gpmpi_report_begin(exchange->kind, exchange->form);
         span.unseen = request->freed;
-        report(exchange, &span);
+        request->row = report(exchange, &span);
+        if (request->row != 0)
+            gpmpi_report_add_time(request->row, exchange->start_time, false);
     }
     return outcome_of(exchange);
 }
@@ -253,7 +255,10 @@ static gpmpi_status reap(gpmpi_request *request)
 static gpmpi_status restart(gpmpi_request *request)
 {
     gpmpi_exchange *exchange = (gpmpi_exchange *)request;
+    const uint64_t start_ns = gpmpi_report_clock();
     start_halves(exchange);
+    if (start_ns != 0)
+        exchange->start_time = gpmpi_report_time_since(start_ns);
     /* If the library has failed, the request completes with its error. */
     return is_running(exchange) ? GPMPI_OK : outcome_of(exchange);
 }
@@ -300,6 +305,7 @@ static const gpmpi_request_ops ops = {.start = restart,
 static int run_with_request(gpmpi_exchange *exchange, const gpmpi_p2p_call *call, starter *start,
                             const void *argument)
 {
+    const uint64_t start_ns = gpmpi_report_clock();
     MPI_Request handle = *call->request = MPI_REQUEST_NULL;
     exchange->request.ops = &ops;
     exchange->request.comm = call->comm;
@@ -312,6 +318,8 @@ static int run_with_request(gpmpi_exchange *exchange, const gpmpi_p2p_call *call
         status = gpmpi_request_own(&exchange->request, &handle);
     if (handle != MPI_REQUEST_NULL && call->form == GPMPI_NONBLOCKING)
         start(exchange, argument);
+    if (start_ns != 0)
+        exchange->start_time = gpmpi_report_time_since(start_ns);
     if (handle != MPI_REQUEST_NULL && (call->form == GPMPI_PERSISTENT || is_running(exchange))) {
         *call->request = handle;
         return MPI_SUCCESS;

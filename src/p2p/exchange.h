@@ -19,6 +19,7 @@ typedef struct gpmpi_exchange {
     MPI_Status status;
     gpmpi_send send;
     gpmpi_receive receive;
+    gpmpi_report_time start_time; /* of the call that started its request, under GPMPI_REPORT */
 } gpmpi_exchange;
 
 /* Returns NULL if there is no memory. */

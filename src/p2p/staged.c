@@ -182,7 +182,7 @@ static gpmpi_status restart(gpmpi_request *request)
         gpmpi_host_copy_refresh(work->kind == GPMPI_SEND ? &work->send : &work->recv);
     if (status == GPMPI_OK)
         status = ready_both(work);
-    gpmpi_report_end(&span, work->route, bytes_of(work));
+    request->row = gpmpi_report_end(&span, work->route, bytes_of(work));
     return status;
 }
 
@@ -331,6 +331,9 @@ int gpmpi_p2p_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_reason o
     const gpmpi_report_call span = gpmpi_report_begin(call->kind, call->form);
     const int code =
         call->form == GPMPI_BLOCKING ? run_blocking(&work, call) : run_with_request(&work, call);
-    gpmpi_report_end(&span, work.route, bytes_of(&work));
-    return code;
+    const gpmpi_report_row row = gpmpi_report_end(&span, work.route, bytes_of(&work));
+    if (row == 0 || call->form == GPMPI_BLOCKING || code != MPI_SUCCESS)
+        return code;
+    return gpmpi_error_raise(call->comm, call->name,
+                             gpmpi_request_set_row(call->request, call->comm, false, row));
 }

@@ -1,4 +1,5 @@
 libgpmpi_core_la_SOURCES += \
+	src/report/advice.c \
 	src/report/report.c \
 	src/report/stats.c \
 	src/report/summary.c \

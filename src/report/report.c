@@ -17,7 +17,7 @@
 
 /* The bits of gpmpi_report_listeners. */
 enum {
-    STATS = 1,
+    STATS = GPMPI_REPORT_STATS,
     TRACE = 2,
     LOG = 4
 };
@@ -29,6 +29,12 @@ static uint64_t started_ns;
 static char *report_path;
 
 static _Atomic uint64_t call_counts[GPMPI_BACKENDS];
+
+/* When the application's GPU work was last seen running. It is not thread-local, since the progress
+ * thread may do the polling for a call. */
+static _Atomic uint64_t stream_busy_ns;
+
+static _Atomic uint64_t gpu_without_mps; /* its key, or 0 */
 
 static _Thread_local struct {
     bool valid;
@@ -78,19 +84,40 @@ gpmpi_report_call gpmpi_report_begin(gpmpi_kind kind, gpmpi_form form)
     return (gpmpi_report_call){kind, form, false, gpmpi_now_ns()};
 }
 
-__attribute__((noinline)) static void tell_listeners(const gpmpi_report_call *span,
-                                                     gpmpi_route route, uint64_t bytes)
+void gpmpi_report_stream_is_busy(void)
 {
-    const uint64_t ns = gpmpi_now_ns() - span->start_ns;
+    if (gpmpi_report_is_on())
+        atomic_store_explicit(&stream_busy_ns, gpmpi_now_ns(), memory_order_relaxed);
+}
+
+gpmpi_report_time gpmpi_report_time_since(uint64_t start_ns)
+{
+    const uint64_t busy_ns = atomic_load_explicit(&stream_busy_ns, memory_order_relaxed);
+    return (gpmpi_report_time){gpmpi_now_ns() - start_ns,
+                               busy_ns > start_ns ? busy_ns - start_ns : 0};
+}
+
+void gpmpi_report_add_time(gpmpi_report_row row, gpmpi_report_time time, bool is_wait)
+{
+    if (row != 0)
+        gpmpi_stats_add_time(row, time, is_wait);
+}
+
+__attribute__((noinline)) static gpmpi_report_row tell_listeners(const gpmpi_report_call *span,
+                                                                 gpmpi_route route, uint64_t bytes)
+{
+    const gpmpi_report_time time = gpmpi_report_time_since(span->start_ns);
     const char *call = gpmpi_kind_mpi_name(span->kind, span->form);
-    if (gpmpi_report_listeners & STATS)
-        gpmpi_stats_add(span->kind, span->form, route, bytes, ns);
+    const gpmpi_report_row row =
+        gpmpi_report_is_on() ? gpmpi_stats_add(span->kind, span->form, route, bytes) : 0;
+    gpmpi_report_add_time(row, time, false);
     if (gpmpi_report_listeners & TRACE)
         gpmpi_trace_end(call, route, bytes);
     if (gpmpi_report_listeners & LOG)
         GPMPI_DEBUG("%s, %" PRIu64 " bytes, %s: %s (%s: %s)", call, bytes,
-                    gpmpi_units_time(ns).text, gpmpi_backend_name(route.backend),
+                    gpmpi_units_time(time.ns).text, gpmpi_backend_name(route.backend),
                     gpmpi_reason_name(route.reason), gpmpi_reason_meaning(route.reason));
+    return row;
 }
 
 void gpmpi_report_recall(gpmpi_route route)
@@ -114,13 +141,12 @@ void gpmpi_report_count(gpmpi_route route)
     count_call(route);
 }
 
-void gpmpi_report_end(const gpmpi_report_call *span, gpmpi_route route, uint64_t bytes)
+gpmpi_report_row gpmpi_report_end(const gpmpi_report_call *span, gpmpi_route route, uint64_t bytes)
 {
     if (!span->unseen)
         gpmpi_report_recall(route);
     count_call(route);
-    if (__builtin_expect(span->start_ns != 0, 0))
-        tell_listeners(span, route, bytes);
+    return __builtin_expect(span->start_ns != 0, 0) ? tell_listeners(span, route, bytes) : 0;
 }
 
 uint64_t gpmpi_call_count(gpmpi_backend backend)
@@ -147,6 +173,30 @@ static bool agree(int *value, MPI_Op op, MPI_Comm comm)
            PMPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_INT, op, comm) == MPI_SUCCESS;
 }
 
+void gpmpi_report_set_gpu(uint64_t key, bool under_mps)
+{
+    atomic_store(&gpu_without_mps, under_mps ? 0 : key);
+}
+
+/* Collective. Returns whether this rank shares its GPU with another, without MPS. The ranks are
+ * split by host first, because a colour has too few bits to tell all of a job's GPUs apart. */
+static bool takes_turns_on_gpu(MPI_Comm comm)
+{
+    const uint64_t key = atomic_load(&gpu_without_mps);
+    const int colour = key != 0 ? (int)(key & INT_MAX) : MPI_UNDEFINED;
+    MPI_Comm host = MPI_COMM_NULL, gpu = MPI_COMM_NULL;
+    int ranks = 1;
+    if (comm == MPI_COMM_NULL ||
+        PMPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host) != MPI_SUCCESS)
+        return false;
+    if (PMPI_Comm_split(host, colour, 0, &gpu) == MPI_SUCCESS && gpu != MPI_COMM_NULL) {
+        PMPI_Comm_size(gpu, &ranks);
+        PMPI_Comm_free(&gpu);
+    }
+    PMPI_Comm_free(&host);
+    return ranks > 1;
+}
+
 void gpmpi_report_finish(MPI_Comm comm)
 {
     gpmpi_summary summary = {.version = gpmpi_version(),
@@ -162,6 +212,9 @@ void gpmpi_report_finish(MPI_Comm comm)
     int writer = gpmpi_config.report ? rank : INT_MAX;
     if (!agree(&writer, MPI_MIN, comm) || writer == INT_MAX ||
         !agree(&summary.ranks_counted, MPI_SUM, comm))
+        return;
+    summary.ranks_without_mps = takes_turns_on_gpu(comm);
+    if (!agree(&summary.ranks_without_mps, MPI_SUM, comm))
         return;
 
     gpmpi_stats_row *rows = gpmpi_stats_merge(comm, writer, &summary.row_count);

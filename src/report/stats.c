@@ -20,18 +20,26 @@ enum {
     SUM_CALLS,
     SUM_BYTES,
     SUM_NS,
+    SUM_WAIT_NS,
+    SUM_STREAM_NS,
     SUMS
 };
 
+enum {
+    MAX_NS,
+    MAX_TOTAL_NS,
+    MAXIMA
+};
+
 typedef struct cell {
-    _Atomic uint64_t calls, bytes, ns;
+    _Atomic uint64_t calls, bytes, ns, wait_ns, stream_ns;
 } cell;
 
 typedef struct batch {
     size_t count;
     size_t index[BATCH];
     uint64_t sums[BATCH][SUMS];
-    uint64_t max_ns[BATCH];
+    uint64_t maxima[BATCH][MAXIMA];
 } batch;
 
 /* One cell for every possible row; only the few pages in use ever take memory. It is never freed,
@@ -53,17 +61,32 @@ bool gpmpi_stats_start(void)
     return cells != NULL;
 }
 
-void gpmpi_stats_add(gpmpi_kind kind, gpmpi_form form, gpmpi_route route, uint64_t bytes,
-                     uint64_t ns)
+static gpmpi_backend backend_of(size_t index)
+{
+    return (gpmpi_backend)(index / GPMPI_REASONS % GPMPI_BACKENDS);
+}
+
+/* A row is 1 + the index of its cell. */
+gpmpi_report_row gpmpi_stats_add(gpmpi_kind kind, gpmpi_form form, gpmpi_route route,
+                                 uint64_t bytes)
 {
     size_t range = 0;
     while (range + 1 < RANGES && bytes >= bound(range + 1))
         range++;
     const size_t group = ((size_t)kind * GPMPI_FORMS + form) * RANGES + range;
-    cell *own = &cells[(group * GPMPI_BACKENDS + route.backend) * GPMPI_REASONS + route.reason];
-    atomic_fetch_add_explicit(&own->calls, 1, memory_order_relaxed);
-    atomic_fetch_add_explicit(&own->bytes, bytes, memory_order_relaxed);
-    atomic_fetch_add_explicit(&own->ns, ns, memory_order_relaxed);
+    const size_t index = (group * GPMPI_BACKENDS + route.backend) * GPMPI_REASONS + route.reason;
+    atomic_fetch_add_explicit(&cells[index].calls, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&cells[index].bytes, bytes, memory_order_relaxed);
+    return (gpmpi_report_row)(index + 1);
+}
+
+/* A host call waits for no stream, although gpmpi may poll one meanwhile for another request. */
+void gpmpi_stats_add_time(gpmpi_report_row row, gpmpi_report_time time, bool is_wait)
+{
+    cell *own = &cells[row - 1];
+    atomic_fetch_add_explicit(is_wait ? &own->wait_ns : &own->ns, time.ns, memory_order_relaxed);
+    if (time.stream_ns > 0 && backend_of(row - 1) != GPMPI_BACKEND_HOST)
+        atomic_fetch_add_explicit(&own->stream_ns, time.stream_ns, memory_order_relaxed);
 }
 
 static gpmpi_stats_row row_of(const batch *merged, size_t i)
@@ -75,13 +98,15 @@ static gpmpi_stats_row row_of(const batch *merged, size_t i)
         .form = (gpmpi_form)(group / RANGES % GPMPI_FORMS),
         .from = bound(group % RANGES),
         .to = bound(group % RANGES + 1),
-        .route = {(gpmpi_backend)(index / GPMPI_REASONS % GPMPI_BACKENDS),
-                  (gpmpi_reason)(index % GPMPI_REASONS)},
+        .route = {backend_of(index), (gpmpi_reason)(index % GPMPI_REASONS)},
         .ranks = merged->sums[i][SUM_RANKS],
         .calls = merged->sums[i][SUM_CALLS],
         .bytes = merged->sums[i][SUM_BYTES],
         .ns = merged->sums[i][SUM_NS],
-        .max_rank_ns = merged->max_ns[i],
+        .max_rank_ns = merged->maxima[i][MAX_NS],
+        .wait_ns = merged->sums[i][SUM_WAIT_NS],
+        .stream_ns = merged->sums[i][SUM_STREAM_NS],
+        .max_rank_total_ns = merged->maxima[i][MAX_TOTAL_NS],
     };
 }
 
@@ -114,7 +139,10 @@ static void fill(batch *own, const uint8_t *map, size_t *next)
         own->sums[i][SUM_CALLS] = atomic_load(&cells[*next].calls);
         own->sums[i][SUM_RANKS] = own->sums[i][SUM_CALLS] != 0;
         own->sums[i][SUM_BYTES] = atomic_load(&cells[*next].bytes);
-        own->sums[i][SUM_NS] = own->max_ns[i] = atomic_load(&cells[*next].ns);
+        own->sums[i][SUM_NS] = own->maxima[i][MAX_NS] = atomic_load(&cells[*next].ns);
+        own->sums[i][SUM_WAIT_NS] = atomic_load(&cells[*next].wait_ns);
+        own->sums[i][SUM_STREAM_NS] = atomic_load(&cells[*next].stream_ns);
+        own->maxima[i][MAX_TOTAL_NS] = own->sums[i][SUM_NS] + own->sums[i][SUM_WAIT_NS];
     }
 }
 
@@ -127,8 +155,18 @@ static bool reduce(const batch *own, batch *merged, MPI_Comm comm, int root)
     return comm == MPI_COMM_NULL ||
            (PMPI_Reduce(own->sums, merged->sums, count * SUMS, MPI_UINT64_T, MPI_SUM, root, comm) ==
                 MPI_SUCCESS &&
-            PMPI_Reduce(own->max_ns, merged->max_ns, count, MPI_UINT64_T, MPI_MAX, root, comm) ==
-                MPI_SUCCESS);
+            PMPI_Reduce(own->maxima, merged->maxima, count * MAXIMA, MPI_UINT64_T, MPI_MAX, root,
+                        comm) == MPI_SUCCESS);
+}
+
+static int by_time(const void *first, const void *second)
+{
+    const gpmpi_stats_row *a = first, *b = second;
+    const int hosts =
+        (a->route.backend == GPMPI_BACKEND_HOST) - (b->route.backend == GPMPI_BACKEND_HOST);
+    return hosts != 0 ? hosts
+                      : (a->max_rank_total_ns < b->max_rank_total_ns) -
+                            (a->max_rank_total_ns > b->max_rank_total_ns);
 }
 
 /* Only reductions are used, so no rank's time or memory grows with the number of ranks. */
@@ -155,5 +193,7 @@ gpmpi_stats_row *gpmpi_stats_merge(MPI_Comm comm, int root, size_t *count)
             rows[done + i] = row_of(&merged, i);
         done += own.count;
     }
+    if (rows)
+        qsort(rows, *count, sizeof *rows, by_time);
     return rows;
 }

@@ -18,7 +18,23 @@ typedef struct gpmpi_summary {
     uint64_t elapsed_ns;
     const gpmpi_stats_row *rows;
     size_t row_count;
+    int ranks_without_mps; /* those that share a GPU with another, and have no MPS */
 } gpmpi_summary;
+
+/* The times of the rows on device memory, or of the others, summed over the ranks. */
+gpmpi_report_time gpmpi_summary_time(const gpmpi_summary *summary, bool on_device);
+
+/* A change that the user could make. `ns` is the time that it bears on, summed over the ranks. */
+typedef struct gpmpi_advice {
+    const char *name, *meaning, *cure;
+    uint64_t ns;
+} gpmpi_advice;
+
+#define GPMPI_MOST_ADVICE 3
+
+/* Fills `advice` with the changes that bear on the most time, in falling order, and returns their
+ * number. One that bears on less than 1% of the run is left out. */
+size_t gpmpi_summary_advise(const gpmpi_summary *summary, gpmpi_advice advice[GPMPI_MOST_ADVICE]);
 
 /* These two write the report as a table and as JSON. The JSON also lists the GPMPI_* variables that
  * are set. The caller checks `out` for errors. */

@@ -80,11 +80,30 @@ static void write_row(const gpmpi_stats_row *row, FILE *out)
             ",\n     \"ranks\": %" PRIu64 ", \"count\": %" PRIu64 ", \"bytes\": %" PRIu64
             ", \"time_ns\": %" PRIu64 ", \"max_rank_time_ns\": %" PRIu64,
             row->ranks, row->calls, row->bytes, row->ns, row->max_rank_ns);
+    fprintf(out,
+            ",\n     \"wait_time_ns\": %" PRIu64 ", \"stream_time_ns\": %" PRIu64
+            ", \"max_rank_total_time_ns\": %" PRIu64,
+            row->wait_ns, row->stream_ns, row->max_rank_total_ns);
     write_member(",\n     ", "backend", gpmpi_backend_name(row->route.backend), out);
     write_member(", ", "reason", gpmpi_reason_name(row->route.reason), out);
     write_member(",\n     ", "meaning", gpmpi_reason_meaning(row->route.reason), out);
     write_member(",\n     ", "cure", gpmpi_reason_cure(row->route.reason), out);
     fputc('}', out);
+}
+
+static void write_advice(const gpmpi_summary *summary, FILE *out)
+{
+    gpmpi_advice advice[GPMPI_MOST_ADVICE];
+    const size_t count = gpmpi_summary_advise(summary, advice);
+    fputs("  \"advice\": [", out);
+    for (size_t i = 0; i < count; i++) {
+        write_member(i > 0 ? ",\n    {" : "\n    {", "name", advice[i].name, out);
+        fprintf(out, ", \"time_ns\": %" PRIu64, advice[i].ns);
+        write_member(",\n     ", "meaning", advice[i].meaning, out);
+        write_member(",\n     ", "cure", advice[i].cure, out);
+        fputc('}', out);
+    }
+    fputs("\n  ]\n", out);
 }
 
 void gpmpi_summary_json(const gpmpi_summary *summary, FILE *out)
@@ -94,6 +113,7 @@ void gpmpi_summary_json(const gpmpi_summary *summary, FILE *out)
     write_member(",\n  ", "program", summary->program, out);
     fprintf(out, ",\n  \"ranks\": %d,\n  \"ranks_counted\": %d,\n  \"elapsed_ns\": %" PRIu64 ",\n",
             summary->ranks, summary->ranks_counted, summary->elapsed_ns);
+    fprintf(out, "  \"ranks_without_mps\": %d,\n", summary->ranks_without_mps);
     write_settings(out);
     fputs("  \"calls\": [", out);
     for (size_t i = 0; i < summary->row_count; i++) {
@@ -101,5 +121,7 @@ void gpmpi_summary_json(const gpmpi_summary *summary, FILE *out)
             fputc(',', out);
         write_row(&summary->rows[i], out);
     }
-    fputs("\n  ]\n}\n", out);
+    fputs("\n  ],\n", out);
+    write_advice(summary, out);
+    fputs("}\n", out);
 }

@@ -7,4 +7,5 @@ libgpmpi_core_la_SOURCES += \
 	src/request/progress.c \
 	src/request/progress_thread.c \
 	src/request/request.c \
-	src/request/table.c
+	src/request/table.c \
+	src/request/timing.c

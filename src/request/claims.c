@@ -28,6 +28,7 @@ bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MP
     MPI_Status *scratch = reserve(claims, count);
     if (!scratch)
         return false;
+    claims->start_ns = gpmpi_report_clock();
     claims->handles = handles;
     claims->size = claims->running = claims->over = claims->wrapped = 0;
     claims->failure.status = GPMPI_OK;
@@ -170,6 +171,8 @@ static void let_go(gpmpi_claims *claims, const gpmpi_member *member, gpmpi_compl
 
 void gpmpi_claims_close(gpmpi_claims *claims, gpmpi_completion mode, const char *call, int code)
 {
+    if (claims->start_ns != 0)
+        gpmpi_claims_share_time(claims);
     for (int i = 0; i < claims->size; i++)
         let_go(claims, &claims->members[i], mode);
     free(claims->allocated);

@@ -31,6 +31,7 @@ typedef struct gpmpi_claims {
     /* The number of active wrapped requests. */
     int wrapped;
     gpmpi_failure failure;
+    uint64_t start_ns; /* 0 without GPMPI_REPORT */
     void *allocated;
     gpmpi_member inline_members[GPMPI_REQUEST_INLINE];
     MPI_Status inline_statuses[GPMPI_REQUEST_INLINE];
@@ -61,6 +62,9 @@ void gpmpi_claims_complete(gpmpi_member *member, MPI_Status *status, int code);
  * and the library has not, gpmpi's error becomes the member's `code`. Returns the first code that
  * is an error, or MPI_SUCCESS. */
 int gpmpi_claims_settle(gpmpi_claims *claims);
+
+/* For the report: shares the call's time among the members. gpmpi_claims_close calls it. */
+void gpmpi_claims_share_time(const gpmpi_claims *claims);
 
 /* Restores the handles, and ends the claims. Unless the call is a peek, each completed member is
  * released, or made inactive if it is persistent. `code` is the library's return code. If it is

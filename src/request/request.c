@@ -171,7 +171,7 @@ int gpmpi_request_free(MPI_Request *handle)
     gpmpi_request_remove(request);
     int code = MPI_SUCCESS;
     request->freed = true;
-    if (request->active) {
+    if (request->active && !request->only_timed) {
         gpmpi_request_add_orphan(request);
     } else {
         if (!gpmpi_request_is_own(request))

@@ -9,6 +9,7 @@
 
 #include <mpi.h>
 
+#include "report/report.h"
 #include "util/status.h"
 
 typedef struct gpmpi_request gpmpi_request;
@@ -71,7 +72,11 @@ struct gpmpi_request {
     /* Optional. Set it for a receive into host memory. If the program has freed it, and no message
      * has come by MPI_Finalize, gpmpi cancels it: the MPI library would not wait for it either. */
     bool cancelled_at_end;
-    bool freed; /* set by MPI_Request_free, so the program will not hear of its completion */
+    bool freed;      /* set by MPI_Request_free, so the program will not hear of its completion */
+    bool only_timed; /* wrapped only for the report, so MPI_Request_free need not keep it */
+    /* Optional. The report's row that gets the time for which completion calls wait for this
+     * request. It need not be set until the request is over. */
+    gpmpi_report_row row;
 
     /* Further fields are private to the request layer. */
     MPI_Request handle;
@@ -89,6 +94,8 @@ struct gpmpi_request {
     gpmpi_status outcome;
     /* A gpmpi_on_error. The thread that frees `comm` writes it. */
     atomic_int on_error;
+    /* The time of completion calls that has not yet gone to `row`. */
+    gpmpi_report_time waited;
 };
 
 /* Wraps the request that the library has just returned in `*handle`. The library may give one
@@ -100,6 +107,11 @@ gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle);
 /* Makes a handle for an own request. The request becomes active, unless it is persistent. If the
  * function fails, the caller must release the request. */
 gpmpi_status gpmpi_request_own(gpmpi_request *request, MPI_Request *handle);
+
+/* Sets `row` in the request that a call on `comm` has just returned in `*handle`. It wraps a plain
+ * request for that, so call it only if `row` is not 0. */
+gpmpi_status gpmpi_request_set_row(MPI_Request *handle, MPI_Comm comm, bool persistent,
+                                   gpmpi_report_row row);
 
 /* Undoes gpmpi_request_own before the program has seen the handle, and releases the request. */
 void gpmpi_request_discard(gpmpi_request *request);

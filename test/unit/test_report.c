@@ -19,29 +19,33 @@ static const gpmpi_route direct = {GPMPI_BACKEND_DIRECT, GPMPI_WHY_SHARED_GPU};
 static const gpmpi_route cold = {GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD};
 
 static const gpmpi_stats_row sample_rows[] = {
-    {GPMPI_ALLREDUCE,
-     GPMPI_BLOCKING,
-     0,
-     64,
-     {GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY},
-     4,
-     400,
-     3200,
-     800000,
-     250000},
-    {GPMPI_ALLTOALL,
-     GPMPI_NONBLOCKING,
-     UINT64_C(4) << 30,
-     UINT64_MAX,
-     {GPMPI_BACKEND_STAGED, GPMPI_WHY_QUEUE_FULL},
-     2,
-     2,
-     UINT64_C(10) << 30,
-     3000000000,
-     1600000000},
+    {.kind = GPMPI_ALLREDUCE,
+     .form = GPMPI_BLOCKING,
+     .from = 0,
+     .to = 64,
+     .route = {GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY},
+     .ranks = 4,
+     .calls = 400,
+     .bytes = 3200,
+     .ns = 800000,
+     .max_rank_ns = 250000,
+     .max_rank_total_ns = 250000},
+    {.kind = GPMPI_ALLTOALL,
+     .form = GPMPI_NONBLOCKING,
+     .from = UINT64_C(4) << 30,
+     .to = UINT64_MAX,
+     .route = {GPMPI_BACKEND_STAGED, GPMPI_WHY_QUEUE_FULL},
+     .ranks = 2,
+     .calls = 2,
+     .bytes = UINT64_C(10) << 30,
+     .ns = 3000000000,
+     .max_rank_ns = 1600000000,
+     .wait_ns = 1000000000,
+     .stream_ns = 600000000,
+     .max_rank_total_ns = 2100000000},
 };
 
-static const gpmpi_summary sample = {"0.1.0", "1e5", 4, 3, 2500000000, sample_rows, 2};
+static const gpmpi_summary sample = {"0.1.0", "1e5", 4, 3, 2500000000, sample_rows, 2, 2};
 
 static void start_with(const char *name, const char *value)
 {
@@ -131,7 +135,10 @@ START_TEST(a_size_falls_in_its_range)
     const gpmpi_route last = {GPMPI_BACKEND_STAGED, GPMPI_REASONS - 1};
     size_t count = 0;
     ck_assert(gpmpi_stats_start());
-    gpmpi_stats_add(GPMPI_KINDS - 1, GPMPI_PERSISTENT, last, ranges[_i][0], 7);
+    const gpmpi_report_row added =
+        gpmpi_stats_add(GPMPI_KINDS - 1, GPMPI_PERSISTENT, last, ranges[_i][0]);
+    gpmpi_stats_add_time(added, (gpmpi_report_time){7, 1}, false);
+    gpmpi_stats_add_time(added, (gpmpi_report_time){20, 2}, true);
     gpmpi_stats_row *row = gpmpi_stats_merge(MPI_COMM_NULL, 0, &count);
     ck_assert_uint_eq(count, 1);
     ck_assert_uint_eq(row->from, ranges[_i][1]);
@@ -139,7 +146,66 @@ START_TEST(a_size_falls_in_its_range)
     ck_assert(row->kind == GPMPI_KINDS - 1 && row->form == GPMPI_PERSISTENT);
     ck_assert(row->route.backend == last.backend && row->route.reason == last.reason);
     ck_assert(row->ranks == 1 && row->calls == 1 && row->ns == 7 && row->max_rank_ns == 7);
+    ck_assert(row->wait_ns == 20 && row->stream_ns == 3 && row->max_rank_total_ns == 27);
     free(row);
+}
+END_TEST
+
+static void add_row(gpmpi_backend backend, gpmpi_reason reason, uint64_t ns, uint64_t wait_ns,
+                    uint64_t stream_ns)
+{
+    const gpmpi_report_row row =
+        gpmpi_stats_add(GPMPI_SEND, GPMPI_NONBLOCKING, (gpmpi_route){backend, reason}, 1);
+    gpmpi_stats_add_time(row, (gpmpi_report_time){ns, 0}, false);
+    gpmpi_stats_add_time(row, (gpmpi_report_time){wait_ns, stream_ns}, true);
+}
+
+static gpmpi_summary five_rows(void)
+{
+    gpmpi_summary summary = {.ranks = 1, .ranks_counted = 1, .elapsed_ns = 1000};
+    ck_assert(gpmpi_stats_start());
+    add_row(GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY, 0, 400, 400);
+    add_row(GPMPI_BACKEND_DIRECT, GPMPI_WHY_SHARED_GPU, 200, 0, 0);
+    add_row(GPMPI_BACKEND_DIRECT, GPMPI_WHY_BUFFERED, 10, 90, 60);
+    add_row(GPMPI_BACKEND_STAGED, GPMPI_WHY_COLD, 20, 0, 0);
+    add_row(GPMPI_BACKEND_STAGED, GPMPI_WHY_NEW_BUFFER, 50, 0, 0);
+    summary.rows = gpmpi_stats_merge(MPI_COMM_NULL, 0, &summary.row_count);
+    return summary;
+}
+
+START_TEST(rows_are_sorted_by_time_with_device_rows_first)
+{
+    static const uint64_t totals[] = {200, 100, 50, 20, 400};
+    const gpmpi_summary summary = five_rows();
+    ck_assert_uint_eq(summary.row_count, COUNT(totals));
+    for (size_t i = 0; i < summary.row_count; i++)
+        ck_assert_uint_eq(summary.rows[i].max_rank_total_ns, totals[i]);
+    ck_assert_uint_eq(summary.rows[4].stream_ns, 0);
+    free((void *)summary.rows);
+}
+END_TEST
+
+static const struct {
+    int ranks_without_mps;
+    uint64_t elapsed_ns;
+    const char *advice;
+} advised[] = {{0, 1000, "default-stream 60, new-buffer 50, buffered 40, "},
+               {2, 1000, "mps 370, default-stream 60, new-buffer 50, "},
+               {0, 5000, "default-stream 60, new-buffer 50, "},
+               {2, 40000, ""}};
+
+START_TEST(advice_is_the_few_cures_that_bear_on_most_time)
+{
+    gpmpi_summary summary = five_rows();
+    gpmpi_advice advice[GPMPI_MOST_ADVICE];
+    gpmpi_message listed = {0};
+    summary.ranks_without_mps = advised[_i].ranks_without_mps;
+    summary.elapsed_ns = advised[_i].elapsed_ns;
+    const size_t count = gpmpi_summary_advise(&summary, advice);
+    for (size_t i = 0; i < count; i++)
+        gpmpi_message_add(&listed, "%s %d, ", advice[i].name, (int)advice[i].ns);
+    ck_assert_str_eq(listed.text, advised[_i].advice);
+    free((void *)summary.rows);
 }
 END_TEST
 
@@ -177,9 +243,16 @@ START_TEST(text_gives_figures_reasons_and_cures)
     gpmpi_summary_deliver(&sample, "out.txt");
     const char *text = read_file("out.txt");
     ASSERT_HAS(text, "\"1e5\", 4 ranks, 2.5 s\nOnly 3 of them");
-    ASSERT_HAS(text, "MPI_Allreduce  0-64            400    3.1 KiB    2.0 us  250.0 us  host    "
-                     "host-memory\n");
+    ASSERT_HAS(
+        text,
+        "MPI_Allreduce  0-64            400    3.1 KiB    2.0 us  250.0 us    0%     0%  host    "
+        "host-memory\n");
     ASSERT_HAS(text, "MPI_Ialltoall  4G-inf");
+    ASSERT_HAS(text, "2.0 s     2.1 s   25%    15%  staged  queue-full\n");
+    ASSERT_HAS(text, "1.3 s  53%  in calls on device memory\n");
+    ASSERT_HAS(text, "200.0 ms   8%  of that, waiting for the default stream\n");
+    ASSERT_HAS(text, "bears on:\n      1.3 s  53%  mps: ");
+    ASSERT_HAS(text, "cure: launch kernels that do not touch");
     ASSERT_HAS(text, "400 host, 0 direct, 0 nccl, 2 staged, 0 native\n");
     ASSERT_HAS(text, gpmpi_reason_cure(GPMPI_WHY_QUEUE_FULL));
 }
@@ -225,6 +298,8 @@ int main(void)
     tcase_add_test(tests, counts_and_is_silent_with_no_report);
     tcase_add_test(tests, threads_lose_no_call_and_keep_their_own_route);
     tcase_add_loop_test(tests, a_size_falls_in_its_range, 0, COUNT(ranges));
+    tcase_add_test(tests, rows_are_sorted_by_time_with_device_rows_first);
+    tcase_add_loop_test(tests, advice_is_the_few_cures_that_bear_on_most_time, 0, COUNT(advised));
     tcase_add_test(tests, json_is_the_kept_sample_of_format_1);
     tcase_add_loop_test(tests, json_escapes_any_name, 0, COUNT(escapes));
     tcase_add_test(tests, text_gives_figures_reasons_and_cures);

@@ -2,6 +2,7 @@
 #include "backend/staged/host_copy.h"
 
 #include "cuda/retry.h"
+#include "report/report.h"
 #include "runtime/aware.h"
 #include "runtime/wait.h"
 #include "util/arith.h"
@@ -111,12 +112,13 @@ static gpmpi_status pack(gpmpi_host_copy *copy)
 
 /* Whether the pack can go on the blocking stream, where the GPU itself waits for the application's
  * work. That saves asking the driver first. For pageable or managed memory the driver may make the
- * calling thread wait too, and MPI would not progress meanwhile. */
+ * calling thread wait too, and MPI would not progress meanwhile. GPMPI_REPORT must see the wait, to
+ * time it. */
 static bool may_use_blocking_stream(const gpmpi_host_copy *copy)
 {
     gpmpi_shape shape;
     return copy->copy.pinned && copy->block.memory.kind == GPMPI_MEMORY_IPC &&
-           gpmpi_config.sync == GPMPI_SYNC_DEFAULT_STREAM &&
+           gpmpi_config.sync == GPMPI_SYNC_DEFAULT_STREAM && !gpmpi_report_is_on() &&
            !gpmpi_block_shape(&copy->block, &shape);
 }
 

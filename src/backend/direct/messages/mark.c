@@ -5,6 +5,7 @@
 #include "backend/direct/messages/jobs.h"
 #include "cuda/event.h"
 #include "cuda/retry.h"
+#include "report/report.h"
 #include "util/settings.h"
 
 /* A GPU has this many events at first. When all are in use, the driver is asked before more are
@@ -74,6 +75,7 @@ static bool query(mark_queue *queue, uint64_t number)
 {
     const gpmpi_status status = gpmpi_event_query(queue->events[number % queue->capacity]);
     if (status == GPMPI_PENDING) {
+        gpmpi_report_stream_is_busy();
         queue->was_busy = true;
         return false;
     }
