@@ -11,4 +11,5 @@ libgpmpi_la_SOURCES += \
 	src/pmpi/refuse.c \
 	src/pmpi/requests.c \
 	src/pmpi/rma.c \
-	src/pmpi/synchronise.c
+	src/pmpi/synchronise.c \
+	src/pmpi/tool.c

@@ -56,7 +56,7 @@ static int find_segment(struct dl_phdr_info *file, size_t size, void *context)
     return 0;
 }
 
-bool gpmpi_caller_is_library(const void *address)
+static bool is_in_library(const void *address)
 {
     search wanted = {.address = (uintptr_t)address};
     const unsigned count = atomic_load_explicit(&claimed, memory_order_relaxed);
@@ -74,4 +74,14 @@ bool gpmpi_caller_is_library(const void *address)
         atomic_store_explicit(&known[slot].end, wanted.end, memory_order_release);
     }
     return wanted.library;
+}
+
+/* The linker defines these two for the section of GPMPI_CALLS_TOOL. */
+extern const char calls_tool_start[] __asm__("__start_gpmpi_calls_tool");
+extern const char calls_tool_end[] __asm__("__stop_gpmpi_calls_tool");
+
+bool gpmpi_caller_is_library(const void *address)
+{
+    return is_in_library(address) && ((uintptr_t)address < (uintptr_t)calls_tool_start ||
+                                      (uintptr_t)address >= (uintptr_t)calls_tool_end);
 }

@@ -12,15 +12,32 @@
  * library's language bindings do not count, since they call on the application's behalf. */
 bool gpmpi_caller_is_library(const void *address);
 
+/* Returns the MPI_ function `name` of a profiling tool that was loaded after gpmpi, or `otherwise`
+ * if there is none. Such a tool calls the PMPI_ function, which is gpmpi's. */
+void *gpmpi_tool_find(const char *name, void *otherwise);
+
+/* The section of the code that calls tools. If a tool ends in a tail call, its PMPI_ call returns
+ * there, and must not be taken for gpmpi's own. */
+#define GPMPI_CALLS_TOOL __attribute__((section("gpmpi_calls_tool")))
+
 /* Begins the definition of a function that serves both MPI_name and PMPI_name, which Fortran
- * bindings and profilers call. The library's calls to itself go straight back to it.
- *     GPMPI_ENTRY(Wait, (MPI_Request *request, MPI_Status *status), (request, status)) { ... } */
+ * bindings and profiling tools call. The library's calls to itself go straight back to it.
+ *     GPMPI_ENTRY(Wait, (MPI_Request *request, MPI_Status *status), (request, status)) { ... }
+ *
+ * MPI_name is one jump, to that function or to a tool's. Its first call finds out which. */
 #define GPMPI_ENTRY(name, parameters, arguments) GPMPI_ENTRY_(name, parameters, arguments)
 #define GPMPI_ENTRY_(name, parameters, arguments)                                                  \
     static int serve_##name parameters;                                                            \
-    int MPI_##name parameters                                                                      \
+    static int bind_##name parameters;                                                             \
+    static __typeof__(serve_##name) *_Atomic target_##name = bind_##name;                          \
+    GPMPI_CALLS_TOOL int MPI_##name parameters                                                     \
     {                                                                                              \
-        return serve_##name arguments;                                                             \
+        return atomic_load_explicit(&target_##name, memory_order_relaxed) arguments;               \
+    }                                                                                              \
+    GPMPI_CALLS_TOOL static int bind_##name parameters                                             \
+    {                                                                                              \
+        target_##name = gpmpi_tool_find("MPI_" #name, serve_##name);                               \
+        return target_##name arguments;                                                            \
     }                                                                                              \
     int PMPI_##name parameters                                                                     \
     {                                                                                              \
