@@ -44,6 +44,8 @@ CLEANFILES =
 EXTRA_DIST =
 
 include_HEADERS = include/gpmpi.h
+# In a folder of its own, where it hides Open MPI's only from programs that ask for that.
+pkginclude_HEADERS = include/gpmpi/mpi-ext.h
 
 # Everything below the MPI entry points. Unit tests and tools link it too.
 noinst_LTLIBRARIES = libgpmpi_core.la
@@ -98,6 +100,7 @@ include test/mpi/protocol.inc
 include test/mpi/rma.inc
 include examples/Makefile.inc
 include man/Makefile.inc
+include cmake/Makefile.inc
 
 .PHONY: test-programs
 test-programs: all
@@ -151,5 +154,6 @@ AM_DISTCHECK_CONFIGURE_FLAGS = $(shell $(abs_builddir)/config.status --config)
 CLEANFILES += lint-flags
 lint-flags: Makefile $(BUILT_SOURCES)
 	$(AM_V_GEN)printf '%s\n' -std=c11 $(DEFS) -I$(abs_builddir) -I$(abs_srcdir)/test \
+	    -I$(abs_srcdir)/include/gpmpi \
 	    $(subst -I$(srcdir)/,-I$(abs_srcdir)/,$(AM_CPPFLAGS)) $(CHECK_CFLAGS) \
 	    $(patsubst -I%,-isystem %,$(MPI_CPPFLAGS)) >$@
