@@ -1,9 +1,11 @@
 /* Starting MPI, and ending a session. MPI_Finalize needs no entry point: see runtime/runtime.c. */
 #include "pmpi/entry.h"
 #include "pmpi/lifecycle.h"
+#include "util/switches.h"
 
 static int started(int code)
 {
+    gpmpi_switches_restore();
     if (code == MPI_SUCCESS)
         gpmpi_runtime_start_world(&gpmpi_layers);
     return code;
@@ -12,6 +14,7 @@ static int started(int code)
 GPMPI_ENTRY(Init, (int *argc, char ***argv), (argc, argv))
 {
     gpmpi_real_check();
+    gpmpi_switches_hide();
     return started(GPMPI_REAL(Init)(argc, argv));
 }
 
@@ -19,7 +22,17 @@ GPMPI_ENTRY(Init_thread, (int *argc, char ***argv, int required, int *provided),
             (argc, argv, required, provided))
 {
     gpmpi_real_check();
+    gpmpi_switches_hide();
     return started(GPMPI_REAL(Init_thread)(argc, argv, required, provided));
+}
+
+/* If this comes before MPI_Init, it is where MPICH reads its settings. */
+GPMPI_ENTRY(T_init_thread, (int required, int *provided), (required, provided))
+{
+    gpmpi_switches_hide();
+    const int code = GPMPI_REAL(T_init_thread)(required, provided);
+    gpmpi_switches_restore();
+    return code;
 }
 
 #if GPMPI_HAVE_MPI4_CALLS
@@ -27,7 +40,9 @@ GPMPI_ENTRY(Session_init, (MPI_Info info, MPI_Errhandler handler, MPI_Session *s
             (info, handler, session))
 {
     gpmpi_real_check();
+    gpmpi_switches_hide();
     const int code = GPMPI_REAL(Session_init)(info, handler, session);
+    gpmpi_switches_restore();
     if (code == MPI_SUCCESS)
         gpmpi_runtime_start_session(&gpmpi_layers, *session);
     return code;

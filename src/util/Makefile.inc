@@ -4,6 +4,7 @@ libgpmpi_core_la_SOURCES += \
 	src/util/names.c \
 	src/util/rules.c \
 	src/util/settings.c \
+	src/util/switches.c \
 	src/util/text.c \
 	src/util/ulimit.c \
 	src/util/units.c \

@@ -11,7 +11,9 @@
 #include "config.h"
 #include "tools/locate.h"
 #include "tools/run/bind.h"
+#include "tools/run/mps.h"
 #include "util/settings.h"
+#include "util/switches.h"
 
 /* The exit codes of env(1), which programs seldom use for themselves. */
 enum {
@@ -25,25 +27,15 @@ static const char usage[] =
     "Runs an MPI program with gpmpi preloaded, so that its MPI calls take CUDA buffers.\n"
     "\n"
     "  -b, --bind      give each rank one GPU: its own if there are enough, and a near one\n"
+    "      --mps       run the job under its own MPS daemon, for ranks that share a GPU\n"
     "  -v, --verbose   print each variable that is set\n"
     "  -h, --help      print this help\n"
     "  -V, --version   print the version\n"
     "\n"
     "GPMPI_REPORT=1 shows how each call was served. gpmpi-info checks this machine.\n";
 
-/* Some applications do not ask MPI whether it accepts device memory. These variables tell them that
- * it does. */
-static const struct {
-    const char *name, *value;
-} switches[] = {
-    {"GMX_FORCE_GPU_AWARE_MPI", "1"},   /* GROMACS */
-    {"MPICH_GPU_SUPPORT_ENABLED", "1"}, /* LAMMPS */
-    {"MPI4JAX_USE_CUDA_MPI", "1"},      /* mpi4jax */
-    {"JULIA_MPI_HAS_CUDA", "true"},     /* MPI.jl */
-};
-
 static struct {
-    bool bind, verbose;
+    bool bind, mps, verbose;
 } options;
 
 __attribute__((format(printf, 2, 3))) static _Noreturn void fail(int status, const char *format,
@@ -137,9 +129,7 @@ static void set_switches(void)
     char ignored[1];
     if (gpmpi_settings_load(ignored, sizeof ignored) && gpmpi_config.disable)
         return;
-    for (size_t i = 0; i < sizeof switches / sizeof *switches; i++)
-        if (!getenv(switches[i].name))
-            set_variable(switches[i].name, switches[i].value);
+    gpmpi_switches_set(set_variable);
 }
 
 static void bind_gpu(void)
@@ -156,16 +146,18 @@ static void bind_gpu(void)
 
 static void read_options(int argc, char **argv)
 {
-    static const struct option known[] = {{"bind", no_argument, NULL, 'b'},
-                                          {"verbose", no_argument, NULL, 'v'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {"version", no_argument, NULL, 'V'},
-                                          {0}};
+    static const struct option known[] = {
+        {"bind", no_argument, NULL, 'b'},    {"mps", no_argument, NULL, 'm'},
+        {"verbose", no_argument, NULL, 'v'}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'}, {0}};
     /* With "+" the options end at the program, which keeps its own. */
     for (int option; (option = getopt_long(argc, argv, "+bvhV", known, NULL)) != -1;) {
         switch (option) {
         case 'b':
             options.bind = true;
+            break;
+        case 'm':
+            options.mps = true;
             break;
         case 'v':
             options.verbose = true;
@@ -189,6 +181,8 @@ int main(int argc, char **argv)
     read_options(argc, argv);
     if (options.bind)
         bind_gpu();
+    if (options.mps)
+        gpmpi_mps_join(set_variable);
     preload();
     set_switches();
 
