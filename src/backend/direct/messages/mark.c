@@ -102,7 +102,7 @@ static bool grow(mark_queue *queue)
     CUevent *events = calloc(capacity, sizeof(CUevent));
     if (!events)
         return false;
-    for (uint64_t number = queue->passed + 1; number <= queue->newest; number++)
+    for (uint64_t i = 0, number = queue->passed + 1; i < queue->capacity; i++, number++)
         events[number % capacity] = queue->events[number % queue->capacity];
     free(queue->events);
     queue->events = events;
@@ -116,7 +116,7 @@ static gpmpi_status add_mark(mark_queue *queue, bool ask_now)
         queue->passed = queue->newest;
     if (queue->capacity > 0 && queue->newest - queue->passed == queue->capacity)
         query_all(queue);
-    if (queue->newest - queue->passed == queue->capacity && !grow(queue))
+    if (queue->newest - queue->passed >= queue->capacity && !grow(queue))
         return GPMPI_ERR_MEMORY;
     bool recorded = false;
     const gpmpi_status status = gpmpi_event_record_application(
