@@ -5,6 +5,7 @@
 #include "backend/direct/messages/jobs.h"
 #include "cuda/event.h"
 #include "cuda/retry.h"
+#include "report/report.h"
 #include "util/settings.h"
 
 /* A GPU has this many events at first. When all are in use, the driver is asked before more are
@@ -74,6 +75,7 @@ static bool query(mark_queue *queue, uint64_t number)
 {
     const gpmpi_status status = gpmpi_event_query(queue->events[number % queue->capacity]);
     if (status == GPMPI_PENDING) {
+        gpmpi_report_stream_is_busy();
         queue->was_busy = true;
         return false;
     }
@@ -100,7 +102,7 @@ static bool grow(mark_queue *queue)
     CUevent *events = calloc(capacity, sizeof(CUevent));
     if (!events)
         return false;
-    for (uint64_t number = queue->passed + 1; number <= queue->newest; number++)
+    for (uint64_t i = 0, number = queue->passed + 1; i < queue->capacity; i++, number++)
         events[number % capacity] = queue->events[number % queue->capacity];
     free(queue->events);
     queue->events = events;
@@ -114,7 +116,7 @@ static gpmpi_status add_mark(mark_queue *queue, bool ask_now)
         queue->passed = queue->newest;
     if (queue->capacity > 0 && queue->newest - queue->passed == queue->capacity)
         query_all(queue);
-    if (queue->newest - queue->passed == queue->capacity && !grow(queue))
+    if (queue->newest - queue->passed >= queue->capacity && !grow(queue))
         return GPMPI_ERR_MEMORY;
     bool recorded = false;
     const gpmpi_status status = gpmpi_event_record_application(
