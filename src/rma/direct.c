@@ -9,6 +9,7 @@
 #include "runtime/error.h"
 #include "select/thresholds.h"
 #include "shm/mailbox.h"
+#include "util/settings.h"
 
 /* An error that has not been raised yet. Its class is MPI_SUCCESS if there is none. */
 typedef struct failure {
@@ -47,19 +48,54 @@ static gpmpi_status describe_target(const gpmpi_window *window, const gpmpi_rma_
                                 call->target_type);
 }
 
+typedef struct run_search {
+    const gpmpi_shared_window *shared;
+    uint32_t target;
+    uint64_t start;
+} run_search;
+
+static gpmpi_status stop_at_region(void *context, int64_t offset, uint64_t done, uint64_t bytes)
+{
+    const run_search *search = context;
+    (void)done;
+    return gpmpi_window_overlaps_region(search->shared, search->target,
+                                        search->start + (uint64_t)offset, bytes)
+               ? GPMPI_ERR_BUFFER
+               : GPMPI_OK;
+}
+
+/* Whether any of the target's data in a dynamic window is device memory, on which the library would
+ * crash. Of a datatype that is past gpmpi's limits, the span of the first element decides. */
+static bool reaches_region(const gpmpi_window *window, const gpmpi_rma_call *call)
+{
+    const uint32_t rank = (uint32_t)call->target;
+    gpmpi_block target;
+    gpmpi_shape shape;
+    int64_t low = 0, high = 0;
+    const gpmpi_status status = describe_target(window, call, &target);
+    if (status == GPMPI_ERR_LIMIT) {
+        MPI_Count first = 0, span = 0;
+        PMPI_Type_get_true_extent_x(call->target_type, &first, &span);
+        return gpmpi_window_overlaps_region(window->shared, rank, target.buffer + (uint64_t)first,
+                                            (uint64_t)span);
+    }
+    if (status != GPMPI_OK || target.bytes == 0)
+        return false;
+    gpmpi_block_span(target.layout, target.count, &low, &high);
+    run_search search = {window->shared, rank, gpmpi_block_start(&target)};
+    return gpmpi_window_overlaps_region(window->shared, rank, target.buffer + (uint64_t)low,
+                                        (uint64_t)(high - low)) &&
+           (!gpmpi_block_shape(&target, &shape) ||
+            gpmpi_shape_walk(&shape, 0, target.bytes, stop_at_region, &search) != GPMPI_OK);
+}
+
 bool gpmpi_rma_is_direct(const gpmpi_window *window, const gpmpi_rma_call *call)
 {
-    gpmpi_block target;
-    gpmpi_window_region region;
     if (!window->uses_library || call->target == MPI_PROC_NULL)
         return true;
-    if (!has_valid_target(window, call) ||
-        !gpmpi_window_has_regions(window->shared, (uint32_t)call->target))
-        return false;
-    return !window->dynamic ||
-           (describe_target(window, call, &target) == GPMPI_OK && target.bytes > 0 &&
-            gpmpi_window_find_region(window->shared, (uint32_t)call->target,
-                                     gpmpi_block_start(&target), &region) >= 0);
+    return has_valid_target(window, call) &&
+           gpmpi_window_has_regions(window->shared, (uint32_t)call->target) &&
+           (!window->dynamic || reaches_region(window, call));
 }
 
 gpmpi_reason gpmpi_rma_map(const gpmpi_access_context *context, uint32_t owner,
@@ -96,6 +132,7 @@ static void destroy_all(gpmpi_access_list *list)
     for (gpmpi_access *access; (access = TAILQ_FIRST(list)); free(access)) {
         TAILQ_REMOVE(list, access, link);
         gpmpi_access_unmap(access->import);
+        gpmpi_event_drop(&access->event);
         each_layout(access, gpmpi_layout_release);
     }
 }
@@ -259,15 +296,27 @@ static void take(gpmpi_window *window, gpmpi_rma_scope scope, gpmpi_access_list 
 static gpmpi_status await_buffers(const gpmpi_access_list *list, const gpmpi_gpu *done_gpu)
 {
     gpmpi_status status = GPMPI_OK;
-    for (const gpmpi_access *access = TAILQ_FIRST(list); access && status == GPMPI_OK;
+    for (gpmpi_access *access = TAILQ_FIRST(list); access && status == GPMPI_OK;
          access = TAILQ_NEXT(access, link)) {
         gpmpi_gpu *const gpus[] = {access->origin.memory.gpu, access->result.memory.gpu,
                                    access->compare.memory.gpu};
+        status = gpmpi_wait_event(&access->event);
         for (int i = 0; i < GPMPI_RMA_ROLES && status == GPMPI_OK; i++)
             if (gpus[i] != done_gpu)
                 status = gpmpi_wait_application(gpus[i]);
     }
     return status;
+}
+
+static void note_failure(gpmpi_window *window, const gpmpi_access_list *list, gpmpi_status status)
+{
+    if (status == GPMPI_OK || TAILQ_EMPTY(list))
+        return;
+    if (window->failed.status == GPMPI_OK || TAILQ_FIRST(list)->number < window->failed.first)
+        window->failed.first = TAILQ_FIRST(list)->number;
+    if (TAILQ_LAST(list, gpmpi_access_list)->number > window->failed.last)
+        window->failed.last = TAILQ_LAST(list, gpmpi_access_list)->number;
+    window->failed.status = status;
 }
 
 /* The application's work on the window's GPU is over, or `status` says why that is not known. The
@@ -282,12 +331,14 @@ static gpmpi_status run_in_scope(gpmpi_window *window, gpmpi_rma_scope scope, bo
     take(window, scope, &taken);
     if (status == GPMPI_OK)
         status = await_buffers(&taken, window->gpu);
+    note_failure(window, &taken, status);
     if (status != GPMPI_OK)
         destroy_all(&taken);
     /* A rank may have chosen another GPU since the window was made. */
     const bool time_sliced = window->gpu && window->gpu->key >> 1 == window->time_sliced_gpu;
     const gpmpi_status outcome = fence ? gpmpi_access_fence(&context, &taken, time_sliced)
                                        : gpmpi_access_run(&context, &taken);
+    note_failure(window, &taken, outcome);
     destroy_all(&taken);
     pthread_mutex_unlock(&window->mutex);
     return status != GPMPI_OK ? status : outcome;
@@ -312,16 +363,38 @@ typedef struct access_request {
     gpmpi_event event; /* the application's work from before the call */
 } access_request;
 
+/* If the application's work is over for later operations too, they share the request's launch. That
+ * is not known of other threads' streams, nor whether the targets of MPI_Win_start have posted. */
+static gpmpi_rma_scope widened(gpmpi_window *window, gpmpi_rma_scope scope)
+{
+    gpmpi_event event = {0};
+    pthread_mutex_lock(&window->mutex);
+    const gpmpi_access *oldest = TAILQ_FIRST(&window->accesses);
+    if (oldest && oldest->number <= scope.last && TAILQ_NEXT(oldest, link) && !window->started &&
+        gpmpi_config.sync != GPMPI_SYNC_PER_THREAD &&
+        gpmpi_event_after_application(&event, window->gpu) == GPMPI_OK && !event.handle)
+        scope = (gpmpi_rma_scope){GPMPI_RMA_ALL, window->operations};
+    pthread_mutex_unlock(&window->mutex);
+    gpmpi_event_drop(&event);
+    return scope;
+}
+
 static gpmpi_status test(gpmpi_request *request)
 {
     access_request *own = (access_request *)request;
-    const gpmpi_status status = gpmpi_event_test(&own->event);
+    gpmpi_window *window = own->window;
+    gpmpi_status status = gpmpi_event_test(&own->event);
     if (status == GPMPI_PENDING)
         return status;
-    const gpmpi_status outcome = run_in_scope(own->window, own->scope, false, own->call, status);
-    if (outcome != GPMPI_OK)
-        gpmpi_error_log(own->call, outcome);
-    return outcome;
+    status = run_in_scope(window, widened(window, own->scope), false, own->call, status);
+    pthread_mutex_lock(&window->mutex);
+    if (status == GPMPI_OK && window->failed.first <= own->scope.last &&
+        own->scope.last <= window->failed.last)
+        status = window->failed.status;
+    pthread_mutex_unlock(&window->mutex);
+    if (status != GPMPI_OK)
+        gpmpi_error_log(own->call, status);
+    return status;
 }
 
 static void release(gpmpi_request *request)
@@ -365,6 +438,9 @@ static uint64_t add_to_window(gpmpi_window *window, maker *work, const char *cal
     const uint64_t number = work->whole.number = ++window->operations;
     TAILQ_INIT(&work->made);
     add_parts(work, window->dynamic);
+    if (work->failed.class == MPI_SUCCESS && gpmpi_config.sync == GPMPI_SYNC_PER_THREAD)
+        work->failed = failure_of(gpmpi_event_after_application(
+            &TAILQ_FIRST(&work->made)->event, local->memory.gpu ? local->memory.gpu : window->gpu));
     if (work->failed.class != MPI_SUCCESS)
         destroy_all(&work->made);
     TAILQ_CONCAT(&window->accesses, &work->made, link);

@@ -92,7 +92,10 @@ static int open_for_group(step *work)
         }
     }
     free(ranks);
-    *(posts ? &window->posted : &window->started) = true;
+    if (posts)
+        window->posted = true;
+    else
+        window->started = true;
     atomic_store(&window->fenced, false);
     return outcome(work, status);
 }

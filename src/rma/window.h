@@ -34,12 +34,18 @@ typedef struct gpmpi_window {
     gpmpi_gpu *_Atomic library_gpu;
     bool fences_twice; /* that holds for some rank, since the window was made */
 
-    /* The mutex guards the next four. It is never held while the rank waits for another rank's MPI
+    /* The mutex guards the next five. It is never held while the rank waits for another rank's MPI
      * call. */
     pthread_mutex_t mutex;
     uint64_t operations; /* the number of the latest */
     TAILQ_HEAD(, gpmpi_staged_access) staged;
     gpmpi_access_list accesses;
+    /* The numbers between which lie all accesses that have failed, and the latest cause. One call
+     * runs the accesses of several requests, and each of those must report the failure. */
+    struct {
+        uint64_t first, last;
+        gpmpi_status status;
+    } failed;
     gpmpi_gpu *gpu; /* into which this rank maps; NULL until it needs one */
 
     /* The rest is for a device window. */
@@ -54,8 +60,8 @@ typedef struct gpmpi_window {
     void *base;
     MPI_Aint size;
     /* Only the calls that open and close epochs write these. */
-    atomic_bool fenced;
-    bool started, posted;
+    atomic_bool fenced, started;
+    bool posted;
     uint64_t completions; /* those that this rank's posts need */
     gpmpi_window_peer *peers;
     pthread_mutex_t library_mutex; /* held while this rank takes a lock of the library's */

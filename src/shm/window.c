@@ -109,6 +109,18 @@ int gpmpi_window_find_region(const gpmpi_shared_window *shared, uint32_t rank, u
     return -1;
 }
 
+bool gpmpi_window_overlaps_region(const gpmpi_shared_window *shared, uint32_t rank,
+                                  uint64_t address, uint64_t bytes)
+{
+    const uint32_t count = atomic_load(&gpmpi_window_member_of(shared, rank)->entries_used);
+    gpmpi_window_region region;
+    for (uint32_t entry = 0; entry < count && bytes > 0; entry++)
+        if (gpmpi_window_get_region(shared, rank, entry, &region) &&
+            (address - region.address < region.bytes || region.address - address < bytes))
+            return true;
+    return false;
+}
+
 gpmpi_status gpmpi_window_pause(gpmpi_window_wait *wait)
 {
     gpmpi_wait_pause(&wait->wait);

@@ -127,6 +127,10 @@ bool gpmpi_window_get_region(const gpmpi_shared_window *shared, uint32_t rank, u
 int gpmpi_window_find_region(const gpmpi_shared_window *shared, uint32_t rank, uint64_t address,
                              gpmpi_window_region *region);
 
+/* Returns whether any of the `bytes` bytes from `address` lies in a region of `rank`. */
+bool gpmpi_window_overlaps_region(const gpmpi_shared_window *shared, uint32_t rank,
+                                  uint64_t address, uint64_t bytes);
+
 /* One wait for other ranks. Set `shared` and `call`, and zero the rest. */
 typedef struct gpmpi_window_wait {
     const gpmpi_shared_window *shared;

@@ -362,6 +362,49 @@ static void threads(void)
     }
 }
 
+typedef struct late_put {
+    const test_window *window;
+    test_buffer buffer;
+    pthread_barrier_t barrier;
+} late_put;
+
+/* The thread stays until the epoch is over, since its stream ends with it. */
+static void *put_behind_a_slow_kernel(void *argument)
+{
+    late_put *put = argument;
+    test_start_gpu();
+    test_slow_fill(CU_STREAM_PER_THREAD, put->buffer.data, INTS, 43, 50000000);
+    MPI_Put(put->buffer.data, INTS, MPI_INT32_T, next_rank(), 0, INTS, MPI_INT32_T,
+            put->window->win);
+    expect_access_route(put->window, next_rank());
+    pthread_barrier_wait(&put->barrier);
+    pthread_barrier_wait(&put->barrier);
+    return NULL;
+}
+
+/* It needs GPMPI_SYNC=per-thread. One thread makes the put, and another the fence. */
+static void follow_the_calling_thread(void)
+{
+    let_all_launch();
+    for (flavor how = CREATED; how <= ALLOCATED; how++) {
+        test_window window = new_ints(how);
+        late_put put = {.window = &window, .buffer = new_blank(MEM_DEVICE, window.memory.size)};
+        pthread_t thread;
+        pthread_barrier_init(&put.barrier, NULL, 2);
+        MPI_Win_fence(0, window.win);
+        if (pthread_create(&thread, NULL, put_behind_a_slow_kernel, &put) != 0)
+            test_abort("cannot start a thread");
+        pthread_barrier_wait(&put.barrier);
+        MPI_Win_fence(0, window.win);
+        pthread_barrier_wait(&put.barrier);
+        pthread_join(thread, NULL);
+        pthread_barrier_destroy(&put.barrier);
+        window_expect_ints(&window, INTS, 43, 0);
+        buffer_free(&put.buffer);
+        window_free(&window);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"contention/fetch-and-op", tickets_are_unique},
@@ -375,9 +418,10 @@ int main(int argc, char **argv)
                                       {"order/default-stream", default_stream},
                                       {"order/host-memory", host_memory_waits_for_no_stream},
                                       {"order/busy-stream", beside_a_busy_stream}};
-    static const test_case threaded[] = {{"threads", threads}};
+    static const test_case threaded[] = {{"threads", threads},
+                                         {"threads-own-streams", follow_the_calling_thread}};
     /* Open MPI has no dynamic windows within a host for programs with threads. */
-    if (argc > 1 && strcmp(argv[1], "threads") == 0)
+    if (argc > 1 && strncmp(argv[1], "threads", strlen("threads")) == 0)
         return test_main(argc, argv, threaded, COUNT_OF(threaded), TEST_THREADS);
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);
 }

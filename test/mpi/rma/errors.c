@@ -3,7 +3,8 @@
 #include "rma.h"
 
 enum {
-    INTS = 16
+    INTS = 16,
+    DEPTH = 600 /* of a datatype that is past gpmpi's limits */
 };
 
 #define FAILS(call, class) (test_context("%s", #call), expect_class((call), (class)))
@@ -47,6 +48,38 @@ static void out_of_range(void)
     FAILS(put_ints(&window, 2, 0, displacement_of(&window, 0, window.memory.size - 4)),
           MPI_ERR_RMA_RANGE);
     MPI_Win_fence(0, window.win);
+    expect_untouched_and_free(&window);
+}
+
+/* The library would take the device memory for host memory, and crash. */
+static void beyond_the_library(void)
+{
+    static int32_t on_host[2];
+    const int32_t ones[3] = {1, 1, 1};
+    test_window window = new_noting_window(DYNAMIC);
+    MPI_Aint places[3] = {0, displacement_of(&window, test_rank, 0), 0};
+    MPI_Datatype mixed, deep;
+    MPI_Get_address(&on_host[0], &places[0]);
+    MPI_Get_address(&on_host[1], &places[2]);
+    MPI_Type_create_hindexed_block(3, 1, places, MPI_INT32_T, &mixed);
+    MPI_Type_commit(&mixed);
+    MPI_Type_contiguous(1, MPI_INT32_T, &deep);
+    for (int depth = 0; depth < DEPTH; depth++) {
+        MPI_Datatype inner = deep;
+        MPI_Type_contiguous(1, inner, &deep);
+        MPI_Type_free(&inner);
+    }
+    MPI_Type_commit(&deep);
+    MPI_Win_attach(window.win, on_host, sizeof on_host);
+    MPI_Win_fence(0, window.win);
+    FAILS(MPI_Put(ones, 3, MPI_INT32_T, test_rank, 0, 1, mixed, window.win), MPI_ERR_RMA_RANGE);
+    FAILS(MPI_Put(ones, 1, MPI_INT32_T, test_rank, places[1], 1, deep, window.win), MPI_ERR_TYPE);
+    FAILS(put_ints(&window, 2, test_rank, places[1] - 4), MPI_ERR_RMA_RANGE);
+    MPI_Win_fence(0, window.win);
+    CHECK(on_host[0] == 0 && on_host[1] == 0, "the host memory has been written");
+    MPI_Win_detach(window.win, on_host);
+    MPI_Type_free(&mixed);
+    MPI_Type_free(&deep);
     expect_untouched_and_free(&window);
 }
 
@@ -142,6 +175,7 @@ int main(int argc, char **argv)
         test_run("refused", refused);
     } else {
         test_run("range", out_of_range);
+        test_run("dynamic", beyond_the_library);
         test_run("arguments", wrong_arguments);
         test_run("epochs", outside_an_epoch);
         test_run("unmappable", unmappable);

@@ -1,14 +1,21 @@
 /* Runs drawn epochs on drawn windows, and checks every byte and every route. A failure names its
  * draw, which --seed=N --draws=1 replays. With --host-windows, no window has memory that only a GPU
- * can access. */
+ * can access.
+ *
+ * With --faults, driver calls of one rank fail from a drawn point of each epoch but a window's
+ * last. Either a call reports an error, or every byte is right; and a request that reports none has
+ * its result. That needs the stand-in, with EMU_FAIL_CALLER=libgpmpi. */
 #include "program.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    EPOCHS = 3
+    EPOCHS = 3,
+    FEWEST_DRAWS = 20,  /* that must meet both outcomes of a failure */
+    LATEST_FAILURE = 40 /* in driver calls */
 };
 
 typedef enum mode {
@@ -29,6 +36,32 @@ static test_window window;
 static epoch drawn;
 static uint64_t seed;
 static mode now;
+static int errors, absorbed, reported; /* of this rank in this epoch; and two counts of epochs */
+
+static void count_error(int code)
+{
+    int class = MPI_SUCCESS;
+    MPI_Error_class(code, &class);
+    CHECK(class == MPI_ERR_OTHER || class == MPI_ERR_NO_MEM, "the error has class %d", class);
+    errors++;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): MPI_Win_errhandler_function */
+static void count_window_error(MPI_Win *win, int *code, ...)
+{
+    (void)win;
+    count_error(*code);
+}
+
+/* A request raises its error on MPI_COMM_WORLD. */
+static void tolerate_errors(void)
+{
+    MPI_Errhandler handler;
+    MPI_Win_create_errhandler(count_window_error, &handler);
+    MPI_Win_set_errhandler(window.win, handler);
+    MPI_Errhandler_free(&handler);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+}
 
 static void say(const char *what)
 {
@@ -57,7 +90,7 @@ static void expect_bytes(const test_buffer *buffer, const image *contents, size_
 
 static void expect_areas(void)
 {
-    for (int kind = 0; kind < MEM_KINDS; kind++)
+    for (int kind = 0; kind < MEM_KINDS && errors == 0; kind++)
         expect_bytes(&areas[kind], &drawn.area[kind], 0, drawn.area[kind].used,
                      "the origin's buffers");
 }
@@ -101,6 +134,7 @@ static void issue(operation *o, MPI_Request *request)
     operand *const buffers[] = {&o->origin, &o->result, &o->compare, &o->remote};
     bool has_device = needs_gpu(window.part[o->target].kind);
     const uint64_t before = counted_calls();
+    const int earlier_errors = errors;
     say(o->text);
     call_mpi(o, request);
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
@@ -109,6 +143,8 @@ static void issue(operation *o, MPI_Request *request)
         if (buffers[i]->derived)
             MPI_Type_free(&buffers[i]->type);
     }
+    if (errors > earlier_errors)
+        return;
     CHECK(counted_calls() - before == has_device, "gpmpi counted %" PRIu64 " calls",
           counted_calls() - before);
     if (has_device)
@@ -133,12 +169,14 @@ static void issue_all(int target)
         if (requests[i] == MPI_REQUEST_NULL)
             continue;
         say(drawn.operations[i].text);
-        if (i % 2 == 0)
-            MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
-        for (int done = 0; !done;)
-            MPI_Test(&requests[i], &done, MPI_STATUS_IGNORE);
-        expect_bytes(&areas[result->kind], &drawn.area[result->kind], result->at, result->bytes,
-                     "a request's result");
+        int code = i % 2 == 0 ? MPI_Wait(&requests[i], MPI_STATUS_IGNORE) : MPI_SUCCESS;
+        for (int done = 0; !done && code == MPI_SUCCESS;)
+            code = MPI_Test(&requests[i], &done, MPI_STATUS_IGNORE);
+        if (code != MPI_SUCCESS)
+            count_error(code);
+        else if (errors == 0 || drawn.operations[i].verb == GET) /* others depend on earlier ones */
+            expect_bytes(&areas[result->kind], &drawn.area[result->kind], result->at, result->bytes,
+                         "a request's result");
     }
     say("at the end of the epoch");
 }
@@ -183,8 +221,20 @@ static void run_with_locks(void)
     meet();
 }
 
-static void run_epoch(void)
+/* The failure hits one call, or lasts until the end of the epoch. */
+static void arm_failure(rng *r)
 {
+    char failure[32];
+    const int nth = rng_between(r, 1, LATEST_FAILURE);
+    snprintf(failure, sizeof failure, "any:%d%s", nth, rng_percent(r, 50) ? "+" : "");
+    if (rng_below(r, test_size) == test_rank)
+        stand_in_fail(failure);
+}
+
+static void run_epoch(bool may_fail)
+{
+    const long injected = stand_in_count("emu_failures_injected");
+    errors = 0;
     buffer_put(&window.memory, drawn.window.before);
     for (int kind = 0; kind < MEM_KINDS; kind++)
         buffer_write(&areas[kind], 0, drawn.area[kind].before, drawn.area[kind].used);
@@ -197,6 +247,15 @@ static void run_epoch(void)
         issue_all(-1);
         MPI_Win_fence(now == FENCE ? 0 : MPI_MODE_NOSTORE | MPI_MODE_NOSUCCEED, window.win);
     }
+    if (may_fail) {
+        stand_in_fail("");
+        if (!test_all(errors == 0)) {
+            reported++;
+            return;
+        }
+        absorbed += !test_all(stand_in_count("emu_failures_injected") == injected);
+    }
+    CHECK(errors == 0, "a call failed with no failure armed");
     expect_areas();
     expect_bytes(&window.memory, &drawn.window, 0, WINDOW_BYTES, "the window");
 }
@@ -221,6 +280,7 @@ static test_window draw_window(rng *r)
 static void draws(void)
 {
     const uint64_t first = test_number("seed", 1);
+    const bool faults = test_option("faults", NULL) != NULL;
     for (int kind = 0; kind < MEM_KINDS; kind++)
         areas[kind] = buffer_new((mem_kind)kind, area_bytes(), 0);
     for (seed = first; seed < first + test_number("draws", 20) && test_all(!test_failed());
@@ -228,16 +288,24 @@ static void draws(void)
         rng r = {rng_mix(seed, 0)};
         say("making the window");
         window = draw_window(&r);
+        if (faults)
+            tolerate_errors();
         for (int i = 0; i < EPOCHS; i++) {
+            const bool may_fail = faults && i < EPOCHS - 1;
             now = (mode)rng_below(&r, MODES);
             epoch_draw(&drawn, &r, &window);
-            run_epoch();
+            if (may_fail)
+                arm_failure(&r);
+            run_epoch(may_fail);
             epoch_free(&drawn);
         }
         window_free(&window);
     }
     for (int kind = 0; kind < MEM_KINDS; kind++)
         buffer_free(&areas[kind]);
+    if (faults && seed - first >= FEWEST_DRAWS)
+        CHECK(absorbed > 0 && reported > 0, "%d failures were absorbed, and %d reported", absorbed,
+              reported);
 }
 
 int main(int argc, char **argv)

@@ -28,6 +28,9 @@ typedef struct test_window {
 test_window window_new(flavor how, mem_kind kind, size_t bytes, int unit);
 void window_free(test_window *window);
 
+/* As buffer_expect_ints, for the first `count` int32_t of a window of any flavor. */
+void window_expect_ints(const test_window *window, size_t count, int32_t first, int32_t step);
+
 /* Whether the CPU cannot access such memory, so that gpmpi must serve it in a window. */
 bool needs_gpu(mem_kind kind);
 

@@ -53,6 +53,14 @@ void window_free(test_window *window)
     buffer_free(&window->memory);
 }
 
+void window_expect_ints(const test_window *window, size_t count, int32_t first, int32_t step)
+{
+    test_buffer copy = buffer_new(MEM_HOST, count * sizeof(int32_t), 0);
+    buffer_read(&window->memory, 0, copy.data, copy.size);
+    buffer_expect_ints(&copy, first, step, "the window");
+    buffer_free(&copy);
+}
+
 MPI_Aint displacement_of(const test_window *window, int target, size_t byte)
 {
     return window->part[target].start + (MPI_Aint)byte / window->part[target].unit;

@@ -83,6 +83,58 @@ static void many_in_one_epoch(void)
     window_free(&window);
 }
 
+static void requests_share_a_launch(void)
+{
+    test_window window = window_new(CREATED, MEM_DEVICE, FACES * sizeof(int32_t), sizeof(int32_t));
+    test_buffer out = buffer_new(MEM_DEVICE, window.memory.size, 0);
+    MPI_Request requests[FACES];
+    MPI_Status statuses[FACES];
+    let_all_launch();
+    buffer_put_ints(&out, 1, 1);
+    MPI_Win_lock_all(0, window.win);
+    const long before = stand_in_count("emu_kernels_launched");
+    for (int i = 0; i < FACES; i++) {
+        const int target = (test_rank + i) % test_size;
+        MPI_Rput((int32_t *)out.data + i, 1, MPI_INT32_T, target, i, 1, MPI_INT32_T, window.win,
+                 &requests[i]);
+        expect_access_route(&window, target);
+    }
+    MPI_Waitall(FACES, requests, statuses);
+    const long launched = stand_in_count("emu_kernels_launched") - before;
+    CHECK(launched == test_on_stand_in(), "%ld kernels were launched", launched);
+    buffer_fill(&out, 0);
+    MPI_Win_unlock_all(window.win);
+    meet();
+    buffer_expect_ints(&window.memory, 1, 1, "the window");
+    buffer_free(&out);
+    window_free(&window);
+}
+
+/* The window is the library's own. Every rank puts into its neighbour's first half, adds to the
+ * second half of rank 0, and then gets the sum. */
+static void device_origin(void)
+{
+    const int ints = 20000;
+    const size_t bytes = (size_t)ints * sizeof(int32_t);
+    test_window window = window_new(ALLOCATED, MEM_HOST, 2 * bytes, sizeof(int32_t));
+    test_buffer out = buffer_new(MEM_DEVICE, bytes, 0), in = new_blank(MEM_DEVICE, bytes);
+    buffer_put_ints(&out, test_rank, 1);
+    MPI_Win_fence(0, window.win);
+    MPI_Put(out.data, ints, MPI_INT32_T, next_rank(), 0, ints, MPI_INT32_T, window.win);
+    expect_access_route(&window, next_rank());
+    MPI_Accumulate(out.data, ints, MPI_INT32_T, 0, ints, ints, MPI_INT32_T, MPI_SUM, window.win);
+    expect_access_route(&window, 0);
+    MPI_Win_fence(0, window.win);
+    window_expect_ints(&window, (size_t)ints, previous_rank(), 1);
+    MPI_Get(in.data, ints, MPI_INT32_T, 0, ints, ints, MPI_INT32_T, window.win);
+    expect_access_route(&window, 0);
+    MPI_Win_fence(0, window.win);
+    buffer_expect_ints(&in, test_size * (test_size - 1) / 2, test_size, "the sum");
+    buffer_free(&out);
+    buffer_free(&in);
+    window_free(&window);
+}
+
 /* A host buffer takes several pieces through host memory. */
 static void move_large(mem_kind window_kind, mem_kind kind)
 {
@@ -284,6 +336,8 @@ int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"halo", halo},
                                       {"many", many_in_one_epoch},
+                                      {"requests", requests_share_a_launch},
+                                      {"device-origin", device_origin},
                                       {"large", large},
                                       {"regions", regions_come_and_go},
                                       {"result-in-window", result_in_the_window},

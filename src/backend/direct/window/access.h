@@ -29,6 +29,9 @@ typedef struct gpmpi_access {
     /* For a reduction: its op, and its predefined type. Otherwise `op` is MPI_REPLACE. */
     MPI_Op op;
     MPI_Datatype type;
+    /* Under GPMPI_SYNC=per-thread: the earlier work of the thread that made the call, since another
+     * thread may complete it. */
+    gpmpi_event event;
     /* These two are gpmpi_access_fence's. */
     bool skipped;    /* gpmpi_access_run leaves it out */
     uint16_t export; /* the entry of the origin's buffer, while another rank may use that */
