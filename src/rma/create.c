@@ -235,9 +235,11 @@ int gpmpi_rma_create(gpmpi_rma_creation *creation)
     int code =
         GPMPI_REAL(Allreduce)(MPI_IN_PLACE, facts, FACTS + 1, MPI_INT64_T, MPI_MAX, comm->handle);
     *creation->win = MPI_WIN_NULL;
-    if (code == MPI_SUCCESS && (facts[FACTS] != GPMPI_OK || !window))
+    if (code == MPI_SUCCESS && facts[FACTS] != GPMPI_OK)
         code = gpmpi_error_raise(creation->comm, creation->name,
                                  status != GPMPI_OK ? status : GPMPI_ERR_PEER);
+    if (!window)
+        return code;
     const gpmpi_reason obstacle = code == MPI_SUCCESS && facts[WANTS_DEVICE]
                                       ? choose_backend(window, creation, comm, &block, facts)
                                       : GPMPI_WHY_NONE;
@@ -251,7 +253,7 @@ int gpmpi_rma_create(gpmpi_rma_creation *creation)
     }
     if (code == MPI_SUCCESS && (window->shared || window->fences_twice)) {
         gpmpi_window_add(window, *creation->win);
-    } else if (window) {
+    } else {
         disconnect(window);
         gpmpi_window_release(window);
     }

@@ -187,7 +187,8 @@ static void add_part(maker *work, const gpmpi_block *target, uint64_t from)
     access->import = import;
     access->by_proxy = !work->context.gpu;
     access->ref = region.ref;
-    access->ref.offset += (gpmpi_block_start(target) - region.address) & ((UINT64_C(1) << 48) - 1);
+    access->ref.offset = (region.ref.offset + (gpmpi_block_start(target) - region.address)) &
+                         ((UINT64_C(1) << 48) - 1);
     access->remote = *target;
     access->remote.buffer += mapped - region.address;
     access->remote.memory = (gpmpi_memory){.kind = GPMPI_MEMORY_DEVICE,

@@ -220,7 +220,7 @@ gpmpi_status gpmpi_window_lock_all(const gpmpi_shared_window *shared, const char
         while (held < shared->size && !(gives_way && has_waiters(lock_of(shared, first + held))) &&
                try_lock(lock_of(shared, first + held), false))
             held++;
-        if (held == shared->size)
+        if (held >= shared->size)
             return GPMPI_OK;
         for (uint32_t i = 0; i < held; i++)
             gpmpi_window_unlock(lock_of(shared, first + i), false);
