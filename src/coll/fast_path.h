@@ -57,7 +57,7 @@ GPMPI_FAST_PATH int gpmpi_fast_path_end(gpmpi_comm *comm, int code)
 {
     if (code != MPI_SUCCESS)
         gpmpi_vote_mode_undo(comm, code);
-    gpmpi_report_count((gpmpi_route){GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY});
+    gpmpi_report_count_host();
     gpmpi_request_reap();
     return code;
 }

@@ -91,9 +91,35 @@ typedef struct gpmpi_layout {
 gpmpi_status gpmpi_layout_start(MPI_Comm self);
 void gpmpi_layout_finish(void);
 
+/* Handles are ints in MPICH and pointers in Open MPI. */
+static inline uint32_t gpmpi_layout_hash(MPI_Datatype type)
+{
+    return (uint32_t)(((uint64_t)(uintptr_t)type * UINT64_C(0x9e3779b97f4a7c15)) >> 40);
+}
+
+/* The hash table of predefined types. It is in this header so that host calls can inline its
+ * lookup. */
+#define GPMPI_LAYOUT_SLOTS 256
+typedef struct gpmpi_layout_slot {
+    MPI_Datatype type;
+    gpmpi_layout *layout; /* NULL in an empty slot */
+} gpmpi_layout_slot;
+extern gpmpi_layout_slot gpmpi_layout_slots[GPMPI_LAYOUT_SLOTS];
+
+static inline gpmpi_layout_slot *gpmpi_layout_slot_of(MPI_Datatype type)
+{
+    uint32_t i = gpmpi_layout_hash(type) % GPMPI_LAYOUT_SLOTS;
+    while (gpmpi_layout_slots[i].type != type && gpmpi_layout_slots[i].layout)
+        i = (i + 1) % GPMPI_LAYOUT_SLOTS;
+    return &gpmpi_layout_slots[i];
+}
+
 /* Returns the layout of a predefined type, or NULL for any other handle, valid or not. It makes no
  * MPI call and takes a few nanoseconds. */
-gpmpi_layout *gpmpi_layout_predefined(MPI_Datatype type);
+static inline gpmpi_layout *gpmpi_layout_predefined(MPI_Datatype type)
+{
+    return gpmpi_layout_slot_of(type)->layout;
+}
 
 /* Finds or builds the layout of any type. The layout stays valid until the type is freed. Returns
  * GPMPI_ERR_INVALID for MPI_DATATYPE_NULL or an uncommitted type, without calling an error handler,

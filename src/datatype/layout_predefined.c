@@ -183,31 +183,12 @@ static const row rows[] = {
 };
 
 enum {
-    ROWS = sizeof rows / sizeof rows[0],
-    SLOTS = 256
+    ROWS = sizeof rows / sizeof rows[0]
 };
-_Static_assert(2 * ROWS <= SLOTS, "probes are short only in a sparse table");
+_Static_assert(2 * ROWS <= GPMPI_LAYOUT_SLOTS, "probes are short only in a sparse table");
 
-typedef struct slot {
-    MPI_Datatype type;
-    gpmpi_layout *layout; /* NULL in an empty slot */
-} slot;
-
-static slot slots[SLOTS];
+gpmpi_layout_slot gpmpi_layout_slots[GPMPI_LAYOUT_SLOTS];
 static gpmpi_layout layouts[ROWS];
-
-static slot *slot_of(MPI_Datatype type)
-{
-    uint32_t i = gpmpi_layout_hash(type) % SLOTS;
-    while (slots[i].type != type && slots[i].layout)
-        i = (i + 1) % SLOTS;
-    return &slots[i];
-}
-
-gpmpi_layout *gpmpi_layout_predefined(MPI_Datatype type)
-{
-    return slot_of(type)->layout;
-}
 
 MPI_Datatype gpmpi_layout_pair_value(MPI_Datatype type)
 {
@@ -283,7 +264,7 @@ static gpmpi_status add(const row *r, gpmpi_layout *layout)
     gpmpi_layout_init(layout, &map, extent);
     layout->permanent = true;
     describe(layout, r);
-    *slot_of(r->type) = (slot){r->type, layout};
+    *gpmpi_layout_slot_of(r->type) = (gpmpi_layout_slot){r->type, layout};
     return GPMPI_OK;
 }
 
@@ -299,9 +280,9 @@ gpmpi_status gpmpi_layout_predefined_start(void)
 /* The layouts stay marked permanent, so that a late gpmpi_layout_release is harmless. */
 void gpmpi_layout_predefined_finish(void)
 {
-    for (size_t i = 0; i < SLOTS; i++) {
-        if (slots[i].layout)
-            gpmpi_layout_clear(slots[i].layout);
-        slots[i].layout = NULL;
+    for (size_t i = 0; i < GPMPI_LAYOUT_SLOTS; i++) {
+        if (gpmpi_layout_slots[i].layout)
+            gpmpi_layout_clear(gpmpi_layout_slots[i].layout);
+        gpmpi_layout_slots[i].layout = NULL;
     }
 }

@@ -16,12 +16,6 @@ static inline gpmpi_status gpmpi_layout_mpi_status(int code)
     return code == MPI_SUCCESS ? GPMPI_OK : GPMPI_ERR_MPI;
 }
 
-/* Handles are ints in MPICH and pointers in Open MPI. */
-static inline uint32_t gpmpi_layout_hash(MPI_Datatype type)
-{
-    return (uint32_t)(((uint64_t)(uintptr_t)type * UINT64_C(0x9e3779b97f4a7c15)) >> 40);
-}
-
 /* layout.c */
 
 /* Fills in a zeroed layout, which starts with one reference. The layout takes over `map`, and

@@ -1,6 +1,7 @@
 /* Decides who completes a send or receive: the MPI library, perhaps on host copies (p2p/staged.h),
  * or gpmpi (p2p/exchange.h). gpmpi does if the call sends or could match a placeholder. */
 #include "p2p/exchange.h"
+#include "p2p/fast_path.h"
 #include "p2p/pair.h"
 #include "p2p/staged.h"
 #include "p2p/untracked.h"
@@ -55,6 +56,13 @@ static int receive_in_library(gpmpi_p2p_call *call, gpmpi_comm *comm, int32_t co
     call->status = given;
     gpmpi_record *record = code == MPI_SUCCESS ? gpmpi_untracked_claim(comm, status) : NULL;
     return record ? gpmpi_exchange_run_matched(call, comm, record, status) : code;
+}
+
+int gpmpi_p2p_end_plain_receive(const gpmpi_p2p_call *call, const MPI_Status *status)
+{
+    gpmpi_comm *comm = gpmpi_p2p_comm(call->comm);
+    gpmpi_record *record = comm ? gpmpi_untracked_claim(comm, status) : NULL;
+    return record ? gpmpi_exchange_run_matched(call, comm, record, status) : MPI_SUCCESS;
 }
 
 /* With one thread and no receive posted, a blocking receive takes the first record for its message,
@@ -145,8 +153,7 @@ static int describe_and_run(gpmpi_p2p_call *call, gpmpi_comm *comm, neighbours n
 static bool is_plainly_host(const gpmpi_p2p_side *side)
 {
     return side->count <= 0 || !atomic_load_explicit(&gpmpi_p2p.tracking, memory_order_relaxed) ||
-           (gpmpi_pointer_surely_host(gpmpi_address(side->buffer)) &&
-            gpmpi_layout_predefined(side->type));
+           gpmpi_p2p_is_surely_host(side->buffer, side->count, side->type);
 }
 
 static bool has_its_outputs(const gpmpi_p2p_call *call)

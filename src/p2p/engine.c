@@ -33,7 +33,6 @@ static uint64_t copied_ns;  /* when the progress thread last saw a copy start */
 static gpmpi_status serve(gpmpi_task *unused, bool may_call_mpi);
 static gpmpi_task task = {.progress = serve};
 static gpmpi_task_list tasks = GPMPI_TASK_LIST_INITIALIZER;
-static atomic_bool watched; /* the task is in its list; written with the lock held */
 
 typedef struct thread_state {
     uint32_t lock_depth;
@@ -50,7 +49,7 @@ static _Thread_local thread_state thread;
 
 static bool is_watched(void)
 {
-    return atomic_load_explicit(&watched, memory_order_acquire);
+    return atomic_load_explicit(&gpmpi_p2p.watched, memory_order_acquire);
 }
 
 /* A mutex would cost host messages more than all the rest: its atomic operations wait for the
@@ -277,7 +276,7 @@ static gpmpi_status serve(gpmpi_task *unused, bool may_call_mpi)
     gpmpi_messages_progress(GPMPI_NEEDS_COPY);
     pace_thread(copies);
     const bool busy = has_work();
-    atomic_store(&watched, busy);
+    atomic_store(&gpmpi_p2p.watched, busy);
     pthread_mutex_unlock(&lock);
     return busy ? GPMPI_PENDING : GPMPI_OK;
 }
@@ -293,7 +292,7 @@ void gpmpi_p2p_watch(void)
     thread.has_mutex = true;
     while (atomic_load(&task.outcome) == GPMPI_PENDING) /* the queue is just letting go of it */
         sched_yield();
-    atomic_store(&watched, true);
+    atomic_store(&gpmpi_p2p.watched, true);
     gpmpi_progress_add(&tasks, &task);
 }
 

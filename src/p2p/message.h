@@ -15,6 +15,7 @@
 typedef struct gpmpi_p2p_state {
     atomic_bool enabled;  /* the process has a CUDA driver and a mailbox */
     atomic_bool tracking; /* see p2p/engine.h */
+    atomic_bool watched;  /* the progress thread has p2p's task; written with the lock held */
     int tag_limit;        /* MPI_TAG_UB */
 } gpmpi_p2p_state;
 

@@ -2,16 +2,18 @@
  * its entry point, and how the backend makes the same call on other buffers. `N` is the type of its
  * counts. */
 #include "datatype/block.h"
-#include "p2p/message.h"
+#include "p2p/fast_path.h"
 #include "pmpi/entry.h"
 #include "request/request.h"
 #include "runtime/runtime.h"
 
 /* Whether a send goes straight to the library: it has host memory, and is not empty. */
-static inline bool is_plain_send(const void *buffer, int64_t count, MPI_Datatype type)
+static inline __attribute__((always_inline)) bool is_plain_send(const void *buffer, int64_t count,
+                                                                MPI_Datatype type)
 {
-    return !gpmpi_runtime_active() || (!gpmpi_p2p_has_no_bytes(count, type) &&
-                                       !gpmpi_block_may_be_device(buffer, count, type));
+    return !gpmpi_runtime_active() || gpmpi_p2p_is_surely_host(buffer, count, type) ||
+           (!gpmpi_p2p_has_no_bytes(count, type) &&
+            !gpmpi_block_may_be_device(buffer, count, type));
 }
 
 /* Ends such a send. Asking the driver comes last, so that the message does not wait for it. */
@@ -44,9 +46,9 @@ static int peer_of(const MPI_Message *message)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and declarators. */
 #define SIDE(side, N) (side).buffer, (N)(side).count, (side).type, (side).peer, (side).tag
-#define RUN(call, FORM, ...)                                                                       \
-    ended(FORM, run(&(gpmpi_p2p_call){                                                             \
-                    .name = "MPI_" #call, .issue = issue_##call, .form = FORM, __VA_ARGS__}))
+#define CALL(call, FORM, ...)                                                                      \
+    (&(gpmpi_p2p_call){.name = "MPI_" #call, .issue = issue_##call, .form = FORM, __VA_ARGS__})
+#define RUN(call, FORM, ...) ended(FORM, run(CALL(call, FORM, __VA_ARGS__)))
 
 #define SEND(name, N, MODE)                                                                        \
     static int issue_##name(const gpmpi_p2p_call *call)                                            \
@@ -81,8 +83,38 @@ static int peer_of(const MPI_Message *message)
                    .request = request);                                                            \
     }
 
+#define RECV(name, N)                                                                              \
+    static int issue_##name(const gpmpi_p2p_call *call)                                            \
+    {                                                                                              \
+        return GPMPI_REAL(name)(SIDE(call->recv, N), call->comm, call->status);                    \
+    }                                                                                              \
+    /* `seen` is the library's status if it has made the receive, and otherwise NULL. */           \
+    __attribute__((noinline)) static int run_##name(void *buffer, N count, MPI_Datatype type,      \
+                                                    int peer, int tag, MPI_Comm comm,              \
+                                                    MPI_Status *status, const MPI_Status *seen)    \
+    {                                                                                              \
+        gpmpi_p2p_call *call =                                                                     \
+            CALL(name, GPMPI_BLOCKING, .kind = GPMPI_RECV,                                         \
+                 .recv = {buffer, count, type, peer, tag}, .comm = comm, .status = status);        \
+        return seen ? gpmpi_p2p_end_plain_receive(call, seen) : run(call);                         \
+    }                                                                                              \
+    GPMPI_ENTRY(name,                                                                              \
+                (void *buffer, N count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,       \
+                 MPI_Status *status),                                                              \
+                (buffer, count, type, peer, tag, comm, status))                                    \
+    {                                                                                              \
+        MPI_Status ignored, *seen = status == MPI_STATUS_IGNORE ? &ignored : status;               \
+        if (!seen || !gpmpi_p2p_may_receive_plainly(buffer, count, type))                          \
+            return gpmpi_request_reaped(                                                           \
+                run_##name(buffer, count, type, peer, tag, comm, status, NULL));                   \
+        int code = GPMPI_REAL(name)(buffer, count, type, peer, tag, comm, seen);                   \
+        if (code == MPI_SUCCESS && gpmpi_p2p_may_be_empty(seen))                                   \
+            code = run_##name(buffer, count, type, peer, tag, comm, status, seen);                 \
+        return gpmpi_request_reaped(code);                                                         \
+    }
+
 /* In this and the following, the call's last argument is `Last *last`. */
-#define RECV(name, N, FORM, Last, last)                                                            \
+#define IRECV(name, N, FORM, Last, last)                                                           \
     static int issue_##name(const gpmpi_p2p_call *call)                                            \
     {                                                                                              \
         return GPMPI_REAL(name)(SIDE(call->recv, N), call->comm, call->last);                      \
@@ -159,9 +191,9 @@ static int peer_of(const MPI_Message *message)
     ISEND(Bsend_init##c, N, BUFFERED, GPMPI_PERSISTENT)                                            \
     ISEND(Ssend_init##c, N, SYNCHRONOUS, GPMPI_PERSISTENT)                                         \
     ISEND(Rsend_init##c, N, READY, GPMPI_PERSISTENT)                                               \
-    RECV(Recv##c, N, GPMPI_BLOCKING, MPI_Status, status)                                           \
-    RECV(Irecv##c, N, GPMPI_NONBLOCKING, MPI_Request, request)                                     \
-    RECV(Recv_init##c, N, GPMPI_PERSISTENT, MPI_Request, request)                                  \
+    RECV(Recv##c, N)                                                                               \
+    IRECV(Irecv##c, N, GPMPI_NONBLOCKING, MPI_Request, request)                                    \
+    IRECV(Recv_init##c, N, GPMPI_PERSISTENT, MPI_Request, request)                                 \
     MRECV(Mrecv##c, N, GPMPI_BLOCKING, MPI_Status, status)                                         \
     MRECV(Imrecv##c, N, GPMPI_NONBLOCKING, MPI_Request, request)                                   \
     SENDRECV(Sendrecv##c, N, GPMPI_BLOCKING, MPI_Status, status)                                   \

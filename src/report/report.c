@@ -125,7 +125,7 @@ void gpmpi_report_recall(gpmpi_route route)
     last_route = (__typeof__(last_route)){true, (uint8_t)route.backend, (uint8_t)route.reason};
 }
 
-static void count_call(gpmpi_route route)
+static inline void count_call(gpmpi_route route)
 {
     _Atomic uint64_t *count = &call_counts[route.backend];
     if (atomic_load_explicit(&serial, memory_order_relaxed))
@@ -135,8 +135,9 @@ static void count_call(gpmpi_route route)
         atomic_fetch_add_explicit(count, 1, memory_order_relaxed);
 }
 
-void gpmpi_report_count(gpmpi_route route)
+void gpmpi_report_count_host(void)
 {
+    const gpmpi_route route = {GPMPI_BACKEND_HOST, GPMPI_WHY_HOST_MEMORY};
     gpmpi_report_recall(route);
     count_call(route);
 }

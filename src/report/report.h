@@ -41,10 +41,10 @@ void gpmpi_report_set_serial(bool one_at_a_time);
 gpmpi_report_call gpmpi_report_begin(gpmpi_kind kind, gpmpi_form form);
 gpmpi_report_row gpmpi_report_end(const gpmpi_report_call *span, gpmpi_route route, uint64_t bytes);
 
-/* Nonzero if there is a listener. While it is 0, a caller may replace gpmpi_report_begin and
- * gpmpi_report_end with one gpmpi_report_count. */
+/* Nonzero if there is a listener. While it is 0, a call on host buffers may replace
+ * gpmpi_report_begin and gpmpi_report_end with one gpmpi_report_count_host. */
 extern unsigned gpmpi_report_listeners;
-void gpmpi_report_count(gpmpi_route route);
+void gpmpi_report_count_host(void);
 
 /* Whether GPMPI_REPORT is counting this process's calls. */
 #define GPMPI_REPORT_STATS 1U
