@@ -74,6 +74,7 @@ include src/shm/Makefile.inc
 include src/request/Makefile.inc
 include src/datatype/Makefile.inc
 include src/rma/Makefile.inc
+include src/io/Makefile.inc
 include src/runtime/Makefile.inc
 include src/cuda/Makefile.inc
 include src/cuda/kernels.inc
@@ -90,6 +91,7 @@ include test/mpi/Makefile.inc
 include test/mpi/apps.inc
 include test/mpi/cliffs.inc
 include test/mpi/faults.inc
+include test/mpi/files.inc
 include test/mpi/messages.inc
 include test/mpi/guest.inc
 include test/mpi/nccl.inc

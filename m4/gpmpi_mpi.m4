@@ -84,7 +84,7 @@ AC_DEFINE_UNQUOTED([GPMPI_CONST_$1], [$gpmpi_word], [The qualifier in mpi.h's $2
 
 # GPMPI_CHECK_MPI_PROTOTYPES: gpmpi defines MPI's functions, so it must match each library's
 # declarations, also where they depart from the standard. MPICH 4.2.0 to 4.3.1 and Intel MPI 2021.17
-# leave `const` off these arrays.
+# leave `const` off the first three arrays. MPICH 4.0 and Open MPI 5 leave it off the last.
 AC_DEFUN([GPMPI_CHECK_MPI_PROTOTYPES], [
 GPMPI_MPI_CONST([STATUS_ALL], [MPI_Request_get_status_all],
     [int, CONST MPI_Request *, int *, MPI_Status *])
@@ -92,4 +92,5 @@ GPMPI_MPI_CONST([STATUS_ANY], [MPI_Request_get_status_any],
     [int, CONST MPI_Request *, int *, int *, MPI_Status *])
 GPMPI_MPI_CONST([STATUS_SOME], [MPI_Request_get_status_some],
     [int, CONST MPI_Request *, int *, int *, MPI_Status *])
+GPMPI_MPI_CONST([PREADY_LIST], [MPI_Pready_list], [int, CONST int *, MPI_Request])
 ])

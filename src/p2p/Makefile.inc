@@ -7,9 +7,9 @@ libgpmpi_core_la_SOURCES += \
 	src/p2p/match.c \
 	src/p2p/pack.c \
 	src/p2p/pair.c \
+	src/p2p/partitioned.c \
 	src/p2p/probe.c \
 	src/p2p/receive.c \
 	src/p2p/send.c \
 	src/p2p/staged.c \
-	src/p2p/unreachable.c \
 	src/p2p/untracked.c

@@ -114,10 +114,4 @@ struct gpmpi_pack_call {
 /* On success it has advanced `position`. */
 int gpmpi_p2p_pack(gpmpi_pack_call *call);
 
-/* Whether the CPU would fault on these bytes. */
-bool gpmpi_p2p_is_device_only(const void *buffer, int64_t bytes);
-
-/* For calls that gpmpi does not stage: whether the library would fault on this buffer. */
-bool gpmpi_p2p_unreachable(const void *buffer, int64_t count, MPI_Datatype type);
-
 #endif

@@ -5,10 +5,12 @@ libgpmpi_la_SOURCES += \
 	src/pmpi/constructors.c \
 	src/pmpi/gpu_query.c \
 	src/pmpi/init.c \
+	src/pmpi/io.c \
 	src/pmpi/lifecycle.c \
+	src/pmpi/memory_kinds.c \
 	src/pmpi/p2p.c \
 	src/pmpi/pack.c \
-	src/pmpi/refuse.c \
+	src/pmpi/partitioned.c \
 	src/pmpi/requests.c \
 	src/pmpi/rma.c \
 	src/pmpi/synchronise.c \

@@ -6,10 +6,11 @@
 #include <stddef.h>
 #include <stdlib.h>
 
-#include "p2p/message.h"
+#include "datatype/block.h"
 #include "pmpi/entry.h"
 #include "request/request.h"
 #include "runtime/error.h"
+#include "runtime/runtime.h"
 
 typedef struct substitute {
     struct substitute *next;
@@ -20,11 +21,22 @@ typedef struct substitute {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the list */
 static substitute *attached;
 
+/* Returns whether the CPU would fault on these bytes. It can touch managed memory. */
+static bool is_device_only(const void *buffer, int64_t bytes)
+{
+    gpmpi_block block;
+    if (!gpmpi_runtime_active() || !gpmpi_block_may_be_device(buffer, bytes, MPI_BYTE) ||
+        gpmpi_block_make(&block, buffer, bytes, MPI_BYTE) == GPMPI_ERR_INVALID ||
+        block.memory.kind == GPMPI_MEMORY_HOST)
+        return false;
+    return !gpmpi_block_is_managed(&block);
+}
+
 /* Replaces `*buffer` by host memory if the MPI library cannot access it. Returns false if that
  * memory cannot be allocated. */
 static bool replace(void **buffer, int64_t bytes)
 {
-    if (!gpmpi_p2p_is_device_only(*buffer, bytes))
+    if (!is_device_only(*buffer, bytes))
         return true;
     substitute *made = malloc(sizeof *made + (size_t)bytes);
     if (!made)

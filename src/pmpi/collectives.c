@@ -3,7 +3,7 @@
  * gpmpi_dispatch.
  *
  * Each COLLECTIVE row near the end of this file defines all forms of one collective: blocking,
- * nonblocking, persistent and large-count. ENTRY holds the body that they share. */
+ * nonblocking, persistent and large-count. ENTRY_IN holds the body that they share. */
 #include "coll/dispatch.h"
 #include "coll/fast_path.h"
 #include "p2p/message.h"
@@ -87,20 +87,22 @@
  * suffix _P, _A or _F. */
 #define CALL(id, shape, is_wide, LIST, ...)                                                        \
     (&(const gpmpi_call){GPMPI_##id, GPMPI_##shape, is_wide, LIST(__VA_ARGS__, _F), shape##_F})
-#define ENTRY(name, id, shape, is_wide, N, D, LIST, ...)                                           \
-    GPMPI_ENTRY(name, (LIST(__VA_ARGS__, _P(N, D)), shape##_P),                                    \
-                (LIST(__VA_ARGS__, _A), shape##_A))                                                \
+#define ENTRY(...) ENTRY_IN(MPI_, __VA_ARGS__)
+#define ENTRY_IN(prefix, name, id, shape, is_wide, N, D, LIST, ...)                                \
+    GPMPI_ENTRY_IN(prefix, name, (LIST(__VA_ARGS__, _P(N, D)), shape##_P),                         \
+                   (LIST(__VA_ARGS__, _A), shape##_A))                                             \
     {                                                                                              \
         gpmpi_comm *cold = gpmpi_fast_path_take(CALL(id, shape, is_wide, LIST, __VA_ARGS__));      \
         if (cold)                                                                                  \
-            return gpmpi_fast_path_end(cold, GPMPI_REAL(name)(LIST(__VA_ARGS__, _A), shape##_A));  \
+            return gpmpi_fast_path_end(                                                            \
+                cold, GPMPI_REAL_IN(prefix, name)(LIST(__VA_ARGS__, _A), shape##_A));              \
         gpmpi_p2p_notice_cuda();                                                                   \
         return gpmpi_dispatch(CALL(id, shape, is_wide, LIST, __VA_ARGS__));                        \
     }
 
-#if GPMPI_HAVE_MPI4_CALLS
+#ifdef GPMPI_PERSISTENT_PREFIX
 #define PERSISTENT_FORM(Name, id, D, ...)                                                          \
-    ENTRY(Name##_init, id, PERSISTENT, false, int, D, __VA_ARGS__)
+    ENTRY_IN(GPMPI_PERSISTENT_PREFIX, Name##_init, id, PERSISTENT, false, int, D, __VA_ARGS__)
 #else
 #define PERSISTENT_FORM(...)
 #endif

@@ -25,24 +25,28 @@ void *gpmpi_tool_find(const char *name, void *otherwise);
  *     GPMPI_ENTRY(Wait, (MPI_Request *request, MPI_Status *status), (request, status)) { ... }
  *
  * MPI_name is one jump, to that function or to a tool's. Its first call finds out which. */
-#define GPMPI_ENTRY(name, parameters, arguments) GPMPI_ENTRY_(name, parameters, arguments)
-#define GPMPI_ENTRY_(name, parameters, arguments)                                                  \
+#define GPMPI_ENTRY(name, parameters, arguments) GPMPI_ENTRY_(MPI_, name, parameters, arguments)
+
+/* The same for a function whose name has another prefix, such as MPIX_. */
+#define GPMPI_ENTRY_IN(prefix, name, parameters, arguments)                                        \
+    GPMPI_ENTRY_(prefix, name, parameters, arguments)
+#define GPMPI_ENTRY_(prefix, name, parameters, arguments)                                          \
     static int serve_##name parameters;                                                            \
     static int bind_##name parameters;                                                             \
     static __typeof__(serve_##name) *_Atomic target_##name = bind_##name;                          \
-    GPMPI_CALLS_TOOL int MPI_##name parameters                                                     \
+    GPMPI_CALLS_TOOL int prefix##name parameters                                                   \
     {                                                                                              \
         return atomic_load_explicit(&target_##name, memory_order_relaxed) arguments;               \
     }                                                                                              \
     GPMPI_CALLS_TOOL static int bind_##name parameters                                             \
     {                                                                                              \
-        target_##name = gpmpi_tool_find("MPI_" #name, serve_##name);                               \
+        target_##name = gpmpi_tool_find(#prefix #name, serve_##name);                              \
         return target_##name arguments;                                                            \
     }                                                                                              \
-    int PMPI_##name parameters                                                                     \
+    int P##prefix##name parameters                                                                 \
     {                                                                                              \
         if (gpmpi_caller_is_library(__builtin_return_address(0)))                                  \
-            return GPMPI_REAL(name) arguments;                                                     \
+            return GPMPI_REAL_IN(prefix, name) arguments;                                          \
         return serve_##name arguments;                                                             \
     }                                                                                              \
     static int serve_##name parameters

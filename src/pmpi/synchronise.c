@@ -23,7 +23,6 @@ SYNCHRONISES(Intercomm_create_from_groups,
              (MPI_Group local, int leader, MPI_Group remote, int remote_leader, const char *tag,
               MPI_Info info, MPI_Errhandler handler, MPI_Comm *made),
              (local, leader, remote, remote_leader, tag, info, handler, made))
-SYNCHRONISES(Parrived, (MPI_Request request, int partition, int *flag), (request, partition, flag))
 #endif
 
 SYNCHRONISES(Comm_accept,
@@ -59,9 +58,6 @@ SYNCHRONISES(Win_allocate_shared_c,
 #endif
 SYNCHRONISES(Win_set_info, (MPI_Win win, MPI_Info info), (win, info))
 
-SYNCHRONISES(File_open, (MPI_Comm comm, const char *name, int mode, MPI_Info info, MPI_File *file),
-             (comm, name, mode, info, file))
-SYNCHRONISES(File_close, (MPI_File * file), (file))
 SYNCHRONISES(File_delete, (const char *name, MPI_Info info), (name, info))
 SYNCHRONISES(File_preallocate, (MPI_File file, MPI_Offset size), (file, size))
 SYNCHRONISES(File_set_info, (MPI_File file, MPI_Info info), (file, info))
@@ -73,19 +69,3 @@ SYNCHRONISES(File_get_position_shared, (MPI_File file, MPI_Offset *offset), (fil
 SYNCHRONISES(File_sync, (MPI_File file), (file))
 SYNCHRONISES(File_set_size, (MPI_File file, MPI_Offset size), (file, size))
 SYNCHRONISES(File_get_size, (MPI_File file, MPI_Offset *size), (file, size))
-SYNCHRONISES(File_set_view,
-             (MPI_File file, MPI_Offset offset, MPI_Datatype element, MPI_Datatype type,
-              const char *representation, MPI_Info info),
-             (file, offset, element, type, representation, info))
-SYNCHRONISES(File_read_all_end, (MPI_File file, void *buffer, MPI_Status *status),
-             (file, buffer, status))
-SYNCHRONISES(File_read_at_all_end, (MPI_File file, void *buffer, MPI_Status *status),
-             (file, buffer, status))
-SYNCHRONISES(File_read_ordered_end, (MPI_File file, void *buffer, MPI_Status *status),
-             (file, buffer, status))
-SYNCHRONISES(File_write_all_end, (MPI_File file, const void *buffer, MPI_Status *status),
-             (file, buffer, status))
-SYNCHRONISES(File_write_at_all_end, (MPI_File file, const void *buffer, MPI_Status *status),
-             (file, buffer, status))
-SYNCHRONISES(File_write_ordered_end, (MPI_File file, const void *buffer, MPI_Status *status),
-             (file, buffer, status))

@@ -144,6 +144,8 @@ int gpmpi_claims_settle(gpmpi_claims *claims)
         if (!member->complete)
             continue;
         const gpmpi_status outcome = member->request->outcome;
+        if (member->request->ops->amend && member->status)
+            member->request->ops->amend(member->request, member->status);
         if (member->code == MPI_SUCCESS && outcome != GPMPI_OK) {
             member->code = gpmpi_error_class(outcome);
             if (first == MPI_SUCCESS)

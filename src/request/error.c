@@ -24,11 +24,14 @@ void gpmpi_request_forget(MPI_Comm comm)
 
 gpmpi_failure gpmpi_request_failure(const gpmpi_request *request, gpmpi_status status)
 {
-    return (gpmpi_failure){status, request->comm, (gpmpi_on_error)atomic_load(&request->on_error)};
+    return (gpmpi_failure){status, request->comm, request->file,
+                           (gpmpi_on_error)atomic_load(&request->on_error)};
 }
 
 int gpmpi_request_raise(const gpmpi_failure *failure, const char *call)
 {
+    if (failure->file)
+        return gpmpi_error_raise_on_file(failure->file, call, failure->status);
     if (failure->on_error == GPMPI_ON_ERROR_HANDLER)
         return gpmpi_error_raise(failure->comm, call, failure->status);
     const int code = gpmpi_error_class(failure->status);
@@ -37,4 +40,10 @@ int gpmpi_request_raise(const gpmpi_failure *failure, const char *call)
     if (failure->on_error == GPMPI_ON_ERROR_ABORT)
         PMPI_Abort(MPI_COMM_WORLD, code);
     return code;
+}
+
+int gpmpi_request_fail(const gpmpi_request *request, const char *call, gpmpi_status status)
+{
+    const gpmpi_failure failure = gpmpi_request_failure(request, status);
+    return status == GPMPI_OK ? MPI_SUCCESS : gpmpi_request_raise(&failure, call);
 }

@@ -48,6 +48,7 @@ void gpmpi_request_drop_handles(void);
 typedef struct gpmpi_failure {
     gpmpi_status status;
     MPI_Comm comm;
+    MPI_File file;
     gpmpi_on_error on_error;
 } gpmpi_failure;
 

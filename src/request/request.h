@@ -30,6 +30,9 @@ typedef struct gpmpi_request_ops {
      * learns of the completion. `status` is never MPI_STATUS_IGNORE, and its MPI_ERROR field is
      * set. */
     gpmpi_status (*finish)(gpmpi_request *request, const MPI_Status *status);
+    /* Optional. Corrects the status of a wrapped request after `finish`, each time that the program
+     * gets that status. */
+    void (*amend)(const gpmpi_request *request, MPI_Status *status);
     /* Frees the structure that holds `request`. The request's operation is no longer running. */
     void (*release)(gpmpi_request *request);
     /* Optional. Starts the work that `finish` will wait for, and gets the same status. A completion
@@ -61,6 +64,7 @@ typedef enum gpmpi_reaping {
 struct gpmpi_request {
     const gpmpi_request_ops *ops;
     MPI_Comm comm;
+    MPI_File file; /* Optional. If set, errors are raised on it in place of `comm`. */
     bool persistent;
     /* Optional. Set it if the library keeps a status for this wrapped request, as it does for a
      * receive. The library then never gives the same handle to another request. */
@@ -112,6 +116,14 @@ gpmpi_status gpmpi_request_own(gpmpi_request *request, MPI_Request *handle);
  * request for that, so call it only if `row` is not 0. */
 gpmpi_status gpmpi_request_set_row(MPI_Request *handle, MPI_Comm comm, bool persistent,
                                    gpmpi_report_row row);
+
+/* Returns the request that has this handle and these hooks, or NULL. Another thread may be
+ * completing it, so the caller may touch only what the hooks guard themselves. */
+gpmpi_request *gpmpi_request_find(MPI_Request handle, const gpmpi_request_ops *ops);
+
+/* Raises `status` as an error of the request, for a call that does not complete it. Returns the MPI
+ * error code, which is MPI_SUCCESS for GPMPI_OK. */
+int gpmpi_request_fail(const gpmpi_request *request, const char *call, gpmpi_status status);
 
 /* Undoes gpmpi_request_own before the program has seen the handle, and releases the request. */
 void gpmpi_request_discard(gpmpi_request *request);

@@ -85,15 +85,22 @@ void gpmpi_request_remove(gpmpi_request *request)
     unlock(bucket);
 }
 
-gpmpi_request *gpmpi_request_find_own(MPI_Request handle)
+/* Without `ops`, this finds an own request. */
+gpmpi_request *gpmpi_request_find(MPI_Request handle, const gpmpi_request_ops *ops)
 {
     const size_t bucket = bucket_of(handle);
     lock(bucket);
     gpmpi_request *request = first(bucket);
-    while (request && (request->handle != handle || !gpmpi_request_is_own(request)))
+    while (request && (request->handle != handle ||
+                       !(ops ? request->ops == ops : gpmpi_request_is_own(request))))
         request = request->next;
     unlock(bucket);
     return request;
+}
+
+gpmpi_request *gpmpi_request_find_own(MPI_Request handle)
+{
+    return gpmpi_request_find(handle, NULL);
 }
 
 /* This skips a request that is marked already. Such a request belongs to an earlier, freed

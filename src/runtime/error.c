@@ -19,6 +19,8 @@ static const struct {
     [GPMPI_ERR_BUFFER] = {MPI_ERR_BUFFER,
                           "a device buffer reaches outside its allocation, or cannot be used here"},
     [GPMPI_ERR_TRUNCATE] = {MPI_ERR_TRUNCATE, "the message is longer than the receive buffer"},
+    [GPMPI_ERR_SHORT_WRITE] = {MPI_ERR_IO,
+                               "only part of the data was written; the disk may be full"},
     [GPMPI_ERR_CALLS_DIFFER] = {MPI_ERR_OTHER, "the ranks made different calls"},
     [GPMPI_ERR_OPS_DIFFER] = {MPI_ERR_OP, "the ranks passed different ops"},
     [GPMPI_ERR_TYPES_DIFFER] = {MPI_ERR_TYPE, "the ranks reduce different types"},
@@ -59,19 +61,44 @@ int gpmpi_error_raise(MPI_Comm comm, const char *call, gpmpi_status status)
     return errors[status].class;
 }
 
-bool gpmpi_error_may_hide(MPI_Comm comm)
+int gpmpi_error_raise_on_file(MPI_File file, const char *call, gpmpi_status status)
+{
+    if (status == GPMPI_OK)
+        return MPI_SUCCESS;
+    gpmpi_error_log(call, status);
+    PMPI_File_call_errhandler(file, errors[status].class);
+    return errors[status].class;
+}
+
+static bool library_hides_errors(void)
 {
 #ifdef MPICH_VERSION
     int major = 0, minor = 0; /* of the library that is loaded, which may be newer than mpi.h */
-    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
     PMPI_Get_version(&major, &minor);
-    if (10 * major + minor < 41 || PMPI_Comm_get_errhandler(comm, &handler) != MPI_SUCCESS)
-        return false;
+    return 10 * major + minor >= 41;
+#else
+    return false;
+#endif
+}
+
+/* Frees the handle. */
+static bool is_programs_own(MPI_Errhandler handler)
+{
     const bool own = handler != MPI_ERRORS_ARE_FATAL && handler != MPI_ERRORS_RETURN;
     PMPI_Errhandler_free(&handler);
     return own;
-#else
-    (void)comm;
-    return false;
-#endif
+}
+
+bool gpmpi_error_may_hide(MPI_Comm comm)
+{
+    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+    return library_hides_errors() && PMPI_Comm_get_errhandler(comm, &handler) == MPI_SUCCESS &&
+           is_programs_own(handler);
+}
+
+bool gpmpi_error_may_hide_on_file(MPI_File file)
+{
+    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+    return library_hides_errors() && PMPI_File_get_errhandler(file, &handler) == MPI_SUCCESS &&
+           is_programs_own(handler);
 }

@@ -21,8 +21,12 @@ void gpmpi_error_log(const char *call, gpmpi_status status);
  * calls the error handler of `comm` (MPI_COMM_NULL: the default one), and returns the class. */
 int gpmpi_error_raise(MPI_Comm comm, const char *call, gpmpi_status status);
 
+/* The same for the error handler of a file. */
+int gpmpi_error_raise_on_file(MPI_File file, const char *call, gpmpi_status status);
+
 /* Returns whether the MPI library may return MPI_SUCCESS from a failed call on `comm`. Recent MPICH
  * does so after it has run an error handler that the program defined. */
 bool gpmpi_error_may_hide(MPI_Comm comm);
+bool gpmpi_error_may_hide_on_file(MPI_File file);
 
 #endif

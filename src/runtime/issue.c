@@ -43,7 +43,9 @@
     CASE(kind, BLOCKING, 0, Name, __VA_ARGS__, call->comm)                                         \
     CASE(kind, NONBLOCKING, 0, Iname, __VA_ARGS__, call->comm, call->request)
 #define PERSISTENT_CASE(kind, Name, Iname, ...)                                                    \
-    CASE(kind, PERSISTENT, 0, Name##_init, __VA_ARGS__, call->comm, call->info, call->request)
+    case KEY(GPMPI_##kind, GPMPI_PERSISTENT, 0):                                                   \
+        return GPMPI_REAL_IN(GPMPI_PERSISTENT_PREFIX, Name##_init)(__VA_ARGS__, call->comm,        \
+                                                                   call->info, call->request);
 #define WIDE_CASES(kind, Name, Iname, ...)                                                         \
     CASE(kind, BLOCKING, 1, Name##_c, __VA_ARGS__, call->comm)                                     \
     CASE(kind, NONBLOCKING, 1, Iname##_c, __VA_ARGS__, call->comm, call->request)                  \
@@ -57,7 +59,7 @@ int gpmpi_call_issue(const gpmpi_call *call)
     switch (KEY(call->kind, call->form, call->wide)) {
         COLLECTIVES(MPI3_CASES, int)
         CASE(REDUCE_LOCAL, BLOCKING, 0, Reduce_local, REDUCED(int))
-#if GPMPI_HAVE_MPI4_CALLS
+#ifdef GPMPI_PERSISTENT_PREFIX
         COLLECTIVES(PERSISTENT_CASE, int)
 #endif
 #if MPI_VERSION >= 4

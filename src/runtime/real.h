@@ -15,18 +15,32 @@
 #define GPMPI_HAVE_MPI4_CALLS 0
 #endif
 
+/* GPMPI_PERSISTENT_PREFIX starts the names of the persistent collectives, if the library has them.
+ * Open MPI 4 has them as an extension, such as MPIX_Bcast_init. */
+#if GPMPI_HAVE_MPI4_CALLS
+#define GPMPI_PERSISTENT_PREFIX MPI_
+#elif defined(OPEN_MPI)
+#include <mpi-ext.h>
+#ifdef OMPI_HAVE_MPI_EXT_PCOLLREQ
+#define GPMPI_PERSISTENT_PREFIX MPIX_
+#endif
+#endif
+
 /* Returns the next definition of `name` after gpmpi's. If there is none, it logs that and exits. */
 void *gpmpi_real_find(const char *name);
 
-/* GPMPI_REAL(Send)(...) calls the library's PMPI_Send. Each use remembers the address. */
-#define GPMPI_REAL(name)                                                                           \
+/* GPMPI_REAL(Send)(...) calls the library's PMPI_Send. Each use remembers the address.
+ * GPMPI_REAL_IN(MPIX_, Bcast_init) does the same for another prefix. */
+#define GPMPI_REAL(name) GPMPI_REAL_IN_(MPI_, name)
+#define GPMPI_REAL_IN(prefix, name) GPMPI_REAL_IN_(prefix, name)
+#define GPMPI_REAL_IN_(prefix, name)                                                               \
     __extension__({                                                                                \
         static void *_Atomic known;                                                                \
         void *found = atomic_load_explicit(&known, memory_order_relaxed);                          \
         if (__builtin_expect(!found, 0))                                                           \
-            atomic_store_explicit(&known, found = gpmpi_real_find("PMPI_" #name),                  \
+            atomic_store_explicit(&known, found = gpmpi_real_find("P" #prefix #name),              \
                                   memory_order_relaxed);                                           \
-        (__typeof__(PMPI_##name) *)found;                                                          \
+        (__typeof__(P##prefix##name) *)found;                                                      \
     })
 
 /* Exits if the program has loaded a different MPI from the one that gpmpi was built for. The

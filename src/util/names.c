@@ -27,7 +27,11 @@ static void spell_mpi_names(void)
         const char *name = kinds[kind];
         const int capital = name[0] - 'a' + 'A';
         snprintf(mpi_names[kind][GPMPI_BLOCKING], size, "MPI_%c%s", capital, name + 1);
-        snprintf(mpi_names[kind][GPMPI_NONBLOCKING], size, "MPI_I%s", name);
+        if (kind == GPMPI_FILE_READ || kind == GPMPI_FILE_WRITE)
+            snprintf(mpi_names[kind][GPMPI_NONBLOCKING], size, "MPI_File_i%s",
+                     name + sizeof "file");
+        else
+            snprintf(mpi_names[kind][GPMPI_NONBLOCKING], size, "MPI_I%s", name);
         snprintf(mpi_names[kind][GPMPI_PERSISTENT], size, "MPI_%c%s_init", capital, name + 1);
     }
 }

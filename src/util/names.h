@@ -43,7 +43,11 @@
     X(UNPACK, "unpack")                                                                            \
     X(PUT, "put")                                                                                  \
     X(GET, "get")                                                                                  \
-    X(ACCUMULATE, "accumulate")
+    X(ACCUMULATE, "accumulate")                                                                    \
+    X(PSEND, "psend")                                                                              \
+    X(PRECV, "precv")                                                                              \
+    X(FILE_READ, "file_read")                                                                      \
+    X(FILE_WRITE, "file_write")
 
 /* Which MPI operation a call is, whatever its form: MPI_Bcast and MPI_Ibcast are both
  * GPMPI_BCAST. */
@@ -77,6 +81,10 @@ typedef enum gpmpi_form {
     X(RULE, "rule", "a tuning rule chose it", NULL)                                                \
     X(POINT_TO_POINT, "point-to-point", "messages to other hosts, and packing calls, are staged",  \
       NULL)                                                                                        \
+    X(PARTITIONED, "partitioned", "partitioned messages are staged, a partition at a time", NULL)  \
+    X(FILE, "file", "the MPI library reads and writes files from host memory", NULL)               \
+    X(FILE_WHOLE, "file-whole", "a file call needed more host memory than GPMPI_FILE_BUFFER",      \
+      "use explicit offsets or individual file pointers, outside atomic mode")                     \
     X(COLD, "cold", "only host buffers had been used so far",                                      \
       "GPMPI_BACKEND=direct offloads collectives from the first call")                             \
     X(SMALL, "small", "across hosts, staging is the default at this size",                         \

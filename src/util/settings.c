@@ -121,6 +121,13 @@ static bool parse_ipc_cache(gpmpi_draft *draft, gpmpi_text value, gpmpi_message 
     return gpmpi_units_read_switch(value, &draft->settings.ipc_cache);
 }
 
+static bool parse_file_buffer(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
+{
+    (void)why;
+    return gpmpi_units_read_size(value, &draft->settings.file_buffer_bytes) &&
+           draft->settings.file_buffer_bytes > 0;
+}
+
 static bool parse_timeout(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
 {
     static const char *const never[] = {"off", "no", "none", "inf", NULL};
@@ -191,6 +198,9 @@ const gpmpi_setting gpmpi_setting_table[] = {
     {"GPMPI_IPC_CACHE", "1", SWITCH,
      "Keeps other ranks' buffers mapped between calls. Without it, each call maps them anew.",
      parse_ipc_cache},
+    {"GPMPI_FILE_BUFFER", "16M", "a size above 0, such as 64M, or inf",
+     "The host memory through which a read or write of a file passes device memory.",
+     parse_file_buffer},
     {"GPMPI_TIMEOUT", "0", "seconds, or a time such as 0.5s, 10min or 1h; 0 for none",
      "How long a call may wait for other ranks in gpmpi before it fails.", parse_timeout},
     {"GPMPI_LOG", "warn", "error, warn, info or debug",

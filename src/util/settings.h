@@ -32,6 +32,7 @@ typedef struct gpmpi_settings {
     gpmpi_sync sync;
     bool capture_safe;
     bool ipc_cache;
+    uint64_t file_buffer_bytes;
     double timeout; /* seconds; 0 for none */
     gpmpi_log_level log;
     bool report;

@@ -260,6 +260,12 @@ class Routes(Case):
         self.assert_all(rows, 2, check="ok", memory="device", route="direct", reason="shared-gpu")
         self.assertTrue(all(row["baseline_us"] for row in rows))
 
+    def test_file(self) -> None:
+        rows = self.rows("--scenarios file --sizes 64,1M", GPMPI_FILE_BUFFER="64K")
+        self.assert_all(rows, 2, check="ok", route="staged", reason="file")
+        self.assertTrue(all(float(row["baseline_us"]) > 0 for row in rows))
+        self.assertEqual(list(SCRATCH.glob("gpmpi-bench-*")), [])
+
     def test_every_scenario(self) -> None:
         rows = self.rows("--scenarios all --calls allreduce --sizes 64 --buffers 4")
         routes = {(row["scenario"], row["route"]) for row in rows if row["route"]}
@@ -268,7 +274,7 @@ class Routes(Case):
         }
         messages = {(name, MESSAGE_ROUTE) for name in ("ping-pong", "halo", "halo-compute")}
         host = {("host-overhead", "host"), ("host-overhead-cuda", "host")}
-        others = {("new-buffer", "staged"), ("halo-put", "direct")}
+        others = {("new-buffer", "staged"), ("halo-put", "direct"), ("file", "staged")}
         self.assertEqual(routes, direct | messages | host | others)
         self.assertEqual(
             {row["scenario"] for row in rows if row["check"] != "ok"}, {"init", "footprint"}

@@ -25,10 +25,10 @@ test_mpi_p2p_staged_SOURCES = test/mpi/p2p_staged.c test/mpi/p2p_ring.h
 test_mpi_p2p_staged_LDADD = $(HARNESS_LIBS)
 test_mpi_p2p_staged_LDFLAGS = $(PLAIN_LINK)
 
-check_PROGRAMS += test/mpi/refuse
-test_mpi_refuse_SOURCES = test/mpi/refuse.c test/mpi/p2p_ring.h
-test_mpi_refuse_LDADD = $(HARNESS_LIBS)
-test_mpi_refuse_LDFLAGS = $(PLAIN_LINK)
+check_PROGRAMS += test/mpi/queries
+test_mpi_queries_SOURCES = test/mpi/queries.c test/mpi/p2p_ring.h
+test_mpi_queries_LDADD = $(HARNESS_LIBS)
+test_mpi_queries_LDFLAGS = $(PLAIN_LINK)
 
 check_PROGRAMS += test/mpi/request
 test_mpi_request_SOURCES = test/mpi/request.c test/mpi/p2p_ring.h

@@ -64,6 +64,7 @@
     X(MPI_, Wait)                                                                                  \
     X(MPI_, Put)                                                                                   \
     X(MPI_, Win_flush)                                                                             \
+    X(MPI_, File_write_at_all)                                                                     \
     X(MPI_, Comm_split_type)                                                                       \
     X(MPI_, Comm_free)
 

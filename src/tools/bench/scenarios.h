@@ -31,7 +31,7 @@ typedef struct bench_scenario {
     unsigned traits;
     const char *calls[5]; /* the calls that it makes; if empty, those of --calls */
     const char *baseline; /* what it is compared with, if anything */
-    /* The point-to-point messages that its calls send, if any. They need two ranks. */
+    /* What its calls do, unless they are collectives. Point-to-point messages need two ranks. */
     const bench_operation *messages;
 } bench_scenario;
 
@@ -43,8 +43,8 @@ extern const size_t bench_scenario_count;
 bench_scenario_run bench_scenario_collective, bench_scenario_compute, bench_scenario_new_buffer,
     bench_scenario_cycle, bench_scenario_transpose, bench_scenario_vector, bench_scenario_ping_pong,
     bench_scenario_put_halo, bench_scenario_host_overhead, bench_scenario_host_overhead_mixed,
-    bench_scenario_init, bench_scenario_footprint;
-extern const bench_operation bench_ping_pong, bench_halo;
+    bench_scenario_init, bench_scenario_file, bench_scenario_footprint;
+extern const bench_operation bench_ping_pong, bench_halo, bench_file;
 
 /* MPI_Init, timed for the init scenario. */
 void bench_scenario_start_mpi(int *argc, char ***argv);

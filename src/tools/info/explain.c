@@ -137,6 +137,10 @@ static answer work_out(const gpmpi_question *question)
         return (answer){host, "a call that moves no bytes has no device buffer"};
     if (question->kind >= GPMPI_PUT && question->kind <= GPMPI_ACCUMULATE)
         return explain_one_sided(question);
+    if (question->kind == GPMPI_FILE_READ || question->kind == GPMPI_FILE_WRITE)
+        return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_FILE}, NULL};
+    if (question->kind == GPMPI_PSEND || question->kind == GPMPI_PRECV)
+        return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_PARTITIONED}, NULL};
     if (question->kind >= GPMPI_PACK)
         return (answer){{GPMPI_BACKEND_STAGED, GPMPI_WHY_POINT_TO_POINT}, NULL};
     if (question->kind >= GPMPI_COLLS)

@@ -92,6 +92,17 @@ __attribute__((format(printf, 1, 2))) static _Noreturn void refuse(const char *f
     exit(EXIT_USAGE);
 }
 
+static bool has_form(gpmpi_kind kind, gpmpi_form form)
+{
+    if (kind >= GPMPI_PUT && kind <= GPMPI_ACCUMULATE)
+        return form == GPMPI_BLOCKING;
+    if (kind == GPMPI_PSEND || kind == GPMPI_PRECV)
+        return form == GPMPI_PERSISTENT;
+    if (kind == GPMPI_FILE_READ || kind == GPMPI_FILE_WRITE)
+        return form != GPMPI_PERSISTENT;
+    return true;
+}
+
 /* Takes MPI's name for any form of a call, with or without "MPI_" and "_c". */
 static void read_call(const char *word, gpmpi_question *question)
 {
@@ -101,11 +112,10 @@ static void read_call(const char *word, gpmpi_question *question)
     if (gpmpi_text_ends_with(name, "_c"))
         name.length -= 2;
     for (gpmpi_kind kind = GPMPI_BCAST; kind < GPMPI_KINDS; kind++) {
-        const bool one_sided = kind >= GPMPI_PUT && kind <= GPMPI_ACCUMULATE;
-        for (gpmpi_form form = GPMPI_BLOCKING; form < (one_sided ? 1 : GPMPI_FORMS); form++) {
+        for (gpmpi_form form = GPMPI_BLOCKING; form < GPMPI_FORMS; form++) {
             const char *bare = gpmpi_kind_mpi_name(kind, form) + sizeof "MPI_" - 1;
             const size_t distance = gpmpi_text_distance(name, bare);
-            if (distance < least) {
+            if (distance < least && has_form(kind, form)) {
                 least = distance;
                 question->kind = kind;
                 question->form = form;

@@ -11,6 +11,9 @@
 #include <stdint.h>
 
 #include <mpi.h>
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
 
 #pragma GCC visibility push(hidden)
 
@@ -82,15 +85,17 @@ void aware_compare_kinds(const aware_call *call, MPI_Comm comm);
 #pragma GCC visibility pop
 
 /* AWARE_REAL(Send)(...) calls the real library's PMPI_Send. */
-#define AWARE_REAL(name)                                                                           \
+#define AWARE_REAL(name) AWARE_REAL_IN(MPI_, name)
+#define AWARE_REAL_IN(prefix, name)                                                                \
     __extension__({                                                                                \
         static void *_Atomic known;                                                                \
-        (__typeof__(PMPI_##name) *)aware_find_real(&known, "PMPI_" #name);                         \
+        (__typeof__(P##prefix##name) *)aware_find_real(&known, "P" #prefix #name);                 \
     })
 
 /* Begins the definition of PMPI_name, which gpmpi calls, and of MPI_name, for jobs without it. */
-#define AWARE_ENTRY(name, ...)                                                                     \
-    int MPI_##name(__VA_ARGS__) __attribute__((alias("PMPI_" #name)));                             \
-    int PMPI_##name(__VA_ARGS__)
+#define AWARE_ENTRY(name, ...) AWARE_ENTRY_IN(MPI_, name, __VA_ARGS__)
+#define AWARE_ENTRY_IN(prefix, name, ...)                                                          \
+    int prefix##name(__VA_ARGS__) __attribute__((alias("P" #prefix #name)));                       \
+    int P##prefix##name(__VA_ARGS__)
 
 #endif

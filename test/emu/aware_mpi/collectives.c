@@ -173,19 +173,22 @@ static blocks neighbors(aware_call *call, MPI_Comm comm)
 #define TWO(suffix, a, b) a##suffix, b##suffix
 #define THREE(suffix, a, b, c) a##suffix, b##suffix, c##suffix
 
-#define ENTRY(function, FORM, N, D, pattern, LIST, ...)                                            \
-    AWARE_ENTRY(function, LIST(_P(N, D), __VA_ARGS__), MPI_Comm comm FORM##_P)                     \
+#define ENTRY(...) ENTRY_IN(MPI_, __VA_ARGS__)
+#define ENTRY_IN(prefix, function, FORM, N, D, pattern, LIST, ...)                                 \
+    AWARE_ENTRY_IN(prefix, function, LIST(_P(N, D), __VA_ARGS__), MPI_Comm comm FORM##_P)          \
     {                                                                                              \
         aware_call call = {.name = "MPI_" #function, .returns_early = FORM##_EARLY};               \
         const blocks used = comm == MPI_COMM_NULL ? (blocks){0, 0} : pattern;                      \
         LIST(_R, __VA_ARGS__);                                                                     \
         aware_admit(&call);                                                                        \
         aware_compare_kinds(&call, comm);                                                          \
-        return AWARE_REAL(function)(LIST(_A, __VA_ARGS__), comm FORM##_A);                         \
+        return AWARE_REAL_IN(prefix, function)(LIST(_A, __VA_ARGS__), comm FORM##_A);              \
     }
 
 #if AWARE_HAVE_MPI4_CALLS
 #define PERSISTENT_ENTRY(function, ...) ENTRY(function, PERSISTENT, __VA_ARGS__)
+#elif defined(OMPI_HAVE_MPI_EXT_PCOLLREQ)
+#define PERSISTENT_ENTRY(function, ...) ENTRY_IN(MPIX_, function, PERSISTENT, __VA_ARGS__)
 #else
 #define PERSISTENT_ENTRY(...)
 #endif

@@ -65,7 +65,7 @@ static void describe(arguments *a, const side *s)
 #define PASTE_NOW(a, b) a##b
 
 #if HAVE_PERSISTENT
-#define INIT(Name, ...) PASTE(MPI_##Name##_init, SUFFIX)(__VA_ARGS__, MPI_INFO_NULL, request)
+#define INIT(Name, ...) PASTE(INIT_OF(Name), SUFFIX)(__VA_ARGS__, MPI_INFO_NULL, request)
 #else
 #define INIT(Name, ...) MPI_ERR_OTHER
 #endif

@@ -7,6 +7,11 @@
 #define HAVE_LARGE_COUNTS (MPI_VERSION >= 4)
 #if MPI_VERSION >= 4 || (defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION >= 5)
 #define HAVE_PERSISTENT 1
+#define INIT_OF(Name) MPI_##Name##_init
+#elif defined(OPEN_MPI)
+#include <mpi-ext.h>
+#define HAVE_PERSISTENT 1
+#define INIT_OF(Name) MPIX_##Name##_init
 #else
 #define HAVE_PERSISTENT 0
 #endif

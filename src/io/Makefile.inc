@@ -1,0 +1,5 @@
+libgpmpi_core_la_SOURCES += \
+	src/io/access.c \
+	src/io/file.c \
+	src/io/issue.c \
+	src/io/pieces.c
