@@ -34,7 +34,11 @@ AC_CHECK_HEADER([mpi.h], [],
 AC_MSG_CHECKING([which MPI this is])
 cat >conftest.c <<'EOF'
 #include <mpi.h>
-#if defined(OPEN_MPI)
+#if MPI_ABI_VERSION > 0
+gpmpi_is mpiabi "MPI-5 ABI" MPI_ABI_VERSION . MPI_ABI_SUBVERSION
+#elif defined(I_MPI_VERSION)
+gpmpi_is mpich "Intel MPI" I_MPI_VERSION
+#elif defined(OPEN_MPI)
 gpmpi_is openmpi Open MPI OMPI_MAJOR_VERSION . OMPI_MINOR_VERSION . OMPI_RELEASE_VERSION
 #elif defined(MPICH_VERSION)
 gpmpi_is mpich "MPICH" MPICH_VERSION
@@ -42,7 +46,8 @@ gpmpi_is mpich "MPICH" MPICH_VERSION
 EOF
 gpmpi_mpi=`$CC $CPPFLAGS -E -P conftest.c | tr -d '"' | sed -n 's/ *\. */./g; s/^gpmpi_is //p'`
 rm -f conftest.c
-AS_IF([test -z "$gpmpi_mpi"], [AC_MSG_ERROR([$MPICC is neither MPICH's wrapper nor Open MPI's])])
+AS_IF([test -z "$gpmpi_mpi"],
+    [AC_MSG_ERROR([$MPICC has none of the ABIs of MPICH, Open MPI and MPI-5])])
 AC_SUBST([MPI_FLAVOR], [${gpmpi_mpi%% *}])
 AC_SUBST([MPI_NAME], [${gpmpi_mpi@%:@* }])
 AC_MSG_RESULT([$MPI_NAME])

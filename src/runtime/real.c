@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "util/log.h"
+#include "util/mpi_library.h"
 
 void *gpmpi_real_find(const char *name)
 {
@@ -23,30 +24,18 @@ void *gpmpi_real_find(const char *name)
     return function;
 }
 
-/* Every loaded MPI library is checked, since Python and Julia load theirs late and with RTLD_LOCAL.
- * MPICH and Open MPI define all handles differently. So the only safe call is
- * MPI_Get_library_version, which takes no handle. */
+/* Every loaded MPI library is checked, since Python and Julia load theirs late and with
+ * RTLD_LOCAL. */
 static void check_library(const char *path)
 {
-    static char version[8192]; /* the larger of the families' limits */
-    int length = 0;
+    gpmpi_mpi_library mpi;
     void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
     if (!library)
         return;
-    const bool open_mpi = dlsym(library, "ompi_mpi_comm_world") != NULL;
-    int (*query)(char *, int *) =
-        (int (*)(char *, int *))dlsym(library, "PMPI_Get_library_version");
-#ifdef OPEN_MPI
-    const bool foreign = query && !open_mpi;
-#else
-    const bool foreign = query && open_mpi;
-#endif
-    if (foreign) {
-        (void)query(version, &length);
-        version[strcspn(version, ",\n")] = '\0';
+    if (gpmpi_mpi_library_identify(library, &mpi) && strcmp(mpi.flavor, GPMPI_FLAVOR) != 0) {
         GPMPI_ERROR("this gpmpi was built for %s, but the program uses %s (%s); build gpmpi with "
                     "MPICC set to the program's mpicc",
-                    GPMPI_MPI_NAME, version, path);
+                    GPMPI_MPI_NAME, mpi.name, path);
         _exit(EXIT_FAILURE);
     }
     dlclose(library);

@@ -8,7 +8,7 @@ tool_ldflags = $(AM_LDFLAGS) -Wl,--as-needed
 bind_sources = src/tools/run/assign.c src/tools/run/bind.c src/tools/run/launcher.c \
 	src/tools/run/rendezvous.c
 src_tools_gpmpi_run_SOURCES = $(tool_sources) $(bind_sources) src/tools/run/main.c \
-	src/tools/run/mps.c src/tools/run/mps_daemon.c
+	src/tools/run/choose.c src/tools/run/linked.c src/tools/run/mps.c src/tools/run/mps_daemon.c
 src_tools_gpmpi_run_LDFLAGS = $(tool_ldflags)
 src_tools_gpmpi_run_LDADD = libgpmpi_core.la
 

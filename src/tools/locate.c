@@ -64,6 +64,9 @@ char *gpmpi_locate_library(const char *flavor)
             library = library_in(folder, way);
         if (!library && strcmp(flavor, GPMPI_FLAVOR) == 0)
             library = library_in(folder, "../../.libs");
+        /* In a wheel, each build's gpmpi-info lies beside its library. */
+        if (!library && strcmp(flavor, GPMPI_FLAVOR) == 0 && strstr(folder, "/lib/gpmpi/"))
+            library = library_in(folder, ".");
     }
     return library ? library : library_in(installed, ".");
 }

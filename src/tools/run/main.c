@@ -11,6 +11,7 @@
 #include "config.h"
 #include "tools/locate.h"
 #include "tools/run/bind.h"
+#include "tools/run/choose.h"
 #include "tools/run/mps.h"
 #include "util/settings.h"
 #include "util/switches.h"
@@ -28,6 +29,8 @@ static const char usage[] =
     "\n"
     "  -b, --bind      give each rank one GPU: its own if there are enough, and a near one\n"
     "      --mps       run the job under its own MPS daemon, for ranks that share a GPU\n"
+    "      --mpi=FILE  the MPI library that the program will load, if it links none\n"
+    "      --libraries print the gpmpi and MPI libraries chosen for the program, and exit\n"
     "  -v, --verbose   print each variable that is set\n"
     "  -h, --help      print this help\n"
     "  -V, --version   print the version\n"
@@ -35,7 +38,8 @@ static const char usage[] =
     "GPMPI_REPORT=1 shows how each call was served. gpmpi-info checks this machine.\n";
 
 static struct {
-    bool bind, mps, verbose;
+    bool bind, mps, libraries, verbose;
+    const char *mpi;
 } options;
 
 __attribute__((format(printf, 2, 3))) static _Noreturn void fail(int status, const char *format,
@@ -78,35 +82,17 @@ static bool already_preloaded(void)
     return false;
 }
 
-static const char *launcher_flavor(void)
+static gpmpi_choice choose_build(const char *program)
 {
-    if (getenv("OMPI_COMM_WORLD_LOCAL_RANK"))
-        return "openmpi";
-    if (getenv("MPI_LOCALRANKID"))
-        return "mpich";
-    return GPMPI_FLAVOR;
+    gpmpi_choice choice = {0};
+    gpmpi_message why = {0};
+    if (!gpmpi_choose_build(program, options.mpi, &choice, &why))
+        fail(EXIT_OWN_FAILURE, "%s", why.text);
+    return choice;
 }
 
-/* Builds for two MPIs can share a prefix, and one gpmpi-run then serves both. So this prefers the
- * library for the launcher's MPI to the one that the tool was built with. */
-static char *find_library(void)
+static void add_to_preload(char *library)
 {
-    char *library = gpmpi_locate_library(launcher_flavor());
-    if (!library)
-        library = gpmpi_locate_library(GPMPI_FLAVOR);
-    if (!library)
-        fail(EXIT_OWN_FAILURE,
-             "found no " GPMPI_LIBRARY_NAME " near this program or in %s; install gpmpi again, or "
-             "name the library in LD_PRELOAD",
-             GPMPI_LIBDIR);
-    return library;
-}
-
-static void preload(void)
-{
-    if (already_preloaded())
-        return;
-    char *library = find_library();
     if (strchr(library, ':'))
         fail(EXIT_OWN_FAILURE,
              "the dynamic linker cannot preload %s; move it to a path without ':'", library);
@@ -114,12 +100,38 @@ static void preload(void)
      * goes in the latter. gpmpi goes last in LD_PRELOAD, because a sanitizer or profiler that is
      * already there must stay first. */
     if (strchr(library, ' ')) {
+        add_to_list("LD_PRELOAD", strrchr(library, '/') ? strrchr(library, '/') + 1 : library,
+                    false);
         add_to_list("LD_LIBRARY_PATH", dirname(library), true);
-        add_to_list("LD_PRELOAD", GPMPI_LIBRARY_NAME, false);
     } else {
         add_to_list("LD_PRELOAD", library, false);
     }
-    free(library);
+}
+
+static void preload(const char *program)
+{
+    if (already_preloaded())
+        return;
+    gpmpi_choice choice = choose_build(program);
+    const bool finds_mpi = gpmpi_choose_finds_mpi(&choice);
+    add_to_preload(choice.library);
+    if (finds_mpi)
+        return;
+    /* The preload must also load in the program's children, which link no MPI. Preloading a linked
+     * MPI library would put it before a profiler that the program links too. */
+    if (choice.linked)
+        add_to_list("LD_LIBRARY_PATH", dirname(choice.mpi), false);
+    else
+        add_to_preload(choice.mpi);
+}
+
+static _Noreturn void print_libraries(const char *program)
+{
+    const gpmpi_choice choice = choose_build(program);
+    puts(choice.library);
+    if (choice.mpi[0] != '\0')
+        puts(choice.mpi);
+    exit(EXIT_SUCCESS);
 }
 
 static void set_switches(void)
@@ -147,9 +159,10 @@ static void bind_gpu(void)
 static void read_options(int argc, char **argv)
 {
     static const struct option known[] = {
-        {"bind", no_argument, NULL, 'b'},    {"mps", no_argument, NULL, 'm'},
-        {"verbose", no_argument, NULL, 'v'}, {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'}, {0}};
+        {"bind", no_argument, NULL, 'b'},      {"mps", no_argument, NULL, 'm'},
+        {"mpi", required_argument, NULL, 'M'}, {"libraries", no_argument, NULL, 'L'},
+        {"verbose", no_argument, NULL, 'v'},   {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},   {0}};
     /* With "+" the options end at the program, which keeps its own. */
     for (int option; (option = getopt_long(argc, argv, "+bvhV", known, NULL)) != -1;) {
         switch (option) {
@@ -158,6 +171,12 @@ static void read_options(int argc, char **argv)
             break;
         case 'm':
             options.mps = true;
+            break;
+        case 'M':
+            options.mpi = optarg;
+            break;
+        case 'L':
+            options.libraries = true;
             break;
         case 'v':
             options.verbose = true;
@@ -179,11 +198,13 @@ static void read_options(int argc, char **argv)
 int main(int argc, char **argv)
 {
     read_options(argc, argv);
+    if (options.libraries)
+        print_libraries(argv[optind]);
     if (options.bind)
         bind_gpu();
     if (options.mps)
         gpmpi_mps_join(set_variable);
-    preload();
+    preload(argv[optind]);
     set_switches();
 
     const char *program = argv[optind];

@@ -1,37 +1,9 @@
 """mpi4py on device memory from the driver API, so that it runs on the stand-in too."""
 
-import ctypes
 import sys
-from array import array
 
+from device_ints import DeviceInts, start_cuda
 from routes import expect_route
-
-COUNT = 1 << 20
-
-cuda = ctypes.CDLL("libcuda.so.1")
-
-
-def cu(function, *arguments):
-    result = getattr(cuda, function)(*arguments)
-    assert result == 0, f"{function} gave {result}"
-
-
-class DeviceInts:
-    def __init__(self, value):
-        self.address = ctypes.c_uint64()
-        cu("cuMemAlloc_v2", ctypes.byref(self.address), ctypes.c_size_t(4 * COUNT))
-        cu("cuMemsetD32_v2", self.address, value, ctypes.c_size_t(COUNT))
-        self.__cuda_array_interface__ = {
-            "version": 3,
-            "shape": (COUNT,),
-            "typestr": "<i4",
-            "data": (self.address.value, False),
-        }
-
-    def expect(self, value):
-        host = ctypes.create_string_buffer(4 * COUNT)
-        cu("cuMemcpyDtoH_v2", host, self.address, ctypes.c_size_t(4 * COUNT))
-        assert host.raw == array("i", [value]).tobytes() * COUNT, f"not all are {value}"
 
 
 def skip(reason):
@@ -50,10 +22,7 @@ def main():
     if (MPI.get_vendor()[0] == "Open MPI") != (sys.argv[1] == "openmpi"):
         skip("mpi4py was built for another MPI")
     MPI.Init()
-    context = ctypes.c_void_p()
-    cu("cuInit", 0)
-    cu("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
-    cu("cuCtxSetCurrent", context)
+    start_cuda()
 
     comm = MPI.COMM_WORLD.Dup()
     mine, result = DeviceInts(comm.rank + 1), DeviceInts(0)
