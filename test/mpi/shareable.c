@@ -385,6 +385,7 @@ static void out_of_descriptors(void)
 static void fall_back(void)
 {
     const char *kind = test_option("failing", NULL);
+    const bool hidden = test_option("hidden", NULL); /* each rank sees only a GPU of its own */
     if (!kind) {
         test_skip("needs --failing=vmm or --failing=pool");
         return;
@@ -392,7 +393,7 @@ static void fall_back(void)
     test_buffer buffer = buffer_new(*kind == 'v' ? MEM_SHAREABLE_VMM : MEM_SHAREABLE_POOL, MIB, 0);
     test_sum(WORLD, NULL, &buffer, 0);
     test_sum(WORLD, NULL, &buffer, 1);
-    expect_route("staged/map-failed");
+    expect_route(hidden ? "nccl/map-failed" : "staged/map-failed");
     for (int32_t salt = 0; salt < 20; salt++) {
         if (test_rank == 0) {
             put_message(&buffer, salt);
@@ -404,10 +405,10 @@ static void fall_back(void)
         }
         test_sum(WORLD, NULL, &buffer, salt);
     }
-    expect_route("direct/shared-gpu");
+    expect_route(hidden ? "direct/many-gpus" : "direct/shared-gpu");
     buffer_reshape(&buffer, EDGE, 0);
     test_sum(WORLD, NULL, &buffer, 0);
-    expect_route("staged/unmappable");
+    expect_route(hidden ? "direct/many-gpus" : "staged/unmappable");
     buffer_free(&buffer);
     expect_eventually("emu_live_reservations", 0);
     expect_eventually("emu_live_imported_pools", 0);

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <glob.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +21,26 @@ static int64_t count_entries(const char *folder)
     for (const struct dirent *entry; (entry = readdir(entries));)
         count += entry->d_name[0] != '.';
     closedir(entries);
+    return count;
+}
+
+/* The stand-in starts a stream's thread whenever that stream first gets work. Streams are counted
+ * as CUDA objects, so their threads are left out. */
+static int64_t count_threads(void)
+{
+    glob_t names;
+    int64_t count = 0;
+    if (glob("/proc/self/task/*/comm", 0, NULL, &names) != 0)
+        test_abort("cannot list this process's threads");
+    for (size_t i = 0; i < names.gl_pathc; i++) {
+        char name[32] = "";
+        FILE *file = fopen(names.gl_pathv[i], "re");
+        if (!file)
+            continue;
+        count += fgets(name, sizeof name, file) && strcmp(name, "emu-stream\n") != 0;
+        fclose(file);
+    }
+    globfree(&names);
     return count;
 }
 
@@ -90,7 +111,7 @@ usage usage_now(void)
                    .resident = sanitized ? 0 : resident_bytes(),
                    .gpu = gpu_bytes_used(),
                    .files = count_entries("/proc/self/fd"),
-                   .threads = count_entries("/proc/self/task"),
+                   .threads = count_threads(),
                    .objects = stand_in_count("emu_live_allocations") +
                               stand_in_count("emu_live_registrations") +
                               stand_in_count("emu_live_streams") +
