@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #define GPMPI_VERSION_MAJOR 0
-#define GPMPI_VERSION_MINOR 1
+#define GPMPI_VERSION_MINOR 2
 #define GPMPI_VERSION_PATCH 0
 
 #ifdef __cplusplus
