@@ -11,6 +11,7 @@
 /* cuda.h renames some of these to their current version, here and at every use alike. */
 #define GPMPI_DRIVER_LIST(X)                                                                       \
     X(cuGetErrorName)                                                                              \
+    X(cuPointerGetAttribute)                                                                       \
     X(cuPointerGetAttributes)                                                                      \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxPushCurrent)                                                                            \

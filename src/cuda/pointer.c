@@ -103,21 +103,30 @@ uint64_t gpmpi_pointer_id(uint64_t address)
     return query(1, &attribute, &data, address) == GPMPI_OK ? id : 0;
 }
 
+/* cuda.h does not list these two attributes among those of cuPointerGetAttributes. */
+static bool find_mapping(uint64_t address, gpmpi_chunk *chunk)
+{
+    return GPMPI_CU(cuPointerGetAttribute, &chunk->base, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                    address) == GPMPI_OK &&
+           GPMPI_CU(cuPointerGetAttribute, &chunk->bytes, CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+                    address) == GPMPI_OK &&
+           address - chunk->base < chunk->bytes;
+}
+
 /* Returns GPMPI_MEMORY_VMM, GPMPI_MEMORY_POOL or, for all other addresses, GPMPI_MEMORY_DEVICE. In
  * the first case it describes the chunk. */
 static gpmpi_memory_kind find_sharing(uint64_t address, gpmpi_chunk *chunk)
 {
     CUpointer_attribute attributes[] = {
-        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,       CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
-        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,    CU_POINTER_ATTRIBUTE_BUFFER_ID,
-        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
-        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,  CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,   CU_POINTER_ATTRIBUTE_BUFFER_ID,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     unsigned type = 0;
     uint64_t handle_types = 0;
     CUmemoryPool pool = NULL;
-    void *data[] = {&type,          &handle_types, (void *)&pool,         &chunk->id,
-                    &chunk->base,   &chunk->bytes, &chunk->reserved_base, &chunk->reserved_bytes,
+    void *data[] = {&type,          &handle_types,         (void *)&pool,
+                    &chunk->id,     &chunk->reserved_base, &chunk->reserved_bytes,
                     &chunk->ordinal};
     *chunk = (gpmpi_chunk){0};
     if (query(sizeof data / sizeof *data, attributes, data, address) != GPMPI_OK ||
@@ -125,7 +134,7 @@ static gpmpi_memory_kind find_sharing(uint64_t address, gpmpi_chunk *chunk)
         return GPMPI_MEMORY_DEVICE;
     if (pool)
         return GPMPI_MEMORY_POOL;
-    return address - chunk->base < chunk->bytes ? GPMPI_MEMORY_VMM : GPMPI_MEMORY_DEVICE;
+    return find_mapping(address, chunk) ? GPMPI_MEMORY_VMM : GPMPI_MEMORY_DEVICE;
 }
 
 bool gpmpi_pointer_chunk(uint64_t address, gpmpi_chunk *chunk)

@@ -173,8 +173,10 @@ static void other_streams_are_not_awaited(void)
                                     : "on a real GPU, streams may share a hardware queue");
         return;
     }
+    /* Only in an idle context are earlier buffers unmapped, and kernels loaded. */
+    test_release_caches();
     test_buffer buffer = buffer_new(MEM_DEVICE, 64, 0), copy = buffer_new(MEM_DEVICE, 64, 0);
-    for (int call = 0; call < 4; call++) /* kernels are loaded only on an idle GPU */
+    for (int call = 0; call < 4; call++)
         test_routed_sum(MPI_COMM_WORLD, NULL, &buffer, call);
     pass_on(&buffer, &copy, NEVER);
     buffer_put_ints(&buffer, 1, 0);
