@@ -38,6 +38,18 @@ int gpmpi_library_receive(const gpmpi_p2p_side *side, MPI_Comm comm, MPI_Status 
     return WIDE(Recv)(SIDE(side), comm, status);
 }
 
+/* A call that fails leaves its flag alone. */
+int gpmpi_library_probe(int peer, int tag, MPI_Comm comm, gpmpi_probe_result *result,
+                        MPI_Status *status)
+{
+    int found = -1;
+    const int code = GPMPI_REAL(Iprobe)(peer, tag, comm, &found, status);
+    *result = code != MPI_SUCCESS || found < 0 ? GPMPI_PROBE_FAILED
+              : found                          ? GPMPI_PROBE_FOUND
+                                               : GPMPI_PROBE_NONE;
+    return code;
+}
+
 int gpmpi_library_sendrecv(const gpmpi_p2p_call *call)
 {
     return WIDE(Sendrecv)(SIDE(&call->send), SIDE(&call->recv), call->comm, call->status);

@@ -18,6 +18,16 @@ int gpmpi_library_receive(const gpmpi_p2p_side *side, MPI_Comm comm, MPI_Status 
 /* MPI_Sendrecv on the call's two sides, even if the call is MPI_Sendrecv_replace. */
 int gpmpi_library_sendrecv(const gpmpi_p2p_call *call);
 
+typedef enum gpmpi_probe_result {
+    GPMPI_PROBE_NONE,
+    GPMPI_PROBE_FOUND,
+    GPMPI_PROBE_FAILED
+} gpmpi_probe_result;
+
+/* MPI_Iprobe. It may fail and still return MPI_SUCCESS: see gpmpi_error_may_hide. */
+int gpmpi_library_probe(int peer, int tag, MPI_Comm comm, gpmpi_probe_result *result,
+                        MPI_Status *status);
+
 /* A derived type that gpmpi has looked at carries an attribute. MPICH lets go of its global lock to
  * delete one, even from within its network's progress, which another thread then enters too. So if
  * the program frees the type early, a pending call must not hold the last reference to it. The

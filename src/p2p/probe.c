@@ -1,6 +1,7 @@
 /* Probes, and the receives of matched probes. A probe that finds a placeholder reports the size in
  * its record. */
 #include "p2p/exchange.h"
+#include "p2p/library.h"
 #include "p2p/staged.h"
 #include "p2p/untracked.h"
 #include "runtime/comm_id.h"
@@ -37,11 +38,15 @@ static int issue(const gpmpi_probe_call *call)
 
 /* The caller holds the lock. A plain probe comes first, since a placeholder must not be taken from
  * the library before its record is known. */
-static int probe_once(const gpmpi_probe_call *call, const gpmpi_comm *comm, int *found)
+static int probe_once(const gpmpi_probe_call *call, const gpmpi_comm *comm, int *found,
+                      bool *failed)
 {
     MPI_Status *status = call->status;
-    int code = GPMPI_REAL(Iprobe)(call->peer, call->tag, call->comm, found, status);
-    if (code != MPI_SUCCESS || !*found)
+    gpmpi_probe_result result;
+    int code = gpmpi_library_probe(call->peer, call->tag, call->comm, &result, status);
+    *found = result == GPMPI_PROBE_FOUND;
+    *failed = result == GPMPI_PROBE_FAILED;
+    if (!*found)
         return code;
     const gpmpi_match_key key = {comm->id, status->MPI_SOURCE, status->MPI_TAG};
     const bool is_empty = gpmpi_p2p_may_be_placeholder(comm, status);
@@ -70,12 +75,13 @@ static int probe_tracked(const gpmpi_probe_call *call, const gpmpi_comm *comm)
     int own_flag = 0, *found = call->blocking ? &own_flag : call->found;
     const int error = call->status->MPI_ERROR;
     for (gpmpi_wait wait = {0};; gpmpi_wait_pause(&wait)) {
+        bool failed = false;
         gpmpi_p2p_lock();
-        const int code = probe_once(call, comm, found);
+        const int code = probe_once(call, comm, found, &failed);
         gpmpi_p2p_unlock();
         call->status->MPI_ERROR = error; /* MPI leaves it alone, but MPICH's MPI_Iprobe does not */
         gpmpi_p2p_progress(false);
-        if (code != MPI_SUCCESS || *found || !call->blocking)
+        if (code != MPI_SUCCESS || failed || *found || !call->blocking)
             return code;
     }
 }

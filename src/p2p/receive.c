@@ -371,11 +371,13 @@ static void probe(gpmpi_receive *receive)
 {
     const gpmpi_p2p_side *side = &receive->side;
     MPI_Status *status = &receive->status;
-    int found = 0;
-    int code = GPMPI_REAL(Iprobe)(side->peer, side->tag, receive->handle, &found, status);
-    if (code != MPI_SUCCESS)
+    gpmpi_probe_result result;
+    int code = gpmpi_library_probe(side->peer, side->tag, receive->handle, &result, status);
+    if (result == GPMPI_PROBE_FAILED) {
+        PMPI_Status_set_elements_x(status, MPI_BYTE, 0);
         note_library_result(receive, code);
-    if (code != MPI_SUCCESS || !found)
+    }
+    if (result != GPMPI_PROBE_FOUND)
         return;
     if (may_lose(receive, status)) {
         stop_probing(receive);
