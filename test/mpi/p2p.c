@@ -469,7 +469,8 @@ static void bad_arguments(void)
                  MPI_ERR_TAG);
     expect_class(MPI_Send(buffer.data, -1, MPI_INT, 0, TAG, comm), MPI_ERR_COUNT);
     expect_class(MPI_Send(buffer.data, SMALL, MPI_DATATYPE_NULL, 0, TAG, comm), MPI_ERR_TYPE);
-    expect_handled(5);
+    expect_class(MPI_Probe(0, -5, comm, MPI_STATUS_IGNORE), MPI_ERR_TAG);
+    expect_handled(6);
 #if MPI_VERSION >= 4
     expect_class(MPI_Isendrecv(&test_rank, 1, MPI_INT, test_size, TAG, buffer.data, SMALL, MPI_INT,
                                0, TAG, comm, &request),

@@ -435,8 +435,8 @@ static void error_in_status(void)
     const int returned = MPI_Waitall(4, requests, statuses);
     if (returned != MPI_SUCCESS || handled == 0)
         expect_class(returned, MPI_ERR_IN_STATUS);
-    expect_handled(1);
     expect_class(statuses[1].MPI_ERROR, MPI_ERR_TRUNCATE);
+    expect_handled(1);
     for (int i = 0; i < 4; i++) {
         const int code = statuses[i].MPI_ERROR;
         CHECK(i == 1 || code == (requests[i] == MPI_REQUEST_NULL ? MPI_SUCCESS : MPI_ERR_PENDING),

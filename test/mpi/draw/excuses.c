@@ -14,23 +14,40 @@ static bool exchanges_with_neighbours(const draw *d)
     return (d->coll->traits & NEIGHBOURLY) && d->coll->send != ONE_BLOCK;
 }
 
+static mpi_fault in_any_mpich(const draw *d)
+{
+    size_t bytes = (size_t)d->granules * (size_t)d->granule * d->unit.size;
+    /* Inside these it derives types of its own. */
+    if ((d->id == GATHER || d->id == ALLTOALL || (d->id == ALLGATHER && mpi_is_mpich_from(4, 1))) &&
+        mpi_cannot_derive(d->unit.parts[0]))
+        return MPI_BREAKS;
+    /* Its ring cuts blocks into pieces by each rank's own type, so ranks whose types differ cut
+     * them differently. Staging hides that, since host copies are packed. */
+    if (d->id == ALLGATHERV && d->derived && (bytes > 32 * KIB || mpi_is_mpich_from(5, 0)) &&
+        (test_plain || test_library() >= LIBRARY_AWARE))
+        return MPI_BREAKS;
+    if (!mpi_is("MPICH 4"))
+        return MPI_IS_RIGHT;
+    /* From 4.1, it matches the repeated edges of a graph in the wrong order. */
+    if (exchanges_with_neighbours(d) && d->on->repeats && mpi_is_mpich_from(4, 1))
+        return MPI_BREAKS;
+    /* Its persistent requests for these give stale data, and free their types twice. */
+    if (d->form == FORM_PERSISTENT && (d->id == GATHER || d->id == SCATTER || d->id == ALLGATHER))
+        return MPI_BREAKS;
+    /* It cannot unpack a struct of several types from a message that comes in pieces. */
+    if (is_mixed(d) && bytes * (size_t)d->on->size > 8000)
+        return MPI_BREAKS;
+    return MPI_IS_RIGHT;
+}
+
 static mpi_fault in_mpich_4_0(const draw *d)
 {
     size_t bytes = (size_t)d->granules * (size_t)d->granule * d->unit.size;
     /* It reads from MPI_IN_PLACE as if that were an address. */
     if (d->id == REDUCE && d->in_place && d->root != 0 && bytes > 2048)
         return MPI_BREAKS;
-    /* Inside these it derives types of its own, and one of halves has the wrong size. */
-    const element *e = d->unit.parts[0];
-    if ((d->id == GATHER || d->id == ALLTOALL) && e->group == FLOATING && e->first.size == 2)
-        return MPI_BREAKS;
     /* With one rank, it ignores the displacement. */
     if (d->id == ALLGATHERV && d->on->size == 1)
-        return MPI_BREAKS;
-    /* Its ring cuts blocks into pieces by each rank's own type, so ranks whose types differ cut
-     * them differently. Staging hides that, since host copies are packed. */
-    if (d->id == ALLGATHERV && d->derived && bytes > 32 * KIB &&
-        (test_plain || test_library() >= LIBRARY_AWARE))
         return MPI_BREAKS;
     /* It matches several edges between two ranks in the wrong order. */
     bool parallel_edges = exchanges_with_neighbours(d) && (d->on->wraps || d->on->repeats);
@@ -38,12 +55,6 @@ static mpi_fault in_mpich_4_0(const draw *d)
         return MPI_BREAKS;
     /* It takes a rank to have as many sources as destinations. */
     if (d->id == NEIGHBOR_ALLTOALLW && d->on->directed)
-        return MPI_BREAKS;
-    /* Its persistent requests for these give stale data, and free their types twice. */
-    if (d->form == FORM_PERSISTENT && (d->id == GATHER || d->id == SCATTER || d->id == ALLGATHER))
-        return MPI_BREAKS;
-    /* It cannot unpack a struct of several types from a message that comes in pieces. */
-    if (is_mixed(d) && bytes * (size_t)d->on->size > 8000)
         return MPI_BREAKS;
     /* In these two it gets the size of a temporary buffer wrong. */
     if (d->id == ALLTOALLW && d->in_place && d->form != FORM_BLOCKING)
@@ -83,7 +94,9 @@ mpi_fault mpi_fault_in_draw(const draw *d)
     mpi_fault in_op = MPI_IS_RIGHT, in_call = MPI_IS_RIGHT;
     if (d->coll->traits & REDUCES)
         in_op = mpi_fault_in_reduction(d->unit.parts[0], d->op);
-    if (mpi_is("MPICH 4.0"))
+    if (mpi_is("MPICH"))
+        in_call = in_any_mpich(d);
+    if (mpi_is("MPICH 4.0") && in_call == MPI_IS_RIGHT)
         in_call = in_mpich_4_0(d);
     if (mpi_is("Open MPI"))
         in_call = in_open_mpi(d);

@@ -20,8 +20,7 @@ static bool suits(const draw *d, const element *e)
         return op_takes(d->op, e);
     if (e->group == PAIR && test_option("count-links", NULL))
         return false;
-    /* This library gives a type derived from halves the wrong size, whatever the route. */
-    if (d->derived && e->group == FLOATING && e->first.size == 2 && mpi_is("MPICH 4.0"))
+    if (d->derived && mpi_cannot_derive(e))
         return false;
     /* A copy of a long double need not carry its padding, so its bytes cannot be compared. */
     return e->first.kind != LONG_DOUBLE;

@@ -109,8 +109,8 @@ void check_receive(const program *p, int pass, int id, int index, const result *
     CHECK(class == (truncated ? MPI_ERR_TRUNCATE : MPI_SUCCESS), "the receive gave class %d",
           class);
     check_bytes(p, pass, id, index, got->buffer);
-    /* MPICH 4 leaves the status of MPI_Isendrecv empty. */
-    if (!got->has_status || (op->partner != NONE && op->form != FORM_BLOCKING && mpi_is("MPICH 4")))
+    /* MPICH leaves the status of MPI_Isendrecv empty. */
+    if (!got->has_status || (op->partner != NONE && op->form != FORM_BLOCKING && mpi_is("MPICH")))
         return;
     check_envelope(p, index, &got->status);
     if (truncated)

@@ -114,6 +114,9 @@ static void draw_receive_order(const drawing *d)
         m->any_source = p->racing || rng_percent(d->r, wildcard_percent + 20);
         for (int other = 0; other < test_size && !p->racing; other++)
             m->any_source &= other == from || first_match(p, index, other, taken) == NONE;
+        /* From 4.3, MPICH does not notice the truncation of a message that awaits such a receive.
+         */
+        m->any_source &= !(is_truncated(p, index) && mpi_is_mpich_from(4, 3));
         taken |= BIT(index);
         p->receive_order[place++] = index;
     }

@@ -327,7 +327,9 @@ static void complete_one(runner *r, int id, completion how, MPI_Status *status)
 {
     int done = 0, error = MPI_SUCCESS;
     set_context(r, id);
-    if (how == BY_GET_STATUS && !needs_status(r, id)) {
+    /* From 4.3, MPICH's MPI_Request_get_status also deactivates a persistent request. */
+    const bool may_peek = r->p->operations[id].form != FORM_PERSISTENT || !mpi_is_mpich_from(4, 3);
+    if (how == BY_GET_STATUS && may_peek && !needs_status(r, id)) {
         result seen = {.buffer = r->results[id].buffer, .has_status = true};
         for (; !done && seen.error == MPI_SUCCESS; sched_yield())
             seen.error = MPI_Request_get_status(r->requests[id], &done, &seen.status);
@@ -410,8 +412,9 @@ static void complete(runner *r, const step *s)
         one_fails |= IS_RECEIVE(id) && is_truncated(r->p, MESSAGE_OF(id));
     }
     rng_shuffle(&(rng){choice}, ids, count);
-    /* When Open MPI reports a failed request of an array, it may free others that are pending. */
-    if (how >= BY_WAITANY && !(one_fails && mpi_is("Open MPI"))) {
+    /* When Open MPI reports a failed request of an array, it may free others that are pending.
+     * MPICH from 4.3 loses the error, or leaves handles that it has freed. */
+    if (how >= BY_WAITANY && !(one_fails && (mpi_is("Open MPI") || mpi_is_mpich_from(4, 3)))) {
         complete_array(r, ids, count, how, with_statuses);
         return;
     }

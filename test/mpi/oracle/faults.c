@@ -17,6 +17,27 @@ bool mpi_is(const char *version_prefix)
            !test_option("no-excuses", NULL);
 }
 
+bool mpi_is_mpich_from(int major, int minor)
+{
+#ifdef MPICH_NUMVERSION
+    return mpi_is("MPICH") && MPICH_NUMVERSION >= major * 10000000 + minor * 100000;
+#else
+    (void)major;
+    (void)minor;
+    return false;
+#endif
+}
+
+bool mpi_cannot_derive(const element *e)
+{
+    MPI_Datatype pair;
+    int size = 0;
+    MPI_Type_contiguous(2, e->type, &pair);
+    MPI_Type_size(pair, &size);
+    MPI_Type_free(&pair);
+    return (size_t)size != 2 * element_size(e) && mpi_is("MPICH");
+}
+
 mpi_fault mpi_fault_in_reduction(const element *e, op_id op)
 {
     bool compares = op == OP_MIN || op == OP_MAX;

@@ -117,6 +117,11 @@ typedef enum mpi_fault {
 } mpi_fault;
 
 bool mpi_is(const char *version_prefix); /* such as "MPICH 4.0" or "Open MPI 4" */
+bool mpi_is_mpich_from(int major, int minor);
+
+/* Whether the library gives the types derived from this element a wrong size. MPICH 4 does so for
+ * halves, and for the complex types of C++ if it was built without C++. */
+bool mpi_cannot_derive(const element *e);
 mpi_fault mpi_fault_in_reduction(const element *e, op_id op);
 
 #endif

@@ -182,8 +182,7 @@ static bool suits(const chain *c, verb action)
 {
     if (action == COMPARE_AND_SWAP && c->e->group != C_INTEGER)
         return false;
-    /* This library gives a type derived from halves the wrong size. */
-    if (c->e->group == FLOATING && c->e->first.size == 2 && mpi_is("MPICH 4.0"))
+    if (mpi_cannot_derive(c->e))
         return false;
     return op_takes(c->op, c->e) &&
            !(c->in_library && mpi_fault_in_reduction(c->e, c->op) != MPI_IS_RIGHT);
