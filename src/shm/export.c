@@ -13,7 +13,11 @@
 /* After this many failed imports in a row, a rank exports nothing more by file descriptor. A bounce
  * buffer is much faster than a failed import and the route that follows it. */
 #define FAILED_IMPORTS 8
-#define SWEEP_STEP 64 /* entries checked under one hold of the lock */
+#define SWEEP_STEP 64 /* entries read under one hold of the lock */
+/* Each check of an allocation is a driver call. So a sweep checks about this many, in turn, and
+ * all the large ones. */
+#define SWEEP_CHECKS 512
+#define LARGE_BYTES (64 * GPMPI_MIB)
 /* The driver puts small allocations together in blocks of this size, and an importer maps the whole
  * block. */
 #define BLOCK_BYTES (2 * GPMPI_MIB)
@@ -33,7 +37,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static gpmpi_export_table *table;
 static record records[GPMPI_EXPORTS];
 static gpmpi_chunk_list chunk_lists[GPMPI_EXPORTS]; /* of the records that are reservations */
-static uint32_t listed;
+static _Atomic uint32_t listed;                     /* changed under the lock */
 /* No record from this one on has been used. It only grows, under the lock. */
 static _Atomic uint32_t used = GPMPI_FIRST_EXPORTS;
 static uint64_t uses;
@@ -313,40 +317,55 @@ static void sweep_chunks(const record *entry)
     }
 }
 
-/* Withdraws the freed allocations among the records [from, to), or with `everything` all that are
- * not held. Returns whether any allocation is still exported. */
-static bool withdraw(uint64_t from, uint64_t to, bool everything)
+/* Withdraws the freed allocations among SWEEP_STEP records: all of them, or only the large ones.
+ * The driver is asked without the lock, because a call that waited for it would arrive late, and
+ * its rank would become the launcher and have to map every buffer. */
+static void sweep_step(record *first, bool all)
 {
-    bool any = true;
-    for (record *first = records + from; any && first < records + to; first += SWEEP_STEP) {
-        pthread_mutex_lock(&lock);
-        for (record *entry = first; entry < first + SWEEP_STEP; entry++) {
-            sweep_chunks(entry);
-            if (everything ? entry->listed && entry->holds == 0 : is_freed(entry))
-                forget(entry);
+    struct {
+        uint64_t id, base;
+    } due[SWEEP_STEP] = {0};
+    pthread_mutex_lock(&lock);
+    for (uint32_t i = 0; i < SWEEP_STEP; i++) {
+        record *entry = &first[i];
+        sweep_chunks(entry);
+        if (is_reservation(entry) && is_freed(entry)) {
+            forget(entry);
+        } else if (!is_reservation(entry) && entry->listed && entry->holds == 0 &&
+                   (all || entry->bytes >= LARGE_BYTES)) {
+            due[i].id = entry->id;
+            due[i].base = entry->base;
         }
-        any = listed > 0;
+    }
+    pthread_mutex_unlock(&lock);
+    for (uint32_t i = 0; i < SWEEP_STEP; i++) {
+        if (due[i].id == 0 || gpmpi_pointer_id(due[i].base) == due[i].id)
+            continue;
+        pthread_mutex_lock(&lock);
+        if (first[i].id == due[i].id && first[i].holds == 0)
+            forget(&first[i]);
         pthread_mutex_unlock(&lock);
     }
-    return any;
 }
 
-/* Each check is a driver call. So a sweep takes the first entries, and as many of the rest in
- * turn. */
 bool gpmpi_export_sweep(void)
 {
     static _Atomic uint64_t sweeps;
-    const uint64_t end = used, parts = (end - 1) / GPMPI_FIRST_EXPORTS;
-    if (parts > 0) {
-        const uint64_t from = (1 + sweeps++ % parts) * GPMPI_FIRST_EXPORTS;
-        (void)withdraw(from, gpmpi_min(from + GPMPI_FIRST_EXPORTS, end), false);
-    }
-    return withdraw(0, GPMPI_FIRST_EXPORTS, false);
+    const uint64_t sweep = sweeps++, turns = gpmpi_divide_up(listed, SWEEP_CHECKS);
+    for (uint64_t step = 0; turns > 0 && step < used / SWEEP_STEP; step++)
+        sweep_step(&records[step * SWEEP_STEP], (step + sweep) % turns == 0);
+    return listed > 0;
 }
 
 void gpmpi_export_trim(void)
 {
-    (void)withdraw(0, used, true);
+    pthread_mutex_lock(&lock);
+    for (record *entry = records; listed > 0 && entry < records + used; entry++) {
+        sweep_chunks(entry);
+        if (entry->listed && entry->holds == 0)
+            forget(entry);
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 void gpmpi_export_finish(void)
