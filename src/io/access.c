@@ -6,8 +6,8 @@
  * nonblocking collective must not wait for other ranks, so its earlier pieces go by independent
  * calls.
  *
- * Where the library would not report the failure of a nonblocking write, the last piece goes by a
- * blocking call too, and the program's own call is empty. */
+ * Libraries do not report the failure of a nonblocking write. So its last piece goes by a blocking
+ * call too, and the program's own call is empty. */
 #include <stdlib.h>
 
 #include "io/pieces.h"
@@ -79,12 +79,13 @@ static bool may_divide(const gpmpi_file *file, const gpmpi_io_call *call)
     return !atomic;
 }
 
-/* If the system refuses a nonblocking write, ROMIO never completes it. If it cuts one short,
- * ROMIO's collective call still counts every byte. Converted data must stay with the program's call
- * (see may_divide), and a user who sets no limit on pieces has asked for overlap. */
+/* If the system refuses a nonblocking write, ROMIO never completes it, and OMPIO crashes. If it
+ * cuts one short, ROMIO's collective call still counts every byte. Converted data must stay with
+ * the program's call (see may_divide), and a user who sets no limit on pieces has asked for
+ * overlap. */
 static bool must_block(const gpmpi_file *file, const gpmpi_io_call *call)
 {
-    return file->romio && call->writes && call->form == GPMPI_IO_NONBLOCKING && !file->converts &&
+    return call->writes && call->form == GPMPI_IO_NONBLOCKING && !file->converts &&
            gpmpi_config.file_buffer_bytes != UINT64_MAX;
 }
 

@@ -89,17 +89,6 @@ static bool is_intracommunicator(MPI_Comm comm)
     return comm != MPI_COMM_NULL && PMPI_Comm_test_inter(comm, &inter) == MPI_SUCCESS && !inter;
 }
 
-static bool is_served_by_romio(MPI_File handle)
-{
-    MPI_Info hints = MPI_INFO_NULL;
-    int length = 0, found = 0;
-    if (GPMPI_REAL(File_get_info)(handle, &hints) != MPI_SUCCESS)
-        return false;
-    PMPI_Info_get_valuelen(hints, "romio_cb_write", &length, &found);
-    PMPI_Info_free(&hints);
-    return found;
-}
-
 int gpmpi_io_open(MPI_Comm comm, const char *name, int mode, MPI_Info info, MPI_File *handle)
 {
     if (!gpmpi_runtime_active() || !handle || !is_intracommunicator(comm))
@@ -111,7 +100,6 @@ int gpmpi_io_open(MPI_Comm comm, const char *name, int mode, MPI_Info info, MPI_
         code = GPMPI_REAL(File_open)(comm, name, mode, info, handle);
     if (file && code == MPI_SUCCESS && *handle != MPI_FILE_NULL) {
         file->handle = *handle;
-        file->romio = is_served_by_romio(*handle);
         if (insert(file))
             return MPI_SUCCESS;
         code = gpmpi_error_raise_on_file(MPI_FILE_NULL, "MPI_File_open", GPMPI_ERR_MEMORY);

@@ -13,7 +13,6 @@ typedef struct gpmpi_file {
      * nothing to agree on: there is one rank, or none has a CUDA driver. */
     MPI_Comm comm;
     bool sequential;     /* MPI_MODE_SEQUENTIAL */
-    bool romio;          /* the library serves it with ROMIO */
     bool converts;       /* the view's data representation is not that of memory */
     bool empty_view;     /* its filetype has no data */
     uint64_t etype_size; /* of the view's elementary type, in which offsets count */
