@@ -211,6 +211,10 @@ static void *work(void *argument)
 /* A thread sends each partition, and two ask for it. */
 static void threads(void)
 {
+    if (test_on_open_mpi()) {
+        test_skip("Open MPI 5 may hang in this on host memory too");
+        return;
+    }
     ring r = open_ring(MEM_DEVICE, MEM_DEVICE, PARTS, WORLD);
     for (int salt = 0; salt < 5; salt++) {
         worker workers[PARTS];

@@ -30,6 +30,7 @@ LEFT_ALONE = {
     "MPICH's own calls for GPU streams need its GPU support, and are its to serve": [
         r"\w+_enqueue|Stream_i?(send|recv)",
     ],
+    "Intel MPI's own calls for kernels need its GPU support likewise": [r"(Get|Put)_notify"],
 }
 
 

@@ -99,6 +99,9 @@ class Machine:
         if version is None:
             raise SetupError(f"cannot run {shlex.join(self.mpiexec)}; name it with --mpiexec")
         self.mpi = "openmpi" if re.search("Open ?(MPI|RTE)", version) else "mpich"
+        if re.search(r"Open ?(MPI|RTE)\) 4\.", version):
+            # Debian turns off `pt2pt`, the one component that takes every window and datatype.
+            self.env["OMPI_MCA_osc"] = "pt2pt,sm"
         self.export()
 
     def output(self, command: list[str]) -> str | None:

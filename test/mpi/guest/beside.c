@@ -230,6 +230,11 @@ int main(int argc, char **argv)
     test_run("after-one-call", after_one_call);
     test_run("a-peer-frees", a_peer_frees);
     test_run("one-sided", one_sided);
+    /* A kernel must not start while a progress thread unmaps the freed buffers; see docs/cuda.md.
+     * The new ones are still mapped in MPI_Finalize. */
+    start_afresh();
+    const workload work = workload_new(MEM_DEVICE);
+    workload_await_route(&work, usual_route());
     resident_start(true);
     const int status = test_finish();
     const bool outlived = resident_still_runs("MPI_Finalize");

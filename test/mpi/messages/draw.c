@@ -52,8 +52,11 @@ static shape draw_receive_shape(const drawing *d, const shape *sent, bool to_sel
     if (d->p->racing)
         return shape_draw(d->r, sent->unit, 2 * BUFFERED_LIMIT / sent->unit + 1000);
     /* Open MPI 4.1 does not notice the truncation of a rank's message to itself. */
-    if (elements > 0 && rng_percent(d->r, 5) && !(to_self && mpi_is("Open MPI")))
-        return shape_draw(d->r, sent->unit, rng_percent(d->r, 20) ? 0 : rng_below(d->r, elements));
+    if (elements > 0 && rng_percent(d->r, 5) && !(to_self && mpi_is("Open MPI"))) {
+        const int room = rng_percent(d->r, 20) ? 0 : rng_below(d->r, elements);
+        if (room > 0 || !mpi_is(INTEL_MPI)) /* which does not notice it in an empty buffer */
+            return shape_draw(d->r, sent->unit, room);
+    }
     const int spare = rng_percent(d->r, 55) ? 0 : rng_percent(d->r, 90) ? 300 : 100000 / sent->unit;
     return shape_draw(d->r, sent->unit, elements + rng_below(d->r, spare));
 }

@@ -10,6 +10,8 @@ bool mpi_is(const char *version_prefix)
     char version[64];
 #ifdef OPEN_MPI
     snprintf(version, sizeof version, "Open MPI %d.%d", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
+#elif defined I_MPI_VERSION /* it comes from MPICH 3.4, and has the faults of 4.0 */
+    snprintf(version, sizeof version, INTEL_MPI);
 #else
     snprintf(version, sizeof version, "MPICH %s", MPICH_VERSION);
 #endif
@@ -19,7 +21,9 @@ bool mpi_is(const char *version_prefix)
 
 bool mpi_is_mpich_from(int major, int minor)
 {
-#ifdef MPICH_NUMVERSION
+#ifdef I_MPI_VERSION /* it has taken over the faults of later releases too */
+    return mpi_is("MPICH") && 10 * major + minor <= 43;
+#elif defined MPICH_NUMVERSION
     return mpi_is("MPICH") && MPICH_NUMVERSION >= major * 10000000 + minor * 100000;
 #else
     (void)major;

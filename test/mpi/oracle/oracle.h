@@ -117,6 +117,7 @@ typedef enum mpi_fault {
 } mpi_fault;
 
 bool mpi_is(const char *version_prefix); /* such as "MPICH 4.0" or "Open MPI 4" */
+#define INTEL_MPI "MPICH 4.0, as Intel MPI"
 bool mpi_is_mpich_from(int major, int minor);
 
 /* Whether the library gives the types derived from this element a wrong size. MPICH 4 does so for
