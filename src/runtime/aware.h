@@ -33,7 +33,7 @@ static inline gpmpi_mpi_support gpmpi_aware_support(void)
 }
 
 /* Gives this module a communicator for its test, which holds only this process. */
-void gpmpi_aware_start(MPI_Comm self);
+void gpmpi_aware_start(MPI_Comm own);
 
 /* Returns why the library must not get any memory of `gpu` from the calling thread, or
  * GPMPI_WHY_NONE. The first call may run the test. Thread-safe. */

@@ -72,7 +72,7 @@ static CUresult get_function(CUfunction *function, CUmodule module, const char *
 {
     if (!function || !name)
         return CUDA_ERROR_INVALID_VALUE;
-    if (!emu_handle_check(module) || module->handle.context != emu_context_current())
+    if (!module || !emu_handle_check(module) || module->handle.context != emu_context_current())
         return CUDA_ERROR_INVALID_HANDLE;
     const emu_host_kernel *kernel =
         !*module->ptx || strstr(module->ptx, name) ? find_host_kernel(name) : NULL;

@@ -127,8 +127,9 @@ static draw make_draw(rng *r, bool writes, fault fault)
         d.file_bytes = end > d.file_bytes ? end : d.file_bytes;
     }
     d.cut = !writes && !d.external && rng_percent(r, 30);
-    /* OMPIO's collective reads may hang past the end of the file. */
-    d.cut &= !(mpi_is("Open MPI") && d.call.routine->collective);
+    /* OMPIO's collective and nonblocking reads may hang past the end of the file. */
+    d.cut &= !mpi_is("Open MPI") ||
+             (!d.call.routine->collective && d.call.routine->form != IO_NONBLOCKING);
     if (d.cut)
         d.file_bytes = (size_t)rng_below(r, (int)d.file_bytes);
     d.fault = fault;

@@ -38,6 +38,8 @@ static operation draw_operation(rng *r, int rank, shape s)
     op.kind = kinds[rng_below(r, COUNT_OF(kinds))];
     if (op.kind == MEM_MANAGED && shape_span(&s) > 100 * KIB)
         op.kind = MEM_POOL;
+    if (!test_lists("memory", mem_name(op.kind)))
+        op.kind = MEM_DEVICE;
     if (!rank_has_gpu(rank))
         op.kind = MEM_HOST;
     op.offset = rng_percent(r, 50) ? 0 : s.unit * rng_below(r, 20);
