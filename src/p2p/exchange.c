@@ -104,9 +104,7 @@ static void start_halves(gpmpi_exchange *exchange)
     if (exchange->receives && (!exchange->sends || exchange->sent == GPMPI_PENDING)) {
         if (exchange->sends && receive->replace && send->message)
             receive->may_write = &send->state->buffer_is_free;
-        if ((exchange->received = gpmpi_receive_start(receive)) == GPMPI_OK &&
-            receive->status.MPI_ERROR == MPI_SUCCESS)
-            exchange->received = GPMPI_PENDING;
+        exchange->received = gpmpi_receive_start(receive);
     }
     gpmpi_p2p_end_posts();
 }

@@ -169,7 +169,9 @@ gpmpi_status gpmpi_receive_start(gpmpi_receive *receive)
         status = open_data(receive);
     if (status == GPMPI_OK)
         status = post(receive);
-    if (status != GPMPI_OK || receive->status.MPI_ERROR != MPI_SUCCESS)
+    if (status == GPMPI_OK && receive->status.MPI_ERROR == MPI_SUCCESS)
+        status = GPMPI_PENDING;
+    else
         gpmpi_mark_drop(&receive->mark);
     gpmpi_p2p_unlock();
     return status;

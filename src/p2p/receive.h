@@ -53,7 +53,8 @@ gpmpi_status gpmpi_receive_describe(gpmpi_receive *receive, const gpmpi_p2p_call
                                     const gpmpi_comm *comm);
 
 /* These two return gpmpi's status. If that is GPMPI_OK, `status.MPI_ERROR` says whether the
- * library has failed. Whatever the outcome of opening, the receive must be closed. */
+ * library has failed. Whatever the outcome of opening, the receive must be closed. A receive that
+ * has started gives GPMPI_PENDING, and from then on other threads may write its status. */
 gpmpi_status gpmpi_receive_open(gpmpi_receive *receive);
 gpmpi_status gpmpi_receive_start(gpmpi_receive *receive);
 

@@ -40,8 +40,9 @@ void *gpmpi_tool_find(const char *name, void *otherwise);
     }                                                                                              \
     GPMPI_CALLS_TOOL static int bind_##name parameters                                             \
     {                                                                                              \
-        target_##name = gpmpi_tool_find(#prefix #name, serve_##name);                              \
-        return target_##name arguments;                                                            \
+        __typeof__(serve_##name) *const bound_to = gpmpi_tool_find(#prefix #name, serve_##name);   \
+        atomic_store_explicit(&target_##name, bound_to, memory_order_relaxed);                     \
+        return bound_to arguments;                                                                 \
     }                                                                                              \
     int P##prefix##name parameters                                                                 \
     {                                                                                              \

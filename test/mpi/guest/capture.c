@@ -98,6 +98,12 @@ static void after_the_first_call(void)
     test_release_caches(); /* or unmapping the buffers of the start-up would test the context */
     workload work = workload_new(MEM_DEVICE);
     workload_await_route(&work, "direct/shared-gpu");
+    for (int tries = 0; tries < 500; tries++) { /* until this rank has loaded the kernels too */
+        workload_call(&work, LOCAL_SUM);
+        if (route_is(test_route(), "direct"))
+            break;
+        sleep_ms(2);
+    }
     const long tests = stand_in_calls("cuCtxRecordEvent");
     call_all_beside(&work, CU_STREAM_NON_BLOCKING, false);
     call_all_beside(&work, CU_STREAM_NON_BLOCKING, true);
