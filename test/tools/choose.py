@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 from support import RUN, main, run
 
@@ -40,6 +41,10 @@ class Prefix(unittest.TestCase):
     """gpmpi-run in a prefix of its own."""
 
     def setUp(self) -> None:
+        # A real MPI library on this path would take the place of the mocks.
+        hidden = mock.patch.dict(os.environ, LD_LIBRARY_PATH="")
+        hidden.start()
+        self.addCleanup(hidden.stop)
         self.top = Path(tempfile.mkdtemp(dir=".")).resolve()
         (self.top / "bin").mkdir()
         self.tool = shutil.copy(RUN, self.top / "bin")

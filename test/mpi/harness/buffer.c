@@ -101,9 +101,11 @@ CUmemoryPool test_shareable_pool(void)
     return pool;
 }
 
-/* With this advice, a call's route does not depend on where the pages are at the moment. */
-static CUdeviceptr allocate_managed(size_t bytes)
+/* With this advice, a call's route does not depend on where the pages are at the moment. Advice
+ * belongs to pages, so no allocation may share one with another, whose free would undo it. */
+static CUdeviceptr allocate_managed(size_t least)
 {
+    const size_t bytes = round_up(least, 64 * KIB);
     CUdeviceptr address;
     CU(cuMemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL));
 #if CUDA_VERSION >= 13000

@@ -184,8 +184,9 @@ static bool suits(const chain *c, verb action)
         return false;
     if (mpi_cannot_derive(c->e))
         return false;
-    if (c->in_library && c->e->type == MPI_LONG_DOUBLE_INT && mpi_is("Open MPI"))
-        return false; /* it aborts */
+    /* Open MPI overruns its own buffers in an accumulate of pairs with gaps. */
+    if (c->in_library && extent_of(c->e) != element_size(c->e) && mpi_is("Open MPI"))
+        return false;
     return op_takes(c->op, c->e) &&
            !(c->in_library && mpi_fault_in_reduction(c->e, c->op) != MPI_IS_RIGHT);
 }
