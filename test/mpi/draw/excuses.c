@@ -31,6 +31,10 @@ static mpi_fault in_any_mpich(const draw *d)
     /* From 4.1, it matches the repeated edges of a graph in the wrong order. */
     if (exchanges_with_neighbours(d) && d->on->repeats && mpi_is_mpich_from(4, 1))
         return MPI_BREAKS;
+    /* It gets the size of a temporary buffer wrong. */
+    if ((d->coll->traits & REDUCES) && d->coll->send == IN_A_ROW && d->op == OP_USER_COMPOSE &&
+        d->derived)
+        return MPI_BREAKS;
     /* Its persistent requests for these give stale data, and free their types twice. */
     if (d->form == FORM_PERSISTENT && (d->id == GATHER || d->id == SCATTER || d->id == ALLGATHER))
         return MPI_BREAKS;
@@ -56,11 +60,8 @@ static mpi_fault in_mpich_4_0(const draw *d)
     /* It takes a rank to have as many sources as destinations. */
     if (d->id == NEIGHBOR_ALLTOALLW && d->on->directed)
         return MPI_BREAKS;
-    /* In these two it gets the size of a temporary buffer wrong. */
+    /* It gets the size of a temporary buffer wrong. */
     if (d->id == ALLTOALLW && d->in_place && d->form != FORM_BLOCKING)
-        return MPI_BREAKS;
-    if ((d->coll->traits & REDUCES) && d->coll->send == IN_A_ROW && d->op == OP_USER_COMPOSE &&
-        d->derived)
         return MPI_BREAKS;
     return parallel_edges ? MPI_IS_WRONG : MPI_IS_RIGHT;
 }
