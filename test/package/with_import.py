@@ -25,7 +25,8 @@ for _ in range(2):
     result.expect(3)
     gpmpi.release_caches()
 
-comm.Sendrecv(mine, 1 - comm.rank, recvbuf=result, source=1 - comm.rank)
+for _ in range(2):  # a buffer is mapped at its second use
+    comm.Sendrecv(mine, 1 - comm.rank, recvbuf=result, source=1 - comm.rank)
 assert str(gpmpi.last_route()) in ("direct/shared-gpu", "direct/buffered"), gpmpi.last_route()
 result.expect(2 - comm.rank)
 
