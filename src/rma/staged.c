@@ -129,7 +129,7 @@ static gpmpi_status finish(gpmpi_request *request, const MPI_Status *status)
 static bool drop_premature_request(const gpmpi_rma_call *call)
 {
     int done = 0;
-#ifdef MPICH_VERSION
+#ifndef OPEN_MPI /* under the standard ABI, the library may be MPICH */
     const gpmpi_layout *target = gpmpi_layout_predefined(call->target_type);
     if (call->kind != GPMPI_ACCUMULATE && !(target && target->dense))
         (void)GPMPI_REAL(Test)(call->request, &done, MPI_STATUS_IGNORE);

@@ -72,7 +72,7 @@ int gpmpi_error_raise_on_file(MPI_File file, const char *call, gpmpi_status stat
 
 static bool library_hides_errors(void)
 {
-#ifdef MPICH_VERSION
+#ifndef OPEN_MPI              /* under the standard ABI, the library may be MPICH */
     int major = 0, minor = 0; /* of the library that is loaded, which may be newer than mpi.h */
     PMPI_Get_version(&major, &minor);
     return 10 * major + minor >= 41;

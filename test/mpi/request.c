@@ -2,6 +2,11 @@
  * is gpmpi's own request under GPMPI_BACKEND=direct, and a wrapped one under staged. */
 #include "p2p_ring.h"
 
+#if defined MPI_ABI_VERSION && !defined MPICH_VERSION /* the standard ABI has other names */
+#define MPI_Request_c2f MPI_Request_toint
+#define MPI_Request_f2c MPI_Request_fromint
+#endif
+
 enum {
     COUNT = 6,
     LARGE = 70001,
