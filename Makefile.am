@@ -107,7 +107,7 @@ include cmake/Makefile.inc
 
 .PHONY: test-programs
 test-programs: all
-	$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) $(check_PROGRAMS) $(check_DATA) $(check_SCRIPTS) all
+	$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) $(check_PROGRAMS) $(check_DATA) $(check_SCRIPTS)
 
 # TEST_ARGS go to test/run, as in: make check TEST_ARGS='--tag quick'
 check-local:
