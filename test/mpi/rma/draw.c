@@ -184,9 +184,6 @@ static bool suits(const chain *c, verb action)
         return false;
     if (mpi_cannot_derive(c->e))
         return false;
-    /* Open MPI overruns its own buffers in an accumulate of pairs with gaps. */
-    if (c->in_library && extent_of(c->e) != element_size(c->e) && mpi_is("Open MPI"))
-        return false;
     return op_takes(c->op, c->e) &&
            !(c->in_library && mpi_fault_in_reduction(c->e, c->op) != MPI_IS_RIGHT);
 }
@@ -194,7 +191,10 @@ static bool suits(const chain *c, verb action)
 static void draw_slot(epoch *drawn, rng *r, const test_window *window, int target, size_t at)
 {
     const bool in_library = !needs_gpu(window->part[target].kind);
-    const verb action = rng_percent(r, 25) ? PUT : (verb)rng_below(r, VERBS);
+    verb action = rng_percent(r, 25) ? PUT : (verb)rng_below(r, VERBS);
+    /* Open MPI's own atomic operations give wrong results: `--plain --no-excuses` shows it. */
+    if (in_library && action > GET && mpi_is("Open MPI"))
+        action = action % 2 ? PUT : GET;
     chain c = {.drawn = drawn, .r = r, .target = target, .in_library = in_library};
     c.count = has_one_element(action) ? 1 : rng_between(r, 1, MOST_ELEMENTS);
     do {

@@ -279,10 +279,6 @@ static test_window draw_window(rng *r)
 
 static void draws(void)
 {
-    if (mpi_is("Open MPI 5")) {
-        test_skip("Open MPI 5's own accumulates fail this test on host memory");
-        return;
-    }
     const uint64_t first = test_number("seed", 1);
     const bool faults = test_option("faults", NULL) != NULL;
     for (int kind = 0; kind < MEM_KINDS; kind++)
