@@ -29,10 +29,10 @@ int main(int argc, char **argv)
         MPI_Init(&argc, &argv);
     print("MPICH_GPU_SUPPORT_ENABLED");
     print("MPIR_CVAR_ENABLE_HCOLL");
-    MPI_Finalize(); /* MPICH 4.2 and 4.3 crash if the session ends first */
+    const int code = MPI_Finalize(); /* MPICH 4.2 and 4.3 crash if the session ends first */
 #if MPI_VERSION >= 4
     if (session != MPI_SESSION_NULL)
         MPI_Session_finalize(&session);
 #endif
-    return 0;
+    return code;
 }
