@@ -101,8 +101,9 @@ CUmemoryPool test_shareable_pool(void)
     return pool;
 }
 
-/* With this advice, a call's route does not depend on where the pages are at the moment. Advice
- * belongs to pages, so no allocation may share one with another, whose free would undo it. */
+/* With this advice, a call's route does not depend on where the pages are at the moment. A real
+ * driver has not kept it for small allocations, probably since they share pages. So each gets whole
+ * pages. */
 static CUdeviceptr allocate_managed(size_t least)
 {
     const size_t bytes = round_up(least, 64 * KIB);
