@@ -12,6 +12,7 @@
 #include <mpi.h>
 
 #include "cuda/shape.h"
+#include "util/hash.h"
 #include "util/status.h"
 
 /* Limits on one datatype. Regular repetition costs nothing: only irregular pieces need runs. Steps
@@ -94,7 +95,7 @@ void gpmpi_layout_finish(void);
 /* Handles are ints in MPICH and pointers in Open MPI. */
 static inline uint32_t gpmpi_layout_hash(MPI_Datatype type)
 {
-    return (uint32_t)(((uint64_t)(uintptr_t)type * UINT64_C(0x9e3779b97f4a7c15)) >> 40);
+    return (uint32_t)gpmpi_hash_to_bits((uintptr_t)type, 24);
 }
 
 /* The hash table of predefined types. It is in this header so that host calls can inline its

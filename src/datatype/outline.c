@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cuda/pointer.h"
+#include "util/hash.h"
 
 /* The first and the last run that start within one GPMPI_HOST_SPAN of an element, as distances from
  * its lowest byte. In an unused entry, `last` is less than `first`. */
@@ -40,7 +41,7 @@ static bool is_used(const span *entry)
 static span *entry_for(gpmpi_outline *table, uint64_t offset)
 {
     const uint64_t number = offset / GPMPI_HOST_SPAN;
-    for (uint64_t i = number * UINT64_C(0x9e3779b97f4a7c15) >> 32;; i++) {
+    for (uint64_t i = gpmpi_hash_to_bits(number, 32);; i++) {
         span *entry = &table->spans[i & (table->count - 1)];
         if (!is_used(entry) || entry->first / GPMPI_HOST_SPAN == number)
             return entry;

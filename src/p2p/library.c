@@ -60,9 +60,8 @@ bool gpmpi_library_needs_type_reference(const gpmpi_p2p_side *side)
     int level = MPI_THREAD_SINGLE;
     if (side->count == 0 || side->peer == MPI_PROC_NULL || gpmpi_layout_predefined(side->type))
         return false;
-#ifndef OPEN_MPI /* under the standard ABI, the library may be MPICH */
-    PMPI_Query_thread(&level);
-#endif
+    if (GPMPI_MAY_BE_MPICH)
+        PMPI_Query_thread(&level);
     return level == MPI_THREAD_MULTIPLE;
 }
 

@@ -12,6 +12,7 @@
 
 #include "runtime/members.h"
 #include "util/facts.h"
+#include "util/hash.h"
 #include "util/rules.h"
 #include "util/status.h"
 
@@ -97,8 +98,7 @@ extern gpmpi_comm *_Atomic gpmpi_comm_slots[1 << GPMPI_COMM_SLOT_BITS];
 
 static inline gpmpi_comm *_Atomic *gpmpi_comm_slot(MPI_Comm handle)
 {
-    return &gpmpi_comm_slots[(uint64_t)(uintptr_t)handle * UINT64_C(0x9e3779b97f4a7c15) >>
-                             (64 - GPMPI_COMM_SLOT_BITS)];
+    return &gpmpi_comm_slots[gpmpi_hash_to_bits((uintptr_t)handle, GPMPI_COMM_SLOT_BITS)];
 }
 
 /* Returns the state of a communicator if it is in the cache, or else NULL. It does not call MPI. */

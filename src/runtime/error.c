@@ -1,6 +1,7 @@
 #include "runtime/error.h"
 
 #include "cuda/driver.h"
+#include "runtime/real.h"
 #include "runtime/runtime.h"
 #include "util/log.h"
 
@@ -72,13 +73,9 @@ int gpmpi_error_raise_on_file(MPI_File file, const char *call, gpmpi_status stat
 
 static bool library_hides_errors(void)
 {
-#ifndef OPEN_MPI              /* under the standard ABI, the library may be MPICH */
     int major = 0, minor = 0; /* of the library that is loaded, which may be newer than mpi.h */
     PMPI_Get_version(&major, &minor);
-    return 10 * major + minor >= 41;
-#else
-    return false;
-#endif
+    return GPMPI_MAY_BE_MPICH && 10 * major + minor >= 41;
 }
 
 /* Frees the handle. */

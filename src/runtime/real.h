@@ -15,6 +15,14 @@
 #define GPMPI_HAVE_MPI4_CALLS 0
 #endif
 
+/* Whether the MPI library may be MPICH or a derivative, and so have its faults. A build for the
+ * standard ABI does not know which library it will run on. */
+#ifdef OPEN_MPI
+#define GPMPI_MAY_BE_MPICH 0
+#else
+#define GPMPI_MAY_BE_MPICH 1
+#endif
+
 /* GPMPI_PERSISTENT_PREFIX starts the names of the persistent collectives, if the library has them.
  * Open MPI 4 has them as an extension, such as MPIX_Bcast_init. */
 #if GPMPI_HAVE_MPI4_CALLS

@@ -14,6 +14,12 @@ static inline uint64_t gpmpi_hash(uint64_t seed, uint64_t value)
     return x ^ x >> 32;
 }
 
+/* A far cheaper hash, of `bits` bits, for an index into a small table. */
+static inline uint64_t gpmpi_hash_to_bits(uint64_t value, unsigned bits)
+{
+    return value * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits);
+}
+
 static inline uint64_t gpmpi_hash_bytes(uint64_t seed, const void *data, size_t bytes)
 {
     for (size_t i = 0; i < bytes; i++)

@@ -5,31 +5,32 @@
 #include <stdio.h>
 #include <string.h>
 
+/* The library's name, and the latest MPICH whose faults it has, as 10 * major + minor. */
+#ifdef OPEN_MPI
+#define NAME "Open MPI %d.%d", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION
+#define LATEST_MPICH 0
+#elif defined I_MPI_VERSION /* it comes from MPICH 3.4, and has faults of 4.0 to 4.3 */
+#define NAME INTEL_MPI
+#define LATEST_MPICH 43
+#elif defined MPI_ABI_VERSION && !defined MPICH_VERSION /* the tests have only MPICH's */
+#define NAME "MPICH 5"
+#define LATEST_MPICH 50
+#else
+#define NAME "MPICH %s", MPICH_VERSION
+#define LATEST_MPICH (10 * (MPICH_NUMVERSION / 10000000) + MPICH_NUMVERSION / 100000 % 100)
+#endif
+
 bool mpi_is(const char *version_prefix)
 {
     char version[64];
-#ifdef OPEN_MPI
-    snprintf(version, sizeof version, "Open MPI %d.%d", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
-#elif defined I_MPI_VERSION /* it comes from MPICH 3.4, and has the faults of 4.0 */
-    snprintf(version, sizeof version, INTEL_MPI);
-#elif defined MPI_ABI_VERSION && !defined MPICH_VERSION /* the tests have only MPICH's */
-    snprintf(version, sizeof version, "MPICH 5");
-#else
-    snprintf(version, sizeof version, "MPICH %s", MPICH_VERSION);
-#endif
+    snprintf(version, sizeof version, NAME);
     return strncmp(version, version_prefix, strlen(version_prefix)) == 0 &&
            !test_option("no-excuses", NULL);
 }
 
 bool mpi_is_mpich_from(int major, int minor)
 {
-#ifdef I_MPI_VERSION /* it has taken over the faults of later releases too */
-    return mpi_is("MPICH") && 10 * major + minor <= 43;
-#elif defined MPICH_NUMVERSION
-    return mpi_is("MPICH") && MPICH_NUMVERSION >= major * 10000000 + minor * 100000;
-#else
-    return mpi_is("MPICH 5") && 10 * major + minor <= 50;
-#endif
+    return mpi_is("MPICH") && 10 * major + minor <= LATEST_MPICH;
 }
 
 bool mpi_cannot_derive(const element *e)
