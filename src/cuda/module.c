@@ -1,5 +1,6 @@
 #include "cuda/module.h"
 
+#include "cuda/retry.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -61,7 +62,7 @@ static gpmpi_status load(gpmpi_gpu *gpu)
     /* Wait for the memset, because the second counter is used on another stream: the blocking
      * stream. */
     if (status == GPMPI_OK)
-        status = GPMPI_CU(cuStreamSynchronize, gpu->stream);
+        status = gpmpi_stream_synchronize(gpu->stream);
     if (status == GPMPI_OK)
         GPMPI_INFO("loaded the kernels in %.1f ms",
                    (double)(gpmpi_now_ns() - start) / (double)GPMPI_MS);

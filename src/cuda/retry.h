@@ -23,6 +23,10 @@ bool gpmpi_retry_prepare(gpmpi_status status);
         first_try > GPMPI_PENDING &&gpmpi_retry_prepare(first_try) ? (step) : first_try;           \
     })
 
+/* cuStreamSynchronize. If that fails, this still waits for as long as the stream says that it is
+ * busy, since the caller will free or reuse the memory that its work touches. */
+gpmpi_status gpmpi_stream_synchronize(CUstream stream);
+
 /* For cuEventQuery and cuStreamQuery: GPMPI_PENDING while the GPU is at work, else the outcome. */
 static inline gpmpi_status gpmpi_query_status(CUresult result, const char *what)
 {

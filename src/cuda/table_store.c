@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "cuda/pin.h"
+#include "cuda/retry.h"
 #include "util/arith.h"
 
 #define BLOCK_BYTES (2 * GPMPI_MIB) /* a larger table gets a block of a larger power of two */
@@ -73,7 +74,7 @@ static gpmpi_status copy(const block *to, uint64_t offset, const void *source, u
 {
     const gpmpi_status status = GPMPI_CU(cuMemcpyAsync, to->address + offset, gpmpi_address(source),
                                          bytes, to->gpu->stream);
-    return status == GPMPI_OK ? GPMPI_CU(cuStreamSynchronize, to->gpu->stream) : status;
+    return status == GPMPI_OK ? gpmpi_stream_synchronize(to->gpu->stream) : status;
 }
 
 static gpmpi_status upload(block *to, uint64_t offset, const void *source, uint64_t bytes)

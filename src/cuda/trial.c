@@ -20,7 +20,7 @@ gpmpi_status gpmpi_trial_memory(gpmpi_gpu *gpu, uint64_t *address)
 gpmpi_status gpmpi_trial_copy(const gpmpi_gpu *gpu, uint64_t to, uint64_t from, uint64_t bytes)
 {
     const gpmpi_status status = GPMPI_RETRY(GPMPI_CU(cuMemcpyAsync, to, from, bytes, gpu->stream));
-    return status == GPMPI_OK ? GPMPI_RETRY(GPMPI_CU(cuStreamSynchronize, gpu->stream)) : status;
+    return status == GPMPI_OK ? GPMPI_RETRY(gpmpi_stream_synchronize(gpu->stream)) : status;
 }
 
 void gpmpi_trial_fill(uint64_t *words, uint64_t bytes, uint64_t seed)

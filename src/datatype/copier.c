@@ -118,8 +118,9 @@ static gpmpi_status copy_through_bounce(const transfer *work, const gpmpi_shape 
         if (!work->pack)
             memcpy(bounce.data, packed, piece.bytes);
         status = copy_by_kernel(&piece, shape);
-        if (status == GPMPI_OK)
-            status = GPMPI_CU(cuStreamSynchronize, gpu->stream);
+        const gpmpi_status waited =
+            gpmpi_stream_synchronize(gpu->stream); /* even after a failure */
+        status = status == GPMPI_OK ? waited : status;
         if (status == GPMPI_OK && work->pack)
             memcpy(packed, bounce.data, piece.bytes);
     }
@@ -146,7 +147,7 @@ static bool copy_while_busy(transfer *work, const gpmpi_shape *shape)
             break;
         note(copier, gpmpi_shape_walk(shape, work->from, bytes, copy_run, work));
         issue_copy(copier);
-        note(copier, GPMPI_CU(cuStreamSynchronize, stream_of(copier)));
+        note(copier, gpmpi_stream_synchronize(stream_of(copier)));
         work->from += bytes;
         work->bytes -= bytes;
         work->place.address += bytes;
@@ -197,7 +198,7 @@ static void finish_now(gpmpi_copier *copier)
     gpmpi_guard guard;
     if (enter(copier, &guard)) {
         issue_copy(copier);
-        note(copier, GPMPI_CU(cuStreamSynchronize, stream_of(copier)));
+        note(copier, gpmpi_stream_synchronize(stream_of(copier)));
         gpmpi_gpu_leave(&guard);
     }
     copier->gpu = NULL;

@@ -52,7 +52,7 @@ static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
     }
     if (status != GPMPI_OK && gpu) { /* batches already launched must not outlive the call */
         transfer->launch.launch_id = 0;
-        (void)gpmpi_cu.cuStreamSynchronize(launch.stream);
+        (void)gpmpi_stream_synchronize(launch.stream);
     }
     return status;
 }

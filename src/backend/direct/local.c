@@ -1,6 +1,7 @@
 /* MPI_Reduce_local. An operand that is not on the GPU passes through pinned memory, in chunks. */
 #include "backend/direct/local.h"
 #include "backend/direct/roles.h"
+#include "cuda/retry.h"
 
 #define CHUNK_BYTES (4096 * GPMPI_COARSE_GRAIN)
 
@@ -34,7 +35,7 @@ static gpmpi_status reduce(gpmpi_gpu *gpu, gpmpi_kernel kernel, uint64_t bytes,
     if (!gpu)
         return status;
     if (status == GPMPI_OK && gpmpi_event_record(&event, gpu, gpu->stream) != GPMPI_OK)
-        status = GPMPI_CU(cuStreamSynchronize, gpu->stream);
+        status = gpmpi_stream_synchronize(gpu->stream);
     gpmpi_gpu_leave(&guard);
     return status == GPMPI_OK ? gpmpi_wait_event(&event) : status;
 }

@@ -108,6 +108,35 @@ static void host_window(void)
     walk(MEM_HOST, MEM_DEVICE, "staged/host-peer");
 }
 
+/* The first of two accumulates is launched, and every later driver call fails. Once the flush has
+ * returned, the program may reuse the memory. It needs EMU_DELAY_US, so that the kernel is late. */
+static void nothing_outlives_a_failure(void)
+{
+    test_window window = window_new(CREATED, MEM_DEVICE, INTS * sizeof(int), 1);
+    test_buffer out = buffer_new(MEM_DEVICE, window.memory.size, 0);
+    let_all_launch();
+    buffer_put_ints(&out, 1, 0);
+    MPI_Win_set_errhandler(window.win, MPI_ERRORS_RETURN);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, test_rank, 0, window.win);
+    for (int round = 0; round < 8; round++) {
+        const long before = stand_in_count("emu_kernels_launched");
+        for (int i = 0; i < 2; i++)
+            MPI_Accumulate(out.data, INTS, MPI_INT, test_rank, 0, INTS, MPI_INT, MPI_SUM,
+                           window.win);
+        expect_access_route(&window, test_rank);
+        stand_in_fail("any:2+");
+        CHECK(!is_success(MPI_Win_flush(test_rank, window.win)), "the flush has succeeded");
+        stand_in_fail("");
+        CHECK(stand_in_count("emu_kernels_launched") == before + 1, "not one kernel was launched");
+        buffer_fill(&window.memory, 0);
+        CU(cuCtxSynchronize());
+        buffer_expect_ints(&window.memory, 0, 0, "the window");
+    }
+    MPI_Win_unlock(test_rank, window.win);
+    buffer_free(&out);
+    window_free(&window);
+}
+
 int main(int argc, char **argv)
 {
     test_start(argc, argv, 0);
@@ -115,5 +144,6 @@ int main(int argc, char **argv)
     test_run("device-window", device_window);
     test_run("host-origin", host_origin);
     test_run("host-window", host_window);
+    test_run("outlives", nothing_outlives_a_failure);
     return test_finish();
 }

@@ -72,7 +72,7 @@ static gpmpi_status start_copies(const struct copy_list *copies, gpmpi_copy *las
     if (status == GPMPI_OK && used_copy_engine && last->launch_id == 0)
         status = gpmpi_event_record(&last->event, gpu, gpu->stream);
     if (status != GPMPI_OK) /* what did start must be over before its buffers are used again */
-        (void)gpmpi_cu.cuStreamSynchronize(gpu->stream);
+        (void)gpmpi_stream_synchronize(gpu->stream);
     return status;
 }
 

@@ -41,13 +41,21 @@ static gpmpi_status await_launch(const gpmpi_launch *launch, uint64_t launch_id)
     return GPMPI_OK;
 }
 
+/* Work that was queued before a failure must not outlive the call. This polls, so that MPI
+ * progresses, and so that it still waits where the driver refuses to synchronise. */
+static void drain(const gpmpi_window_batch *batch)
+{
+    for (gpmpi_wait wait = {0}; gpmpi_cu.cuStreamQuery(batch->gpu->stream) == CUDA_ERROR_NOT_READY;)
+        gpmpi_wait_pause(&wait);
+}
+
 void gpmpi_window_batch_wait(gpmpi_window_batch *batch)
 {
     uint64_t launch_id = 0;
     const gpmpi_status status = gpmpi_launch_end(&batch->launch, &launch_id);
     note(batch, status == GPMPI_OK ? await_launch(&batch->launch, launch_id) : status);
-    if (status != GPMPI_OK) /* kernels that were launched before must not outlive the call */
-        (void)gpmpi_cu.cuStreamSynchronize(batch->gpu->stream);
+    if (batch->status != GPMPI_OK)
+        drain(batch);
     if (launch_id != 0)
         atomic_store_explicit(gpmpi_arena_last_launcher(batch->gpu), gpmpi_host.rank + 1,
                               memory_order_relaxed);

@@ -33,7 +33,7 @@ static gpmpi_status copy_runs(gpmpi_gpu *gpu, const gpmpi_window_order *order)
                           order->writes ? host : device, bytes, gpu->stream);
         host += bytes;
     }
-    const gpmpi_status waited = GPMPI_CU(cuStreamSynchronize, gpu->stream);
+    const gpmpi_status waited = gpmpi_stream_synchronize(gpu->stream);
     gpmpi_gpu_leave(&guard);
     return status != GPMPI_OK ? status : waited;
 }
