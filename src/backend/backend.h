@@ -37,6 +37,7 @@ typedef struct gpmpi_operation {
     const gpmpi_thresholds *thresholds;
     uint32_t candidates; /* before a vote: bit b is set if backend b may be selected after it */
     gpmpi_export_policy exports;
+    bool uses_slow_links; /* `direct` must not refuse the call for a link's speed */
     uint64_t chunk_bytes; /* how much of each block is staged at once; 0 for all of it */
 
     /* Set by the backend. */

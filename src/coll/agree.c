@@ -36,6 +36,7 @@ void gpmpi_coll_select_exports(gpmpi_operation *operation, const gpmpi_facts *fa
     operation->exports = gpmpi_select_exports(
         &comm->policy, facts, gpmpi_operands_bytes(&operation->operands),
         atomic_load_explicit(&comm->direct_refusal, memory_order_relaxed) != GPMPI_WHY_NONE);
+    operation->uses_slow_links = gpmpi_select_uses_slow_links(&comm->policy);
 }
 
 /* Returns whether this rank defers its wait for the default stream. Querying that stream is slow in

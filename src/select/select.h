@@ -128,6 +128,10 @@ gpmpi_route gpmpi_select_predict(const gpmpi_policy *policy, const gpmpi_facts *
 gpmpi_export_policy gpmpi_select_exports(const gpmpi_policy *policy, const gpmpi_facts *facts,
                                          uint64_t own_bytes, bool direct_is_out);
 
+/* Returns whether `direct` uses a link that its trial has found slow. It does if the user has asked
+ * for `direct` in any collective, since a refusal would hold for all of the communicator's. */
+bool gpmpi_select_uses_slow_links(const gpmpi_policy *policy);
+
 /* Called after a vote. Returns how many bytes of each block to stage at once, or 0 to stage the
  * whole call at once. `element` is the size of a reduction's datatype, and 1 in other calls. */
 uint64_t gpmpi_select_chunk(const gpmpi_facts *facts, uint64_t largest_block, uint64_t element);

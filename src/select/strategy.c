@@ -17,6 +17,17 @@ gpmpi_export_policy gpmpi_select_exports(const gpmpi_policy *policy, const gpmpi
                : GPMPI_EXPORT_REUSED;
 }
 
+bool gpmpi_select_uses_slow_links(const gpmpi_policy *policy)
+{
+    if (policy->backend != GPMPI_BACKEND_HOST)
+        return policy->backend == GPMPI_BACKEND_DIRECT;
+    for (size_t i = 0; i < policy->rule_count; i++)
+        if (policy->rules[i].backend == GPMPI_BACKEND_DIRECT &&
+            policy->rules[i].colls != UINT32_C(1) << GPMPI_SEND)
+            return true;
+    return false;
+}
+
 static uint64_t blocks_per_buffer(const gpmpi_collective *coll, uint32_t ranks)
 {
     if (coll->pattern == GPMPI_PATTERN_NEIGHBORS)

@@ -140,6 +140,7 @@ void gpmpi_transfer_expose(gpmpi_transfer *transfer, const gpmpi_operation *oper
     memset(&transfer->operands, 0, sizeof *transfer - offsetof(gpmpi_transfer, operands));
     transfer->operands = operands;
     transfer->thresholds = operation->thresholds;
+    transfer->uses_slow_links = operation->uses_slow_links;
     /* Take the arrival time before exporting, because an allocation's first export is slow. */
     if (operands->gpu && transfer->team->size > 1) {
         vote->arrived_ns = gpmpi_now_ns();

@@ -119,6 +119,8 @@ static gpmpi_reason check_links(const gpmpi_transfer *transfer)
             obstacle = gpmpi_link_obstacle(transfer->launch.gpu, team->host_rank[rank],
                                            gpmpi_gpu_queue_find(vote->gpu ^ gpmpi_host.id),
                                            transfer->thresholds);
+        if (obstacle == GPMPI_WHY_TRIAL_SLOW && transfer->uses_slow_links)
+            obstacle = GPMPI_WHY_NONE;
     }
     return obstacle;
 }

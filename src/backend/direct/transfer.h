@@ -64,6 +64,7 @@ struct gpmpi_transfer {
     /* gpmpi_transfer_expose zeroes the fields from here on, for each collective. */
     const gpmpi_operands *operands;
     const gpmpi_thresholds *thresholds;
+    bool uses_slow_links;
     uint32_t export_count, import_count;
     bool any_pinned;
     bool sync_deferred; /* the launcher has still not waited for its default stream */
