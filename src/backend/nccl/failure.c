@@ -12,12 +12,16 @@
 
 /* The values that every agreement has. Each is reduced with MPI_MAX. */
 enum {
-    FAILED_RANK, /* size - rank, if the rank has failed; so the lowest such rank wins */
+    /* The rank with the greatest value here prints the warning. One rank's failure gives the others
+     * ncclRemoteError, so a rank with any other failure comes first, and then the lowest rank. The
+     * value is 0 if the rank has not failed. */
+    FAILED_RANK,
     WARNED,
     OWN_VALUES
 };
 
 static char cause[600];   /* of the last failure */
+static bool is_remote;    /* the last failure was ncclRemoteError */
 static bool unreported;   /* no agreement has carried it yet */
 static unsigned failures; /* in a row */
 static bool warned;       /* some rank has printed the warning, as far as this one knows */
@@ -25,6 +29,7 @@ static bool warned;       /* some rank has printed the warning, as far as this o
 void gpmpi_nccl_failure_note(const char *step, const char *what)
 {
     failures++;
+    is_remote = false;
     unreported = true;
     (void)snprintf(cause, sizeof cause, "%s: %s", step, what);
 }
@@ -37,11 +42,13 @@ void gpmpi_nccl_failure_note_result(const char *step, ncclResult_t result)
     (void)snprintf(what, sizeof what, "%s%s%.*s", gpmpi_nccl.ncclGetErrorString(result),
                    detail[0] != '\0' ? ": " : "", (int)strcspn(detail, "\n"), detail);
     gpmpi_nccl_failure_note(step, what);
+    is_remote = result == ncclRemoteError;
 }
 
 void gpmpi_nccl_failure_note_obstacle(const char *obstacle)
 {
     unreported = true;
+    is_remote = false;
     (void)snprintf(cause, sizeof cause, "%s", obstacle);
 }
 
@@ -58,7 +65,8 @@ void gpmpi_nccl_failure_forget(void)
 gpmpi_status gpmpi_nccl_failure_agree(const gpmpi_operands *operands, int64_t *values,
                                       uint32_t count, bool *failed)
 {
-    const int64_t own = operands->comm->size - operands->comm->rank;
+    const int64_t size = operands->comm->size;
+    const int64_t own = (is_remote ? size : 2 * size) - operands->comm->rank;
     int64_t all[GPMPI_AGREE_VALUES] = {[FAILED_RANK] = unreported ? own : 0, [WARNED] = warned};
     unreported = false;
     memcpy(all + OWN_VALUES, values, count * sizeof *values);
