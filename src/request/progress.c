@@ -10,6 +10,8 @@
 static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
 static gpmpi_task_list *queue;
 
+void (*_Atomic gpmpi_progress_deferred)(void);
+
 /* The caller holds the list's lock. */
 static void advance(gpmpi_task_list *list, bool may_call_mpi)
 {
@@ -119,6 +121,20 @@ void gpmpi_progress_drain(gpmpi_task_list *list)
 {
     for (gpmpi_wait wait = {0}; gpmpi_task_list_length(list) > 0; gpmpi_wait_pause(&wait))
         poll_list(list);
+}
+
+void gpmpi_progress_defer(void (*function)(void))
+{
+    atomic_store(&gpmpi_progress_deferred, function);
+}
+
+void gpmpi_progress_run_deferred(void)
+{
+    if (gpmpi_driver_in_host_function())
+        return;
+    void (*const function)(void) = atomic_exchange(&gpmpi_progress_deferred, NULL);
+    if (function)
+        function();
 }
 
 void gpmpi_task_list_destroy(gpmpi_task_list *list)

@@ -69,6 +69,18 @@ void gpmpi_progress_drain(gpmpi_task_list *list);
  * costs a few nanoseconds. */
 void gpmpi_progress_sweep(bool (*function)(void));
 
+/* Whether the caller is the progress thread. */
+bool gpmpi_progress_is_this_thread(void);
+
+/* Defers work that must not run beside the program's own code. The program's next MPI call that
+ * waits for a message or a collective calls `function` as it ends (see gpmpi_request_reap). A
+ * process has only one such function. */
+void gpmpi_progress_defer(void (*function)(void));
+
+/* That function, or NULL once it has been called; and how to call it. */
+extern void (*_Atomic gpmpi_progress_deferred)(void);
+void gpmpi_progress_run_deferred(void);
+
 /* Stops the progress thread for good. */
 void gpmpi_progress_finish(void);
 

@@ -32,6 +32,7 @@ static pthread_t thread;
 /* The process in which the thread runs, or 0. A forked child has no progress thread. */
 static pid_t process;
 static bool woken, stopping;
+static _Thread_local bool is_this_thread;
 
 /* `alert` and `sweeping` say that the progress thread will advance the queue, or call `sweeper`,
  * without being woken. The thread clears a flag, and then looks for work one last time. A caller
@@ -78,6 +79,7 @@ static bool nap(uint64_t ns, uint64_t *last_work)
 static void *serve(void *unused)
 {
     uint64_t last_work = 0, last_sweep = 0, ns = 1;
+    is_this_thread = true;
     while (nap(ns, &last_work)) {
         const uint64_t now = gpmpi_now_ns();
         if (now - last_work >= ALERT_SPAN)
@@ -98,6 +100,11 @@ static void *serve(void *unused)
             ns = atomic_load(&sweeping) ? SWEEP_PERIOD : 0;
     }
     return unused;
+}
+
+bool gpmpi_progress_is_this_thread(void)
+{
+    return is_this_thread;
 }
 
 void gpmpi_progress_finish(void)

@@ -10,6 +10,7 @@
 #include <mpi.h>
 
 #include "report/report.h"
+#include "request/progress.h"
 #include "util/status.h"
 
 typedef struct gpmpi_request gpmpi_request;
@@ -147,11 +148,13 @@ void gpmpi_request_reap_orphans(void);
 
 /* "Reaps" the orphans: finishes and releases those that are complete. Those to be reaped lazily
  * may be left for later. Call this at the end of every MPI call from which the program could infer
- * that an orphan is complete. */
+ * that an orphan is complete. It also does the work that the progress thread has deferred. */
 static inline void gpmpi_request_reap(void)
 {
     if (__builtin_expect(atomic_load_explicit(&gpmpi_request_orphans, memory_order_acquire), 0))
         gpmpi_request_reap_orphans();
+    if (__builtin_expect(!!atomic_load_explicit(&gpmpi_progress_deferred, memory_order_relaxed), 0))
+        gpmpi_progress_run_deferred();
 }
 
 /* Reaps the orphans, and returns `code`. It is for the return statement of an MPI call. */

@@ -17,6 +17,7 @@
 /* Each check of an allocation is a driver call. So a sweep checks about this many, in turn, and
  * all the large ones. */
 #define SWEEP_CHECKS 512
+#define POOL_CHECKS 64 /* an export from a pool checks this many others, and those in its way */
 #define LARGE_BYTES (64 * GPMPI_MIB)
 /* The driver puts small allocations together in blocks of this size, and an importer maps the whole
  * block. */
@@ -27,6 +28,7 @@
 typedef struct record {
     uint64_t id, base, bytes;
     gpmpi_gpu *gpu;
+    CUmemoryPool pool; /* if it is listed, and from a pool */
     uint64_t first_call, last_use;
     uint32_t holds;
     bool listed;  /* its handle is in the shared table */
@@ -196,19 +198,25 @@ static bool can_pass_descriptors(gpmpi_gpu *gpu)
 }
 
 /* The driver confuses an imported allocation with a freed one at the same place that is still
- * imported, so this first withdraws all freed allocations of pools. A pool's handle may be reused,
- * but not while it has an allocation. */
+ * imported, so this first withdraws freed allocations of pools. A pool's handle may be reused, but
+ * not while it has an allocation. So any that still exists with this handle gives the number. */
 static void publish_pooled(record *entry)
 {
     CUmemoryPool pool = gpmpi_pointer_pool(entry->base);
     uint64_t number = entry->id;
     if (!pool || !can_pass_descriptors(entry->gpu))
         return;
+    uint32_t seen = 0;
     for (record *other = records, *end = records + used; other < end; other++) {
-        if (!other->listed || table->entry[other - records].kind != GPMPI_MEMORY_POOL)
+        if (!other->pool)
+            continue;
+        const bool overlaps =
+            other->base < entry->base + entry->bytes && entry->base < other->base + other->bytes;
+        const bool gives_number = other->pool == pool && number == entry->id;
+        if (++seen > POOL_CHECKS && !overlaps && !gives_number)
             continue;
         if (gpmpi_pointer_id(other->base) == other->id) {
-            if (gpmpi_pointer_pool(other->base) == pool)
+            if (gives_number)
                 number = table->entry[other - records].pool;
         } else if (other->holds == 0) {
             forget(other);
@@ -216,6 +224,7 @@ static void publish_pooled(record *entry)
             return;
         }
     }
+    entry->pool = pool;
     table->entry[entry - records].pool = number;
     list(entry, GPMPI_MEMORY_POOL);
 }

@@ -1,6 +1,7 @@
 /* The importer's side of shm/ipc.h: opens other ranks' IPC handles, and caches the mappings. */
 #include <stdlib.h>
 
+#include "request/progress.h"
 #include "shm/shareable.h"
 #include "util/arith.h"
 #include "util/settings.h"
@@ -110,6 +111,22 @@ static bool unmap(gpmpi_import *import, urgency when)
     return true;
 }
 
+static void sweep_in_mpi_call(void)
+{
+    (void)gpmpi_import_sweep();
+}
+
+/* Driver 580 may crash if one thread frees memory of an imported pool while another thread's pool
+ * grows. So the progress thread leaves such a mapping to the program's next MPI call. Returns
+ * whether it has. */
+static bool defer_unmap(const gpmpi_import *import)
+{
+    if (import->kind != GPMPI_MEMORY_POOL || !gpmpi_progress_is_this_thread())
+        return false;
+    gpmpi_progress_defer(sweep_in_mpi_call);
+    return true;
+}
+
 /* Whether the owner's entry still stands for what is mapped. A reservation may have more chunks by
  * now. */
 static bool is_exported(const gpmpi_import *import, const struct gpmpi_export_entry *entry)
@@ -119,12 +136,13 @@ static bool is_exported(const gpmpi_import *import, const struct gpmpi_export_en
 }
 
 /* Unmaps what `owner` has withdrawn and what was not to be kept, or with NOW all its allocations.
- * Held mappings stay until a later sweep. Returns false if a busy context has kept one open. */
-static bool sweep(peer *owner, urgency when)
+ * Held mappings stay until a later sweep, and so may a pool's, unless `pools_now` is set. Returns
+ * false if a busy context has kept one open. */
+static bool sweep(peer *owner, urgency when, bool pools_now)
 {
     const uint64_t withdrawals =
         atomic_load_explicit(&owner->table->withdrawals, memory_order_acquire);
-    bool held = false, busy = false;
+    bool left = false, busy = false;
     if (!owner->imports || (when != NOW && withdrawals == owner->withdrawals))
         return true;
     for (uint32_t index = 0; index < owner->used; index++) {
@@ -132,11 +150,13 @@ static bool sweep(peer *owner, urgency when)
         if (import->id == 0 || (busy && import->kind == GPMPI_MEMORY_IPC) ||
             (when != NOW && import->keep && is_exported(import, &owner->table->entry[index])))
             continue;
-        held |= import->holds > 0;
-        busy |= import->holds == 0 && !unmap(import, when);
+        if (import->holds > 0 || (!pools_now && defer_unmap(import)))
+            left = true;
+        else
+            busy |= !unmap(import, when);
     }
     gpmpi_chunks_unmap_withdrawn(&owner->shareable);
-    if (!held && !busy)
+    if (!left && !busy)
         owner->withdrawals = withdrawals;
     return !busy;
 }
@@ -203,7 +223,8 @@ static gpmpi_status map(gpmpi_gpu *gpu, peer *owner, uint16_t index)
         return GPMPI_PENDING;
     /* The driver refuses to map an allocation while a freed one at the same address is still
      * mapped. */
-    const bool swept = sweep(owner, made.kind == GPMPI_MEMORY_IPC ? IF_IDLE_SOON : IF_IDLE);
+    const bool swept = sweep(owner, made.kind == GPMPI_MEMORY_IPC ? IF_IDLE_SOON : IF_IDLE,
+                             made.kind == GPMPI_MEMORY_POOL);
     if (made.kind == GPMPI_MEMORY_IPC)
         status = open_handle(&made, entry);
     else if (!owner->details && !(owner->details = calloc(GPMPI_EXPORTS, sizeof *owner->details)))
@@ -307,7 +328,8 @@ gpmpi_status gpmpi_import_hold(gpmpi_gpu *gpu, uint32_t owner, uint16_t index, g
 void gpmpi_import_release(gpmpi_import *const *imports, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++)
-        if (--imports[i]->holds == 0 && !imports[i]->keep && !unmap(imports[i], IF_IDLE_SOON))
+        if (--imports[i]->holds == 0 && !imports[i]->keep &&
+            (defer_unmap(imports[i]) || !unmap(imports[i], IF_IDLE_SOON)))
             for (uint32_t rank = 0; rank < peer_count; rank++)
                 peers[rank].withdrawals = UINT64_MAX; /* so that the next sweep looks */
 }
@@ -316,7 +338,7 @@ static bool sweep_all(urgency when)
 {
     pthread_mutex_lock(&lock);
     for (uint32_t rank = 0; rank < peer_count && mapped > 0; rank++)
-        (void)sweep(&peers[rank], when);
+        (void)sweep(&peers[rank], when, false);
     const bool any = mapped > 0;
     pthread_mutex_unlock(&lock);
     return any;

@@ -141,7 +141,8 @@ bool gpmpi_import_hold_mapped(const gpmpi_gpu *gpu, uint32_t owner, uint16_t ind
 void gpmpi_import_release(gpmpi_import *const *imports, uint32_t count);
 
 /* Unmaps the allocations that their owners have withdrawn, unless they are held or their context
- * is busy. Returns whether anything is still mapped. */
+ * is busy. The progress thread defers those from pools. Returns whether anything is still mapped.
+ */
 bool gpmpi_import_sweep(void);
 
 /* Unmaps everything that is not held, which waits for the application's kernels. */

@@ -321,6 +321,50 @@ static void pools(void)
     }
 }
 
+/* Exporting one more must not cost a query for each that there is. */
+static void many_from_one_pool(void)
+{
+    enum {
+        ALLOCATIONS = 1000,
+        MOST_QUERIES = 400 /* for each, with those of the progress thread */
+    };
+    CUmemoryPool pool = test_shareable_pool();
+    CUdeviceptr all[ALLOCATIONS];
+    const long before =
+        stand_in_calls("cuPointerGetAttributes") + stand_in_calls("cuPointerGetAttribute");
+    for (int i = 0; i < ALLOCATIONS; i++) {
+        test_buffer buffer = buffer_at(all[i] = from_pool(pool, 2 * EDGE), EDGE);
+        sum(&buffer);
+    }
+    const long queries =
+        stand_in_calls("cuPointerGetAttributes") + stand_in_calls("cuPointerGetAttribute") - before;
+    CHECK(queries <= (long)ALLOCATIONS * MOST_QUERIES, "%ld queries", queries);
+    CHECK(count_of("emu_live_imported_pools") < test_size, "a pool was imported twice");
+    for (int i = 0; i < ALLOCATIONS; i++)
+        CU(cuMemFreeAsync(all[i], NULL));
+    CU(cuStreamSynchronize(NULL));
+    CU(cuMemPoolDestroy(pool));
+    expect_eventually("emu_live_imported_pools", 0);
+}
+
+/* The driver may crash if a peer's pool memory is freed beside the program's own allocations. So
+ * that must wait for an MPI call, and any that blocks will do. */
+static void pool_is_freed_in_a_call(void)
+{
+    CUmemoryPool pool = test_shareable_pool();
+    const CUdeviceptr address = from_pool(pool, 2 * EDGE);
+    sum_and_send(buffer_at(address, EDGE));
+    const bool none = test_all(count_of("emu_live_imported_pools") == 0);
+    const long imported = count_of("emu_live_imported_pools");
+    CHECK(!none, "no rank has imported a pool");
+    CU(cuMemFreeAsync(address, NULL));
+    CU(cuStreamSynchronize(NULL));
+    CU(cuMemPoolDestroy(pool));
+    sleep_ms(200); /* ten sweeps of the progress thread */
+    CHECK(count_of("emu_live_imported_pools") == imported, "a pool was freed outside MPI");
+    expect_eventually("emu_live_imported_pools", 0);
+}
+
 /* Mapping and unmapping must wait for no work of the application. */
 static void beside_a_busy_stream(void)
 {
@@ -394,12 +438,14 @@ static void fall_back(void)
     test_sum(WORLD, NULL, &buffer, 0);
     test_sum(WORLD, NULL, &buffer, 1);
     expect_route(hidden ? "nccl/map-failed" : "staged/map-failed");
-    for (int32_t salt = 0; salt < 20; salt++) {
-        if (test_rank == 0) {
+    /* Each rank must see its own memory fail, and chance decides which one maps it for a sum. */
+    for (int32_t salt = 0; salt < 40; salt++) {
+        const int sender = salt % 2;
+        if (test_rank == sender) {
             put_message(&buffer, salt);
-            ssend_all(&buffer, 1, TAG, WORLD);
-        } else if (test_rank == 1) {
-            recv_all(&buffer, 0, TAG, WORLD, MPI_STATUS_IGNORE);
+            ssend_all(&buffer, 1 - sender, TAG, WORLD);
+        } else if (test_rank == 1 - sender) {
+            recv_all(&buffer, sender, TAG, WORLD, MPI_STATUS_IGNORE);
             expect_route_among(test_route(), "direct/map-failed|direct/buffered");
             expect_message(&buffer, salt);
         }
@@ -426,6 +472,8 @@ int main(int argc, char **argv)
         {"owner-is-away", owner_is_away},
         {"many-chunks-return", many_chunks_return},
         {"pools", pools},
+        {"many-from-one-pool", many_from_one_pool},
+        {"pool-is-freed-in-a-call", pool_is_freed_in_a_call},
         {"beside-a-busy-stream", beside_a_busy_stream},
         {"device-reset", device_reset},
         {"fall-back", fall_back},

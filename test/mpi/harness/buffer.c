@@ -206,6 +206,8 @@ void buffer_free(test_buffer *buffer)
         break;
     case MEM_SHAREABLE_POOL:
         CU(cuMemFreeAsync(address, NULL));
+        /* Driver 580 may hang if threads destroy pools whose frees are still pending. */
+        CU(cuStreamSynchronize(NULL));
         CU(cuMemPoolDestroy(buffer->pool));
         break;
     case MEM_VMM:
