@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "request/private.h"
-#include "runtime/real.h"
+#include "runtime/grequest.h"
 #include "runtime/runtime.h"
 
 #define SPARES 256
@@ -12,26 +12,6 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static MPI_Request spares[SPARES];
 static int spare_count;
-
-static int on_query(void *state, MPI_Status *status)
-{
-    (void)state;
-    (void)status;
-    return MPI_SUCCESS;
-}
-
-static int on_free(void *state)
-{
-    (void)state;
-    return MPI_SUCCESS;
-}
-
-static int on_cancel(void *state, int complete)
-{
-    (void)state;
-    (void)complete;
-    return MPI_SUCCESS;
-}
 
 static bool take_spare(MPI_Request *handle)
 {
@@ -43,18 +23,9 @@ static bool take_spare(MPI_Request *handle)
     return found;
 }
 
-static void destroy(MPI_Request handle)
-{
-    PMPI_Grequest_complete(handle);
-    GPMPI_REAL(Wait)(&handle, MPI_STATUS_IGNORE);
-}
-
 gpmpi_status gpmpi_request_get_handle(MPI_Request *handle)
 {
-    if (take_spare(handle) ||
-        PMPI_Grequest_start(on_query, on_free, on_cancel, NULL, handle) == MPI_SUCCESS)
-        return GPMPI_OK;
-    return GPMPI_ERR_MPI;
+    return take_spare(handle) ? GPMPI_OK : gpmpi_grequest_create(handle);
 }
 
 void gpmpi_request_put_handle(MPI_Request handle)
@@ -65,12 +36,12 @@ void gpmpi_request_put_handle(MPI_Request handle)
         spares[spare_count++] = handle;
     gpmpi_runtime_unlock(&lock);
     if (!kept)
-        destroy(handle);
+        gpmpi_grequest_destroy(handle);
 }
 
 void gpmpi_request_drop_handles(void)
 {
     MPI_Request handle;
     while (take_spare(&handle))
-        destroy(handle);
+        gpmpi_grequest_destroy(handle);
 }

@@ -4,6 +4,7 @@ libgpmpi_core_la_SOURCES += \
 	src/runtime/comm.c \
 	src/runtime/comm_id.c \
 	src/runtime/error.c \
+	src/runtime/grequest.c \
 	src/runtime/idup_team.c \
 	src/runtime/issue.c \
 	src/runtime/members.c \

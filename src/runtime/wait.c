@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "runtime/grequest.h"
 #include "runtime/real.h"
 #include "runtime/runtime.h"
 #include "util/clock.h"
@@ -33,12 +34,18 @@ void gpmpi_wait_unshare_cpu(void)
 }
 
 /* Nothing is ever sent with tag 0 on the private communicator. So the probe never finds a message,
- * which would let it return without making progress. */
+ * which would let it return without making progress. A program with only sessions has no such
+ * communicator, and a probe on one of a single rank does not poll the other ranks. */
 void gpmpi_wait_progress(void)
 {
     int found = 0;
-    if (gpmpi_process.world != MPI_COMM_NULL)
+    MPI_Request pending = MPI_REQUEST_NULL;
+    if (gpmpi_process.world != MPI_COMM_NULL) {
         (void)GPMPI_REAL(Iprobe)(MPI_ANY_SOURCE, 0, gpmpi_process.world, &found, MPI_STATUS_IGNORE);
+    } else if (gpmpi_runtime_active() && gpmpi_grequest_create(&pending) == GPMPI_OK) {
+        (void)GPMPI_REAL(Test)(&pending, &found, MPI_STATUS_IGNORE);
+        gpmpi_grequest_destroy(pending);
+    }
 }
 
 static void relax(void)

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #if HAVE_MPI4_CALLS
 static MPI_Session session = MPI_SESSION_NULL;
@@ -17,6 +18,37 @@ static void start_session(void)
     MPI_Comm_create_from_group(group, "sessions", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL,
                                &session_comm);
     MPI_Group_free(&group);
+}
+
+static void CUDA_CB await_file(void *name)
+{
+    for (int naps = 0; unlink(name) != 0; naps++) {
+        if (!CHECK(naps < 20000, "the send has not completed while its receiver waited"))
+            return;
+        usleep(1000);
+    }
+}
+
+/* Rank 1's default stream is blocked until rank 0's synchronous send has completed. So rank 1 must
+ * keep MPI progressing while it waits for that stream. */
+static void progress_behind_a_stream(MPI_Comm comm, const test_buffer *buffer)
+{
+    static char name[] = "sent";
+    MPI_Request request;
+    int index;
+    if (test_rank == 0) {
+        MPI_Recv(NULL, 0, MPI_BYTE, 1, 1, comm, MPI_STATUS_IGNORE);
+        usleep(20000); /* until rank 1 has left the library's send */
+        MPI_Ssend(&test_size, 1, MPI_INT, 1, 1, comm);
+        fclose(fopen(name, "we"));
+    } else if (test_rank == 1) {
+        CU(cuLaunchHostFunc(NULL, await_file, name));
+        MPI_Irecv(buffer->data, 1, MPI_INT, 0, 1, comm, &request);
+        MPI_Send(NULL, 0, MPI_BYTE, 0, 1, comm);
+        MPI_Waitany(1, &request, &index, MPI_STATUS_IGNORE);
+        buffer_read(buffer, 0, &index, sizeof index);
+        CHECK(index == test_size, "the message is %d", index);
+    }
 }
 
 static void use(MPI_Comm parent, const char *route, const char *message_route)
@@ -39,6 +71,8 @@ static void use(MPI_Comm parent, const char *route, const char *message_route)
                          MPI_STATUS_IGNORE);
     expect_route(message_route);
     buffer_expect_ints(&sum.send, left + sum.salt, 1, "the message");
+    if (!test_plain)
+        progress_behind_a_stream(comm, &sum.recv);
     sum_free(&sum);
     MPI_Comm_free(&comm);
 }
