@@ -246,8 +246,10 @@ static gpmpi_need await_receiver(gpmpi_send *send)
             gpmpi_outgoing_buffer(send->message);
         return GPMPI_NEEDS_BUFFER;
     }
-    if (waited >= GPMPI_ANNOUNCE_NS && !gpmpi_outgoing_announce_match(send->message) &&
-        waited >= gpmpi_select_matched_patience(send->data.block.bytes))
+    if (waited < GPMPI_ANNOUNCE_NS)
+        return GPMPI_NEEDS_RECEIVER;
+    const bool bound = gpmpi_outgoing_announce_match(send->message);
+    if (waited >= gpmpi_select_matched_patience(send->data.block.bytes, bound))
         gpmpi_outgoing_buffer(send->message);
     return GPMPI_NEEDS_RECEIVER;
 }

@@ -45,7 +45,9 @@ uint64_t gpmpi_select_listener_patience(uint64_t bytes)
     return bytes < GPMPI_MAP_AT_ONCE_BYTES ? 0 : bytes / GPMPI_STAGED_BYTES_PER_NS;
 }
 
-uint64_t gpmpi_select_matched_patience(uint64_t bytes)
+uint64_t gpmpi_select_matched_patience(uint64_t bytes, bool bound)
 {
-    return GPMPI_MATCHED_PATIENCE_NS + bytes / GPMPI_BUFFERED_BYTES_PER_NS;
+    const uint64_t copy_ns = bytes / GPMPI_BUFFERED_BYTES_PER_NS;
+    return bound ? GPMPI_BOUND_PATIENCE_NS + GPMPI_BOUND_PATIENCE_COPIES * copy_ns
+                 : GPMPI_MATCHED_PATIENCE_NS + copy_ns;
 }

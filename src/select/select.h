@@ -162,9 +162,9 @@ gpmpi_export_policy gpmpi_select_message_exports(gpmpi_route route, uint64_t byt
                                                  bool persistent);
 
 /* Return how long a send waits, in nanoseconds: a blocking one for its receiver to start CUDA, and
- * a matched one for its receiver to take the data. */
+ * a matched one for its receiver to take the data. `bound`: the receiver knows the receive. */
 uint64_t gpmpi_select_listener_patience(uint64_t bytes);
-uint64_t gpmpi_select_matched_patience(uint64_t bytes);
+uint64_t gpmpi_select_matched_patience(uint64_t bytes, bool bound);
 
 /* Up to what size managed memory that is on the CPU counts as host memory, in a collective and in a
  * message; 0 for never. Ranks may differ in this, as they may in their kinds of memory. */

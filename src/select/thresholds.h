@@ -96,6 +96,12 @@
 #define GPMPI_MATCHED_PATIENCE_NS GPMPI_MS
 #define GPMPI_BUFFERED_BYTES_PER_NS 4
 
+/* A receiver that knows its message takes it once its earlier GPU work has ended. That work may in
+ * turn wait for the send to complete. So the sender copies its data in the end, but so late that
+ * this adds little to a kernel that is merely long. */
+#define GPMPI_BOUND_PATIENCE_NS (100 * GPMPI_MS)
+#define GPMPI_BOUND_PATIENCE_COPIES 16
+
 /* The speed of a staged message. A very large blocking send to a rank that has not started CUDA
  * waits for it to do so for as long as staging would take. */
 #define GPMPI_STAGED_BYTES_PER_NS 2

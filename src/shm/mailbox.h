@@ -89,7 +89,8 @@ typedef struct gpmpi_record {
     /* A gpmpi_placeholder_state, which the sender stores with release order. A refusal is stored
      * before any later message is sent. */
     _Atomic uint8_t placeholder;
-    /* The receiver sets this once it knows the receive, and will finish it unaided. Relaxed. */
+    /* The receiver sets this once it knows the receive. It takes the data as soon as its earlier
+     * GPU work has ended. Relaxed. */
     atomic_bool bound;
     /* The receiver sets this last, with release order. It never touches the record again. */
     atomic_bool done;

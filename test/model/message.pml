@@ -22,8 +22,9 @@ mtype = { AWAITING_STREAM, COPYING, OFFERING, AWAITING_RING, FILLING_RING, FINIS
 mtype = { UNBOUND, WAITING, JOB, COPY, UNPACK, REQUESTED, RING, OVER };
 
 /* What the programs do. In all but the first, one of them waits in another MPI call until the
- * other has completed: the receiver before it posts its receive, or after, or else the sender. */
-mtype = { BOTH_WAIT, NO_RECEIVE, RECEIVER_BLOCKED, SENDER_BLOCKED };
+ * other has completed: the receiver before it posts its receive, or after, or else the sender. In
+ * the last, the receiver's earlier GPU work ends only once the send has completed. */
+mtype = { BOTH_WAIT, NO_RECEIVE, RECEIVER_BLOCKED, SENDER_BLOCKED, STREAM_BLOCKED };
 mtype programs;
 bool eager; /* the send must be able to complete before any receive is posted */
 bool send_returned, receive_returned;
@@ -52,6 +53,7 @@ bool launcher_dead, any_failure;
 /* The program's own calls advance a message, and otherwise the progress thread does. */
 #define SENDER_IN_CALL (!send_returned && (programs != SENDER_BLOCKED || receive_returned))
 #define RECEIVER_IN_CALL (programs != RECEIVER_BLOCKED || send_returned)
+#define MARK_PASSED (programs != STREAM_BLOCKED || send_returned)
 #ifdef WITHOUT_PROGRESS_THREAD
 #define SENDER_RUNS SENDER_IN_CALL
 #define RECEIVER_RUNS RECEIVER_IN_CALL
@@ -220,10 +222,12 @@ proctype sender()
     :: SENDER_IN_CALL && !completed && AVAILABLE && !eager && library_matched && !bound &&
        !matched ->
        matched = true
-#ifdef WITHOUT_BUFFERING_WHEN_MATCHED
-    :: SENDER_IN_CALL && !completed && AVAILABLE && !to_host && eager ->
-#else
+#if defined(WITHOUT_BUFFERING_WHEN_MATCHED)
+    :: SENDER_IN_CALL && !completed && AVAILABLE && !to_host && (eager || bound) ->
+#elif defined(WITHOUT_BUFFERING_WHEN_BOUND)
     :: SENDER_IN_CALL && !completed && AVAILABLE && !to_host && (eager || (matched && !bound)) ->
+#else
+    :: SENDER_IN_CALL && !completed && AVAILABLE && !to_host && (eager || matched || bound) ->
 #endif
        to_host = true
     :: d_step { SENDER_IN_CALL && completed && (eager || library_matched) -> send_returned = true }
@@ -301,7 +305,7 @@ proctype receiver()
     do
     /* await_offer and accept_offer. */
     :: d_step { RECEIVER_RUNS && step == WAITING && state == FAILED -> finish_receive(false) }
-    :: d_step { RECEIVER_RUNS && step == WAITING && AVAILABLE -> touch(); seen = state }
+    :: d_step { RECEIVER_RUNS && step == WAITING && MARK_PASSED && AVAILABLE -> touch(); seen = state }
        if
        :: d_step { state != seen -> touch(); seen = 0 }
        :: d_step { state == seen -> touch(); state = TAKEN }
@@ -363,8 +367,8 @@ proctype receiver()
        }
 
     /* The application's work, a copy or an allocation fails. */
-    :: d_step { RECEIVER_RUNS && step == WAITING && state == POSTED -> fail_receive() }
-    :: d_step { RECEIVER_RUNS && step == WAITING && AVAILABLE -> fail_receive() }
+    :: d_step { RECEIVER_RUNS && step == WAITING && MARK_PASSED && state == POSTED -> fail_receive() }
+    :: d_step { RECEIVER_RUNS && step == WAITING && MARK_PASSED && AVAILABLE -> fail_receive() }
     :: d_step { RECEIVER_RUNS && step == UNPACK -> fail_receive() }
     :: d_step { RECEIVER_RUNS && step == RING && received < produced -> fail_receive() }
 
@@ -396,6 +400,7 @@ init {
         :: eager -> programs = NO_RECEIVE
         :: programs = RECEIVER_BLOCKED
         :: programs = SENDER_BLOCKED
+        :: programs = STREAM_BLOCKED
         fi;
         run sender();
         run receiver();

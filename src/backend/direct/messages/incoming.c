@@ -19,7 +19,7 @@ typedef struct gpmpi_incoming_list message_list;
 static message_list waiting = TAILQ_HEAD_INITIALIZER(waiting);
 static message_list moving = TAILQ_HEAD_INITIALIZER(moving);
 static message_list *requested; /* by sender */
-static uint64_t in_stage[GPMPI_INCOMING_RING + 1], active;
+static uint64_t in_stage[GPMPI_INCOMING_RING + 1], active, active_on_gpu;
 
 gpmpi_status gpmpi_incoming_start_all(void)
 {
@@ -85,6 +85,7 @@ static void finish(gpmpi_incoming *message, gpmpi_status status)
     message->status = status;
     unlist(message);
     active--;
+    active_on_gpu -= message->block->memory.gpu != NULL;
     gpmpi_record_set_done(message->record);
 }
 
@@ -355,6 +356,7 @@ void gpmpi_incoming_start(gpmpi_incoming *message, gpmpi_record *record)
     TAILQ_INSERT_TAIL(&waiting, message, link);
     in_stage[GPMPI_INCOMING_WAITING]++;
     active++;
+    active_on_gpu += message->block->memory.gpu != NULL;
     atomic_store_explicit(&record->bound, true, memory_order_relaxed);
     await_offer(message);
 }
@@ -423,4 +425,9 @@ bool gpmpi_incoming_any_waiting(void)
 bool gpmpi_incoming_pending(void)
 {
     return active > 0;
+}
+
+bool gpmpi_incoming_in_use(void)
+{
+    return active_on_gpu > 0;
 }

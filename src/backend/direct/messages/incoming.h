@@ -57,6 +57,7 @@ gpmpi_status gpmpi_incoming_start_all(void);
 void gpmpi_incoming_finish_all(void);
 void gpmpi_incoming_progress(void);
 bool gpmpi_incoming_pending(void);
+bool gpmpi_incoming_in_use(void);
 
 /* Whether a message is in the stage GPMPI_INCOMING_WAITING. */
 bool gpmpi_incoming_any_waiting(void);

@@ -59,6 +59,5 @@ bool gpmpi_messages_pending(void)
 
 bool gpmpi_messages_in_use(void)
 {
-    return gpmpi_outgoing_in_use() || gpmpi_incoming_pending() ||
-           gpmpi_messages.device_receives > 0;
+    return gpmpi_outgoing_in_use() || gpmpi_incoming_in_use() || gpmpi_messages.device_receives > 0;
 }
