@@ -156,16 +156,26 @@ gpmpi_status gpmpi_event_query(CUevent handle)
     return status;
 }
 
-gpmpi_status gpmpi_event_test(gpmpi_event *event)
+static gpmpi_status poll(gpmpi_event *event, bool keeps_failure)
 {
     if (!event->handle)
         return GPMPI_OK;
     const gpmpi_status status = gpmpi_event_query(event->handle);
-    if (status != GPMPI_PENDING)
-        gpmpi_event_drop(event);
-    else if (event->after_application)
+    if (status == GPMPI_PENDING && event->after_application)
         gpmpi_report_stream_is_busy();
+    if (status == GPMPI_OK || (status != GPMPI_PENDING && !keeps_failure))
+        gpmpi_event_drop(event);
     return status;
+}
+
+gpmpi_status gpmpi_event_test(gpmpi_event *event)
+{
+    return poll(event, false);
+}
+
+bool gpmpi_event_is_pending(gpmpi_event *event)
+{
+    return poll(event, true) == GPMPI_PENDING;
 }
 
 void gpmpi_event_drop(gpmpi_event *event)

@@ -31,6 +31,10 @@ void gpmpi_event_end_sharing(void);
  * gpmpi_event_drop. */
 gpmpi_status gpmpi_event_test(gpmpi_event *event);
 
+/* Returns whether the work before the event is still running. An event that has failed is not
+ * pending, and a later gpmpi_event_test still gives its failure. */
+bool gpmpi_event_is_pending(gpmpi_event *event);
+
 /* Releases an event, whether or not it has completed. */
 void gpmpi_event_drop(gpmpi_event *event);
 

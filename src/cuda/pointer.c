@@ -1,5 +1,6 @@
 #include "cuda/pointer.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,32 @@
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the C library's name */
 extern void *__libc_stack_end;
 
+#define HINT_BITS 8
+
 gpmpi_host_bounds gpmpi_pointer_bounds;
+
+/* Granules in which gpmpi_pointer_classify last found device memory, by a hash of their number. A
+ * program uses the same buffers again and again, and a call on one need not first ask whether it
+ * may be device memory. An entry that is stale costs only time. Accesses are relaxed. */
+static _Atomic uint64_t device_hints[1 << HINT_BITS];
+
+static _Atomic uint64_t *hint_of(uint64_t granule)
+{
+    return &device_hints[gpmpi_hash_to_bits(granule, HINT_BITS)];
+}
+
+static bool has_hint(uint64_t address)
+{
+    const uint64_t granule = address / GRANULE;
+    return granule != 0 && atomic_load_explicit(hint_of(granule), memory_order_relaxed) == granule;
+}
+
+static void set_hint(uint64_t address, bool on_device)
+{
+    const uint64_t granule = address / GRANULE;
+    if (has_hint(address) != on_device)
+        atomic_store_explicit(hint_of(granule), on_device ? granule : 0, memory_order_relaxed);
+}
 
 /* Returns the start of the heap, which is field 47 of /proc/self/stat. If that is unreadable or
  * implausible, returns the current program break. */
@@ -69,14 +95,26 @@ static gpmpi_status query(unsigned count, CUpointer_attribute *attributes, void 
     return GPMPI_RETRY(query_once(count, attributes, data, address));
 }
 
+/* Whether these attributes are those of pageable or pinned memory. Host memory without a context is
+ * from cuMemCreate, and may be closed to the CPU. */
+static bool is_plain_host(unsigned type, unsigned managed, CUcontext context)
+{
+    return type == 0 || (type != CU_MEMORYTYPE_DEVICE && !managed && context);
+}
+
 bool gpmpi_pointer_may_be_device(uint64_t address)
 {
-    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-    unsigned type = 0;
-    void *data = &type;
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                        CU_POINTER_ATTRIBUTE_CONTEXT};
+    unsigned type = 0, managed = 0;
+    CUcontext context = NULL;
+    void *data[] = {&type, &managed, &context};
     if (gpmpi_pointer_surely_host(address) || !gpmpi_driver_started())
         return false;
-    return query(1, &attribute, &data, address) != GPMPI_OK || type != 0;
+    return has_hint(address) ||
+           query(sizeof data / sizeof *data, attributes, data, address) != GPMPI_OK ||
+           !is_plain_host(type, managed, context);
 }
 
 CUmemoryPool gpmpi_pointer_pool(uint64_t address)
@@ -211,11 +249,13 @@ gpmpi_status gpmpi_pointer_classify(uint64_t address, gpmpi_memory *memory)
     if (gpmpi_pointer_surely_host(address))
         return GPMPI_OK;
     const gpmpi_status status = query(sizeof data / sizeof *data, attributes, data, address);
-    if (status != GPMPI_OK || type == 0)
+    const bool plain = status != GPMPI_OK || is_plain_host(type, managed, context);
+    set_hint(address, !plain);
+    if (plain)
         return status;
     gpmpi_memory found = {.kind = GPMPI_MEMORY_DEVICE, .id = id, .base = base, .size = size};
     if (type != CU_MEMORYTYPE_DEVICE && !managed)
-        return context ? GPMPI_OK : classify_on_host(address, ordinal, &found, memory);
+        return classify_on_host(address, ordinal, &found, memory);
     if (managed || ipc)
         found.kind = managed ? GPMPI_MEMORY_MANAGED : GPMPI_MEMORY_IPC;
     *memory = found;

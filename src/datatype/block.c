@@ -5,6 +5,7 @@
 #include "cuda/managed.h"
 #include "datatype/outline.h"
 #include "runtime/aware.h"
+#include "runtime/wait.h"
 #include "util/arith.h"
 
 bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype type)
@@ -103,14 +104,17 @@ static gpmpi_status classify_run(void *context, int64_t offset, uint64_t done, u
     (void)done;
     if (covers(&found->recent, low, low + bytes))
         return GPMPI_OK;
-    const gpmpi_status status = gpmpi_pointer_classify(low, &found->recent);
+    gpmpi_status status = gpmpi_pointer_classify(low, &found->recent);
     if (status != GPMPI_OK)
         return status;
     if (found->recent.gpu != found->whole.gpu) {
         found->whole.kind = GPMPI_MEMORY_MIXED;
         found->whole.gpu = found->whole.gpu ? found->whole.gpu : found->recent.gpu;
     }
-    return check_run(&found->recent, low, low + bytes);
+    /* A block names one GPU, whose work its call will follow. Any other is awaited here. */
+    if (found->recent.gpu != found->whole.gpu)
+        status = gpmpi_wait_application(found->recent.gpu);
+    return status == GPMPI_OK ? check_run(&found->recent, low, low + bytes) : status;
 }
 
 /* Classifies a block run by run. In a datatype built from absolute addresses, each run may lie in a

@@ -1,7 +1,9 @@
 libgpmpi_core_la_SOURCES += \
+	src/p2p/complete.c \
 	src/p2p/dispatch.c \
 	src/p2p/engine.c \
 	src/p2p/exchange.c \
+	src/p2p/host_receives.c \
 	src/p2p/irregular.c \
 	src/p2p/library.c \
 	src/p2p/match.c \

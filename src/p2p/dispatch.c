@@ -148,12 +148,11 @@ static int describe_and_run(gpmpi_p2p_call *call, gpmpi_comm *comm, neighbours n
     return code;
 }
 
-/* Whether a buffer is host memory, as far as that shows without a query to the driver. The full
- * description would repeat the query. */
+/* Whether a buffer is host memory, as far as that shows without its full description. */
 static bool is_plainly_host(const gpmpi_p2p_side *side)
 {
     return side->count <= 0 || !atomic_load_explicit(&gpmpi_p2p.tracking, memory_order_relaxed) ||
-           gpmpi_p2p_is_surely_host(side->buffer, side->count, side->type);
+           gpmpi_p2p_is_plain_host(side->buffer, side->count, side->type);
 }
 
 static bool has_its_outputs(const gpmpi_p2p_call *call)

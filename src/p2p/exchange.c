@@ -49,11 +49,17 @@ gpmpi_status gpmpi_exchange_describe(gpmpi_exchange *exchange, const gpmpi_p2p_c
                                      gpmpi_comm *comm)
 {
     clear(exchange, call, comm);
-    const gpmpi_status status =
+    gpmpi_status status =
         exchange->sends ? gpmpi_send_describe(&exchange->send, call, comm) : GPMPI_OK;
-    return status == GPMPI_OK && exchange->receives
-               ? gpmpi_receive_describe(&exchange->receive, call, comm)
-               : status;
+    if (status == GPMPI_OK && exchange->receives)
+        status = gpmpi_receive_describe(&exchange->receive, call, comm);
+    /* Managed memory may count as device memory one moment, and as host memory the next. The
+     * library would then write the buffer before the send has read it. */
+    const gpmpi_block *sent = &exchange->send.data.block;
+    gpmpi_block *received = &exchange->receive.data.block;
+    if (status == GPMPI_OK && call->replace && sent->layout && received->layout)
+        received->memory = sent->memory;
+    return status;
 }
 
 /* The library's first error, which it has raised itself. */
@@ -66,8 +72,7 @@ static int library_code(const gpmpi_exchange *exchange)
 
 static gpmpi_status open_halves(gpmpi_exchange *exchange)
 {
-    if (exchange->comm)
-        gpmpi_comm_hold(exchange->comm);
+    gpmpi_comm_hold(exchange->comm);
     const gpmpi_status status = exchange->sends ? gpmpi_send_open(&exchange->send) : GPMPI_OK;
     return status == GPMPI_OK && exchange->receives ? gpmpi_receive_open(&exchange->receive)
                                                     : status;
@@ -80,8 +85,7 @@ static void release(gpmpi_request *request)
         gpmpi_send_close(&exchange->send);
     if (exchange->receives)
         gpmpi_receive_close(&exchange->receive);
-    if (exchange->comm)
-        gpmpi_comm_release(exchange->comm);
+    gpmpi_comm_release(exchange->comm);
     gpmpi_exchange_free(exchange);
 }
 
@@ -298,6 +302,17 @@ static const gpmpi_request_ops ops = {.start = restart,
                                       .reap = reap,
                                       .release = release};
 
+static void set_up_request(gpmpi_exchange *exchange, MPI_Comm comm)
+{
+    gpmpi_request *request = &exchange->request;
+    request->ops = &ops;
+    request->comm = comm;
+    request->persistent = exchange->form == GPMPI_PERSISTENT;
+    request->result = &exchange->status;
+    request->reaping = reaping_of(exchange);
+    request->cancelled_at_end = request->reaping == GPMPI_REAP_WHEN_DUE;
+}
+
 /* The handle comes first, since a message that has started cannot be taken back. If one half has
  * started and the other has failed, the request completes with the failure. */
 static int run_with_request(gpmpi_exchange *exchange, const gpmpi_p2p_call *call, starter *start,
@@ -305,12 +320,7 @@ static int run_with_request(gpmpi_exchange *exchange, const gpmpi_p2p_call *call
 {
     const uint64_t start_ns = gpmpi_report_clock();
     MPI_Request handle = *call->request = MPI_REQUEST_NULL;
-    exchange->request.ops = &ops;
-    exchange->request.comm = call->comm;
-    exchange->request.persistent = call->form == GPMPI_PERSISTENT;
-    exchange->request.result = &exchange->status;
-    exchange->request.reaping = reaping_of(exchange);
-    exchange->request.cancelled_at_end = exchange->request.reaping == GPMPI_REAP_WHEN_DUE;
+    set_up_request(exchange, call->comm);
     gpmpi_status status = open_halves(exchange);
     if (status == GPMPI_OK && library_code(exchange) == MPI_SUCCESS)
         status = gpmpi_request_own(&exchange->request, &handle);
@@ -374,4 +384,25 @@ int gpmpi_exchange_run_matched(const gpmpi_p2p_call *call, gpmpi_comm *comm, gpm
     exchange->sends = false;
     exchange->receive.failure = gpmpi_receive_describe(&exchange->receive, call, comm);
     return run(exchange, call, start_matched, &(const placeholder){record, status});
+}
+
+bool gpmpi_exchange_take_over(MPI_Request handle, const gpmpi_p2p_side *side, gpmpi_comm *comm,
+                              MPI_Request posted, const MPI_Status *status)
+{
+    const gpmpi_p2p_call call = {
+        .kind = GPMPI_RECV, .form = GPMPI_NONBLOCKING, .recv = *side, .comm = comm->handle};
+    gpmpi_exchange *exchange = gpmpi_exchange_allocate();
+    if (!exchange)
+        return false;
+    clear(exchange, &call, comm);
+    gpmpi_receive_describe_host(&exchange->receive, &call, comm);
+    (void)open_halves(exchange); /* for such a buffer it takes nothing that could fail */
+    if (!gpmpi_receive_start_posted(&exchange->receive, posted, status)) {
+        release(&exchange->request);
+        return false;
+    }
+    exchange->received = GPMPI_PENDING;
+    set_up_request(exchange, call.comm);
+    gpmpi_request_own_handle(&exchange->request, handle);
+    return true;
 }

@@ -10,7 +10,7 @@
 
 typedef struct gpmpi_exchange {
     gpmpi_request request;
-    gpmpi_comm *comm; /* NULL for MPI_Mrecv */
+    gpmpi_comm *comm;
     gpmpi_kind kind;
     gpmpi_form form;
     bool sends, receives;
@@ -38,5 +38,11 @@ int gpmpi_exchange_run(gpmpi_exchange *described, const gpmpi_p2p_call *call);
 /* For the receiving half of a call whose placeholder the library has received, with `status`. */
 int gpmpi_exchange_run_matched(const gpmpi_p2p_call *call, gpmpi_comm *comm, gpmpi_record *record,
                                const MPI_Status *status);
+
+/* Makes a request, with the handle `handle`, of an MPI_Irecv into host memory that the library has
+ * already: see gpmpi_receive_start_posted. Returns false, with nothing done, if there is no memory.
+ */
+bool gpmpi_exchange_take_over(MPI_Request handle, const gpmpi_p2p_side *side, gpmpi_comm *comm,
+                              MPI_Request posted, const MPI_Status *status);
 
 #endif

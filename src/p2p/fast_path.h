@@ -6,16 +6,26 @@
 
 #include "cuda/pointer.h"
 #include "datatype/layout.h"
+#include "p2p/host_receives.h"
 #include "p2p/match.h"
 #include "p2p/message.h"
 #include "runtime/runtime.h"
 #include "util/arith.h"
 
-/* Whether a buffer is host memory, and not empty, as far as that shows without any call. */
-static inline bool gpmpi_p2p_is_surely_host(const void *buffer, int64_t count, MPI_Datatype type)
+/* Whether a buffer is host memory of a predefined type, and not empty. That takes at most one query
+ * to the driver. */
+static inline bool gpmpi_p2p_is_plain_host(const void *buffer, int64_t count, MPI_Datatype type)
 {
-    return count > 0 && gpmpi_pointer_surely_host(gpmpi_address(buffer)) &&
-           gpmpi_layout_predefined(type);
+    const uint64_t address = gpmpi_address(buffer);
+    return count > 0 && gpmpi_layout_predefined(type) &&
+           (gpmpi_pointer_surely_host(address) || !gpmpi_pointer_may_be_device(address));
+}
+
+/* Whether no device message needs this thread, and p2p/match.h has no receive. */
+static inline bool gpmpi_p2p_has_no_tracked_work(void)
+{
+    return !atomic_load_explicit(&gpmpi_p2p.watched, memory_order_acquire) &&
+           atomic_load_explicit(&gpmpi_match_posted, memory_order_relaxed) == 0;
 }
 
 /* Whether a blocking receive may wait in the library: it has host memory, no earlier receive could
@@ -27,12 +37,11 @@ static inline bool gpmpi_p2p_may_receive_plainly(const void *buffer, int64_t cou
     if (!gpmpi_runtime_active())
         return false;
     gpmpi_p2p_notice_cuda();
-    return gpmpi_runtime_is_serial() &&
-           !atomic_load_explicit(&gpmpi_p2p.watched, memory_order_acquire) &&
-           atomic_load_explicit(&gpmpi_match_posted, memory_order_relaxed) == 0 &&
+    return gpmpi_runtime_is_serial() && gpmpi_p2p_has_no_tracked_work() &&
+           !gpmpi_host_receives_any_tracked() &&
            ((atomic_load_explicit(&gpmpi_p2p.enabled, memory_order_relaxed) &&
              !atomic_load_explicit(&gpmpi_p2p.tracking, memory_order_relaxed)) ||
-            gpmpi_p2p_is_surely_host(buffer, count, type));
+            gpmpi_p2p_is_plain_host(buffer, count, type));
 }
 
 /* Returns false only if a receive has brought data, and so has matched no placeholder. These fields

@@ -20,6 +20,9 @@ gpmpi_irregular *gpmpi_irregular_create(const gpmpi_p2p_side *side)
         return NULL;
     }
     PMPI_Type_commit(&irregular->side.type);
+    MPI_Count size = 0;
+    PMPI_Type_size_x(side->type, &size);
+    irregular->capacity = (uint64_t)size * (uint64_t)side->count;
     return irregular;
 }
 
@@ -34,9 +37,7 @@ void gpmpi_irregular_destroy(gpmpi_irregular *irregular)
 
 gpmpi_status gpmpi_irregular_reserve(gpmpi_irregular *irregular, uint64_t bytes)
 {
-    MPI_Count size = 0;
-    PMPI_Type_size_x(irregular->side.type, &size);
-    bytes = gpmpi_min(bytes, (uint64_t)size * (uint64_t)irregular->side.count);
+    bytes = gpmpi_min(bytes, irregular->capacity);
     if (MPI_VERSION < 4 && bytes > INT32_MAX) /* the library could not count the packed bytes */
         return GPMPI_ERR_LIMIT;
     free(gpmpi_pointer(irregular->packed.buffer));

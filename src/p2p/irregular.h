@@ -8,6 +8,7 @@
 
 typedef struct gpmpi_irregular {
     gpmpi_p2p_side side; /* the program's buffer, with a reference of gpmpi's own to its type */
+    uint64_t capacity;   /* of that buffer, in packed bytes */
     gpmpi_block packed;  /* in host memory */
 } gpmpi_irregular;
 
@@ -21,7 +22,8 @@ static inline bool gpmpi_irregular_is(const gpmpi_block *block)
 gpmpi_irregular *gpmpi_irregular_create(const gpmpi_p2p_side *side);
 void gpmpi_irregular_destroy(gpmpi_irregular *irregular); /* which may be NULL */
 
-/* Gives `packed` room for as much of a message of `bytes` bytes as the buffer can hold. */
+/* Gives `packed` room for as much of a message of `bytes` bytes as the buffer can hold. It makes no
+ * MPI call, so the progress thread may call it. */
 gpmpi_status gpmpi_irregular_reserve(gpmpi_irregular *irregular, uint64_t bytes);
 
 /* Copies all of `packed` from, or to, the program's buffer. */

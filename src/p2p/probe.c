@@ -1,6 +1,9 @@
 /* Probes, and the receives of matched probes. A probe that finds a placeholder reports the size in
  * its record. */
+#include <sched.h>
+
 #include "p2p/exchange.h"
+#include "p2p/host_receives.h"
 #include "p2p/library.h"
 #include "p2p/staged.h"
 #include "p2p/untracked.h"
@@ -38,8 +41,7 @@ static int issue(const gpmpi_probe_call *call)
 
 /* The caller holds the lock. A plain probe comes first, since a placeholder must not be taken from
  * the library before its record is known. */
-static int probe_once(const gpmpi_probe_call *call, const gpmpi_comm *comm, int *found,
-                      bool *failed)
+static int probe_once(const gpmpi_probe_call *call, gpmpi_comm *comm, int *found, bool *failed)
 {
     MPI_Status *status = call->status;
     gpmpi_probe_result result;
@@ -50,7 +52,7 @@ static int probe_once(const gpmpi_probe_call *call, const gpmpi_comm *comm, int 
         return code;
     const gpmpi_match_key key = {comm->id, status->MPI_SOURCE, status->MPI_TAG};
     const bool is_empty = gpmpi_p2p_may_be_placeholder(comm, status);
-    if ((is_empty && !gpmpi_receive_settle(key)) || !gpmpi_match_reserve()) {
+    if (is_empty && !gpmpi_receive_settle(key)) {
         *found = 0;
         return MPI_SUCCESS;
     }
@@ -58,19 +60,29 @@ static int probe_once(const gpmpi_probe_call *call, const gpmpi_comm *comm, int 
         code = probe_in_library(call, key.source, key.tag, found);
     if (code != MPI_SUCCESS || !*found)
         return code;
+    /* An untracked receive of another thread's may have taken the first message meanwhile, so a
+     * matched probe looks at the one that it has got. */
     gpmpi_record *record = NULL;
-    if (is_empty)
-        record = call->matched ? gpmpi_receive_claim(comm, status) : gpmpi_match_first(key);
+    if (call->matched)
+        record = gpmpi_untracked_claim(comm, status);
+    else if (is_empty)
+        record = gpmpi_match_first(key);
     if (record)
         PMPI_Status_set_elements_x(status, MPI_BYTE, (MPI_Count)record->bytes);
+    if (record && call->matched) {
+        record->probed_on = comm;
+        gpmpi_comm_hold(comm);
+    }
     if (call->matched && gpmpi_comm_host_rank(comm, key.source) >= 0) {
+        while (!gpmpi_match_reserve())
+            sched_yield();
         gpmpi_match_keep(key_of_message(*call->message), record ? record : &from_this_host);
         atomic_fetch_add(&kept_records, 1);
     }
     return MPI_SUCCESS;
 }
 
-static int probe_tracked(const gpmpi_probe_call *call, const gpmpi_comm *comm)
+static int probe_tracked(const gpmpi_probe_call *call, gpmpi_comm *comm)
 {
     int own_flag = 0, *found = call->blocking ? &own_flag : call->found;
     const int error = call->status->MPI_ERROR;
@@ -90,7 +102,8 @@ int gpmpi_p2p_probe(gpmpi_probe_call *call)
 {
     MPI_Status ignored = {0};
     gpmpi_p2p_notice_cuda();
-    const gpmpi_comm *comm = gpmpi_p2p_comm(call->comm);
+    gpmpi_host_receives_convert_tracked();
+    gpmpi_comm *comm = gpmpi_p2p_comm(call->comm);
     if (call->status == MPI_STATUS_IGNORE)
         call->status = &ignored;
     if (!comm || !gpmpi_comm_may_be_on_host(comm, call->peer) || !call->status ||
@@ -128,6 +141,13 @@ int gpmpi_p2p_receive_matched(gpmpi_p2p_call *call)
             return call->issue(call);
         return gpmpi_p2p_stage(call, NULL, record ? GPMPI_WHY_HOST_PEER : GPMPI_WHY_POINT_TO_POINT);
     }
-    const int code = GPMPI_REAL(Mrecv)(NULL, 0, MPI_BYTE, call->message, &status);
-    return code == MPI_SUCCESS ? gpmpi_exchange_run_matched(call, NULL, record, &status) : code;
+    /* MPI raises errors on the probe's communicator. If that has been freed, its handle is
+     * MPI_COMM_NULL, which stands for the default handler. */
+    gpmpi_comm *comm = record->probed_on;
+    call->comm = comm->handle;
+    int code = GPMPI_REAL(Mrecv)(NULL, 0, MPI_BYTE, call->message, &status);
+    if (code == MPI_SUCCESS)
+        code = gpmpi_exchange_run_matched(call, comm, record, &status);
+    gpmpi_comm_release(comm);
+    return code;
 }

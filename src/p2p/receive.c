@@ -5,32 +5,45 @@
 #include "p2p/pair.h"
 #include "runtime/comm_id.h"
 #include "runtime/runtime.h"
+#include "runtime/wait.h"
 #include "select/select.h"
-#include "util/settings.h"
 
 #define PROGRESS_BUDGET 16 /* receives that one call of gpmpi_receive_progress looks at */
 
 static uint64_t watched_receives;
 
-gpmpi_status gpmpi_receive_describe(gpmpi_receive *receive, const gpmpi_p2p_call *call,
-                                    const gpmpi_comm *comm)
+static void note_call(gpmpi_receive *receive, const gpmpi_p2p_call *call, const gpmpi_comm *comm)
 {
-    const gpmpi_p2p_side *side = &call->recv;
-    receive->side = *side;
+    receive->side = call->recv;
     receive->handle = call->comm;
     receive->comm = comm;
     receive->form = call->form;
     receive->replace = call->replace;
     receive->type_reference = MPI_DATATYPE_NULL;
     receive->request = MPI_REQUEST_NULL;
-    return gpmpi_p2p_describe(&receive->data, call, side, comm);
+}
+
+gpmpi_status gpmpi_receive_describe(gpmpi_receive *receive, const gpmpi_p2p_call *call,
+                                    const gpmpi_comm *comm)
+{
+    note_call(receive, call, comm);
+    return gpmpi_p2p_describe(&receive->data, call, &call->recv, comm);
+}
+
+void gpmpi_receive_describe_host(gpmpi_receive *receive, const gpmpi_p2p_call *call,
+                                 const gpmpi_comm *comm)
+{
+    const gpmpi_p2p_side *side = &call->recv;
+    note_call(receive, call, comm);
+    (void)gpmpi_block_describe(&receive->data.block, gpmpi_address(side->buffer), side->count,
+                               side->type);
 }
 
 static gpmpi_route select_route(const gpmpi_receive *receive, uint64_t bytes, gpmpi_reason obstacle)
 {
-    const gpmpi_policy *policy = receive->comm ? &receive->comm->policy : &gpmpi_config.policy;
     const gpmpi_host_copy *data = &receive->data;
-    const gpmpi_route route = gpmpi_select_message(policy, bytes, obstacle, data->obstacle);
+    const gpmpi_route route =
+        gpmpi_select_message(&receive->comm->policy, bytes, obstacle, data->obstacle);
     return route.backend == GPMPI_BACKEND_NATIVE && data->copy.data
                ? (gpmpi_route){GPMPI_BACKEND_STAGED, obstacle}
                : route;
@@ -163,8 +176,12 @@ static gpmpi_status prepare(gpmpi_receive *receive)
 
 gpmpi_status gpmpi_receive_start(gpmpi_receive *receive)
 {
+    /* A datatype past the limits gets no host copy, so the library may write the buffer at once. */
+    gpmpi_status status =
+        receive->irregular ? gpmpi_wait_application(receive->data.block.memory.gpu) : GPMPI_OK;
     gpmpi_p2p_lock();
-    gpmpi_status status = prepare(receive);
+    if (status == GPMPI_OK)
+        status = prepare(receive);
     if (status == GPMPI_OK && receive->form == GPMPI_NONBLOCKING)
         status = open_data(receive);
     if (status == GPMPI_OK)
@@ -240,6 +257,35 @@ gpmpi_record *gpmpi_receive_claim(const gpmpi_comm *comm, const MPI_Status *stat
     return NULL;
 }
 
+/* The library has completed the request of a posted receive, and `status` has the result. */
+static void note_completion(gpmpi_receive *receive)
+{
+    const int code = receive->status.MPI_ERROR;
+    if (code == MPI_SUCCESS && receive->posted.entry &&
+        gpmpi_p2p_request_may_have_placeholder(receive->comm, &receive->status))
+        receive->stage = GPMPI_RECEIVE_EMPTY;
+    else
+        note_library_result(receive, code);
+}
+
+bool gpmpi_receive_start_posted(gpmpi_receive *receive, MPI_Request request,
+                                const MPI_Status *status)
+{
+    gpmpi_p2p_lock();
+    const bool listed = add_to_lists(receive);
+    if (listed) {
+        receive->request = request;
+        receive->stage = GPMPI_RECEIVE_POSTED;
+        receive->active = !status;
+    }
+    if (listed && status) {
+        receive->status = *status;
+        note_completion(receive);
+    }
+    gpmpi_p2p_unlock();
+    return listed;
+}
+
 static void test_in_library(gpmpi_receive *receive)
 {
     int complete = 0;
@@ -247,13 +293,8 @@ static void test_in_library(gpmpi_receive *receive)
     const int code = GPMPI_REAL(Test)(&receive->request, &complete, &receive->status);
     receive->active = !complete && code == MPI_SUCCESS;
     receive->status.MPI_ERROR = code;
-    if (receive->active || receive->stage != GPMPI_RECEIVE_POSTED)
-        return;
-    if (code == MPI_SUCCESS && receive->posted.entry &&
-        gpmpi_p2p_request_may_have_placeholder(receive->comm, &receive->status))
-        receive->stage = GPMPI_RECEIVE_EMPTY;
-    else
-        note_library_result(receive, code);
+    if (!receive->active && receive->stage == GPMPI_RECEIVE_POSTED)
+        note_completion(receive);
 }
 
 static bool resolve(gpmpi_receive *receive);

@@ -27,7 +27,7 @@ typedef struct gpmpi_receive {
     gpmpi_posted posted;
     gpmpi_p2p_side side; /* as the library gets it: with the host copy, once that is open */
     MPI_Comm handle;
-    const gpmpi_comm *comm; /* NULL for MPI_Mrecv */
+    const gpmpi_comm *comm;
     gpmpi_form form;
     bool replace, opened;
     bool watched; /* it has no message yet, and is worth the progress thread's attention */
@@ -52,6 +52,10 @@ typedef struct gpmpi_receive {
 gpmpi_status gpmpi_receive_describe(gpmpi_receive *receive, const gpmpi_p2p_call *call,
                                     const gpmpi_comm *comm);
 
+/* The same for a buffer that is known to be host memory of a predefined type. */
+void gpmpi_receive_describe_host(gpmpi_receive *receive, const gpmpi_p2p_call *call,
+                                 const gpmpi_comm *comm);
+
 /* These two return gpmpi's status. If that is GPMPI_OK, `status.MPI_ERROR` says whether the
  * library has failed. Whatever the outcome of opening, the receive must be closed. A receive that
  * has started gives GPMPI_PENDING, and from then on other threads may write its status. */
@@ -61,6 +65,12 @@ gpmpi_status gpmpi_receive_start(gpmpi_receive *receive);
 /* Starts a receive whose placeholder the library has already received, with `status`. */
 void gpmpi_receive_start_matched(gpmpi_receive *receive, gpmpi_record *record,
                                  const MPI_Status *status);
+
+/* Starts a receive into host memory that the library has already, as `request`, and puts it last in
+ * the order of posting. If the library has completed it, `status` is the result, with its MPI_ERROR
+ * field; otherwise NULL. Returns false, with nothing done, if there is no memory. */
+bool gpmpi_receive_start_posted(gpmpi_receive *receive, MPI_Request request,
+                                const MPI_Status *status);
 
 void gpmpi_receive_close(gpmpi_receive *receive);
 

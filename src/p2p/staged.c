@@ -200,8 +200,16 @@ static void release(gpmpi_request *request)
     free(work);
 }
 
-static const gpmpi_request_ops wrapped_ops = {
-    .start = restart, .prepare = start_delivery, .finish = finish_delivery, .release = release};
+static bool would_wait(gpmpi_request *request)
+{
+    return gpmpi_host_copy_must_wait(&((transfer *)request)->recv);
+}
+
+static const gpmpi_request_ops wrapped_ops = {.start = restart,
+                                              .would_wait = would_wait,
+                                              .prepare = start_delivery,
+                                              .finish = finish_delivery,
+                                              .release = release};
 
 /* post_wrapped and post_halves take `work` over: each puts it behind the program's request, or
  * releases it. They return the library's code, and set `*status` to gpmpi's status. */
@@ -236,6 +244,9 @@ static gpmpi_status test_halves(gpmpi_request *request)
     MPI_Status *received = &work->received;
     const bool sent = test_half(&work->halves[SEND], MPI_STATUS_IGNORE, &work->send_code);
     if (!test_half(&work->halves[RECV], received, &received->MPI_ERROR) || !sent)
+        return GPMPI_PENDING;
+    if (gpmpi_host_copy_received(&work->recv, received) > 0 && !request->freed &&
+        would_wait(request))
         return GPMPI_PENDING;
     const gpmpi_status status = deliver(work, *received, received->MPI_ERROR);
     if (received->MPI_ERROR == MPI_SUCCESS)

@@ -16,7 +16,15 @@ void gpmpi_untracked_end(_Atomic uint32_t *count);
  * if `status` is that of a placeholder, and NULL otherwise. */
 gpmpi_record *gpmpi_untracked_claim(const gpmpi_comm *comm, const MPI_Status *status);
 
+/* After an MPI_Irecv has succeeded, and before gpmpi_untracked_end: accounts for its message, if
+ * that is empty. */
+void gpmpi_untracked_note(const gpmpi_comm *comm, const MPI_Status *status);
+
 /* Makes an MPI_Irecv. Its request takes over `count`. */
 int gpmpi_untracked_post(const gpmpi_p2p_call *call, gpmpi_comm *comm, _Atomic uint32_t *count);
+
+/* The same for one that the library has already. Returns false, with nothing done, if there is no
+ * memory. */
+bool gpmpi_untracked_wrap(MPI_Request handle, gpmpi_comm *comm, _Atomic uint32_t *count);
 
 #endif

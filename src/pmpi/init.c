@@ -1,4 +1,5 @@
 /* Starting MPI, and ending a session. MPI_Finalize needs no entry point: see runtime/runtime.c. */
+#include "p2p/host_receives.h"
 #include "pmpi/entry.h"
 #include "pmpi/lifecycle.h"
 #include "util/switches.h"
@@ -40,6 +41,7 @@ GPMPI_ENTRY(Session_init, (MPI_Info info, MPI_Errhandler handler, MPI_Session *s
             (info, handler, session))
 {
     gpmpi_real_check();
+    gpmpi_host_receives_convert(); /* with a session, several threads may be in MPI */
     gpmpi_switches_hide();
     const int code = GPMPI_REAL(Session_init)(info, handler, session);
     gpmpi_switches_restore();

@@ -7,6 +7,7 @@
 #include "cuda/pool.h"
 #include "cuda/scratch.h"
 #include "cuda/table_store.h"
+#include "p2p/host_receives.h"
 #include "p2p/message.h"
 #include "report/report.h"
 #include "request/request.h"
@@ -20,11 +21,17 @@ static gpmpi_status start_world(MPI_Comm world)
         status = gpmpi_vote_start();
     if (status == GPMPI_OK)
         status = gpmpi_p2p_start();
+    /* MPI_Finalize deletes attributes newest first, so this state outlasts the program's callbacks.
+     */
+    gpmpi_comm *self = NULL;
+    if (status == GPMPI_OK)
+        status = gpmpi_comm_find(MPI_COMM_SELF, &self);
     return status == GPMPI_OK ? gpmpi_coll_adopt(MPI_COMM_WORLD, NULL) : status;
 }
 
 static void finish_world(void)
 {
+    gpmpi_host_receives_convert(); /* a later callback of the program's may still complete them */
     gpmpi_p2p_drain(); /* every message has now been sent, so a freed receive has had its chance */
     gpmpi_request_finish();
     gpmpi_p2p_drain();

@@ -1,7 +1,6 @@
 /* Sends, receives and probes. Each macro defines one shape of call:
  * its entry point, and how the backend makes the same call on other buffers. `N` is the type of its
  * counts. */
-#include "datatype/block.h"
 #include "p2p/fast_path.h"
 #include "pmpi/entry.h"
 #include "request/request.h"
@@ -11,9 +10,8 @@
 static inline __attribute__((always_inline)) bool is_plain_send(const void *buffer, int64_t count,
                                                                 MPI_Datatype type)
 {
-    return !gpmpi_runtime_active() || gpmpi_p2p_is_surely_host(buffer, count, type) ||
-           (!gpmpi_p2p_has_no_bytes(count, type) &&
-            !gpmpi_block_may_be_device(buffer, count, type));
+    return !gpmpi_runtime_active() || gpmpi_p2p_is_plain_host(buffer, count, type) ||
+           (!gpmpi_driver_started() && !gpmpi_p2p_has_no_bytes(count, type));
 }
 
 /* Ends such a send. Asking the driver comes last, so that the message does not wait for it. */
@@ -28,6 +26,7 @@ static inline int run(gpmpi_p2p_call *call)
     if (!gpmpi_runtime_active())
         return call->issue(call);
     gpmpi_p2p_notice_cuda();
+    gpmpi_host_receives_convert_tracked();
     return call->message ? gpmpi_p2p_receive_matched(call) : gpmpi_p2p_run(call);
 }
 
@@ -113,23 +112,27 @@ static int peer_of(const MPI_Message *message)
         return gpmpi_request_reaped(code);                                                         \
     }
 
-/* In this and the following, the call's last argument is `Last *last`. */
-#define IRECV(name, N, FORM, Last, last)                                                           \
+#define IRECV(name, N, FORM)                                                                       \
     static int issue_##name(const gpmpi_p2p_call *call)                                            \
     {                                                                                              \
-        return GPMPI_REAL(name)(SIDE(call->recv, N), call->comm, call->last);                      \
+        return GPMPI_REAL(name)(SIDE(call->recv, N), call->comm, call->request);                   \
     }                                                                                              \
-    GPMPI_ENTRY(                                                                                   \
-        name,                                                                                      \
-        (void *buffer, N count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, Last *last),  \
-        (buffer, count, type, peer, tag, comm, last))                                              \
+    GPMPI_ENTRY(name,                                                                              \
+                (void *buffer, N count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,       \
+                 MPI_Request *request),                                                            \
+                (buffer, count, type, peer, tag, comm, request))                                   \
     {                                                                                              \
+        int code = MPI_SUCCESS;                                                                    \
+        if (FORM == GPMPI_NONBLOCKING && count == (int)count &&                                    \
+            gpmpi_host_receives_post(buffer, (int)count, type, peer, tag, comm, request, &code))   \
+            return code;                                                                           \
         return RUN(name, FORM, .kind = GPMPI_RECV, .recv = {buffer, count, type, peer, tag},       \
-                   .comm = comm, .last = last);                                                    \
+                   .comm = comm, .request = request);                                              \
     }
 
-/* A message does not say which communicator it is from, so gpmpi's own errors go to the default
- * handler. */
+/* In the following, the call's last argument is `Last *last`. */
+
+/* An MPI_Message does not say which communicator it is from. Only a record does (p2p/probe.c). */
 #define MRECV(name, N, FORM, Last, last)                                                           \
     static int issue_##name(const gpmpi_p2p_call *call)                                            \
     {                                                                                              \
@@ -192,8 +195,8 @@ static int peer_of(const MPI_Message *message)
     ISEND(Ssend_init##c, N, SYNCHRONOUS, GPMPI_PERSISTENT)                                         \
     ISEND(Rsend_init##c, N, READY, GPMPI_PERSISTENT)                                               \
     RECV(Recv##c, N)                                                                               \
-    IRECV(Irecv##c, N, GPMPI_NONBLOCKING, MPI_Request, request)                                    \
-    IRECV(Recv_init##c, N, GPMPI_PERSISTENT, MPI_Request, request)                                 \
+    IRECV(Irecv##c, N, GPMPI_NONBLOCKING)                                                          \
+    IRECV(Recv_init##c, N, GPMPI_PERSISTENT)                                                       \
     MRECV(Mrecv##c, N, GPMPI_BLOCKING, MPI_Status, status)                                         \
     MRECV(Imrecv##c, N, GPMPI_NONBLOCKING, MPI_Request, request)                                   \
     SENDRECV(Sendrecv##c, N, GPMPI_BLOCKING, MPI_Status, status)                                   \

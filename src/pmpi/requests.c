@@ -1,103 +1,112 @@
 /* The entry points of MPI's calls on requests. While gpmpi has no wrapped or own request
- * (request/request.h), each entry point reads one counter and then calls the MPI library. */
+ * (request/request.h) and no listed receive (p2p/host_receives.h), each entry point reads two
+ * counters and then calls the MPI library. */
 #include "config.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "p2p/complete.h"
+#include "p2p/host_receives.h"
 #include "p2p/message.h"
 #include "pmpi/entry.h"
 #include "request/request.h"
 #include "runtime/error.h"
 
+/* Whether every handle that the program holds is the library's alone. */
+static inline bool all_are_plain(void)
+{
+    return !gpmpi_request_any() && !gpmpi_host_receives_any();
+}
+
 GPMPI_ENTRY(Wait, (MPI_Request * request, MPI_Status *status), (request, status))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Wait)(request, status);
     int flag;
-    return gpmpi_request_complete_one(GPMPI_COMPLETE_WAIT, request, &flag, status);
+    return gpmpi_p2p_complete_one(GPMPI_COMPLETE_WAIT, request, &flag, status);
 }
 
 GPMPI_ENTRY(Test, (MPI_Request * request, int *flag, MPI_Status *status), (request, flag, status))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Test)(request, flag, status);
-    return gpmpi_request_complete_one(GPMPI_COMPLETE_TEST, request, flag, status);
+    return gpmpi_p2p_complete_one(GPMPI_COMPLETE_TEST, request, flag, status);
 }
 
 GPMPI_ENTRY(Request_get_status, (MPI_Request request, int *flag, MPI_Status *status),
             (request, flag, status))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Request_get_status)(request, flag, status);
-    return gpmpi_request_complete_one(GPMPI_COMPLETE_PEEK, &request, flag, status);
+    return gpmpi_p2p_complete_one(GPMPI_COMPLETE_PEEK, &request, flag, status);
 }
 
 GPMPI_ENTRY(Waitall, (int count, MPI_Request requests[], MPI_Status *statuses),
             (count, requests, statuses))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Waitall)(count, requests, statuses);
     int flag;
-    return gpmpi_request_complete_all(GPMPI_COMPLETE_WAIT, count, requests, &flag, statuses);
+    return gpmpi_p2p_complete_all(GPMPI_COMPLETE_WAIT, count, requests, &flag, statuses);
 }
 
 GPMPI_ENTRY(Testall, (int count, MPI_Request requests[], int *flag, MPI_Status *statuses),
             (count, requests, flag, statuses))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Testall)(count, requests, flag, statuses);
-    return gpmpi_request_complete_all(GPMPI_COMPLETE_TEST, count, requests, flag, statuses);
+    return gpmpi_p2p_complete_all(GPMPI_COMPLETE_TEST, count, requests, flag, statuses);
 }
 
 GPMPI_ENTRY(Waitany, (int count, MPI_Request requests[], int *index, MPI_Status *status),
             (count, requests, index, status))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Waitany)(count, requests, index, status);
     int flag;
-    return gpmpi_request_complete_any(GPMPI_COMPLETE_WAIT, count, requests, index, &flag, status);
+    return gpmpi_p2p_complete_any(GPMPI_COMPLETE_WAIT, count, requests, index, &flag, status);
 }
 
 GPMPI_ENTRY(Testany, (int count, MPI_Request requests[], int *index, int *flag, MPI_Status *status),
             (count, requests, index, flag, status))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Testany)(count, requests, index, flag, status);
-    return gpmpi_request_complete_any(GPMPI_COMPLETE_TEST, count, requests, index, flag, status);
+    return gpmpi_p2p_complete_any(GPMPI_COMPLETE_TEST, count, requests, index, flag, status);
 }
 
 GPMPI_ENTRY(Waitsome,
             (int count, MPI_Request requests[], int *done, int indices[], MPI_Status *statuses),
             (count, requests, done, indices, statuses))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Waitsome)(count, requests, done, indices, statuses);
-    return gpmpi_request_complete_some(GPMPI_COMPLETE_WAIT, count, requests, done, indices,
-                                       statuses);
+    return gpmpi_p2p_complete_some(GPMPI_COMPLETE_WAIT, count, requests, done, indices, statuses);
 }
 
 GPMPI_ENTRY(Testsome,
             (int count, MPI_Request requests[], int *done, int indices[], MPI_Status *statuses),
             (count, requests, done, indices, statuses))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Testsome)(count, requests, done, indices, statuses);
-    return gpmpi_request_complete_some(GPMPI_COMPLETE_TEST, count, requests, done, indices,
-                                       statuses);
+    return gpmpi_p2p_complete_some(GPMPI_COMPLETE_TEST, count, requests, done, indices, statuses);
 }
 
 GPMPI_ENTRY(Start, (MPI_Request * request), (request))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Start)(request);
+    gpmpi_host_receives_convert_tracked();
     return gpmpi_request_start(request);
 }
 
 GPMPI_ENTRY(Startall, (int count, MPI_Request requests[]), (count, requests))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Startall)(count, requests);
+    gpmpi_host_receives_convert_tracked();
     gpmpi_p2p_begin_posts();
     const int code = gpmpi_request_start_all(count, requests);
     gpmpi_p2p_end_posts();
@@ -106,30 +115,44 @@ GPMPI_ENTRY(Startall, (int count, MPI_Request requests[]), (count, requests))
 
 GPMPI_ENTRY(Request_free, (MPI_Request * request), (request))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Request_free)(request);
+    if (request && gpmpi_host_receives_find(*request) >= 0)
+        gpmpi_host_receives_convert();
     return gpmpi_request_free(request);
 }
 
 GPMPI_ENTRY(Cancel, (MPI_Request * request), (request))
 {
-    if (!gpmpi_request_any())
+    if (all_are_plain())
         return GPMPI_REAL(Cancel)(request);
+    gpmpi_host_receives_convert_tracked();
     return gpmpi_request_cancel(request);
+}
+
+static int free_comm(int (*library_call)(MPI_Comm *), MPI_Comm *comm)
+{
+    gpmpi_comm_freeing freeing;
+    if (!comm)
+        return library_call(comm);
+    gpmpi_host_receives_convert(); /* only a request can remember the error handler */
+    gpmpi_request_forget(*comm);
+    gpmpi_comm_begin_free(&freeing, *comm);
+    if (library_call == GPMPI_REAL(Comm_free))
+        gpmpi_comm_defer_free(&freeing);
+    const int code = library_call(comm);
+    gpmpi_comm_end_free(&freeing);
+    return gpmpi_request_reaped(code);
 }
 
 GPMPI_ENTRY(Comm_free, (MPI_Comm * comm), (comm))
 {
-    if (comm)
-        gpmpi_request_forget(*comm);
-    return gpmpi_request_reaped(GPMPI_REAL(Comm_free)(comm));
+    return free_comm(GPMPI_REAL(Comm_free), comm);
 }
 
 GPMPI_ENTRY(Comm_disconnect, (MPI_Comm * comm), (comm))
 {
-    if (comm)
-        gpmpi_request_forget(*comm);
-    return gpmpi_request_reaped(GPMPI_REAL(Comm_disconnect)(comm));
+    return free_comm(GPMPI_REAL(Comm_disconnect), comm);
 }
 
 #if GPMPI_HAVE_ARRAY_STATUS
@@ -147,12 +170,12 @@ GPMPI_ENTRY(Request_get_status_all,
              MPI_Status *statuses),
             (count, requests, flag, statuses))
 {
-    if (!gpmpi_request_any() || count <= 0 || !requests)
+    if (all_are_plain() || count <= 0 || !requests)
         return GPMPI_REAL(Request_get_status_all)(count, requests, flag, statuses);
     MPI_Request *copy = copy_of(count, requests);
     if (!copy)
         return gpmpi_error_raise(MPI_COMM_NULL, "MPI_Request_get_status_all", GPMPI_ERR_MEMORY);
-    const int code = gpmpi_request_complete_all(GPMPI_COMPLETE_PEEK, count, copy, flag, statuses);
+    const int code = gpmpi_p2p_complete_all(GPMPI_COMPLETE_PEEK, count, copy, flag, statuses);
     free(copy);
     return code;
 }
@@ -162,13 +185,12 @@ GPMPI_ENTRY(Request_get_status_any,
              MPI_Status *status),
             (count, requests, index, flag, status))
 {
-    if (!gpmpi_request_any() || count <= 0 || !requests)
+    if (all_are_plain() || count <= 0 || !requests)
         return GPMPI_REAL(Request_get_status_any)(count, requests, index, flag, status);
     MPI_Request *copy = copy_of(count, requests);
     if (!copy)
         return gpmpi_error_raise(MPI_COMM_NULL, "MPI_Request_get_status_any", GPMPI_ERR_MEMORY);
-    const int code =
-        gpmpi_request_complete_any(GPMPI_COMPLETE_PEEK, count, copy, index, flag, status);
+    const int code = gpmpi_p2p_complete_any(GPMPI_COMPLETE_PEEK, count, copy, index, flag, status);
     free(copy);
     return code;
 }
@@ -178,13 +200,13 @@ GPMPI_ENTRY(Request_get_status_some,
              MPI_Status *statuses),
             (count, requests, done, indices, statuses))
 {
-    if (!gpmpi_request_any() || count <= 0 || !requests)
+    if (all_are_plain() || count <= 0 || !requests)
         return GPMPI_REAL(Request_get_status_some)(count, requests, done, indices, statuses);
     MPI_Request *copy = copy_of(count, requests);
     if (!copy)
         return gpmpi_error_raise(MPI_COMM_NULL, "MPI_Request_get_status_some", GPMPI_ERR_MEMORY);
     const int code =
-        gpmpi_request_complete_some(GPMPI_COMPLETE_PEEK, count, copy, done, indices, statuses);
+        gpmpi_p2p_complete_some(GPMPI_COMPLETE_PEEK, count, copy, done, indices, statuses);
     free(copy);
     return code;
 }

@@ -47,12 +47,24 @@ bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MP
     return true;
 }
 
+static void poll_wrapped(gpmpi_claims *claims, gpmpi_member *member)
+{
+    gpmpi_request *request = member->request;
+    member->withheld = request->outcome == GPMPI_PENDING &&
+                       !atomic_load_explicit(&request->cancelled, memory_order_relaxed) &&
+                       request->ops->would_wait(request);
+    claims->handles[member->index] = member->withheld ? MPI_REQUEST_NULL : request->handle;
+    claims->running += member->withheld;
+}
+
 void gpmpi_claims_poll(gpmpi_claims *claims, bool all)
 {
     void (*progress)(bool) = NULL;
     claims->running = claims->over = 0;
     for (int i = 0; i < claims->size; i++) {
         gpmpi_request *request = claims->members[i].request;
+        if (!all && request->active && request->ops->would_wait && !gpmpi_request_is_own(request))
+            poll_wrapped(claims, &claims->members[i]);
         if (!gpmpi_request_is_own(request) || !request->active)
             continue;
         if (request->outcome == GPMPI_PENDING && request->ops->progress)
@@ -114,7 +126,8 @@ void gpmpi_claims_complete(gpmpi_member *member, MPI_Status *status, int code)
 /* Whether the library has freed this wrapped request during the call. */
 static bool is_gone(const gpmpi_claims *claims, const gpmpi_member *member)
 {
-    return !is_hidden(member->request) && claims->handles[member->index] == MPI_REQUEST_NULL;
+    return !is_hidden(member->request) && !member->withheld &&
+           claims->handles[member->index] == MPI_REQUEST_NULL;
 }
 
 /* Runs `hook` on each wrapped member that the library has completed or freed. Open MPI frees every

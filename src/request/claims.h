@@ -10,6 +10,8 @@
 typedef struct gpmpi_member {
     gpmpi_request *request;
     int index;
+    /* Set while a wrapped request is kept from the library: see the `would_wait` hook. */
+    bool withheld;
     /* Set if this call completes the request. Only then are `code` and `status` valid. */
     bool complete;
     int code;
@@ -26,7 +28,7 @@ typedef struct gpmpi_claims {
     gpmpi_member *members;
     int size;
     /* How many active own requests the last poll found still running, and how many it found
-     * over. */
+     * over. Withheld requests count as running. */
     int running, over;
     /* The number of active wrapped requests. */
     int wrapped;
@@ -43,8 +45,8 @@ typedef struct gpmpi_claims {
  * out. */
 bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MPI_Status *statuses);
 
-/* Advances the own requests, and updates `running` and `over`. Set `all` if the completion call
- * returns only once all its requests are over. */
+/* Advances the own requests, withholds or gives back wrapped ones, and updates `running` and
+ * `over`. Set `all` if the completion call returns only once all its requests are over. */
 void gpmpi_claims_poll(gpmpi_claims *claims, bool all);
 
 /* The member at `index` of the array, or NULL. */

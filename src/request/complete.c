@@ -38,7 +38,7 @@ static MPI_Status *library_statuses(const gpmpi_claims *claims, MPI_Status *igno
     return claims->statuses ? claims->statuses : ignore;
 }
 
-static bool is_in_status(int code)
+bool gpmpi_request_is_in_status(int code)
 {
     int class = MPI_SUCCESS;
     if (code != MPI_SUCCESS)
@@ -112,7 +112,7 @@ static int library_one(gpmpi_completion mode, MPI_Request *handle, int *flag, MP
 int gpmpi_request_complete_one(gpmpi_completion mode, MPI_Request *handle, int *flag,
                                MPI_Status *status)
 {
-    if (!handle || !flag || !is_valid(status, MPI_STATUS_IGNORE))
+    if (!gpmpi_request_any() || !handle || !flag || !is_valid(status, MPI_STATUS_IGNORE))
         return library_one(mode, handle, flag, status);
     gpmpi_claims claims;
     gpmpi_claims_open(&claims, 1, handle, or_null(status, MPI_STATUS_IGNORE));
@@ -164,7 +164,8 @@ static void complete_all(gpmpi_claims *claims, gpmpi_completion mode, bool in_st
 int gpmpi_request_complete_all(gpmpi_completion mode, int count, MPI_Request *handles, int *flag,
                                MPI_Status *statuses)
 {
-    if (count <= 0 || !handles || !flag || !is_valid(statuses, MPI_STATUSES_IGNORE))
+    if (!gpmpi_request_any() || count <= 0 || !handles || !flag ||
+        !is_valid(statuses, MPI_STATUSES_IGNORE))
         return library_all(mode, count, handles, flag, statuses);
     gpmpi_claims claims;
     if (!gpmpi_claims_open(&claims, count, handles, or_null(statuses, MPI_STATUSES_IGNORE)))
@@ -174,7 +175,7 @@ int gpmpi_request_complete_all(gpmpi_completion mode, int count, MPI_Request *ha
     if (*flag)
         code =
             library_all(mode, count, handles, flag, library_statuses(&claims, MPI_STATUSES_IGNORE));
-    if (code == MPI_SUCCESS ? *flag : is_in_status(code))
+    if (code == MPI_SUCCESS ? *flag : gpmpi_request_is_in_status(code))
         complete_all(&claims, mode, code != MPI_SUCCESS);
     return close_several(&claims, mode, all_names[mode], code, count);
 }
@@ -214,7 +215,8 @@ static int find_any(gpmpi_claims *claims, gpmpi_completion mode, int count, int 
 int gpmpi_request_complete_any(gpmpi_completion mode, int count, MPI_Request *handles, int *index,
                                int *flag, MPI_Status *status)
 {
-    if (count <= 0 || !handles || !index || !flag || !is_valid(status, MPI_STATUS_IGNORE))
+    if (!gpmpi_request_any() || count <= 0 || !handles || !index || !flag ||
+        !is_valid(status, MPI_STATUS_IGNORE))
         return library_any(mode, count, handles, index, flag, status);
     gpmpi_claims claims;
     if (!gpmpi_claims_open(&claims, count, handles, or_null(status, MPI_STATUS_IGNORE)))
@@ -248,7 +250,7 @@ static int find_some(gpmpi_claims *claims, gpmpi_completion mode, int count, int
     *done = 0;
     const int code = library_some(library_mode(claims, mode), count, claims->handles, done, indices,
                                   library_statuses(claims, MPI_STATUSES_IGNORE));
-    if (code != MPI_SUCCESS && !is_in_status(code))
+    if (code != MPI_SUCCESS && !gpmpi_request_is_in_status(code))
         return code;
     if (*done == MPI_UNDEFINED && claims->running + claims->over > 0)
         *done = 0;
@@ -270,7 +272,8 @@ static int find_some(gpmpi_claims *claims, gpmpi_completion mode, int count, int
 int gpmpi_request_complete_some(gpmpi_completion mode, int count, MPI_Request *handles, int *done,
                                 int *indices, MPI_Status *statuses)
 {
-    if (count <= 0 || !handles || !done || !indices || !is_valid(statuses, MPI_STATUSES_IGNORE))
+    if (!gpmpi_request_any() || count <= 0 || !handles || !done || !indices ||
+        !is_valid(statuses, MPI_STATUSES_IGNORE))
         return library_some(mode, count, handles, done, indices, statuses);
     gpmpi_claims claims;
     if (!gpmpi_claims_open(&claims, count, handles, or_null(statuses, MPI_STATUSES_IGNORE)))

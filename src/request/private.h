@@ -34,12 +34,13 @@ void gpmpi_request_remove(gpmpi_request *request);
 /* Returns the own request that has this handle, even if a thread has claimed it, or NULL. */
 gpmpi_request *gpmpi_request_find_own(MPI_Request handle);
 
+/* Sets `cancelled` in the wrapped request that has this handle, if there is one. */
+void gpmpi_request_note_cancel(MPI_Request handle);
+
 /* Sets `on_error` in the requests of `comm`. */
 void gpmpi_request_mark(MPI_Comm comm, gpmpi_on_error on_error);
 
-/* handle.c: handles for own requests. The library must never be asked to complete one. */
-gpmpi_status gpmpi_request_get_handle(MPI_Request *handle);
-void gpmpi_request_put_handle(MPI_Request handle);
+/* handle.c: frees the handles that are kept for own requests. */
 void gpmpi_request_drop_handles(void);
 
 /* error.c. A call records a failure while the failed request still exists. It raises the failure
@@ -60,7 +61,7 @@ int gpmpi_request_raise(const gpmpi_failure *failure, const char *call);
 void gpmpi_request_destroy(gpmpi_request *request);
 void gpmpi_request_add_orphan(gpmpi_request *request);
 
-/* Returns whether an active own request is over. It calls the `test` hook unless the request has
+/* Returns whether an active own request is over. It advances the request, unless that has
  * its outcome already. */
 bool gpmpi_request_poll(gpmpi_request *request);
 

@@ -10,6 +10,7 @@ static void activate(gpmpi_request *request)
 {
     request->active = true;
     request->outcome = GPMPI_PENDING;
+    atomic_store_explicit(&request->cancelled, false, memory_order_relaxed);
 }
 
 /* If only one thread can be in MPI, this avoids the atomic increment. That instruction would wait
@@ -46,10 +47,32 @@ void gpmpi_request_discard(gpmpi_request *request)
     gpmpi_request_destroy(request);
 }
 
+/* Advances an own request that was made out of a wrapped one. Its `finish` hook runs once the
+ * library is done, and the hook would not wait for the application's GPU work. If the program has
+ * freed the request, the hook runs even if it must wait: the program may learn from a later message
+ * that the operation is over, and then expects the data. */
+static void finish_when_ready(gpmpi_request *request)
+{
+    if (request->polls_library) {
+        int complete = 0;
+        request->library_status.MPI_ERROR =
+            GPMPI_REAL(Test)(&request->in_library, &complete, &request->library_status);
+        if (!complete && request->library_status.MPI_ERROR == MPI_SUCCESS)
+            return;
+        request->polls_library = false;
+    }
+    if (!request->freed && request->ops->would_wait && request->ops->would_wait(request))
+        return;
+    gpmpi_request_prepare(request, &request->library_status);
+    gpmpi_request_settle(request, &request->library_status);
+}
+
 bool gpmpi_request_poll(gpmpi_request *request)
 {
-    if (request->outcome == GPMPI_PENDING)
+    if (request->outcome == GPMPI_PENDING && request->ops->test)
         request->outcome = request->ops->test(request);
+    else if (request->outcome == GPMPI_PENDING)
+        finish_when_ready(request);
     return request->outcome != GPMPI_PENDING;
 }
 
@@ -78,12 +101,12 @@ gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
     if (!request->persistent) {
         activate(request);
         if (!request->distinct)
-            request->early.MPI_ERROR = GPMPI_REAL(Test)(handle, &complete, &request->early);
+            request->library_status.MPI_ERROR =
+                GPMPI_REAL(Test)(handle, &complete, &request->library_status);
     }
     if (*handle == MPI_REQUEST_NULL) {
-        gpmpi_request_prepare(request, &request->early);
-        gpmpi_request_settle(request, &request->early);
-        request->result = &request->early;
+        finish_when_ready(request);
+        request->result = &request->library_status;
         if (gpmpi_request_get_handle(handle) != GPMPI_OK) {
             request->ops->release(request);
             return GPMPI_ERR_MPI;
@@ -93,15 +116,32 @@ gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
     return GPMPI_OK;
 }
 
+/* Without a handle to spare, the request can still be wrapped as any other. */
+gpmpi_status gpmpi_request_wrap_polled(gpmpi_request *request, MPI_Request *handle)
+{
+    MPI_Request own = MPI_REQUEST_NULL;
+    if (gpmpi_request_get_handle(&own) != GPMPI_OK)
+        return gpmpi_request_wrap(request, handle);
+    request->in_library = *handle;
+    request->polls_library = true;
+    request->result = &request->library_status;
+    gpmpi_request_own_handle(request, *handle = own);
+    return GPMPI_OK;
+}
+
+void gpmpi_request_own_handle(gpmpi_request *request, MPI_Request handle)
+{
+    if (!request->persistent)
+        activate(request);
+    adopt(request, handle);
+}
+
 gpmpi_status gpmpi_request_own(gpmpi_request *request, MPI_Request *handle)
 {
     const gpmpi_status status = gpmpi_request_get_handle(handle);
-    if (status != GPMPI_OK)
-        return status;
-    if (!request->persistent)
-        activate(request);
-    adopt(request, *handle);
-    return GPMPI_OK;
+    if (status == GPMPI_OK)
+        gpmpi_request_own_handle(request, *handle);
+    return status;
 }
 
 static int refuse_start(gpmpi_request *request, const char *call)
@@ -187,8 +227,11 @@ int gpmpi_request_free(MPI_Request *handle)
 int gpmpi_request_cancel(MPI_Request *handle)
 {
     gpmpi_request *request = handle ? gpmpi_request_find_own(*handle) : NULL;
-    if (!request)
+    if (!request) {
+        if (handle)
+            gpmpi_request_note_cancel(*handle);
         return GPMPI_REAL(Cancel)(handle);
+    }
     if (request->ops->cancel)
         request->ops->cancel(request);
     return MPI_SUCCESS;

@@ -18,7 +18,8 @@ typedef struct gpmpi_request gpmpi_request;
 /* gpmpi has two kinds of request. A "wrapped" request is a request of the MPI library, before and
  * after which gpmpi has work to do. It has no `test` hook. An "own" request is one that gpmpi
  * completes itself: the library does no work under its handle. Its `test` hook says when it is
- * over.
+ * over. gpmpi_request_wrap and gpmpi_request_wrap_polled can also make an own request out of a
+ * wrapped one. That has no `test` hook either, and is over once its `finish` hook has run.
  *
  * A hook that fails must log the cause. The request layer then raises the error on the request's
  * `comm`. */
@@ -39,6 +40,10 @@ typedef struct gpmpi_request_ops {
     /* Optional. Starts the work that `finish` will wait for, and gets the same status. A completion
      * call prepares all its completed requests before it finishes any, so their copies overlap. */
     void (*prepare)(gpmpi_request *request, const MPI_Status *status);
+    /* Optional, for wrapped requests. Returns whether `finish` would have to wait for the
+     * application's GPU work. The request then counts as incomplete in every call but MPI_Wait and
+     * MPI_Waitall, unless the program has cancelled it. */
+    bool (*would_wait)(gpmpi_request *request);
     /* Optional, for own requests. A completion call tests each of its requests, and then calls this
      * hook once for them all. `all` is true if that call returns only once all its requests are
      * complete. */
@@ -85,8 +90,11 @@ struct gpmpi_request {
 
     /* Further fields are private to the request layer. */
     MPI_Request handle;
-    /* The result of a request that was already complete when gpmpi wrapped it. */
-    MPI_Status early;
+    /* The library's request, while `polls_library` is set: see gpmpi_request_wrap_polled. */
+    MPI_Request in_library;
+    bool polls_library;
+    /* The library's result, if the program's handle is not the library's. */
+    MPI_Status library_status;
     /* The next request in the same bucket of the table, or in the same list of orphans. */
     gpmpi_request *next;
     /* Set while a thread works on the request. Only that thread may touch `active` and
@@ -97,6 +105,8 @@ struct gpmpi_request {
     /* Valid while the request is active. It is GPMPI_PENDING until `test` or `finish` returns the
      * outcome. */
     gpmpi_status outcome;
+    /* MPI_Cancel sets this in a wrapped request, from any thread. Each start clears it. */
+    atomic_bool cancelled;
     /* A gpmpi_on_error. The thread that frees `comm` writes it. */
     atomic_int on_error;
     /* The time of completion calls that has not yet gone to `row`. */
@@ -104,14 +114,25 @@ struct gpmpi_request {
 };
 
 /* Wraps the request that the library has just returned in `*handle`. The library may give one
- * handle to several nonblocking requests that are already complete. So this function finishes such
- * a request at once, and turns it into an own request with a new handle. If the function fails, it
- * has released `request`. */
+ * handle to several nonblocking requests that are already complete. So this function turns such
+ * a request into an own request with a new handle, and finishes it at once unless that would wait.
+ * If the function fails, it has released `request`. */
 gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle);
+
+/* The same for a nonblocking operation that the library advances only while it is given that very
+ * handle, as ROMIO does. A completion call that waits for own requests would not give it that. So
+ * this always makes an own request, which tests the library's each time that it is polled. */
+gpmpi_status gpmpi_request_wrap_polled(gpmpi_request *request, MPI_Request *handle);
 
 /* Makes a handle for an own request. The request becomes active, unless it is persistent. If the
  * function fails, the caller must release the request. */
 gpmpi_status gpmpi_request_own(gpmpi_request *request, MPI_Request *handle);
+
+/* The same in two steps, for a caller that gives out a handle before it has a request. It puts back
+ * a handle that never gets one. The library must never be asked to complete such a handle. */
+gpmpi_status gpmpi_request_get_handle(MPI_Request *handle);
+void gpmpi_request_own_handle(gpmpi_request *request, MPI_Request handle);
+void gpmpi_request_put_handle(MPI_Request handle);
 
 /* Sets `row` in the request that a call on `comm` has just returned in `*handle`. It wraps a plain
  * request for that, so call it only if `row` is not 0. */
@@ -192,6 +213,9 @@ int gpmpi_request_complete_any(gpmpi_completion mode, int count, MPI_Request *ha
                                int *flag, MPI_Status *status);
 int gpmpi_request_complete_some(gpmpi_completion mode, int count, MPI_Request *handles, int *done,
                                 int *indices, MPI_Status *statuses);
+
+/* Whether an error code has the class MPI_ERR_IN_STATUS. */
+bool gpmpi_request_is_in_status(int code);
 
 /* Whether the library has MPI_Request_get_status_all, _any and _some. */
 #define GPMPI_HAVE_ARRAY_STATUS (MPI_VERSION > 4 || (MPI_VERSION == 4 && MPI_SUBVERSION >= 1))

@@ -103,6 +103,17 @@ gpmpi_request *gpmpi_request_find_own(MPI_Request handle)
     return gpmpi_request_find(handle, NULL);
 }
 
+/* The lock keeps a thread that is completing the request from freeing it meanwhile. */
+void gpmpi_request_note_cancel(MPI_Request handle)
+{
+    const size_t bucket = bucket_of(handle);
+    lock(bucket);
+    for (gpmpi_request *request = first(bucket); request; request = request->next)
+        if (request->handle == handle)
+            atomic_store_explicit(&request->cancelled, true, memory_order_relaxed);
+    unlock(bucket);
+}
+
 /* This skips a request that is marked already. Such a request belongs to an earlier, freed
  * communicator that had the same handle. */
 void gpmpi_request_mark(MPI_Comm comm, gpmpi_on_error on_error)

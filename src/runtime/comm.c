@@ -13,6 +13,7 @@
 #include "util/settings.h"
 
 static int keyval = MPI_KEYVAL_INVALID;
+static bool library_frees_early; /* see gpmpi_comm_defer_free */
 
 /* A cache of states, indexed by a hash of the handle. An attribute lookup would cost half of the
  * time that gpmpi may add to a host call. A stale entry is harmless: while MPI runs, states are
@@ -21,6 +22,8 @@ gpmpi_comm *_Atomic gpmpi_comm_slots[1 << GPMPI_COMM_SLOT_BITS];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards both lists */
 static gpmpi_comm *live, *spare;
+
+static _Thread_local gpmpi_comm_freeing *innermost_freeing;
 
 static void destroy_part(gpmpi_comm_part *part)
 {
@@ -55,9 +58,20 @@ void gpmpi_comm_hold(gpmpi_comm *comm)
     (void)add_references(comm, 1);
 }
 
+/* The library may free the communicator here, and then deletes its attribute. */
+static void free_reference_in_library(gpmpi_comm *comm)
+{
+    MPI_Request request = atomic_exchange(&comm->reference_in_library, MPI_REQUEST_NULL);
+    if (request != MPI_REQUEST_NULL)
+        GPMPI_REAL(Request_free)(&request);
+}
+
 void gpmpi_comm_release(gpmpi_comm *comm)
 {
-    if (add_references(comm, -1) > 0)
+    const unsigned references = add_references(comm, -1);
+    if (references == 1 && library_frees_early) /* the last one is the attribute's */
+        free_reference_in_library(comm);
+    if (references > 0)
         return;
     disconnect(comm);
     gpmpi_members_release(comm->members);
@@ -69,13 +83,8 @@ void gpmpi_comm_release(gpmpi_comm *comm)
     pthread_mutex_unlock(&lock);
 }
 
-/* The attribute's delete callback: MPI calls it when the communicator is freed. */
-static int forget(MPI_Comm handle, int key, void *value, void *extra)
+static void forget(gpmpi_comm *comm)
 {
-    gpmpi_comm *comm = value;
-    (void)handle;
-    (void)key;
-    (void)extra;
     atomic_store(&comm->handle, MPI_COMM_NULL);
     pthread_mutex_lock(&lock);
     *comm->previous = comm->next;
@@ -83,12 +92,79 @@ static int forget(MPI_Comm handle, int key, void *value, void *extra)
         comm->next->previous = comm->previous;
     pthread_mutex_unlock(&lock);
     gpmpi_comm_release(comm);
+}
+
+static gpmpi_comm_freeing *find_freeing(MPI_Comm handle)
+{
+    gpmpi_comm_freeing *freeing = innermost_freeing;
+    while (freeing && !(freeing->comm && freeing->comm->handle == handle))
+        freeing = freeing->outer;
+    return freeing;
+}
+
+/* MPI calls this when the communicator is freed. Its handle may then go to another thread's new
+ * communicator, so a state that lasts any longer must leave the cache. */
+static int delete_attribute(MPI_Comm handle, int key, void *value, void *extra)
+{
+    gpmpi_comm *comm = value;
+    gpmpi_comm_freeing *freeing = find_freeing(handle);
+    (void)key;
+    (void)extra;
+    if (freeing) {
+        freeing->deleted = true;
+        (void)atomic_compare_exchange_strong(gpmpi_comm_slot(handle), &comm, NULL);
+    } else {
+        forget(comm);
+    }
     return MPI_SUCCESS;
+}
+
+/* A state that is missing is made now, since no attribute can be set once their deletion has begun.
+ */
+void gpmpi_comm_begin_free(gpmpi_comm_freeing *freeing, MPI_Comm handle)
+{
+    gpmpi_comm *comm = NULL;
+    const bool found = gpmpi_runtime_active() && gpmpi_comm_find(handle, &comm) == GPMPI_OK;
+    *freeing = (gpmpi_comm_freeing){.comm = found ? comm : NULL, .outer = innermost_freeing};
+    if (found)
+        gpmpi_comm_hold(comm);
+    innermost_freeing = freeing;
+}
+
+void gpmpi_comm_end_free(const gpmpi_comm_freeing *freeing)
+{
+    innermost_freeing = freeing->outer;
+    if (freeing->deleted)
+        forget(freeing->comm);
+    if (freeing->comm)
+        gpmpi_comm_release(freeing->comm);
+}
+
+/* Two of the references are the attribute's and `freeing`'s own. */
+void gpmpi_comm_defer_free(const gpmpi_comm_freeing *freeing)
+{
+    gpmpi_comm *comm = freeing->comm;
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (library_frees_early && comm && atomic_load(&comm->references) > 2 &&
+        GPMPI_REAL(Recv_init)(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, comm->handle, &request) ==
+            MPI_SUCCESS)
+        atomic_store(&comm->reference_in_library, request);
+}
+
+/* It asks the library that is loaded, since a build for MPICH also serves Intel MPI. */
+static bool is_intel_mpi(void)
+{
+    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length = 0;
+    return PMPI_Get_library_version(version, &length) == MPI_SUCCESS &&
+           strstr(version, "Intel(R) MPI");
 }
 
 gpmpi_status gpmpi_comm_start(void)
 {
-    if (PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &keyval, NULL) != MPI_SUCCESS)
+    library_frees_early = is_intel_mpi();
+    if (PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, delete_attribute, &keyval, NULL) !=
+        MPI_SUCCESS)
         return GPMPI_ERR_MPI;
     gpmpi_status status = gpmpi_members_start();
     if (status == GPMPI_OK)
@@ -140,12 +216,16 @@ static gpmpi_comm *allocate(void)
     if (comm)
         spare = comm->next;
     pthread_mutex_unlock(&lock);
-    if (!comm && !(comm = malloc(sizeof *comm)))
-        return NULL;
+    if (!comm) {
+        if (!(comm = malloc(sizeof *comm)))
+            return NULL;
+        atomic_init(&comm->handle, MPI_COMM_NULL);
+    }
     /* `handle` is not cleared, since other threads may be reading it through a stale cache
      * entry. */
     memset(&comm->rank, 0, sizeof *comm - offsetof(gpmpi_comm, rank));
     atomic_store(&comm->references, 1);
+    atomic_store(&comm->reference_in_library, MPI_REQUEST_NULL);
     return comm;
 }
 
@@ -177,8 +257,7 @@ static gpmpi_status create(MPI_Comm handle, const gpmpi_comm *original, gpmpi_sc
     locate(comm);
     if (!comm->one_host || size == 1) /* it shares no vote mode with other ranks */
         comm->vote_mode.host_only_until = UINT64_MAX;
-    atomic_store(&comm->handle, handle);
-    gpmpi_status status = inter ? GPMPI_OK : gpmpi_comm_read_topology(comm);
+    gpmpi_status status = inter ? GPMPI_OK : gpmpi_comm_read_topology(comm, handle);
     gpmpi_comm_id_init(comm, handle);
     pthread_mutex_lock(&lock);
     comm->next = live;
@@ -190,12 +269,13 @@ static gpmpi_status create(MPI_Comm handle, const gpmpi_comm *original, gpmpi_sc
     if (status == GPMPI_OK && PMPI_Comm_set_attr(handle, keyval, comm) != MPI_SUCCESS)
         status = GPMPI_ERR_MPI;
     if (status != GPMPI_OK) {
-        (void)forget(handle, keyval, comm, NULL);
+        forget(comm);
         return status;
     }
     if (comm->no_vote_reason == GPMPI_WHY_NONE)
         comm->team = (struct gpmpi_team *)gpmpi_idup_team_take(handle);
     comm->team_tried = comm->team != NULL;
+    atomic_store(&comm->handle, handle); /* last, since other threads may then use the state */
     *created = comm;
     return GPMPI_OK;
 }
@@ -219,7 +299,8 @@ static gpmpi_status find(MPI_Comm handle, const gpmpi_comm *original, gpmpi_scop
     int found = 0;
     if (PMPI_Comm_get_attr(handle, keyval, comm, &found) != MPI_SUCCESS)
         return GPMPI_ERR_INVALID;
-    const gpmpi_status status = found ? GPMPI_OK : create_once(handle, original, scope, comm);
+    const bool complete = found && atomic_load(&(*comm)->handle) == handle;
+    const gpmpi_status status = complete ? GPMPI_OK : create_once(handle, original, scope, comm);
     if (status == GPMPI_OK)
         atomic_store_explicit(gpmpi_comm_slot(handle), *comm, memory_order_release);
     return status;
@@ -230,8 +311,11 @@ gpmpi_status gpmpi_comm_find(MPI_Comm handle, gpmpi_comm **comm)
     *comm = gpmpi_comm_recent(handle);
     if (*comm)
         return GPMPI_OK;
-    return handle == MPI_COMM_NULL ? GPMPI_ERR_INVALID
-                                   : GPMPI_RETRY(find(handle, NULL, GPMPI_SCOPE_UNKNOWN, comm));
+    if (handle == MPI_COMM_NULL)
+        return GPMPI_ERR_INVALID;
+    const gpmpi_comm_freeing *freeing = find_freeing(handle);
+    *comm = freeing ? freeing->comm : NULL;
+    return *comm ? GPMPI_OK : GPMPI_RETRY(find(handle, NULL, GPMPI_SCOPE_UNKNOWN, comm));
 }
 
 static void read_backend(gpmpi_comm *comm, MPI_Info info)

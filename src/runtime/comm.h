@@ -44,7 +44,8 @@ typedef struct gpmpi_vote_mode {
 } gpmpi_vote_mode;
 
 typedef struct gpmpi_comm {
-    MPI_Comm _Atomic handle; /* MPI_COMM_NULL once the program has freed it */
+    /* MPI_COMM_NULL until the state is complete, and once the program has freed the communicator */
+    MPI_Comm _Atomic handle;
     uint32_t rank, size;
     uint32_t peers; /* the remote group's size, or `size` */
     /* Any thread may read these two, which never change. */
@@ -80,6 +81,7 @@ typedef struct gpmpi_comm {
     int gave_up;
     gpmpi_status vote_failure; /* once such a vote has failed, all later ones fail too */
     atomic_uint references;
+    MPI_Request _Atomic reference_in_library; /* see gpmpi_comm_defer_free; any thread takes it */
     struct gpmpi_comm *next, **previous;
 } gpmpi_comm;
 
@@ -136,7 +138,26 @@ static inline int gpmpi_comm_degree(const gpmpi_comm *comm)
 void gpmpi_comm_hold(gpmpi_comm *comm);
 void gpmpi_comm_release(gpmpi_comm *comm);
 
+/* These go around the library's MPI_Comm_free. The delete callback of one of the program's
+ * attributes may still use the communicator after the library has deleted gpmpi's attribute. So the
+ * state lasts, for this thread, until the call is over. They nest. */
+typedef struct gpmpi_comm_freeing {
+    gpmpi_comm *comm; /* or NULL */
+    bool deleted;     /* its attribute is gone */
+    struct gpmpi_comm_freeing *outer;
+} gpmpi_comm_freeing;
+
+void gpmpi_comm_begin_free(gpmpi_comm_freeing *freeing, MPI_Comm handle);
+void gpmpi_comm_end_free(const gpmpi_comm_freeing *freeing);
+
+/* Intel MPI frees a communicator even if a receive is pending on it, and crashes when a synchronous
+ * send then matches that receive. gpmpi's placeholders may be synchronous where the program's sends
+ * are not. So on that library this keeps the communicator alive, through a persistent request,
+ * until no pending call holds its state. Call it after gpmpi_comm_begin_free, but not for
+ * MPI_Comm_disconnect, which would wait for that request. */
+void gpmpi_comm_defer_free(const gpmpi_comm_freeing *freeing);
+
 /* Fills in the neighbours of a communicator that has a topology. */
-gpmpi_status gpmpi_comm_read_topology(gpmpi_comm *comm);
+gpmpi_status gpmpi_comm_read_topology(gpmpi_comm *comm, MPI_Comm handle);
 
 #endif

@@ -56,13 +56,13 @@ static void link_up(gpmpi_neighbor *links, const int *peers, int degree, int top
     }
 }
 
-gpmpi_status gpmpi_comm_read_topology(gpmpi_comm *comm)
+gpmpi_status gpmpi_comm_read_topology(gpmpi_comm *comm, MPI_Comm handle)
 {
     int topology = MPI_UNDEFINED, degree[2] = {0, 0};
-    PMPI_Topo_test(comm->handle, &topology);
+    PMPI_Topo_test(handle, &topology);
     if (topology == MPI_UNDEFINED)
         return GPMPI_OK;
-    count_neighbors(comm->handle, topology, (int)comm->rank, degree);
+    count_neighbors(handle, topology, (int)comm->rank, degree);
     const size_t edges = (size_t)degree[0] + (size_t)degree[1];
     int *numbers = calloc(2 * (edges + comm->size), sizeof *numbers);
     for (int dir = 0; dir < 2; dir++) {
@@ -72,7 +72,7 @@ gpmpi_status gpmpi_comm_read_topology(gpmpi_comm *comm)
     comm->has_topology = numbers && comm->links[0] && comm->links[1];
     if (comm->has_topology) {
         int *const peers[2] = {numbers, numbers + degree[0]};
-        list_neighbors(comm->handle, topology, (int)comm->rank, degree, peers, numbers + edges);
+        list_neighbors(handle, topology, (int)comm->rank, degree, peers, numbers + edges);
         for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV; dir++)
             link_up(comm->links[dir], peers[dir], degree[dir], topology, dir,
                     numbers + 2 * edges + (size_t)dir * comm->size);

@@ -110,6 +110,11 @@
  * message can wait in its sender's host memory. */
 #define GPMPI_WATCHED_HOST_BYTES (32 * GPMPI_MIB)
 
+/* The fast path for MPI_Irecv (p2p/host_receives.h) waits for one receive at a time, which may keep
+ * the sender of a later placeholder waiting. So after a receive on that path has had an empty
+ * message, this many go the general way. */
+#define GPMPI_RECEIVES_AFTER_EMPTY 16
+
 /* Where no context switch is at stake, a bounce buffer below this size is in host memory, because
  * the send is then complete after one copy. */
 #define GPMPI_HOST_BOUNCE_BYTES (4 * GPMPI_KIB)

@@ -108,6 +108,8 @@ typedef struct gpmpi_record {
     _Atomic uint64_t produced, consumed;
 
     void *outgoing; /* the sender's private state of the message */
+    /* The receiver's private state of the communicator, from a matched probe until its receive. */
+    struct gpmpi_comm *probed_on;
 
     /* Written with the location of the same role, if that is `shaped`. */
     struct gpmpi_shared_shape {

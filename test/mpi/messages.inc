@@ -40,6 +40,11 @@ test_mpi_messages_halo_SOURCES = test/mpi/messages/halo.c
 test_mpi_messages_halo_LDADD = $(MESSAGES_LIBS)
 test_mpi_messages_halo_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/messages/host_receives
+test_mpi_messages_host_receives_SOURCES = test/mpi/messages/host_receives.c
+test_mpi_messages_host_receives_LDADD = $(MESSAGES_LIBS)
+test_mpi_messages_host_receives_LDFLAGS = $(PLAIN_LINK)
+
 check_PROGRAMS += test/mpi/messages/irregular
 test_mpi_messages_irregular_SOURCES = test/mpi/messages/irregular.c
 test_mpi_messages_irregular_LDADD = $(MESSAGES_LIBS)

@@ -212,6 +212,30 @@ static void on_host(bool open_to_cpu)
     CU(cuMemAddressFree(range, 2 * chunk));
 }
 
+/* gpmpi looks at the buffer once for each half of the call, and may get two answers. A failed query
+ * stands in for GPU work that ends in between. The peer's message has come already. */
+static void managed_replaced(void)
+{
+    if (!test_on_stand_in())
+        test_skip("needs the stand-in's injected failures");
+    if (!test_on_stand_in() || !can_see_pages() || test_rank > 1)
+        return;
+    int32_t on_host[WORDS], *words = test_rank == 0 ? new_managed() : on_host;
+    const int peer = 1 - test_rank;
+    words[0] = words[1] = 100 + test_rank;
+    if (test_rank == 0) {
+        MPI_Probe(peer, TAG, WORLD, MPI_STATUS_IGNORE);
+        stand_in_fail("cuDeviceGetAttribute:1");
+    }
+    MPI_Sendrecv_replace(words, WORDS, MPI_INT32_T, peer, TAG, peer, TAG, WORLD, MPI_STATUS_IGNORE);
+    CHECK(words[0] == 100 + peer && words[1] == words[0], "it has received %d", words[0]);
+    if (test_rank == 0) {
+        expect_route_among(test_route(), "direct");
+        stand_in_fail(NULL);
+        CU(cuMemFree((uintptr_t)words));
+    }
+}
+
 static void chunks_closed_to_cpu(void)
 {
     on_host(false);
@@ -230,6 +254,7 @@ int main(int argc, char **argv)
         {"managed-behind-a-kernel", managed_behind_a_kernel},
         {"managed-persistent", managed_persistent},
         {"managed-differs-by-rank", managed_differs_by_rank},
+        {"managed-replaced", managed_replaced},
         {"chunks-closed-to-cpu", chunks_closed_to_cpu},
         {"chunks-open-to-cpu", chunks_open_to_cpu},
     };

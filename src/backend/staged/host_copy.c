@@ -143,6 +143,11 @@ gpmpi_status gpmpi_host_copy_expect(gpmpi_host_copy *copy)
     return gpmpi_event_after_application(&copy->event, copy->block.memory.gpu);
 }
 
+bool gpmpi_host_copy_must_wait(gpmpi_host_copy *copy)
+{
+    return gpmpi_event_is_pending(&copy->event);
+}
+
 static bool has_data(const MPI_Status *status)
 {
     int class = MPI_SUCCESS;

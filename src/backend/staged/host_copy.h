@@ -81,6 +81,9 @@ gpmpi_status gpmpi_host_copy_load(gpmpi_host_copy *copy);
  * comes after that work. If there is no copy, this call waits for it instead. */
 gpmpi_status gpmpi_host_copy_expect(gpmpi_host_copy *copy);
 
+/* After that: returns whether the marked work is still running. It does not wait. */
+bool gpmpi_host_copy_must_wait(gpmpi_host_copy *copy);
+
 /* The bytes that a receive has put in the copy. `status->MPI_ERROR` must be set. */
 uint64_t gpmpi_host_copy_received(const gpmpi_host_copy *copy, const MPI_Status *status);
 

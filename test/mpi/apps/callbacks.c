@@ -64,6 +64,47 @@ static void attribute_callbacks(void)
     CHECK(callbacks == 3, "%d callbacks ran", callbacks);
 }
 
+static int use_dying(MPI_Comm comm, int key, void *value, void *extra)
+{
+    int rank, size, one = 1, sum = 0, from = -1;
+    (void)key, (void)value, (void)extra;
+    MPI_Comm_rank(comm, &rank);
+    MPI_Comm_size(comm, &size);
+    MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, comm);
+    MPI_Sendrecv(&rank, 1, MPI_INT, (rank + 1) % size, 0, &from, 1, MPI_INT, MPI_ANY_SOURCE, 0,
+                 comm, MPI_STATUS_IGNORE);
+    CHECK(sum == size && from == (rank + size - 1) % size, "sum %d, message %d", sum, from);
+    test_sum(comm, &inner_sum.send, &inner_sum.recv, sum);
+    if (size > 1)
+        expect_racing_route(test_one_gpu_route(), "staged/cold");
+    callbacks++;
+    return MPI_SUCCESS;
+}
+
+static void attach_user_of_dying(MPI_Comm comm)
+{
+    int key;
+    MPI_Comm_create_keyval(MPI_COMM_DUP_FN, use_dying, &key, NULL);
+    MPI_Comm_set_attr(comm, key, NULL);
+    MPI_Comm_free_keyval(&key);
+}
+
+/* A copied attribute is older than gpmpi's own, so its callback may run after gpmpi's. */
+static void callback_uses_its_communicator(void)
+{
+    MPI_Comm comm = warm_comm(), copies[2];
+    MPI_Request request;
+    callbacks = 0;
+    attach_user_of_dying(comm);
+    MPI_Comm_dup(comm, &copies[0]);
+    MPI_Comm_idup(comm, &copies[1], &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Comm_free(&copies[0]);
+    MPI_Comm_free(&copies[1]);
+    MPI_Comm_free(&comm);
+    CHECK(callbacks == 3, "%d callbacks ran", callbacks);
+}
+
 /* The MPI library finds the first error, and gpmpi the second. */
 static void error_handler(void)
 {
@@ -139,13 +180,17 @@ int main(int argc, char **argv)
     for (int32_t use = 0; use < 2; use++) /* so that the buffers are not new */
         test_sum(inner, &inner_sum.send, &inner_sum.recv, use);
     test_run("attribute-callbacks", attribute_callbacks);
+    test_run("callback-uses-its-communicator", callback_uses_its_communicator);
     test_run("error-handler", error_handler);
     test_run("file-io", file_io);
 
     /* Libraries clean up from a callback that MPI_Finalize runs. */
     callbacks = 0;
+    attach_user_of_dying(MPI_COMM_SELF);
     attach(MPI_COMM_SELF);
+    MPI_Allreduce(MPI_IN_PLACE, &callbacks, 1, MPI_INT32_T, MPI_SUM,
+                  MPI_COMM_SELF); /* its first use */
     const int status = test_finish();
-    CHECK(callbacks == 1, "MPI_Finalize ran %d callbacks", callbacks);
+    CHECK(callbacks == 2, "MPI_Finalize ran %d callbacks", callbacks);
     return test_failed() ? EXIT_FAILURE : status;
 }

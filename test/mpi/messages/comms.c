@@ -151,7 +151,15 @@ static void on_two_alike(void)
     MPI_Comm_free(&comms[1]);
 }
 
-/* Each communicator is freed with its messages pending, and the next may get the same handle. */
+static int count_deletion(MPI_Comm comm, int keyval, void *value, void *deletions)
+{
+    (void)comm, (void)keyval, (void)value;
+    ++*(int *)deletions;
+    return MPI_SUCCESS;
+}
+
+/* Each communicator is freed with its messages pending, and the next may get the same handle. It
+ * must be gone once they are complete. */
 static void freed_with_messages_pending(void)
 {
     enum {
@@ -159,9 +167,13 @@ static void freed_with_messages_pending(void)
     };
     test_buffer out[ROUNDS], in[ROUNDS];
     MPI_Request receives[ROUNDS], sends[ROUNDS];
+    static int deletions;
+    int keyval;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, count_deletion, &keyval, &deletions);
     const call_counts before = counts_now();
     for (int i = 0; i < ROUNDS; i++) {
         MPI_Comm comm = i % 2 ? by_idup() : by_dup();
+        MPI_Comm_set_attr(comm, keyval, NULL);
         out[i] = new_message(i % 3 ? MEM_DEVICE : MEM_POOL, LARGE, MAX_RANKS * i + test_rank);
         in[i] = new_blank(MEM_DEVICE, LARGE);
         receives[i] = irecv_all(&in[i], MPI_ANY_SOURCE, TAG, comm);
@@ -176,6 +188,8 @@ static void freed_with_messages_pending(void)
     }
     wait_for_all(ROUNDS, sends);
     expect_counted(before, 2 * ROUNDS, 0);
+    CHECK(deletions == ROUNDS, "%d of %d communicators are gone", deletions, ROUNDS);
+    MPI_Comm_free_keyval(&keyval);
     for (int i = 0; i < ROUNDS; i++) {
         buffer_free(&out[i]);
         buffer_free(&in[i]);

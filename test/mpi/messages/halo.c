@@ -1,6 +1,7 @@
 /* A halo exchange of the six faces of a cube, with derived datatypes, in few launches. */
 #include "messages.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 enum {
@@ -125,9 +126,39 @@ static void persistent(void)
     exchange(MEM_POOL, true);
 }
 
+/* A query takes a fair part of a small message's time. So a buffer that is in regular use must get
+ * only one for each call, be it device or pinned memory. */
+static void one_query_for_each_buffer(void)
+{
+    static const mem_kind kinds[] = {MEM_DEVICE, MEM_PINNED};
+    if (!test_on_stand_in()) {
+        test_skip("needs the stand-in's counts of calls");
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        test_buffer out = new_message(kinds[i], SMALL, test_rank), in = new_blank(kinds[i], SMALL);
+        long fewest = LONG_MAX; /* the progress thread makes queries too, now and then */
+        for (int round = 0; round < TRIES; round++) {
+            const long before = stand_in_calls("cuPointerGetAttributes");
+            MPI_Request requests[] = {irecv_all(&in, previous_rank(), 0, WORLD),
+                                      isend_all(&out, next_rank(), 0, WORLD)};
+            const long queries = stand_in_calls("cuPointerGetAttributes") - before;
+            fewest = queries < fewest ? queries : fewest;
+            wait_for_all(2, requests);
+            sleep_ms(kinds[i] == MEM_PINNED ? 1 : 0); /* until no device message is watched */
+        }
+        CHECK(fewest == 2, "%ld queries for two buffers of %s memory", fewest, mem_name(kinds[i]));
+        expect_message(&in, previous_rank());
+        buffer_free(&out);
+        buffer_free(&in);
+    }
+}
+
 int main(int argc, char **argv)
 {
-    static const test_case cases[] = {{"nonblocking", nonblocking}, {"persistent", persistent}};
+    static const test_case cases[] = {{"nonblocking", nonblocking},
+                                      {"persistent", persistent},
+                                      {"one-query-for-each-buffer", one_query_for_each_buffer}};
     messages_start(argc, argv, 0);
     return messages_run(cases, COUNT_OF(cases));
 }

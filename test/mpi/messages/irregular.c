@@ -68,6 +68,7 @@ typedef enum receive_call {
     BY_IRECV,
     BY_RECV_INIT,
     BY_MRECV,
+    BY_IMRECV,
     RECEIVE_CALLS
 } receive_call;
 
@@ -80,9 +81,10 @@ static int receive_deep(receive_call how, void *buffer, MPI_Comm comm, MPI_Statu
     int code = MPI_SUCCESS;
     if (how == BY_RECV) {
         code = MPI_Recv(buffer, COUNT, type, SENDER, TAG, comm, status);
-    } else if (how == BY_MRECV) {
+    } else if (how >= BY_MRECV) {
         MPI_Mprobe(SENDER, TAG, comm, &message, MPI_STATUS_IGNORE);
-        code = MPI_Mrecv(buffer, COUNT, type, &message, status);
+        code = how == BY_MRECV ? MPI_Mrecv(buffer, COUNT, type, &message, status)
+                               : MPI_Imrecv(buffer, COUNT, type, &message, &request);
     } else {
         (how == BY_IRECV ? MPI_Irecv : MPI_Recv_init)(buffer, COUNT, type, SENDER, TAG, comm,
                                                       &request);
@@ -128,10 +130,9 @@ static void message_ends_within_the_type(void)
         pass_to_host(how, PER_TYPE + 7);
 }
 
-/* Not MPI_Mrecv, which has no communicator to raise its error on. */
 static void message_is_truncated(void)
 {
-    for (receive_call how = BY_RECV; how < BY_MRECV; how++)
+    for (receive_call how = BY_RECV; how < RECEIVE_CALLS; how++)
         pass_to_host(how, INTS + 1);
 }
 
@@ -173,6 +174,36 @@ static void refused_in_device_memory(void)
     MPI_Comm_free(&comm);
 }
 
+/* A CUDA-aware library does take such a type in device memory. It must not write there before the
+ * default stream's earlier work has. */
+static void follows_earlier_work(void)
+{
+    enum {
+        SLOW_NS = 50000000
+    };
+    if (test_library() < LIBRARY_AWARE) {
+        test_skip("needs a CUDA-aware MPI library");
+        return;
+    }
+    for (receive_call how = BY_RECV; how <= BY_RECV_INIT; how++) {
+        test_buffer buffer = test_rank == SENDER ? buffer_new(MEM_HOST, INTS * sizeof(int32_t), 0)
+                                                 : new_spread(MEM_DEVICE, 0, 0);
+        test_context("kind %d of receive", (int)how);
+        if (test_rank == SENDER) {
+            buffer_put_ints(&buffer, FIRST, 1);
+            MPI_Ssend(buffer.data, INTS, MPI_INT32_T, RECEIVER, TAG, WORLD);
+        } else if (test_rank == RECEIVER) {
+            test_slow_fill(NULL, buffer.data, buffer.size / sizeof(int32_t), (uint32_t)GAP,
+                           SLOW_NS);
+            receive_deep(how, buffer.data, WORLD, MPI_STATUS_IGNORE);
+            expect_route_among(test_route(), "native");
+            CU(cuStreamSynchronize(NULL));
+            expect_spread(&buffer, INTS, FIRST);
+        }
+        buffer_free(&buffer);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {
@@ -180,7 +211,8 @@ int main(int argc, char **argv)
         {"message-ends-within-the-type", message_ends_within_the_type},
         {"message-is-truncated", message_is_truncated},
         {"replace-in-host-memory", replace_in_host_memory},
-        {"refused-in-device-memory", refused_in_device_memory}};
+        {"refused-in-device-memory", refused_in_device_memory},
+        {"follows-earlier-work", follows_earlier_work}};
     messages_start(argc, argv, 0);
     return messages_run(cases, COUNT_OF(cases));
 }

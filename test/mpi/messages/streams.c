@@ -154,6 +154,30 @@ static void receive_follows_earlier_use(void)
     }
 }
 
+/* The receiver's stream ends only once the send has completed. The receiver has found its message
+ * by then, but cannot take it. */
+static void send_outlasts_receivers_stream(void)
+{
+    for (size_t i = 0; i < COUNT_OF(scenes) && some_stream_is_named(); i++) {
+        end mine = end_new(&scenes[i]);
+        if (test_rank == RECEIVER)
+            hold_stream(named_stream);
+        start(&mine);
+        expect_still_pending(&mine, test_rank == RECEIVER);
+        if (test_rank == SENDER)
+            finish(&mine);
+        meet();
+        if (test_rank == RECEIVER) {
+            release_stream();
+            finish(&mine);
+        }
+        expect_message(&mine.buffer, SENDER);
+        end_free(&mine);
+        if (!test_all(!test_failed()))
+            return;
+    }
+}
+
 /* A host message with the same tag is ready first, but must match the second receive. */
 static void blocked_send_keeps_its_place(void)
 {
@@ -230,6 +254,118 @@ static void blocking_calls_follow_a_slow_kernel(void)
     }
 }
 
+/* The sender's datatype has its second half on another GPU, where a kernel has yet to fill it. */
+static void type_spans_two_gpus(void)
+{
+    enum {
+        HALF = 64,
+        VALUE = 9,
+        SLOW_NS = 50000000
+    };
+    test_buffer first = buffer_new(MEM_DEVICE, 2 * sizeof(int32_t) * HALF, 0);
+    if (test_rank == SENDER) {
+        CUcontext other;
+        MPI_Datatype type;
+        test_slow_fill(NULL, first.data, HALF, VALUE, 0);
+        CU(cuDevicePrimaryCtxRetain(&other, 1));
+        CU(cuCtxPushCurrent(other));
+        test_buffer second = new_blank(MEM_DEVICE, HALF * sizeof(int32_t));
+        test_slow_fill(NULL, second.data, HALF, VALUE, SLOW_NS);
+        CU(cuCtxPopCurrent(&other));
+        MPI_Type_create_hindexed_block(
+            2, HALF, (MPI_Aint[]){(MPI_Aint)first.data, (MPI_Aint)second.data}, MPI_INT32_T, &type);
+        MPI_Type_commit(&type);
+        MPI_Send(MPI_BOTTOM, 1, type, RECEIVER, TAG, WORLD);
+        expect_route("direct/unmappable");
+        MPI_Type_free(&type);
+        buffer_free(&second);
+    } else {
+        MPI_Recv(first.data, 2 * HALF, MPI_INT32_T, SENDER, TAG, WORLD, MPI_STATUS_IGNORE);
+        buffer_expect_ints(&first, VALUE, 0, "both halves");
+    }
+    buffer_free(&first);
+}
+
+/* ---- The same stream is blocked, under GPMPI_BACKEND=staged ---- */
+
+/* Each call must return, and find only the host message. */
+static void expect_only_host_message(MPI_Request device)
+{
+    MPI_Request requests[2] = {device, MPI_REQUEST_NULL};
+    MPI_Status statuses[2];
+    int flag = 0, index = 0, done = 0, indices[2];
+    MPI_Test(&requests[0], &flag, statuses);
+    CHECK(!flag, "MPI_Test has completed it");
+    MPI_Request_get_status(requests[0], &flag, statuses);
+    CHECK(!flag, "MPI_Request_get_status has found it complete");
+    MPI_Testall(2, requests, &flag, statuses);
+    CHECK(!flag, "MPI_Testall has completed it");
+    MPI_Testany(2, requests, &index, &flag, statuses);
+    CHECK(!flag, "MPI_Testany has given index %d", index);
+    MPI_Testsome(2, requests, &done, indices, statuses);
+    CHECK(done == 0, "MPI_Testsome has completed %d", done);
+    MPI_Irecv(NULL, 0, MPI_BYTE, SENDER, TAG + 1, WORLD, &requests[1]);
+    MPI_Waitany(2, requests, &index, statuses);
+    CHECK(index == 1, "MPI_Waitany has given index %d", index);
+    MPI_Irecv(NULL, 0, MPI_BYTE, SENDER, TAG + 1, WORLD, &requests[1]);
+    MPI_Waitsome(2, requests, &done, indices, statuses);
+    CHECK(done == 1 && indices[0] == 1, "MPI_Waitsome has completed %d", done);
+    CHECK(requests[0] == device, "the pending request has changed its handle");
+}
+
+/* The message is in its host copy, but must not go into the buffer yet. */
+static void tests_do_not_wait(void)
+{
+    for (size_t i = 0; i < COUNT_OF(scenes) + HAVE_ISENDRECV && test_all(!test_failed()); i++) {
+        end mine = end_new(&scenes[i % COUNT_OF(scenes)]);
+        if (test_rank == RECEIVER)
+            hold_stream(named_stream);
+        if (test_rank == SENDER || i < COUNT_OF(scenes))
+            start(&mine);
+#if HAVE_ISENDRECV
+        else
+            MPI_Isendrecv(NULL, 0, MPI_BYTE, MPI_PROC_NULL, TAG, mine.buffer.data,
+                          (int)mine.buffer.size, MPI_BYTE, SENDER, TAG, WORLD, &mine.request);
+#endif
+        if (test_rank == SENDER)
+            finish(&mine);
+        meet();
+        for (int sent = 0; sent < 2 && test_rank == SENDER; sent++)
+            MPI_Send(NULL, 0, MPI_BYTE, RECEIVER, TAG + 1, WORLD);
+        if (test_rank == RECEIVER) {
+            int index = 0;
+            expect_only_host_message(mine.request);
+            release_stream();
+            MPI_Waitany(1, &mine.request, &index, MPI_STATUS_IGNORE);
+            expect_route("staged/setting");
+            if (mine.persistent)
+                MPI_Request_free(&mine.request);
+        }
+        expect_message(&mine.buffer, SENDER);
+        end_free(&mine);
+    }
+}
+
+/* MPI says that a cancelled receive completes, whatever else happens. */
+static void cancelled_receive_completes(void)
+{
+    end mine = end_new(&scenes[0]);
+    if (test_rank == RECEIVER) {
+        MPI_Status status;
+        int flag = 0;
+        hold_stream(named_stream);
+        start(&mine);
+        MPI_Cancel(&mine.request);
+        while (!flag)
+            MPI_Test(&mine.request, &flag, &status);
+        MPI_Test_cancelled(&status, &flag);
+        CHECK(flag, "the receive was not cancelled");
+        release_stream();
+    }
+    meet();
+    end_free(&mine);
+}
+
 /* ---- A stream that GPMPI_SYNC does not name is blocked, on both ranks ---- */
 
 static void complete_beside(CUstream stream)
@@ -286,9 +422,13 @@ int main(int argc, char **argv)
     static const test_case cases[] = {
         {"named/send-follows-earlier-write", send_follows_earlier_write},
         {"named/receive-follows-earlier-use", receive_follows_earlier_use},
+        {"named/send-outlasts-receivers-stream", send_outlasts_receivers_stream},
         {"named/blocked-send-keeps-its-place", blocked_send_keeps_its_place},
         {"named/freed-receive-holds-up-no-call", freed_receive_holds_up_no_call},
         {"named/blocking-calls-follow-a-slow-kernel", blocking_calls_follow_a_slow_kernel},
+        {"two-gpus/type-spans-both", type_spans_two_gpus},
+        {"staged/tests-do-not-wait", tests_do_not_wait},
+        {"staged/cancelled-receive-completes", cancelled_receive_completes},
         {"other/nonblocking-stream", beside_nonblocking_stream},
         {"other/blocking-stream", beside_blocking_stream},
         {"other/default-stream", beside_default_stream}};
