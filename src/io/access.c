@@ -199,7 +199,36 @@ static void release(gpmpi_request *request)
     gpmpi_io_release((gpmpi_io_access *)request);
 }
 
-static const gpmpi_request_ops ops = {.finish = finish, .amend = amend, .release = release};
+static bool would_wait(gpmpi_request *request)
+{
+    return gpmpi_event_is_pending(&((gpmpi_io_access *)request)->pieces.event);
+}
+
+static const gpmpi_request_ops ops = {
+    .would_wait = would_wait, .finish = finish, .amend = amend, .release = release};
+
+static void release_on_host(gpmpi_request *request)
+{
+    free(request);
+}
+
+static const gpmpi_request_ops host_ops = {.release = release_on_host};
+
+/* Other ranks' calls may wait for this one, which ROMIO advances only while its request is tested.
+ * The program may wait for it together with a request of gpmpi's. */
+static int start_collective_on_host(const gpmpi_io_call *call)
+{
+    *call->request = MPI_REQUEST_NULL;
+    const int code = gpmpi_io_issue(call);
+    gpmpi_request *request =
+        code == MPI_SUCCESS && *call->request != MPI_REQUEST_NULL ? malloc(sizeof *request) : NULL;
+    if (!request)
+        return code;
+    *request = (gpmpi_request){
+        .ops = &host_ops, .comm = MPI_COMM_NULL, .file = call->file, .distinct = true};
+    return gpmpi_error_raise_on_file(call->file, call->name,
+                                     gpmpi_request_wrap_polled(request, call->request));
+}
 
 /* Makes the program's own call. Returns whether that has started something that is still to be
  * completed. After a failure it is empty, and made only for the sake of the other ranks. */
@@ -254,7 +283,7 @@ static int keep(gpmpi_io_access *access, gpmpi_file *file, const gpmpi_io_call *
                                       .distinct = true,
                                       .row = access->request.row};
     return gpmpi_error_raise_on_file(call->file, call->name,
-                                     gpmpi_request_wrap(&access->request, call->request));
+                                     gpmpi_request_wrap_polled(&access->request, call->request));
 }
 
 static int run_on_device(gpmpi_io_access *described, gpmpi_file *file, const gpmpi_io_call *call)
@@ -299,8 +328,10 @@ static int serve(gpmpi_file *file, const gpmpi_io_call *call)
     describe(&access, call);
     if (access.on_device)
         return run_on_device(&access, file, call);
-    if (!ranks_agree(call) || file->comm == MPI_COMM_NULL)
+    if (!call->collective || file->comm == MPI_COMM_NULL)
         return gpmpi_io_issue(call);
+    if (!ranks_agree(call))
+        return start_collective_on_host(call);
     (void)run(&access, file);
     return raise_failure(&access);
 }

@@ -127,8 +127,11 @@ gpmpi_status gpmpi_pieces_load(gpmpi_pieces *pieces, const gpmpi_file *file, gpm
         return status;
     pieces->bytes = bytes;
     call->buffer = pieces->host.data;
-    call->count = (int64_t)(bytes / pieces->size);
-    call->type = pieces->type;
+    /* Intel MPI aborts a nonblocking read that meets the end of the file within an element. */
+    const bool as_bytes = !pieces->writes && call->form == GPMPI_IO_NONBLOCKING &&
+                          !file->converts && bytes <= INT_MAX;
+    call->count = (int64_t)(as_bytes ? bytes : bytes / pieces->size);
+    call->type = as_bytes ? MPI_BYTE : pieces->type;
     return GPMPI_OK;
 }
 

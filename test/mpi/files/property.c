@@ -108,6 +108,34 @@ static size_t draw_etypes(const draw *d, rng *r)
     return (size_t)lengths[rng_below(r, COUNT_OF(lengths))] * step;
 }
 
+/* Whether the MPI library gets the rank's own buffer and datatype. */
+static bool is_on_host(const part *p)
+{
+    return p->etypes > 0 && (test_plain || !mem_is_device(p->kind));
+}
+
+/* Intel MPI aborts a nonblocking collective write in atomic mode if ranks exchange data in it. A
+ * rank with device memory has written its data beforehand. */
+static bool breaks_in_atomic_mode(const draw *d)
+{
+    const io_routine *routine = d->call.routine;
+    int on_host = 0;
+    for (int rank = 0; rank < test_size; rank++)
+        on_host += is_on_host(&d->parts[rank]);
+    return mpi_is(INTEL_MPI) && d->call.writes && routine->collective &&
+           routine->form == IO_NONBLOCKING && d->interleaved && on_host > 1;
+}
+
+/* Intel MPI aborts a nonblocking read of contiguous data if the file ends within an element. */
+static bool breaks_within_unit(const draw *d)
+{
+    bool any_on_host = false;
+    for (int rank = 0; rank < test_size; rank++)
+        any_on_host |= is_on_host(&d->parts[rank]);
+    return mpi_is(INTEL_MPI) && d->call.routine->form == IO_NONBLOCKING && d->period == d->block &&
+           d->unit.handle != mixed && any_on_host;
+}
+
 static draw make_draw(rng *r, bool writes, fault fault)
 {
     draw d = {.call = {&io_routines[rng_below(r, IO_ROUTINES)], writes, rng_percent(r, 30)}};
@@ -121,17 +149,23 @@ static draw make_draw(rng *r, bool writes, fault fault)
         if (d.external && (test_plain || !mem_is_device(p->kind)))
             p->arrangement = IN_A_ROW;
         p->etypes = draw_etypes(&d, r);
+        /* Intel MPI fails on a count of 0 if both the datatype and the view have holes. */
+        if (p->etypes == 0 && d.unit.handle == mixed && d.period > d.block && mpi_is(INTEL_MPI))
+            p->etypes = d.unit.size;
         p->first = d.interleaved ? (size_t)rng_below(r, 20) : next;
         next = p->first + p->etypes;
         const size_t end = view_start(&d, rank) + (next / d.block + 1) * d.period * d.etype_size;
         d.file_bytes = end > d.file_bytes ? end : d.file_bytes;
     }
+    d.atomic &= !breaks_in_atomic_mode(&d);
     d.cut = !writes && !d.external && rng_percent(r, 30);
     /* OMPIO's collective and nonblocking reads may hang past the end of the file. */
     d.cut &= !mpi_is("Open MPI") ||
              (!d.call.routine->collective && d.call.routine->form != IO_NONBLOCKING);
     if (d.cut)
         d.file_bytes = (size_t)rng_below(r, (int)d.file_bytes);
+    if (d.cut && breaks_within_unit(&d)) /* the file ends after a whole unit instead */
+        d.file_bytes += place_in_file(&d, 0, 0) % d.unit.size - d.file_bytes % d.unit.size;
     d.fault = fault;
     d.faulty_rank = rng_below(r, test_size);
     d.fault_at = rng_below(r, 1 << 30);
@@ -212,14 +246,15 @@ static void expect_file_route(const draw *d, uint64_t staged_before)
 
 /* In a collective call another rank may write this one's data, and libraries hang or carry on if
  * that fails. ROMIO leaves each rank its own if the view has no holes. If it has, ROMIO keeps its
- * lock on the file after a failure, and other ranks wait for that. */
+ * lock on the file after a failure, and other ranks wait for that. Intel MPI may then report no
+ * failure at all. */
 static bool can_fill_disk(const draw *d)
 {
     if (!mem_is_device(d->parts[test_rank].kind))
         return false;
     if (test_on_open_mpi())
         return !d->call.routine->collective;
-    return test_size == 1 || d->period == d->block;
+    return (test_size == 1 && !mpi_is(INTEL_MPI)) || d->period == d->block;
 }
 
 /* Makes the call, during which the program frees its datatype. Returns the first error. */
@@ -242,8 +277,13 @@ static int call_on_full_disk(draw *d)
     const size_t bytes = bytes_of(d, test_rank);
     if (test_rank != d->faulty_rank || bytes == 0 || !can_fill_disk(d))
         return start_and_complete(d);
+    const size_t place = place_in_file(d, test_rank, (size_t)d->fault_at % bytes);
+    /* The limit also holds for the file that has the shared file pointer, and Intel MPI aborts if
+     * that may not grow to 4 KiB. */
+    if (mpi_is(INTEL_MPI) && d->call.routine->position == AT_SHARED_POINTER && place < 4 * KIB)
+        return start_and_complete(d);
     d->struck = true;
-    io_fill_disk_at(place_in_file(d, test_rank, (size_t)d->fault_at % bytes));
+    io_fill_disk_at(place);
     const int code = start_and_complete(d);
     io_free_disk();
     return code;
@@ -273,7 +313,9 @@ static void call_with_fault(draw *d)
                      : d->fault == FULL_DISK ? call_on_full_disk(d)
                                              : call_with_failing_driver(d);
     d->failed = code != MPI_SUCCESS;
-    CHECK(!d->failed || (d->struck && d->fault != ONE_DRIVER_CALL), "the call gave error %d", code);
+    char text[MPI_MAX_ERROR_STRING];
+    MPI_Error_string(code, text, &(int){0});
+    CHECK(!d->failed || (d->struck && d->fault != ONE_DRIVER_CALL), "the call failed: %s", text);
     CHECK(d->failed || !d->struck || d->fault != FULL_DISK, "a full disk gave no error");
     expect_file_route(d, before);
 }
@@ -328,6 +370,8 @@ static bool run_draw(uint64_t seed, bool writes, fault fault)
     const size_t bytes = bytes_of(&d, test_rank), room = 2 * bytes / d.unit.size * d.unit.extent;
     uint8_t *model = test_alloc(d.file_bytes + 1), *memory = test_alloc(room + 1);
     describe(&d, seed);
+    if (test_option("trace", NULL))
+        test_print_context();
     rng_bytes(&r, model, d.file_bytes);
     rng_bytes(&r, memory, room);
     int *places = arrange(&d, &r);
