@@ -194,6 +194,22 @@ static gpmpi_reason choose_backend(gpmpi_window *window, const gpmpi_rma_creatio
     return window->native || creation->dynamic ? GPMPI_WHY_NONE : obstacle;
 }
 
+/* The library has host memory of some ranks, and 0 bytes of the others. So the hint `same_size`,
+ * which may be true of the program's memory, is false of the library's window. */
+static int create_with_other_sizes(gpmpi_rma_creation *creation)
+{
+    if (creation->info == MPI_INFO_NULL)
+        return creation->issue(creation);
+    int code = PMPI_Info_dup(creation->info, &creation->info);
+    if (code != MPI_SUCCESS)
+        return code;
+    code = PMPI_Info_set(creation->info, "same_size", "false");
+    if (code == MPI_SUCCESS)
+        code = creation->issue(creation);
+    PMPI_Info_free(&creation->info);
+    return code;
+}
+
 /* Has the library make the window, without the memory that gpmpi serves. If that leaves none on any
  * rank, it allocates an empty window, which libraries can do on more systems. */
 static int create_in_library(gpmpi_window *window, gpmpi_rma_creation *creation,
@@ -201,16 +217,18 @@ static int create_in_library(gpmpi_window *window, gpmpi_rma_creation *creation,
 {
     void *empty = NULL;
     window->hides_memory = window->shared && (!window->uses_library || needs_gpu_access(block));
-    if (!window->hides_memory) {
+    if (window->hides_memory) {
+        window->base = creation->base;
+        window->size = creation->size;
+        creation->base = NULL;
+        creation->size = creation->size < 0 ? creation->size : 0;
+    } else {
         window->library_gpu = block->memory.gpu;
-        return creation->issue(creation);
     }
-    window->base = creation->base;
-    window->size = creation->size;
-    creation->base = NULL;
-    creation->size = creation->size < 0 ? creation->size : 0;
+    if (!window->shared || creation->dynamic)
+        return creation->issue(creation);
     return window->uses_library
-               ? creation->issue(creation)
+               ? create_with_other_sizes(creation)
                : GPMPI_REAL(Win_allocate)(creation->size, (int)creation->unit, creation->info,
                                           creation->comm, (void *)&empty, creation->win);
 }
@@ -248,7 +266,7 @@ int gpmpi_rma_create(gpmpi_rma_creation *creation)
         PMPI_Comm_call_errhandler(creation->comm, code = MPI_ERR_BUFFER);
     }
     if (code == MPI_SUCCESS) {
-        window->fences_twice = !window->shared && (window->native || facts[HAS_MANAGED]);
+        window->fences_twice = !window->shared && (facts[WANTS_DEVICE] || facts[HAS_MANAGED]);
         code = create_in_library(window, creation, &block);
     }
     if (code == MPI_SUCCESS && (window->shared || window->fences_twice)) {
@@ -267,6 +285,9 @@ static void forget(gpmpi_window *window)
     gpmpi_window_release(window);
 }
 
+/* The window that this thread is freeing, whose attributes a delete callback may still ask for. */
+static _Thread_local gpmpi_window *being_freed;
+
 /* The record goes first, since another thread may get the same handle for a new window. After the
  * barrier, no rank accesses this rank's memory, and the program may free it. */
 int gpmpi_rma_free(MPI_Win *win)
@@ -283,7 +304,10 @@ int gpmpi_rma_free(MPI_Win *win)
             return gpmpi_window_raise(*win, "MPI_Win_free", status);
     }
     gpmpi_window_remove(window);
+    gpmpi_window *outer = being_freed; /* a callback may free another window */
+    being_freed = window;
     const int code = GPMPI_REAL(Win_free)(win);
+    being_freed = outer;
     if (code == MPI_SUCCESS)
         forget(window);
     else
@@ -371,8 +395,9 @@ int gpmpi_rma_get_attribute(MPI_Win win, int key, void *value, int *found)
 {
     static int flavor = MPI_WIN_FLAVOR_CREATE;
     const int code = GPMPI_REAL(Win_get_attr)(win, key, value, found);
-    gpmpi_window *window = code == MPI_SUCCESS ? gpmpi_window_find(win) : NULL;
-    if (!window || !window->hides_memory)
+    gpmpi_window *window =
+        being_freed && being_freed->handle == win ? being_freed : gpmpi_window_find(win);
+    if (code != MPI_SUCCESS || !window || !window->hides_memory)
         return code;
     if (key == MPI_WIN_BASE)
         *(void **)value = window->base;

@@ -1,5 +1,6 @@
 /* One-sided operations that the MPI library makes, on host copies of the origin's device buffers. A
  * copy lives until the operation is complete: at a synchronisation call, or when its request is. */
+#include <limits.h>
 #include <stdlib.h>
 
 #include "backend/staged/host_copy.h"
@@ -106,6 +107,40 @@ gpmpi_status gpmpi_rma_deliver(gpmpi_window *window, gpmpi_rma_scope scope)
     return status;
 }
 
+/* Returns the least target above `after` that has an operation in `scope`, or INT_MAX. */
+static int next_target(gpmpi_window *window, gpmpi_rma_scope scope, int after)
+{
+    int least = INT_MAX;
+    const staged_access *access = NULL;
+    pthread_mutex_lock(&window->mutex);
+    TAILQ_FOREACH (access, &window->staged, link)
+        if (access->target > after && access->target < least &&
+            gpmpi_rma_covers(scope, access->target, access->number))
+            least = access->target;
+    pthread_mutex_unlock(&window->mutex);
+    return least;
+}
+
+bool gpmpi_rma_has_staged(gpmpi_window *window, gpmpi_rma_scope scope)
+{
+    return next_target(window, scope, -1) != INT_MAX;
+}
+
+/* An unlock takes its operations off the list, so the target of a listed one is still locked. */
+int gpmpi_rma_flush_staged(gpmpi_window *window, gpmpi_rma_scope scope)
+{
+    int code = MPI_SUCCESS;
+    for (int target = next_target(window, scope, -1); target != INT_MAX && code == MPI_SUCCESS;
+         target = next_target(window, scope, target)) {
+        gpmpi_lock_use use = {.rank = target};
+        gpmpi_rma_begin_use(window, &use);
+        if (next_target(window, scope, target - 1) == target)
+            code = GPMPI_REAL(Win_flush_local)(target, window->handle);
+        gpmpi_rma_end_use(window, &use);
+    }
+    return code;
+}
+
 /* For an operation with a request, once the library has completed it. */
 static gpmpi_status deliver_one(staged_access *access)
 {
@@ -123,33 +158,36 @@ static gpmpi_status finish(gpmpi_request *request, const MPI_Status *status)
     return status->MPI_ERROR == MPI_SUCCESS ? deliver_one((staged_access *)request) : GPMPI_OK;
 }
 
+static bool would_wait(gpmpi_request *request)
+{
+    staged_access *access = (staged_access *)request;
+    pthread_mutex_lock(&access->window->mutex);
+    const bool waits = access->listed && gpmpi_host_copy_must_wait(&access->copy[GPMPI_RMA_RESULT]);
+    pthread_mutex_unlock(&access->window->mutex);
+    return waits;
+}
+
 /* MPICH over UCX may return a complete request from an MPI_Rput or MPI_Rget of noncontiguous data,
  * while it is still using the origin's buffer. If that may be so, this frees the request and
  * returns true. */
 static bool drop_premature_request(const gpmpi_rma_call *call)
 {
     int done = 0;
-#ifndef OPEN_MPI /* under the standard ABI, the library may be MPICH */
     const gpmpi_layout *target = gpmpi_layout_predefined(call->target_type);
-    if (call->kind != GPMPI_ACCUMULATE && !(target && target->dense))
+    if (GPMPI_MAY_BE_MPICH && call->kind != GPMPI_ACCUMULATE && !(target && target->dense))
         (void)GPMPI_REAL(Test)(call->request, &done, MPI_STATUS_IGNORE);
-#else
-    (void)call;
-#endif
     return done;
 }
 
-/* Stands in for such a request. While the operation is listed, its epoch is still open. */
+/* Stands in for such a request. */
 static gpmpi_status flush_and_deliver(gpmpi_request *request)
 {
     staged_access *access = (staged_access *)request;
-    pthread_mutex_lock(&access->window->mutex);
-    const bool listed = access->listed;
-    pthread_mutex_unlock(&access->window->mutex);
-    if (listed &&
-        GPMPI_REAL(Win_flush_local)(access->target, access->window->handle) != MPI_SUCCESS)
-        return GPMPI_ERR_MPI;
-    return deliver_one(access);
+    const gpmpi_rma_scope scope = {access->target, access->number};
+    if (!request->freed && would_wait(request))
+        return GPMPI_PENDING;
+    return gpmpi_rma_flush_staged(access->window, scope) == MPI_SUCCESS ? deliver_one(access)
+                                                                        : GPMPI_ERR_MPI;
 }
 
 /* An operation that is still listed stays with the window. */
@@ -165,7 +203,8 @@ static void release(gpmpi_request *request)
     gpmpi_window_release(window);
 }
 
-static const gpmpi_request_ops ops = {.finish = finish, .release = release};
+static const gpmpi_request_ops ops = {
+    .would_wait = would_wait, .finish = finish, .release = release};
 static const gpmpi_request_ops flushing_ops = {.test = flush_and_deliver, .release = release};
 
 /* The library has the operation. It gets its number only now, so a synchronisation call that

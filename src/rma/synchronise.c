@@ -250,6 +250,20 @@ static bool completes_operations(gpmpi_rma_step kind)
            kind == GPMPI_RMA_FLUSH;
 }
 
+/* A result may lie in this rank's memory of the window. It must be there before the library's
+ * unlock lets other ranks read it. If the flush fails, the delivery is left to the unlock.
+ * MPI_Win_flush_local would hang in Open MPI's `pt2pt` component while another target has a get. */
+static gpmpi_status deliver_before_unlock(const step *work)
+{
+    gpmpi_window *window = work->window;
+    if (window->shared || !window->library_gpu || !gpmpi_rma_has_staged(window, work->scope))
+        return GPMPI_OK;
+    const int code = work->scope.rank == GPMPI_RMA_ALL
+                         ? GPMPI_REAL(Win_flush_local_all)(window->handle)
+                         : GPMPI_REAL(Win_flush)(work->scope.rank, window->handle);
+    return code == MPI_SUCCESS ? gpmpi_rma_deliver(window, work->scope) : GPMPI_OK;
+}
+
 /* Makes the library's call, and returns its code. `status` is set to gpmpi's own. The library knows
  * nothing of the application's streams, so gpmpi waits for them before it exposes GPU memory. */
 static int synchronise_in_library(const step *work, gpmpi_status *status)
@@ -259,11 +273,20 @@ static int synchronise_in_library(const step *work, gpmpi_status *status)
     if (kind == GPMPI_RMA_FENCE || kind == GPMPI_RMA_POST || kind == GPMPI_RMA_UNLOCK ||
         kind == GPMPI_RMA_SYNC)
         *status = gpmpi_wait_application(window->library_gpu);
-    const int code = window->shared && kind >= GPMPI_RMA_LOCK
-                         ? gpmpi_rma_pass_on_passive(window, work->sync)
-                         : work->sync->issue(work->sync);
+    gpmpi_lock_use use = {.rank = work->sync->rank, .unlocks = true};
+    if (kind == GPMPI_RMA_UNLOCK) {
+        *status = first_failure(*status, deliver_before_unlock(work));
+        gpmpi_rma_begin_use(window, &use);
+    }
+    int code = window->shared && kind >= GPMPI_RMA_LOCK
+                   ? gpmpi_rma_pass_on_passive(window, work->sync)
+                   : work->sync->issue(work->sync);
+    if (code == MPI_SUCCESS && !window->shared && gpmpi_rma_flushes_all(work->sync))
+        code = gpmpi_rma_flush_staged(window, work->scope);
     if (code == MPI_SUCCESS && completes_operations(kind))
         *status = first_failure(*status, gpmpi_rma_deliver(window, work->scope));
+    if (kind == GPMPI_RMA_UNLOCK)
+        gpmpi_rma_end_use(window, &use);
     return code;
 }
 

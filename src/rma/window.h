@@ -32,14 +32,15 @@ typedef struct gpmpi_window {
     atomic_bool native; /* it has device memory, which a CUDA-aware library serves */
     /* Set if the library has managed or device memory of this rank in the window. */
     gpmpi_gpu *_Atomic library_gpu;
-    bool fences_twice; /* that holds for some rank, since the window was made */
+    bool fences_twice; /* that holds for some rank, or may come to in a dynamic window */
 
-    /* The mutex guards the next five. It is never held while the rank waits for another rank's MPI
+    /* The mutex guards the next six. It is never held while the rank waits for another rank's MPI
      * call. */
     pthread_mutex_t mutex;
     uint64_t operations; /* the number of the latest */
     TAILQ_HEAD(, gpmpi_staged_access) staged;
     gpmpi_access_list accesses;
+    LIST_HEAD(, gpmpi_lock_use) lock_uses;
     /* The numbers between which lie all accesses that have failed, and the latest cause. One call
      * runs the accesses of several requests, and each of those must report the failure. */
     struct {
@@ -116,6 +117,14 @@ static inline bool gpmpi_rma_covers(gpmpi_rma_scope scope, int target, uint64_t 
     return number <= scope.last && (scope.rank == GPMPI_RMA_ALL || scope.rank == target);
 }
 
+/* Open MPI's `rdma` component leaves the targets of MPI_Win_lock out of MPI_Win_flush_all and
+ * MPI_Win_flush_local_all. So after those calls, gpmpi has the library flush the targets one by
+ * one. MPI_Win_flush_local is enough, since that component makes it a full flush. */
+static inline bool gpmpi_rma_flushes_all(const gpmpi_rma_sync *sync)
+{
+    return sync->step == GPMPI_RMA_FLUSH && sync->rank == GPMPI_RMA_ALL;
+}
+
 /* staged.c. */
 
 /* Has the library make a call, on host copies of any device buffers. `window` may be NULL. */
@@ -125,7 +134,28 @@ int gpmpi_rma_stage(gpmpi_window *window, gpmpi_rma_call *call);
  * their host copies. */
 gpmpi_status gpmpi_rma_deliver(gpmpi_window *window, gpmpi_rma_scope scope);
 
-/* library_locks.c, for a device window that uses the library. Both return the library's code. */
+/* Returns whether any operation in `scope` still has its host copies. */
+bool gpmpi_rma_has_staged(gpmpi_window *window, gpmpi_rma_scope scope);
+
+/* Has the library complete those operations at the origin, by MPI_Win_flush_local for each of their
+ * targets. Returns the library's code. */
+int gpmpi_rma_flush_staged(gpmpi_window *window, gpmpi_rma_scope scope);
+
+/* library_locks.c. */
+
+/* A thread's call to the library that needs the lock of `rank`, or gives it up. gpmpi flushes
+ * targets that the program has not named, and another thread may be unlocking those. */
+typedef struct gpmpi_lock_use {
+    int rank; /* an unlock may have GPMPI_RMA_ALL */
+    bool unlocks;
+    LIST_ENTRY(gpmpi_lock_use) link;
+} gpmpi_lock_use;
+
+/* Between these two, no other thread is in a use of the other sort for the same rank. */
+void gpmpi_rma_begin_use(gpmpi_window *window, gpmpi_lock_use *use);
+void gpmpi_rma_end_use(gpmpi_window *window, gpmpi_lock_use *use);
+
+/* The next two are for a device window that uses the library, and return the library's code. */
 
 /* Call this before the library gets an operation for `target`, which may be invalid. */
 int gpmpi_rma_lock_in_library(gpmpi_window *window, int target);

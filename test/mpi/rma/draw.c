@@ -184,6 +184,9 @@ static bool suits(const chain *c, verb action)
         return false;
     if (mpi_cannot_derive(c->e))
         return false;
+    /* Intel MPI's atomic operations misplace the values of pairs that have padding. */
+    if (c->in_library && action > GET && extent_of(c->e) != element_size(c->e) && mpi_is(INTEL_MPI))
+        return false;
     return op_takes(c->op, c->e) &&
            !(c->in_library && mpi_fault_in_reduction(c->e, c->op) != MPI_IS_RIGHT);
 }

@@ -3,6 +3,7 @@
 #include "rma.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 
 enum {
@@ -248,6 +249,54 @@ static void put_waits_for_post(void)
     window_free(&window);
 }
 
+/* Rank 0 gets from rank 1's host memory, and flushes all targets while rank 1 is outside MPI. So a
+ * library that needs the target's help cannot have the data by chance. `own` is rank 0's memory in
+ * the window. */
+static void get_and_flush_all(mem_kind own, mem_kind result, bool locks_all, bool local)
+{
+    test_window window = window_new(CREATED, test_rank == 0 ? own : MEM_HOST, SMALL, 1);
+    test_buffer in = new_blank(result, SMALL);
+    test_context("%s in the window, result in %s, locks_all %d, local %d", mem_name(own),
+                 mem_name(result), locks_all, local);
+    put_message(&window.memory, test_rank);
+    meet();
+    if (test_rank == 0 && locks_all)
+        MPI_Win_lock_all(0, window.win);
+    else if (test_rank == 0)
+        MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, window.win);
+    meet();
+    if (test_rank == 1) {
+        raise_flag("outside");
+        sleep_ms(30);
+    } else if (test_rank == 0) {
+        const uint64_t before = counted_calls();
+        await_flag("outside");
+        MPI_Get(in.data, SMALL, MPI_BYTE, 1, 0, SMALL, MPI_BYTE, window.win);
+        if (mem_is_device(in.kind))
+            expect_access_route(&window, 1);
+        else
+            CHECK(counted_calls() == before, "gpmpi has counted a call on host memory");
+        (local ? MPI_Win_flush_local_all : MPI_Win_flush_all)(window.win);
+        expect_message(&in, 1);
+        if (locks_all)
+            MPI_Win_unlock_all(window.win);
+        else
+            MPI_Win_unlock(1, window.win);
+    }
+    buffer_free(&in);
+    window_free(&window);
+}
+
+/* A host buffer on a window of host memory is the library's alone, and so is left out. */
+static void flush_all_completes(void)
+{
+    for (int form = 0; form < 4; form++) {
+        get_and_flush_all(MEM_HOST, MEM_DEVICE, form / 2, form % 2);
+        get_and_flush_all(MEM_DEVICE, MEM_DEVICE, form / 2, form % 2);
+        get_and_flush_all(MEM_DEVICE, MEM_HOST, form / 2, form % 2);
+    }
+}
+
 /* Slow kernels on the default stream fill first the window, and then the origin's buffer. */
 static void follow_the_default_stream(mem_kind kind)
 {
@@ -286,6 +335,43 @@ static void host_memory_waits_for_no_stream(void)
     MPI_Win_fence(0, window.win);
     release_stream();
     buffer_expect_ints(&window.memory, value, 0, "the window");
+    window_free(&window);
+}
+
+/* The library may complete the request of a get from host memory at once. Neither MPI_Rget nor a
+ * test may then wait for the stream. The second type has a gap. */
+static void request_waits_for_no_stream(void)
+{
+    if (test_library() >= LIBRARY_AWARE) {
+        test_skip("a CUDA-aware library gets the device buffer, after a wait");
+        return;
+    }
+    test_window window = window_new(CREATED, MEM_HOST, 3 * sizeof(int32_t), sizeof(int32_t));
+    test_buffer result = buffer_new(MEM_DEVICE, 2 * sizeof(int32_t), 0);
+    MPI_Datatype spaced;
+    MPI_Type_vector(2, 1, 2, MPI_INT32_T, &spaced);
+    MPI_Type_commit(&spaced);
+    buffer_put_ints(&window.memory, 1, 1);
+    MPI_Barrier(WORLD);
+    MPI_Win_lock_all(0, window.win);
+    for (int32_t step = 1; step <= 2; step++) {
+        MPI_Request request;
+        hold_stream(NULL);
+        MPI_Rget(result.data, 2, MPI_INT32_T, next_rank(), 0, step == 1 ? 2 : 1,
+                 step == 1 ? MPI_INT32_T : spaced, window.win, &request);
+        expect_access_route(&window, next_rank());
+        for (int tests = 0, done = 0; tests < 20; tests++) {
+            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+            CHECK(!done, "the get has completed before the stream's earlier work");
+            sleep_ms(0.5);
+        }
+        release_stream();
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        buffer_expect_ints(&result, 1, step, "the result");
+    }
+    MPI_Win_unlock_all(window.win);
+    MPI_Type_free(&spaced);
+    buffer_free(&result);
     window_free(&window);
 }
 
@@ -362,6 +448,55 @@ static void threads(void)
     }
 }
 
+typedef struct flusher {
+    const test_window *window;
+    atomic_bool stopped;
+} flusher;
+
+static void *flush_until_stopped(void *argument)
+{
+    flusher *work = argument;
+    test_start_gpu();
+    while (!work->stopped)
+        MPI_Win_flush_local_all(work->window->win);
+    return NULL;
+}
+
+/* Rank 0 keeps a lock on itself, under which one thread flushes all targets. Another thread locks
+ * and unlocks rank 1 meanwhile. A flush of a target that is no longer locked would be fatal. */
+static void flush_beside_unlocks(void)
+{
+    /* Open MPI 4 cannot make a window of the program's host memory if there are threads. */
+    for (flavor how = mpi_is("Open MPI 4") ? ALLOCATED : CREATED; how <= ALLOCATED; how++) {
+        test_window window =
+            window_new(how, test_rank == 0 ? MEM_DEVICE : MEM_HOST, INTS * sizeof(int32_t), 1);
+        test_buffer in = new_blank(MEM_DEVICE, window.memory.size);
+        flusher work = {.window = &window};
+        test_context("flavor %d", window.flavor);
+        pthread_t thread;
+        put_message(&window.memory, test_rank);
+        meet();
+        if (test_rank == 0) {
+            MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window.win);
+            if (pthread_create(&thread, NULL, flush_until_stopped, &work) != 0)
+                test_abort("cannot start a thread");
+            for (int i = 0; i < 10 * ROUNDS; i++) {
+                buffer_fill(&in, BLANK);
+                MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, window.win);
+                MPI_Get(in.data, INTS, MPI_INT32_T, 1, 0, INTS, MPI_INT32_T, window.win);
+                expect_access_route(&window, 1);
+                MPI_Win_unlock(1, window.win);
+                expect_message(&in, 1);
+            }
+            work.stopped = true;
+            pthread_join(thread, NULL);
+            MPI_Win_unlock(0, window.win);
+        }
+        buffer_free(&in);
+        window_free(&window);
+    }
+}
+
 typedef struct late_put {
     const test_window *window;
     test_buffer buffer;
@@ -415,10 +550,13 @@ int main(int argc, char **argv)
                                       {"progress/target-computes", target_computes},
                                       {"progress/messages", polling_lets_messages_through},
                                       {"order/post", put_waits_for_post},
+                                      {"order/flush-all", flush_all_completes},
                                       {"order/default-stream", default_stream},
                                       {"order/host-memory", host_memory_waits_for_no_stream},
+                                      {"order/request", request_waits_for_no_stream},
                                       {"order/busy-stream", beside_a_busy_stream}};
     static const test_case threaded[] = {{"threads", threads},
+                                         {"threads-flush-all", flush_beside_unlocks},
                                          {"threads-own-streams", follow_the_calling_thread}};
     /* Open MPI has no dynamic windows within a host for programs with threads. */
     if (argc > 1 && strncmp(argv[1], "threads", strlen("threads")) == 0)

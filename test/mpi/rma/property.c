@@ -197,6 +197,16 @@ static void run_with_posts(void)
         MPI_Win_wait(window.win);
 }
 
+/* Under MPI_MODE_NOCHECK, Open MPI 4's MPI_Win_lock_all takes locks that it never gives back, so a
+ * later exclusive lock hangs. The library gets that call unless the window has device memory. */
+static int unchecked_assertion(void)
+{
+    bool in_library = window.flavor != ALLOCATED;
+    for (int rank = 0; rank < test_size; rank++)
+        in_library &= !needs_gpu(window.part[rank].kind);
+    return in_library && mpi_is("Open MPI 4") ? 0 : MPI_MODE_NOCHECK;
+}
+
 static void run_with_locks(void)
 {
     meet();
@@ -208,7 +218,7 @@ static void run_with_locks(void)
         MPI_Win_unlock(target, window.win);
     }
     if (now >= LOCK_ALL) {
-        MPI_Win_lock_all(now == LOCK_ALL_FLUSH ? MPI_MODE_NOCHECK : 0, window.win);
+        MPI_Win_lock_all(now == LOCK_ALL_FLUSH ? unchecked_assertion() : 0, window.win);
         issue_all(-1);
         for (int target = 0; now == LOCK_ALL_FLUSH && target < test_size; target++)
             MPI_Win_flush(target, window.win);

@@ -252,6 +252,77 @@ static void result_in_the_window(void)
     }
 }
 
+/* The same in a dynamic window, to which the ranks attach managed memory. */
+static void result_in_a_dynamic_window(void)
+{
+    test_window window = window_new(DYNAMIC, test_rank == 0 ? MEM_HOST : MEM_MANAGED, SMALL, 1);
+    test_buffer in = new_blank(MEM_HOST, SMALL);
+    if (test_rank == 0)
+        put_message(&window.memory, 8);
+    MPI_Win_fence(0, window.win);
+    if (test_rank != 0) {
+        MPI_Get(window.memory.data, SMALL, MPI_BYTE, 0, displacement_of(&window, 0, 0), SMALL,
+                MPI_BYTE, window.win);
+        expect_access_route(&window, 0);
+    }
+    MPI_Win_fence(0, window.win);
+    MPI_Get(in.data, SMALL, MPI_BYTE, next_rank(), displacement_of(&window, next_rank(), 0), SMALL,
+            MPI_BYTE, window.win);
+    MPI_Win_fence(0, window.win);
+    expect_message(&in, 8);
+    buffer_free(&in);
+    window_free(&window);
+}
+
+/* In one epoch, rank 1 gets from rank 0 into its own window, and marks the window's last byte. Rank
+ * 0 polls under an exclusive lock, so it must find the result together with the mark. */
+static void result_before_the_unlock(void)
+{
+    const uint8_t mark = 1;
+    test_window window = window_new(CREATED, test_rank == 0 ? MEM_HOST : MEM_MANAGED, SMALL + 1, 1);
+    test_buffer in = new_message(MEM_HOST, SMALL, 8);
+    if (test_rank == 0)
+        buffer_write(&window.memory, 0, in.data, SMALL);
+    meet();
+    if (test_rank == 1) {
+        MPI_Win_lock_all(0, window.win);
+        MPI_Get(window.memory.data, SMALL, MPI_BYTE, 0, 0, SMALL, MPI_BYTE, window.win);
+        expect_access_route(&window, 0);
+        MPI_Put(&mark, 1, MPI_BYTE, 1, SMALL, 1, MPI_BYTE, window.win);
+        MPI_Win_unlock_all(window.win);
+    }
+    for (uint8_t found = test_rank != 0; !found; progress_for_ms(0.2)) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window.win);
+        MPI_Get(in.data, SMALL, MPI_BYTE, 1, 0, SMALL, MPI_BYTE, window.win);
+        MPI_Get(&found, 1, MPI_BYTE, 1, SMALL, 1, MPI_BYTE, window.win);
+        MPI_Win_unlock(1, window.win);
+    }
+    expect_message(&in, 8);
+    buffer_free(&in);
+    window_free(&window);
+}
+
+/* The hint is true of the program's memory, but the library is not told of rank 0's. */
+static void same_size_hint(void)
+{
+    test_window window = window_new(CREATED, test_rank == 0 ? MEM_DEVICE : MEM_HOST, SMALL, 1);
+    test_buffer out = new_message(MEM_DEVICE, SMALL, test_rank);
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "same_size", "true");
+    MPI_Info_set(info, "same_disp_unit", "true");
+    MPI_Win_free(&window.win);
+    MPI_Win_create(window.memory.data, SMALL, 1, info, WORLD, &window.win);
+    MPI_Info_free(&info);
+    MPI_Win_fence(0, window.win);
+    MPI_Put(out.data, SMALL, MPI_BYTE, next_rank(), 0, SMALL, MPI_BYTE, window.win);
+    expect_access_route(&window, next_rank());
+    MPI_Win_fence(0, window.win);
+    expect_message(&window.memory, previous_rank());
+    buffer_free(&out);
+    window_free(&window);
+}
+
 static void *attribute_of(MPI_Win win, int key)
 {
     void *value = NULL;
@@ -260,6 +331,28 @@ static void *attribute_of(MPI_Win win, int key)
     if (!found)
         test_abort("the window lacks attribute %d", key);
     return value;
+}
+
+/* A program may free the window's memory from such a callback. */
+static int note_base(MPI_Win win, int key, void *base, void *unused)
+{
+    (void)key;
+    (void)unused;
+    *(void **)base = attribute_of(win, MPI_WIN_BASE);
+    return MPI_SUCCESS;
+}
+
+static void base_while_freed(void)
+{
+    test_window window = window_new(CREATED, MEM_DEVICE, SMALL, 1);
+    const void *expected = window.memory.data;
+    void *base = NULL;
+    int key = MPI_KEYVAL_INVALID;
+    MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, note_base, &key, NULL);
+    MPI_Win_set_attr(window.win, key, (void *)&base);
+    window_free(&window);
+    MPI_Win_free_keyval(&key);
+    CHECK(base == expected, "the callback got the base %p, not %p", base, expected);
 }
 
 static void attributes(void)
@@ -341,7 +434,11 @@ int main(int argc, char **argv)
                                       {"large", large},
                                       {"regions", regions_come_and_go},
                                       {"result-in-window", result_in_the_window},
+                                      {"result-in-dynamic", result_in_a_dynamic_window},
+                                      {"result-before-unlock", result_before_the_unlock},
+                                      {"same-size", same_size_hint},
                                       {"attributes", attributes},
+                                      {"base-while-freed", base_while_freed},
                                       {"one-rank", on_its_own},
                                       {"many-windows", many_windows},
                                       {"mappings", nothing_stays_mapped}};
