@@ -5,10 +5,12 @@
 #include <string.h>
 
 #include "backend/staged/host_copy.h"
+#include "cuda/driver.h"
 #include "cuda/retry.h"
 #include "report/report.h"
 #include "request/request.h"
 #include "runtime/error.h"
+#include "runtime/real.h"
 #include "runtime/runtime.h"
 #include "runtime/wait.h"
 #include "util/hash.h"
@@ -19,6 +21,16 @@
 #define MAY_ARRIVE_EARLY true
 #else
 #define MAY_ARRIVE_EARLY false
+#endif
+
+/* From a send's second start on, Open MPI 5 takes the partitions that are not yet ready for sent,
+ * as soon as MPI progresses. The send then completes too early, or never. gpmpi's waits do let MPI
+ * progress, so it defers the library's MPI_Start until all partitions are ready. MPI promises no
+ * arrival before that. The program's handle is then an own request. */
+#ifdef OPEN_MPI
+#define DEFERS_RESTARTS true
+#else
+#define DEFERS_RESTARTS false
 #endif
 
 typedef struct partition {
@@ -32,6 +44,16 @@ typedef struct partitioned {
     gpmpi_host_copy data;
     int count;
     uint64_t partition_bytes;
+    /* These four are for a send that defers its restarts. */
+    MPI_Request in_library;
+    MPI_Status result;
+    enum {
+        NEVER_STARTED,
+        FIRST_START,
+        RESTARTED
+    } stage;
+    /* The partitions for which the library's MPI_Start still waits, plus 1 until that is made. */
+    _Atomic int64_t awaited;
     /* The rest is for a receive. Any thread may deliver, so the mutex guards it. */
     pthread_mutex_t mutex;
     gpmpi_event event; /* the application's work from before MPI_Start */
@@ -130,13 +152,84 @@ static gpmpi_status finish(gpmpi_request *request, const MPI_Status *status)
 static void release(gpmpi_request *request)
 {
     partitioned *message = (partitioned *)request;
+    if (message->in_library != MPI_REQUEST_NULL)
+        GPMPI_REAL(Request_free)(&message->in_library);
     gpmpi_event_drop(&message->event);
     gpmpi_host_copy_close(&message->data);
     pthread_mutex_destroy(&message->mutex);
     free(message);
 }
 
-static const gpmpi_request_ops ops = {.start = start, .finish = finish, .release = release};
+static bool would_wait(gpmpi_request *request)
+{
+    partitioned *message = (partitioned *)request;
+    pthread_mutex_lock(&message->mutex);
+    const bool waits = gpmpi_event_is_pending(&message->event);
+    pthread_mutex_unlock(&message->mutex);
+    return waits;
+}
+
+static const gpmpi_request_ops ops = {
+    .start = start, .would_wait = would_wait, .finish = finish, .release = release};
+
+static gpmpi_status start_or_defer(gpmpi_request *request)
+{
+    partitioned *message = (partitioned *)request;
+    const gpmpi_status status =
+        gpmpi_host_copy_on_device(&message->data) ? start(request) : GPMPI_OK;
+    if (status != GPMPI_OK)
+        return status;
+    if (message->stage == NEVER_STARTED) {
+        message->stage = FIRST_START;
+        return GPMPI_REAL(Start)(&message->in_library) == MPI_SUCCESS ? GPMPI_OK : GPMPI_ERR_MPI;
+    }
+    message->stage = RESTARTED;
+    atomic_store(&message->awaited, (int64_t)message->count + 1);
+    return GPMPI_OK;
+}
+
+static gpmpi_status test_send(gpmpi_request *request)
+{
+    partitioned *message = (partitioned *)request;
+    int done = 0;
+    if (atomic_load(&message->awaited) > 0)
+        return GPMPI_PENDING;
+    message->result.MPI_ERROR = GPMPI_REAL(Test)(&message->in_library, &done, &message->result);
+    if (!done && message->result.MPI_ERROR == MPI_SUCCESS)
+        return GPMPI_PENDING;
+    return gpmpi_host_copy_on_device(&message->data) ? finish(request, &message->result) : GPMPI_OK;
+}
+
+static const gpmpi_request_ops deferring_ops = {
+    .start = start_or_defer, .test = test_send, .release = release};
+
+static const gpmpi_request_ops *ops_of(gpmpi_kind kind)
+{
+    return DEFERS_RESTARTS && kind == GPMPI_PSEND ? &deferring_ops : &ops;
+}
+
+/* A send from host memory defers too once CUDA has started, since a wait for another call's GPU
+ * work may come between its partitions. */
+static bool host_send_defers(const gpmpi_partitioned_call *call)
+{
+    return DEFERS_RESTARTS && call->kind == GPMPI_PSEND && gpmpi_runtime_active() &&
+           gpmpi_driver_started() && call->request && call->partitions > 0 &&
+           call->side.peer != MPI_PROC_NULL;
+}
+
+/* Takes `message` over. The library's request is in `*handle`. */
+static gpmpi_status make_request(partitioned *message, MPI_Request *handle)
+{
+    if (message->request.ops != &deferring_ops)
+        return gpmpi_request_wrap(&message->request, handle);
+    message->request.result = &message->result;
+    message->in_library = *handle;
+    *handle = MPI_REQUEST_NULL;
+    const gpmpi_status status = gpmpi_request_own(&message->request, handle);
+    if (status != GPMPI_OK)
+        release(&message->request);
+    return status;
+}
 
 /* A host buffer leaves `data` as it is. */
 static gpmpi_status describe(gpmpi_host_copy *data, const gpmpi_partitioned_call *call)
@@ -160,17 +253,19 @@ static int stage(gpmpi_partitioned_call *call, const gpmpi_host_copy *data)
         calloc(1, sizeof *message + (receives ? (size_t)call->partitions : 0) * sizeof(partition));
     if (!message)
         return gpmpi_error_raise(call->comm, call->name, GPMPI_ERR_MEMORY);
-    message->request = (gpmpi_request){.ops = &ops, .comm = call->comm, .persistent = true};
+    message->request =
+        (gpmpi_request){.ops = ops_of(call->kind), .comm = call->comm, .persistent = true};
     message->kind = call->kind;
     message->data = *data;
     message->count = call->partitions;
+    message->in_library = MPI_REQUEST_NULL;
     message->partition_bytes = data->block.bytes / (uint64_t)call->partitions;
     pthread_mutex_init(&message->mutex, NULL);
     gpmpi_status status =
         gpmpi_host_copy_open(&message->data, receives, &call->side.buffer, &call->side.type);
     const int code = status == GPMPI_OK ? call->issue(call) : MPI_SUCCESS;
     if (status == GPMPI_OK && code == MPI_SUCCESS)
-        status = gpmpi_request_wrap(&message->request, call->request);
+        status = make_request(message, call->request);
     else
         release(&message->request);
     return code != MPI_SUCCESS ? code : gpmpi_error_raise(call->comm, call->name, status);
@@ -180,7 +275,8 @@ int gpmpi_partitioned_init(gpmpi_partitioned_call *call)
 {
     gpmpi_host_copy data = {.staged = true};
     const gpmpi_status status = describe(&data, call);
-    if (status == GPMPI_ERR_INVALID || (status == GPMPI_OK && !gpmpi_host_copy_on_device(&data)))
+    if (status == GPMPI_ERR_INVALID ||
+        (status == GPMPI_OK && !gpmpi_host_copy_on_device(&data) && !host_send_defers(call)))
         return call->issue(call);
     *call->request = MPI_REQUEST_NULL;
     return status == GPMPI_OK ? stage(call, &data)
@@ -190,24 +286,63 @@ int gpmpi_partitioned_init(gpmpi_partitioned_call *call)
 static partitioned *find(MPI_Request handle, gpmpi_kind kind)
 {
     partitioned *message =
-        gpmpi_request_any() ? (partitioned *)gpmpi_request_find(handle, &ops) : NULL;
+        gpmpi_request_any() ? (partitioned *)gpmpi_request_find(handle, ops_of(kind)) : NULL;
     return message && message->kind == kind ? message : NULL;
 }
 
 /* Threads that make different partitions ready share nothing that they change. */
-int gpmpi_partitioned_load(const char *name, MPI_Request handle, const int *list, int first,
-                           int last)
+static gpmpi_status load(const partitioned *message, const gpmpi_ready_call *call)
 {
-    const partitioned *message = find(handle, GPMPI_PSEND);
-    if (!message)
-        return MPI_SUCCESS;
     const uint64_t start_ns = gpmpi_report_clock();
     gpmpi_status status = gpmpi_wait_application(message->data.block.memory.gpu);
     if (status == GPMPI_OK)
-        status = GPMPI_RETRY(copy_partitions(message, list, first, last));
+        status = GPMPI_RETRY(copy_partitions(message, call->list, call->first, call->last));
     if (start_ns)
         gpmpi_report_add_time(message->request.row, gpmpi_report_time_since(start_ns), false);
-    return gpmpi_request_fail(&message->request, name, status);
+    return status;
+}
+
+/* Whether the partitions exist, and the send has so many that are not yet ready. */
+static bool can_become_ready(const partitioned *message, const gpmpi_ready_call *call)
+{
+    for (int i = call->first; i <= call->last; i++) {
+        const int index = call->list ? call->list[i] : i;
+        if (index < 0 || index >= message->count)
+            return false;
+    }
+    return call->last - call->first + 1 < atomic_load(&message->awaited);
+}
+
+/* The thread that makes the last partition ready starts the library's request. */
+static int count_ready(partitioned *message, const gpmpi_ready_call *call)
+{
+    if (!can_become_ready(message, call))
+        return gpmpi_request_fail(&message->request, call->name, GPMPI_ERR_INVALID);
+    const int count = call->last - call->first + 1;
+    if (atomic_fetch_sub(&message->awaited, count) - count > 1)
+        return MPI_SUCCESS;
+    int code = GPMPI_REAL(Start)(&message->in_library);
+#if GPMPI_HAVE_MPI4_CALLS
+    if (code == MPI_SUCCESS)
+        code = GPMPI_REAL(Pready_range)(0, message->count - 1, message->in_library);
+#endif
+    atomic_store(&message->awaited, 0);
+    return code;
+}
+
+int gpmpi_partitioned_ready(const gpmpi_ready_call *call, MPI_Request handle)
+{
+    partitioned *message = find(handle, GPMPI_PSEND);
+    if (!message)
+        return call->issue(call, handle);
+    const bool names_some = call->first <= call->last;
+    const gpmpi_status status =
+        names_some && gpmpi_host_copy_on_device(&message->data) ? load(message, call) : GPMPI_OK;
+    if (status != GPMPI_OK)
+        return gpmpi_request_fail(&message->request, call->name, status);
+    if (message->stage == RESTARTED)
+        return names_some ? count_ready(message, call) : MPI_SUCCESS;
+    return call->issue(call, DEFERS_RESTARTS ? message->in_library : handle);
 }
 
 /* A partition is delivered once, since the program may change it as soon as it has arrived. */

@@ -21,11 +21,19 @@ struct gpmpi_partitioned_call {
 
 int gpmpi_partitioned_init(gpmpi_partitioned_call *call);
 
-/* Call this before the library hears that partitions are ready. They are list[first] to list[last],
- * or `first` to `last` if `list` is NULL. If it fails, the library must not hear of them, and the
- * program may try again. */
-int gpmpi_partitioned_load(const char *name, MPI_Request handle, const int *list, int first,
-                           int last);
+/* MPI_Pready, MPI_Pready_range or MPI_Pready_list. Its partitions are list[first] to list[last], or
+ * `first` to `last` if `list` is NULL. */
+typedef struct gpmpi_ready_call gpmpi_ready_call;
+struct gpmpi_ready_call {
+    const char *name;
+    /* Makes the same call to the library, on that request. */
+    int (*issue)(const gpmpi_ready_call *call, MPI_Request request);
+    int *list;
+    int first, last;
+};
+
+/* If the copy fails, the library does not hear of the partitions, and the program may try again. */
+int gpmpi_partitioned_ready(const gpmpi_ready_call *call, MPI_Request handle);
 
 /* Call this once the library has said that a partition has arrived. It clears `flag` if the
  * partition is not yet in the program's buffer. It does not wait for the application's work. */

@@ -29,25 +29,40 @@
 INIT(Psend_init, GPMPI_PSEND, const void)
 INIT(Precv_init, GPMPI_PRECV, void)
 
+static int issue_one(const gpmpi_ready_call *call, MPI_Request request)
+{
+    return GPMPI_REAL(Pready)(call->first, request);
+}
+
+static int issue_range(const gpmpi_ready_call *call, MPI_Request request)
+{
+    return GPMPI_REAL(Pready_range)(call->first, call->last, request);
+}
+
+static int issue_list(const gpmpi_ready_call *call, MPI_Request request)
+{
+    return GPMPI_REAL(Pready_list)(call->last + 1, call->list, request);
+}
+
 GPMPI_ENTRY(Pready, (int partition, MPI_Request request), (partition, request))
 {
-    const int code = gpmpi_partitioned_load("MPI_Pready", request, NULL, partition, partition);
-    return code != MPI_SUCCESS ? code : GPMPI_REAL(Pready)(partition, request);
+    const gpmpi_ready_call call = {"MPI_Pready", issue_one, NULL, partition, partition};
+    return gpmpi_partitioned_ready(&call, request);
 }
 
 GPMPI_ENTRY(Pready_range, (int first, int last, MPI_Request request), (first, last, request))
 {
-    const int code = gpmpi_partitioned_load("MPI_Pready_range", request, NULL, first, last);
-    return code != MPI_SUCCESS ? code : GPMPI_REAL(Pready_range)(first, last, request);
+    const gpmpi_ready_call call = {"MPI_Pready_range", issue_range, NULL, first, last};
+    return gpmpi_partitioned_ready(&call, request);
 }
 
 GPMPI_ENTRY(Pready_list, (int length, GPMPI_CONST_PREADY_LIST int list[], MPI_Request request),
             (length, list, request))
 {
-    const int code = list && length > 0
-                         ? gpmpi_partitioned_load("MPI_Pready_list", request, list, 0, length - 1)
-                         : MPI_SUCCESS;
-    return code != MPI_SUCCESS ? code : GPMPI_REAL(Pready_list)(length, list, request);
+    if (length < 0 || (length > 0 && !list)) /* the library will reject it */
+        return GPMPI_REAL(Pready_list)(length, list, request);
+    const gpmpi_ready_call call = {"MPI_Pready_list", issue_list, (int *)list, 0, length - 1};
+    return gpmpi_partitioned_ready(&call, request);
 }
 
 GPMPI_ENTRY(Parrived, (MPI_Request request, int partition, int *flag), (request, partition, flag))

@@ -2,7 +2,9 @@
 #include "p2p_ring.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "../emu/emu.h"
 
@@ -189,6 +191,133 @@ static void after_kernels(void)
     close_ring(&r);
 }
 
+static void progress_a_while(void)
+{
+    for (int tries = 0, found = 0; tries < 100; tries++)
+        MPI_Iprobe(MPI_ANY_SOURCE, TAG + 1, WORLD, &found, MPI_STATUS_IGNORE);
+}
+
+/* MPI progresses before each partition is made ready, also after the request's later starts. */
+static void restarts(void)
+{
+    ring r = open_ring(MEM_DEVICE, MEM_DEVICE, PARTS, WORLD);
+    for (int salt = 0; salt < 4; salt++) {
+        MPI_Status status;
+        MPI_Startall(2, r.requests);
+        for (int part = 0; part < PARTS; part++) {
+            int done = 0;
+            progress_a_while();
+            MPI_Test(&r.requests[SEND], &done, MPI_STATUS_IGNORE);
+            if (done)
+                test_abort("the send of start %d is complete before partition %d", salt, part);
+            fill_partition(&r, part, salt);
+            MPI_Pready(part, r.requests[SEND]);
+        }
+        expect_class(MPI_Wait(&r.requests[SEND], MPI_STATUS_IGNORE), MPI_SUCCESS);
+        expect_route(ROUTE);
+        expect_class(MPI_Wait(&r.requests[RECV], &status), MPI_SUCCESS);
+        expect_status(&status, previous_rank(), TAG, COUNT);
+        expect_message(&r.in, salt);
+        expect_route(ROUTE);
+    }
+    close_ring(&r);
+}
+
+/* Only gpmpi lets MPI progress here, as MPI_Pready waits for kernels. That must not harm a send
+ * from host memory that has started too. */
+static void beside_a_host_send(void)
+{
+    ring host = open_ring(MEM_HOST, MEM_HOST, PARTS, WORLD);
+    ring r = open_ring(MEM_DEVICE, MEM_DEVICE, PARTS, WORLD);
+    for (int salt = 0; salt < 3; salt++) {
+        const call_counts before = counts_now();
+        MPI_Startall(2, host.requests);
+        MPI_Startall(2, r.requests);
+        for (int part = 0; part < PARTS; part++) {
+            test_slow_fill(CU_STREAM_LEGACY, (int32_t *)r.out.data + (size_t)part * EACH, EACH,
+                           (uint32_t)salt, 2000000);
+            MPI_Pready(part, r.requests[SEND]);
+            fill_partition(&host, part, salt);
+            MPI_Pready(part, host.requests[SEND]);
+        }
+        MPI_Wait(&host.requests[SEND], MPI_STATUS_IGNORE);
+        buffer_put_ints(&host.out, BLANK, 0);
+        wait_for(&host);
+        wait_for(&r);
+        expect_message(&host.in, salt);
+        buffer_expect_ints(&r.in, salt, 0, "the message");
+        expect_counted(before, 0, 2);
+        expect_route(ROUTE);
+    }
+    close_ring(&host);
+    close_ring(&r);
+}
+
+/* The two ranks of the next case signal through files in the job's folder, outside MPI. */
+static void raise_flag(const char *name)
+{
+    if (close(creat(name, 0600)) != 0)
+        test_abort("cannot write in the job's folder");
+}
+
+static void CUDA_CB await_flag(void *name)
+{
+    for (int ms = 0; unlink(name) != 0 && CHECK(ms < 20000, "\"%s\" never came", (char *)name);
+         ms++)
+        usleep(1000);
+}
+
+/* Rank 0's default stream goes on only once rank 1 has completed a synchronous send, for which rank
+ * 0 must let MPI progress within MPI_Pready. */
+static void ready_keeps_progress(void)
+{
+    ring r = open_ring(MEM_DEVICE, MEM_DEVICE, PARTS, WORLD);
+    for (int salt = 0; salt < 3; salt++) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        int word = 0;
+        buffer_put_ints(&r.out, first_of(test_rank, salt), 1);
+        MPI_Startall(2, r.requests);
+        if (test_rank == 0) {
+            MPI_Irecv(&word, 1, MPI_INT, 1, TAG + 1, WORLD, &request);
+            CU(cuLaunchHostFunc(CU_STREAM_LEGACY, await_flag, "sent"));
+            raise_flag("posted");
+        } else if (test_rank == 1) {
+            await_flag("posted");
+            MPI_Ssend(&word, 1, MPI_INT, 0, TAG + 1, WORLD);
+            raise_flag("sent");
+        }
+        MPI_Pready_range(0, PARTS - 1, r.requests[SEND]);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        wait_for(&r);
+        expect_message(&r.in, salt);
+        expect_route(ROUTE);
+    }
+    close_ring(&r);
+}
+
+/* The data is there, but the default stream's work from before MPI_Start is not over. */
+static void test_does_not_wait(void)
+{
+    ring r = open_ring(MEM_DEVICE, MEM_DEVICE, PARTS, WORLD);
+    buffer_put_ints(&r.out, first_of(test_rank, 0), 1);
+    MPI_Start(&r.requests[SEND]);
+    MPI_Pready_range(0, PARTS - 1, r.requests[SEND]);
+    if (test_rank == 0)
+        CU(cuLaunchHostFunc(CU_STREAM_LEGACY, await_flag, "tested"));
+    MPI_Start(&r.requests[1 - SEND]);
+    for (int tests = 0, done = 0; test_rank == 0 && tests < 40; tests++) {
+        MPI_Test(&r.requests[1 - SEND], &done, MPI_STATUS_IGNORE);
+        CHECK(!done, "the receive has completed before the stream's earlier work");
+        usleep(500);
+    }
+    if (test_rank == 0)
+        raise_flag("tested");
+    wait_for(&r);
+    expect_message(&r.in, 0);
+    expect_route(ROUTE);
+    close_ring(&r);
+}
+
 typedef struct worker {
     pthread_t thread;
     const ring *ring;
@@ -246,6 +375,32 @@ static void bad_buffer(void)
     MPI_Comm_free(&comm);
 }
 
+/* After a later start it is gpmpi that checks the partitions. A wrong call changes nothing. */
+static void bad_partition(void)
+{
+    if (!test_on_open_mpi()) {
+        test_skip("only Open MPI's later starts are deferred");
+        return;
+    }
+    MPI_Comm comm = counting_comm();
+    ring r = open_ring(MEM_DEVICE, MEM_DEVICE, PARTS, comm);
+    for (int salt = 0; salt < 2; salt++) {
+        MPI_Startall(2, r.requests);
+        if (salt > 0) {
+            expect_class(MPI_Pready_range(1, PARTS, r.requests[SEND]), MPI_ERR_ARG);
+            expect_handled(1);
+        }
+        send_all(&r, salt);
+        wait_for(&r);
+        expect_message(&r.in, salt);
+        expect_route(ROUTE);
+    }
+    expect_class(MPI_Pready(0, r.requests[SEND]), MPI_ERR_ARG);
+    expect_handled(1);
+    close_ring(&r);
+    MPI_Comm_free(&comm);
+}
+
 /* One failed copy is absorbed. Lasting ones are errors, after which the call can be made again. */
 static void faults(void)
 {
@@ -285,12 +440,18 @@ int main(int argc, char **argv)
                                       {"other-partitions", other_partitions},
                                       {"gaps", gaps},
                                       {"after-kernels", after_kernels},
+                                      {"restarts", restarts},
+                                      {"beside-host-send", beside_a_host_send},
+                                      {"ready-keeps-progress", ready_keeps_progress},
+                                      {"test-does-not-wait", test_does_not_wait},
                                       {"threads", threads},
                                       {"bad-buffer", bad_buffer},
+                                      {"bad-partition", bad_partition},
                                       {"faults", faults}};
     return test_main(argc, argv, cases, COUNT_OF(cases), TEST_THREADS);
 }
 #else
+/* It has the name of a case that a job selects. */
 static void absent(void)
 {
     test_skip("this MPI has no partitioned calls");
@@ -298,6 +459,6 @@ static void absent(void)
 
 int main(int argc, char **argv)
 {
-    return test_main(argc, argv, &(test_case){"partitioned", absent}, 1, 0);
+    return test_main(argc, argv, &(test_case){"kinds", absent}, 1, 0);
 }
 #endif
