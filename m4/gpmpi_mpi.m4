@@ -54,9 +54,10 @@ AC_MSG_RESULT([$MPI_NAME])
 AC_DEFINE_UNQUOTED([GPMPI_MPI_NAME], ["$MPI_NAME"], [The MPI that this build is for.])
 
 # What the wrapper adds, for the tools that cannot go through it: nvcc, pkg-config, the linters.
+# MPICH has one mpi.h for both of its ABIs, and -DMPI_ABI chooses the standard one.
 for gpmpi_word in `$MPICC -show`; do
     AS_CASE([$gpmpi_word],
-        [-I*], [MPI_CPPFLAGS="${MPI_CPPFLAGS:+$MPI_CPPFLAGS }$gpmpi_word"],
+        [-I*|-DMPI_ABI], [MPI_CPPFLAGS="${MPI_CPPFLAGS:+$MPI_CPPFLAGS }$gpmpi_word"],
         [-L*|-l*], [MPI_LIBS="${MPI_LIBS:+$MPI_LIBS }$gpmpi_word"],
         [-Wl,/*|-Wl,-rpath,/*], [MPI_RPATH="${MPI_RPATH:+$MPI_RPATH }-Wl,-rpath,${gpmpi_word@%:@@%:@*,}"])
 done

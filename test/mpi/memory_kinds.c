@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define KEY "mpi_memory_alloc_kinds"
+#define ASSERTION "mpi_assert_memory_alloc_kinds"
 
 /* gpmpi exports PMPI_ names too, but not this one. */
 static void *in_library(const char *name)
@@ -19,10 +20,11 @@ static void *in_library(const char *name)
 static void compare(MPI_Info own, MPI_Info served)
 {
     char before[256] = "", after[256] = "", expected[512];
-    int had = 0, has = 0;
+    int had = 0, has = 0, asserts = 0;
+    MPI_Info_get(own, ASSERTION, sizeof expected - 1, expected, &asserts);
     MPI_Info_get(own, KEY, sizeof before - 1, before, &had);
     MPI_Info_get(served, KEY, sizeof after - 1, after, &has);
-    const bool adds = had && !test_option("absent", NULL);
+    const bool adds = had && !asserts && !test_option("absent", NULL);
     (void)snprintf(expected, sizeof expected, "%s%s", before,
                    adds ? ",cuda,cuda:device,cuda:managed,cuda:host" : "");
     CHECK(has == had && strcmp(after, expected) == 0, "the kinds are \"%s\", expected \"%s\"",
@@ -76,9 +78,60 @@ static void session(void)
 #endif
 }
 
+/* The program promises to use only host memory. That holds only if the library reports it back. */
+static void asserted(void)
+{
+    MPI_Info info;
+    MPI_Comm comm;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, ASSERTION, "system");
+    MPI_Comm_dup_with_info(MPI_COMM_WORLD, info, &comm);
+    COMPARE(Comm, comm);
+    MPI_Comm_free(&comm);
+    MPI_Info_free(&info);
+}
+
+/* A program that has asked for a kind finds it once, spelt the same. */
+static void requested(void)
+{
+#if MPI_VERSION >= 4
+    MPI_Info info;
+    MPI_Session handle;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, KEY, "system,cuda:device");
+    MPI_Session_init(info, MPI_ERRORS_ARE_FATAL, &handle);
+    COMPARE(Session, handle);
+    MPI_Session_finalize(&handle);
+    MPI_Info_free(&info);
+#else
+    test_skip("this MPI has no such key");
+#endif
+}
+
+/* A call does take each kind that gpmpi adds. */
+static void served(void)
+{
+    static const mem_kind kinds[] = {MEM_DEVICE, MEM_MANAGED, MEM_PINNED};
+    if (test_option("absent", NULL)) {
+        test_skip("gpmpi is disabled");
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        test_buffer send = buffer_new(kinds[i], KIB, 0), recv = buffer_new(kinds[i], KIB, 0);
+        test_routed_sum(MPI_COMM_WORLD, &send, &recv, (int32_t)i);
+        buffer_free(&send);
+        buffer_free(&recv);
+    }
+}
+
 int main(int argc, char **argv)
 {
-    static const test_case cases[] = {
-        {"communicator", communicator}, {"window", window}, {"file", file}, {"session", session}};
+    static const test_case cases[] = {{"communicator", communicator},
+                                      {"window", window},
+                                      {"file", file},
+                                      {"session", session},
+                                      {"asserted", asserted},
+                                      {"requested", requested},
+                                      {"served", served}};
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);
 }

@@ -14,7 +14,7 @@ from support import RUN, SOURCE, main, run
 
 LIBRARY = os.environ["TEST_LIBRARY"]
 MPI = re.findall(r"libmpi\S* => (\S+)", run("ldd", LIBRARY).stdout)[0]
-FLAVOR = "mpiabi" if "libmpi_abi" in MPI else os.environ["TEST_MPI"]
+FLAVOR = os.environ["TEST_FLAVOR"]
 SITE = Path("site").resolve()
 
 shutil.copytree(SOURCE / "python", SITE)

@@ -99,6 +99,7 @@ class Machine:
         if version is None:
             raise SetupError(f"cannot run {shlex.join(self.mpiexec)}; name it with --mpiexec")
         self.mpi = "openmpi" if re.search("Open ?(MPI|RTE)", version) else "mpich"
+        self.flavor = "mpiabi" if any("/libmpi_abi." in path for path in libraries) else self.mpi
         if re.search(r"Open ?(MPI|RTE)\) 4\.", version):
             # Debian turns off `pt2pt`, the one component that takes every window and datatype.
             self.env["OMPI_MCA_osc"] = "pt2pt,sm"
@@ -131,7 +132,7 @@ class Machine:
     def find_mpiexec(libraries: list[str]) -> str:
         """The launcher of the MPI that is linked: with several installed, PATH may give another."""
         for library in map(Path, libraries):
-            if re.match(r"libmpi(ch)?\.so", library.name):
+            if re.match(r"libmpi(ch|_abi)?\.so", library.name):
                 flavour = "openmpi" if library.name.endswith(".40") else "mpich"
                 for name in (str(library.parents[1] / "bin/mpiexec"), f"mpiexec.{flavour}"):
                     if shutil.which(name):
@@ -153,6 +154,7 @@ class Machine:
             TEST_SOURCE=str(SOURCE),
             TEST_DRIVER=self.driver,
             TEST_MPI=self.mpi,
+            TEST_FLAVOR=self.flavor,
             TEST_MPIEXEC=shlex.join(self.mpiexec),
             TEST_LIBRARY=str(self.library),
         )

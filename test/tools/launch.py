@@ -12,7 +12,7 @@ from pathlib import Path
 from support import BUILD, RUN, SOURCE, main, run, stand_in_only
 
 LIBRARY = str((BUILD / ".libs").resolve() / "libgpmpi.so")
-FLAVOR = os.environ["TEST_MPI"]
+FLAVOR = os.environ["TEST_FLAVOR"]
 MPIEXEC = shlex.split(os.environ["TEST_MPIEXEC"])
 
 
@@ -45,7 +45,7 @@ class Environment(unittest.TestCase):
         self.assertEqual(seen("MPI4JAX_USE_CUDA_MPI", GPMPI_DISABLE="yes"), "")
 
     def test_a_moved_install_uses_its_own_library(self) -> None:
-        prefix = moved_install("moved", "mpich", "openmpi")
+        prefix = moved_install("moved", "mpich", "openmpi", "mpiabi")
         tool, lib = str(prefix / "bin/gpmpi-run"), prefix / "lib/gpmpi"
         self.assertEqual(seen("LD_PRELOAD", tool=tool), f"{lib}/{FLAVOR}/libgpmpi.so")
         self.assertIn("/mpich/", seen("LD_PRELOAD", tool=tool, MPI_LOCALRANKID="0"))

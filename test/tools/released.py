@@ -87,8 +87,8 @@ class Released(unittest.TestCase):
                 self.output_of(run(TOOLS[tool], *arguments))
 
     def test_bench_choices(self) -> None:
-        """The record is of a build for MPICH. A build for Open MPI never had MPICH's own type."""
-        absent = set() if os.environ["TEST_MPI"] == "mpich" else {"c_float16"}
+        """The record is of a build for MPICH. The other ABIs lack MPICH's own type."""
+        absent = set() if os.environ["TEST_FLAVOR"] == "mpich" else {"c_float16"}
         for flag, *recorded in map(str.split, self.recorded("bench-choices")):
             with self.subTest(flag):
                 names = set(recorded) - absent
