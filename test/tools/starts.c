@@ -12,6 +12,12 @@ static void print(const char *name)
     printf("%s=%s\n", name, value ? value : "");
 }
 
+static void print_switches(void)
+{
+    print("MPICH_GPU_SUPPORT_ENABLED");
+    print("MPIR_CVAR_ENABLE_HCOLL");
+}
+
 int main(int argc, char **argv)
 {
     const char *way = argc > 1 ? argv[1] : "";
@@ -23,12 +29,17 @@ int main(int argc, char **argv)
     if (strcmp(way, "MPI_Session_init") == 0)
         MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
 #endif
+#ifdef I_MPI_VERSION /* it refuses MPI_Init after MPI_Session_init */
+    if (session != MPI_SESSION_NULL) {
+        print_switches();
+        return MPI_Session_finalize(&session);
+    }
+#endif
     if (strcmp(way, "MPI_Init_thread") == 0)
         MPI_Init_thread(&argc, &argv, MPI_THREAD_SINGLE, &provided);
     else
         MPI_Init(&argc, &argv);
-    print("MPICH_GPU_SUPPORT_ENABLED");
-    print("MPIR_CVAR_ENABLE_HCOLL");
+    print_switches();
     const int code = MPI_Finalize(); /* MPICH 4.2 and 4.3 crash if the session ends first */
 #if MPI_VERSION >= 4
     if (session != MPI_SESSION_NULL)

@@ -4,6 +4,7 @@ test_unit_test_layout_SOURCES = \
 	test/unit/test_layout.c \
 	test/unit/test_layout.h \
 	test/unit/test_layout_life.c \
+	test/unit/test_layout_model.c \
 	test/unit/test_layout_oracle.c \
 	test/unit/test_layout_random.c \
 	test/unit/test_layout_shapes.c

@@ -16,8 +16,22 @@ extern MPI_Comm self;
 /* Commits the type, and returns its layout. */
 gpmpi_layout *layout_of(MPI_Datatype *type);
 
-/* Compares packing, unpacking and walking, whole and in parts, with MPI_Pack and MPI_Unpack. */
+/* Where each byte of a type lies, in the order of its type map. The caller frees `at`. */
+typedef struct byte_list {
+    MPI_Aint *at, extent;
+    size_t count;
+} byte_list;
+
+byte_list bytes_of_type(MPI_Datatype type);
+
+/* Compares packing, unpacking and walking, whole and in parts, with MPI_Pack and MPI_Unpack. The
+ * second compares them with bytes_of_type. */
 void check_against_mpi(MPI_Datatype type, int count);
+void check_against_standard(MPI_Datatype type, int count);
+
+/* Whether the library's own MPI_Pack and MPI_Unpack agree with bytes_of_type. */
+bool mpi_follows_standard(MPI_Datatype type, int count);
+
 void check_packed_type(MPI_Datatype type);
 
 void seed_random(uint64_t seed);

@@ -1,4 +1,4 @@
-/* Holds a layout against what the MPI library does with its type. */
+/* Holds a layout against what the MPI library does with its type, or what the standard says. */
 #include "test_layout.h"
 
 #include <stdlib.h>
@@ -39,6 +39,44 @@ static area new_area(const gpmpi_layout *layout, int count)
     memset(a.memory, UNTOUCHED, a.size);
     a.base = a.memory - low;
     return a;
+}
+
+static area new_random_area(const gpmpi_layout *layout, int count)
+{
+    const area a = new_area(layout, count);
+    for (size_t i = 0; i < a.size; i++)
+        a.memory[i] = (unsigned char)random_in(0, 255);
+    return a;
+}
+
+/* Copies between `count` elements at `base` and their `size` packed bytes. */
+typedef void converter(MPI_Datatype type, int count, unsigned char *base, unsigned char *packed,
+                       int size, bool packs);
+
+static void convert_by_mpi(MPI_Datatype type, int count, unsigned char *base, unsigned char *packed,
+                           int size, bool packs)
+{
+    int position = 0;
+    ck_assert_int_eq(packs ? MPI_Pack(base, count, type, packed, size, &position, self)
+                           : MPI_Unpack(packed, size, &position, base, count, type, self),
+                     MPI_SUCCESS);
+    ck_assert_int_eq(position, size);
+}
+
+static void convert_by_standard(MPI_Datatype type, int count, unsigned char *base,
+                                unsigned char *packed, int size, bool packs)
+{
+    const byte_list list = bytes_of_type(type);
+    ck_assert_uint_eq((size_t)count * list.count, (size_t)size);
+    for (size_t i = 0; i < (size_t)size; i++) {
+        unsigned char *place =
+            base + (MPI_Aint)(i / list.count) * list.extent + list.at[i % list.count];
+        if (packs)
+            packed[i] = *place;
+        else
+            *place = packed[i];
+    }
+    free(list.at);
 }
 
 static void check_invariants(const gpmpi_shape *shape, uint64_t size)
@@ -103,13 +141,12 @@ static walker check_pack(const gpmpi_shape *shape, const unsigned char *start,
 
 /* A type may name a byte twice; it then gets the same value twice, as `packed` came from it. */
 static void check_unpack(MPI_Datatype type, int count, const gpmpi_layout *layout,
-                         const gpmpi_shape *shape, const unsigned char *packed)
+                         const gpmpi_shape *shape, unsigned char *packed, converter *convert)
 {
     int size = count * (int)layout->size;
-    int position = 0;
     area expected = new_area(layout, count);
     area got = new_area(layout, count);
-    MPI_Unpack(packed, size, &position, expected.base, count, type, self);
+    convert(type, count, expected.base, packed, size, false);
     for (int from = 0, bytes = 0; from < size; from += bytes) {
         bytes = random_in(0, size - from);
         gpmpi_shape_unpack(shape, got.base + layout->origin, (uint64_t)from, (uint64_t)bytes,
@@ -121,7 +158,7 @@ static void check_unpack(MPI_Datatype type, int count, const gpmpi_layout *layou
     ck_assert(same);
 }
 
-void check_against_mpi(MPI_Datatype type, int count)
+static void check_against(MPI_Datatype type, int count, converter *convert)
 {
     gpmpi_layout *layout = NULL;
     ck_assert_int_eq(gpmpi_layout_get(type, &layout), GPMPI_OK);
@@ -131,13 +168,9 @@ void check_against_mpi(MPI_Datatype type, int count)
     gpmpi_layout_shape(layout, (uint64_t)count, &shape);
     check_invariants(&shape, (uint64_t)size);
 
-    area source = new_area(layout, count);
-    for (size_t i = 0; i < source.size; i++)
-        source.memory[i] = (unsigned char)random_in(0, 255);
+    area source = new_random_area(layout, count);
     unsigned char *expected = calloc((size_t)size + 1, 1);
-    int position = 0;
-    ck_assert_int_eq(MPI_Pack(source.base, count, type, expected, size, &position, self), 0);
-    ck_assert_int_eq(position, size);
+    convert(type, count, source.base, expected, size, true);
 
     const unsigned char *start = source.base + layout->origin;
     walker one = check_pack(&layout->shape, start, expected, 0, layout->size);
@@ -151,9 +184,46 @@ void check_against_mpi(MPI_Datatype type, int count)
     if (size > 8 && source.size - GUARD - GUARD == (size_t)size &&
         memcmp(source.memory + GUARD, expected, (size_t)size) == 0)
         ck_assert(shape.dims == 0 && shape.runs == 0);
-    check_unpack(type, count, layout, &shape, expected);
+    check_unpack(type, count, layout, &shape, expected, convert);
     free(expected);
     free(source.memory);
+}
+
+void check_against_mpi(MPI_Datatype type, int count)
+{
+    check_against(type, count, convert_by_mpi);
+}
+
+void check_against_standard(MPI_Datatype type, int count)
+{
+    check_against(type, count, convert_by_standard);
+}
+
+/* The layout only gives the size of the memory. */
+bool mpi_follows_standard(MPI_Datatype type, int count)
+{
+    converter *const ways[2] = {convert_by_standard, convert_by_mpi};
+    const gpmpi_layout *layout = layout_of(&type);
+    const int size = count * (int)layout->size;
+    const area source = new_random_area(layout, count);
+    unsigned char *packed[2];
+    area unpacked[2];
+    for (int i = 0; i < 2; i++) {
+        packed[i] = calloc((size_t)size + 1, 1);
+        unpacked[i] = new_area(layout, count);
+        ways[i](type, count, source.base, packed[i], size, true);
+    }
+    bool same = memcmp(packed[0], packed[1], (size_t)size) == 0;
+    /* A library that packs the wrong bytes might unpack outside the memory. */
+    for (int i = 0; i < 2 && same; i++)
+        ways[i](type, count, unpacked[i].base, packed[i], size, false);
+    same &= memcmp(unpacked[0].memory, unpacked[1].memory, source.size) == 0;
+    for (int i = 0; i < 2; i++) {
+        free(packed[i]);
+        free(unpacked[i].memory);
+    }
+    free(source.memory);
+    return same;
 }
 
 void check_packed_type(MPI_Datatype type)

@@ -7,6 +7,7 @@
 enum {
     SEEDS = 20,
     TYPES_PER_SEED = 150,
+    MOST_EXCUSED_PER_SEED = 5,
     MAX_BLOCKS = 6,
     MAX_AXES = 3,
     MAX_SPAN = 1 << 16
@@ -242,28 +243,42 @@ static void check_signature(MPI_Datatype type, gpmpi_layout *layout)
     ck_assert(strcmp(original, packed) == 0);
 }
 
+/* Intel MPI packs the wrong bytes of some cyclic darrays, and of some vectors whose blocks overlap.
+ * Only the standard judges gpmpi on those. */
+static bool is_excused(MPI_Datatype type, int count)
+{
+#ifdef I_MPI_VERSION
+    return !mpi_follows_standard(type, count);
+#else
+    (void)type, (void)count;
+    return false;
+#endif
+}
+
 START_TEST(random_types_match_mpi)
 {
+    int excused = 0;
     for (int i = 0; i < TYPES_PER_SEED; i++) {
         seed_random((uint64_t)_i * TYPES_PER_SEED + (uint64_t)i);
         MPI_Datatype type = random_type(random_in(1, 6));
         gpmpi_layout *layout = layout_of(&type);
-        check_against_mpi(type, random_in(1, 3));
+        const int count = random_in(1, 3);
+        check_against_standard(type, count);
+        if (is_excused(type, count))
+            excused++;
+        else
+            check_against_mpi(type, count);
         check_packed_type(type);
         check_signature(type, layout);
         discard(type);
     }
+    ck_assert_int_le(excused, MOST_EXCUSED_PER_SEED);
 }
 END_TEST
 
 TCase *random_cases(void)
 {
     TCase *cases = tcase_create("random");
-#ifdef I_MPI_VERSION
-    /* Intel MPI packs some cyclic darrays and overlapping vectors unlike MPICH and Open MPI. */
-    (void)random_types_match_mpi;
-#else
     tcase_add_loop_test(cases, random_types_match_mpi, 0, SEEDS);
-#endif
     return cases;
 }

@@ -66,6 +66,16 @@ static mpi_fault in_mpich_4_0(const draw *d)
     return parallel_edges ? MPI_IS_WRONG : MPI_IS_RIGHT;
 }
 
+/* One of its algorithms takes a rank's send count and receive count to be equal. They can differ
+ * only if derived types are drawn. */
+static mpi_fault in_intel_mpi(const draw *d)
+{
+    return d->id == ALLGATHER && d->form == FORM_BLOCKING && !d->in_place && d->on->size > 1 &&
+                   d->derived
+               ? MPI_BREAKS
+               : MPI_IS_RIGHT;
+}
+
 static mpi_fault in_open_mpi(const draw *d)
 {
     /* Ranks whose types differ in size choose different algorithms. */
@@ -99,6 +109,8 @@ mpi_fault mpi_fault_in_draw(const draw *d)
         in_call = in_any_mpich(d);
     if (mpi_is("MPICH 4.0") && in_call == MPI_IS_RIGHT)
         in_call = in_mpich_4_0(d);
+    if (mpi_is(INTEL_MPI) && in_call == MPI_IS_RIGHT)
+        in_call = in_intel_mpi(d);
     if (mpi_is("Open MPI"))
         in_call = in_open_mpi(d);
     return in_op > in_call ? in_op : in_call;
