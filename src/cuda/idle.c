@@ -37,13 +37,15 @@ static bool is_capturing(void)
            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
 }
 
+/* The last query starts after the deadline, even if the thread lost its CPU until then. */
 static CUresult poll(CUevent event, uint64_t deadline_ns)
 {
-    CUresult result;
-    while ((result = gpmpi_cu.cuEventQuery(event)) == CUDA_ERROR_NOT_READY &&
-           gpmpi_now_ns() < deadline_ns)
-        sched_yield();
-    return result;
+    for (;; sched_yield()) {
+        const bool is_last = gpmpi_now_ns() >= deadline_ns;
+        const CUresult result = gpmpi_cu.cuEventQuery(event);
+        if (result != CUDA_ERROR_NOT_READY || is_last)
+            return result;
+    }
 }
 
 /* Returns CUDA_SUCCESS if the context is idle, and CUDA_ERROR_NOT_READY if it is busy. */
