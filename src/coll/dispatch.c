@@ -22,18 +22,22 @@ static gpmpi_status pass_on(gpmpi_dispatch_state *work)
 }
 
 /* UCC looks at the kind of memory of a buffer even if this rank has no data in it. Other ranks may
- * be passing it host copies, so such a buffer becomes a host address. */
+ * be passing it host copies, so such a buffer becomes a host address. In place, one buffer holds
+ * both sides. */
 static void replace_empty_buffers(gpmpi_dispatch_state *work)
 {
     static const char nothing[2];
     gpmpi_operation *operation = &work->operation;
     const gpmpi_operands *operands = &operation->operands;
-    if (gpmpi_coll_uniform(operands->coll) || operands->opaque || operands->in_place)
+    const bool has_bytes =
+        operands->side[GPMPI_DIR_SEND].bytes > 0 || operands->side[GPMPI_DIR_RECV].bytes > 0;
+    if (gpmpi_coll_uniform(operands->coll) || operands->opaque || (operands->in_place && has_bytes))
         return;
     work->changed_call = *operation->call;
     operation->call = &work->changed_call;
     for (gpmpi_direction dir = GPMPI_DIR_SEND; dir <= GPMPI_DIR_RECV; dir++) {
         if (operands->side[dir].bytes > 0 || operands->side[dir].links ||
+            operation->call->side[dir].buffer == MPI_IN_PLACE ||
             !gpmpi_side_is_significant(operation->call, work->comm, dir))
             continue;
         work->changed_call.side[dir].buffer = &nothing[dir];
@@ -71,7 +75,7 @@ static bool describe(gpmpi_dispatch_state *work)
             work->facts.bytes = gpmpi_operands_bytes(operands);
         if (operands->gpu)
             work->comm->gpu = operands->gpu;
-        if (work->facts.mpi == GPMPI_MPI_UCC && operation->status == GPMPI_OK)
+        if (gpmpi_process.has_ucc && operation->status == GPMPI_OK)
             replace_empty_buffers(work);
     }
     return operation->status != GPMPI_ERR_INVALID;

@@ -4,6 +4,7 @@
 #include "cuda/driver.h"
 #include "datatype/block.h"
 #include "datatype/op.h"
+#include "runtime/runtime.h"
 
 static bool root_is_valid(const gpmpi_call *call, const gpmpi_comm *comm)
 {
@@ -52,7 +53,9 @@ static bool side_may_be_device(const gpmpi_call *call, const gpmpi_comm *comm, g
                       call->side[GPMPI_DIR_SEND].buffer == MPI_IN_PLACE;
     if (side->buffer == MPI_IN_PLACE || !(read || gpmpi_side_is_significant(call, comm, dir)))
         return false;
+    /* To UCC even an empty buffer has a kind of memory. */
     return gpmpi_collectives[call->kind].split[dir] > GPMPI_SPLIT_EACH ||
+           (gpmpi_process.has_ucc && !gpmpi_coll_uniform(&gpmpi_collectives[call->kind])) ||
            gpmpi_block_may_be_device(side->buffer, side->count, side->type);
 }
 

@@ -29,10 +29,11 @@ static int is_ucc_transport(struct dl_phdr_info *object, size_t size, void *unus
 gpmpi_mpi_support gpmpi_aware_claim(void)
 {
     int (*query)(void) = (int (*)(void))dlsym(RTLD_NEXT, "MPIX_Query_cuda_support");
+    gpmpi_process.has_ucc = dl_iterate_phdr(is_ucc_transport, NULL);
     if (gpmpi_config.mpi_cuda_aware == GPMPI_AWARE_NO ||
         (gpmpi_config.mpi_cuda_aware == GPMPI_AWARE_AUTO && !(query && query() == 1)))
         return GPMPI_MPI_HOST_ONLY;
-    return dl_iterate_phdr(is_ucc_transport, NULL) ? GPMPI_MPI_UCC : GPMPI_MPI_FAMILY_SUPPORT;
+    return gpmpi_process.has_ucc ? GPMPI_MPI_UCC : GPMPI_MPI_FAMILY_SUPPORT;
 }
 
 void gpmpi_aware_start(MPI_Comm own)

@@ -21,8 +21,8 @@
 #define GPMPI_MPI_FAMILY_TAKES_POOLS false
 #endif
 
-/* Returns this process's claim, or what GPMPI_MPI_CUDA_AWARE puts in its place. MPI must have
- * started. It does not start CUDA. */
+/* Returns this process's claim, or what GPMPI_MPI_CUDA_AWARE puts in its place. It also sets
+ * `gpmpi_process.has_ucc`. MPI must have started. It does not start CUDA. */
 gpmpi_mpi_support gpmpi_aware_claim(void);
 
 /* Returns the claim on which the routes of collectives rest. It is equal on all ranks of

@@ -19,6 +19,10 @@ typedef struct gpmpi_runtime {
     /* What the MPI library claims in this process, and the most that it claims in any rank of
      * MPI_COMM_WORLD. */
     gpmpi_mpi_support mpi, world_mpi;
+    bool has_ucc; /* UCC is loaded here, whatever the library claims */
+    /* Bit b is set once backend b has failed a trial (coll/trial.h) on any of this process's
+     * communicators. A call that has not voted cannot tell whether it is on the same GPUs. */
+    atomic_uint failed_trials;
     atomic_bool serial; /* the program's threads call MPI one at a time */
     bool any_timeout;   /* some rank has GPMPI_TIMEOUT */
     bool any_posed_gpu; /* some rank has GPMPI_POSE_GPU */

@@ -2,11 +2,12 @@
  *
  *   property [blocking] [nonblocking] [persistent] [--seed=1] [--draws=300] [--gpu-draws=N]
  *            [--repeat=1] [--colls=A,B] [--comms=A,B] [--most=BYTES] [--large=PERCENT] [--trace]
- *            [--memory=A,B] [--no-reductions] [--count-links]
+ *            [--memory=A,B] [--no-reductions] [--no-null] [--count-links]
  *
- * Kinds of memory that --memory leaves out are replaced by `device`. --count-links checks the
- * bytes that cross the stand-in's links. It draws no copies with gaps, for which a kernel
- * reads another rank's table of runs, and reads its input once for each output.
+ * Kinds of memory that --memory leaves out are replaced by `device`. With --no-null, an empty
+ * buffer is never a null pointer. --count-links checks the bytes that cross the stand-in's links.
+ * It draws no copies with gaps, for which a kernel reads another rank's table of runs, and reads
+ * its input once for each output.
  *
  * A failure prints the arguments that replay its draw. The default route depends on earlier calls
  * too: --repeat=2 reaches the route of buffers that gpmpi has seen before. */

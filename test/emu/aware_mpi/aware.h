@@ -34,8 +34,9 @@ typedef struct aware_call {
     const char *name;
     bool returns_early; /* nonblocking or persistent */
     bool reduces;
-    unsigned kinds;      /* of the buffers that aware_reach has seen */
-    uint64_t null_peers; /* a bit for each block whose neighbour is MPI_PROC_NULL */
+    unsigned kinds;       /* of the buffers that aware_reach has seen */
+    unsigned empty_kinds; /* of those among them that have no bytes on this rank */
+    uint64_t null_peers;  /* a bit for each block whose neighbour is MPI_PROC_NULL */
 } aware_call;
 
 /* An array of int, MPI_Count or MPI_Aint. */

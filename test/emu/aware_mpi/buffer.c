@@ -81,6 +81,8 @@ void *aware_reach(aware_call *call, const void *buffer, const aware_layout *layo
         found = true;
         shift = memory.shift;
     }
+    if (!found && layout->blocks > 0)
+        call->empty_kinds |= memory_at((uintptr_t)buffer).device ? AWARE_DEVICE : AWARE_HOST;
     const char *wrong = emu_env_text("EMU_AWARE_MPI_WRONG");
     if (shift != 0 && wrong && strcmp(wrong, call->name) == 0)
         return elsewhere();

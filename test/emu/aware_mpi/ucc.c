@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../env.h"
 #include "aware.h"
@@ -61,6 +62,14 @@ static void await_pending(MPI_Comm comm)
         continue;
 }
 
+/* UCC skips a call of one size that has no data. In these calls it asks for the kind of each buffer
+ * that is significant, even an empty one. */
+static bool looks_at_empty_buffers(const char *name)
+{
+    return !strstr(name, "eighbor") && !strstr(name, "_block") &&
+           (strstr(name, "erv") || strstr(name, "allv") || strstr(name, "educe_scatter"));
+}
+
 void aware_compare_kinds(const aware_call *call, MPI_Comm comm)
 {
     if (aware_get_mode() != AWARE_UCC || comm == MPI_COMM_NULL)
@@ -68,6 +77,8 @@ void aware_compare_kinds(const aware_call *call, MPI_Comm comm)
     (void)poll_pending(comm);
     comparison *one = emu_new(sizeof *one);
     *one = (comparison){.name = call->name, .comm = comm, .mine = call->kinds};
+    if (looks_at_empty_buffers(call->name))
+        one->mine |= call->empty_kinds;
     AWARE_REAL(Iallreduce)(&one->mine, &one->all, 1, MPI_UNSIGNED, MPI_BOR, comm, &one->request);
     if (!call->returns_early) {
         AWARE_REAL(Wait)(&one->request, MPI_STATUS_IGNORE);

@@ -183,7 +183,7 @@ static void lay_out(draw *d, side *s, bool as_sender)
     place_blocks(&d->own, s);
     measure(d, s);
     s->moved = bytes_moved(d, s, as_sender);
-    s->null = s->bytes == 0 && rng_percent(&d->own, 50);
+    s->null = s->bytes == 0 && rng_percent(&d->own, 50) && !test_option("no-null", NULL);
 }
 
 static void lay_out_sides(draw *d)
