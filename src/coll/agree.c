@@ -5,6 +5,7 @@
 #include "backend/vote.h"
 #include "coll/coll.h"
 #include "coll/dispatch.h"
+#include "coll/trial.h"
 #include "coll/vote_mode.h"
 #include "report/report.h"
 #include "runtime/runtime.h"
@@ -166,7 +167,6 @@ static gpmpi_status vote_over_mpi(gpmpi_dispatch_state *work)
 /* What earlier calls have found out about a backend holds while the ranks stay on their GPUs. */
 static void recall_refusals(gpmpi_facts *facts, gpmpi_comm *comm, uint64_t placement)
 {
-    gpmpi_trial_call trial;
     if (comm->refused_placement != placement) {
         comm->refused_placement = placement;
         memset(comm->refused, 0, sizeof comm->refused);
@@ -177,7 +177,7 @@ static void recall_refusals(gpmpi_facts *facts, gpmpi_comm *comm, uint64_t place
     for (int backend = 0; backend < GPMPI_BACKENDS; backend++)
         if (comm->refused[backend] != GPMPI_WHY_NONE)
             facts->refused[backend] = comm->refused[backend];
-    facts->too_slow = comm->too_slow[gpmpi_select_trial(facts, &trial)];
+    gpmpi_trial_recall_slow(comm, facts);
     facts->nccl_over_tcp = comm->nccl_over_tcp;
 }
 
@@ -235,12 +235,12 @@ gpmpi_route gpmpi_coll_follow_first_rank(gpmpi_dispatch_state *work)
     gpmpi_vote_mode_show_gpu(comm, gpu ? gpmpi_vote_gpu_id(gpu) : 0);
     const int gpus = comm->size > 1 ? gpmpi_vote_mode_gpus(comm) : 1;
     facts->gpus = gpus > 1 ? 2 : 1;
-    facts->refused[GPMPI_BACKEND_NATIVE] = comm->refused[GPMPI_BACKEND_NATIVE];
     if (gpus > 1) {
-        gpmpi_trial_call trial;
         facts->refused[GPMPI_BACKEND_DIRECT] = (gpmpi_reason)atomic_load(&comm->direct_refusal);
-        facts->too_slow = comm->too_slow[gpmpi_select_trial(facts, &trial)];
+        gpmpi_trial_recall_slow(comm, facts);
     }
+    if ((gpus > 1 || gpus < 0) && gpmpi_runtime_has_failed_trial(GPMPI_BACKEND_DIRECT))
+        facts->refused[GPMPI_BACKEND_DIRECT] = GPMPI_WHY_TRIAL_FAILED;
     facts->queue_is_full = comm->size > 1 && gpmpi_vote_mode_is_full(comm);
     gpmpi_route route =
         gpmpi_select_proposal(&comm->policy, facts, operation->status != GPMPI_OK, gpus >= 0);

@@ -121,7 +121,7 @@ static gpmpi_status run_after_skipped_vote(gpmpi_dispatch_state *work)
 {
     gpmpi_coll_withdraw(work, true);
     work->operation.synced = false;
-    work->facts.refused[GPMPI_BACKEND_NATIVE] = work->comm->refused[GPMPI_BACKEND_NATIVE];
+    gpmpi_trial_recall_slow(work->comm, &work->facts);
     work->route = gpmpi_select_skipped(work->policy, &work->facts);
     return gpmpi_coll_run(work);
 }
@@ -157,7 +157,7 @@ gpmpi_status gpmpi_coll_vote_and_run(gpmpi_dispatch_state *work)
 
 static gpmpi_status run_unagreed(gpmpi_dispatch_state *work, gpmpi_reason reason)
 {
-    work->facts.refused[GPMPI_BACKEND_NATIVE] = work->comm->refused[GPMPI_BACKEND_NATIVE];
+    gpmpi_trial_recall_slow(work->comm, &work->facts);
     work->route = gpmpi_select_unagreed(work->policy, &work->facts, reason);
     return gpmpi_coll_run(work);
 }
@@ -167,15 +167,17 @@ static gpmpi_status run_unagreed(gpmpi_dispatch_state *work, gpmpi_reason reason
 static bool run_by_promise(gpmpi_dispatch_state *work, gpmpi_status *status)
 {
     gpmpi_route route;
-    if (!gpmpi_select_by_promise(work->policy, &work->facts, &route) ||
-        work->comm->refused[route.backend] == GPMPI_WHY_TRIAL_FAILED)
+    if (!gpmpi_select_by_promise(work->policy, &work->facts, &route))
         return false;
-    work->route = route;
-    *status = gpmpi_coll_run(work);
-    const gpmpi_reason refusal = work->operation.refusal;
+    gpmpi_reason refusal = work->comm->refused[route.backend];
+    if (refusal != GPMPI_WHY_TRIAL_FAILED) {
+        work->route = route;
+        *status = gpmpi_coll_run(work);
+        refusal = work->operation.refusal;
+    }
     if (*status != GPMPI_OK || refusal == GPMPI_WHY_NONE)
         return true;
-    if (!gpmpi_select_refusal_stages(refusal))
+    if (!gpmpi_select_refusal_stages(&work->facts, refusal))
         return false;
     *status = run_unagreed(work, refusal);
     return true;

@@ -5,7 +5,7 @@
 #include "backend/vote.h"
 #include "cuda/scratch.h"
 #include "cuda/trial.h"
-#include "runtime/real.h"
+#include "runtime/runtime.h"
 #include "util/clock.h"
 #include "util/hash.h"
 #include "util/log.h"
@@ -53,6 +53,13 @@ bool gpmpi_trial_is_due(const gpmpi_dispatch_state *work)
            !(work->comm->tried[gpmpi_select_trial(facts, &call)] >> backend & 1);
 }
 
+void gpmpi_trial_recall_slow(const gpmpi_comm *comm, gpmpi_facts *facts)
+{
+    gpmpi_trial_call call;
+    if (facts->traits & GPMPI_HAS_DEVICE)
+        facts->too_slow = comm->too_slow[gpmpi_select_trial(facts, &call)];
+}
+
 /* Returns where the verdicts on a set of GPUs are kept, or NULL if memory is short. The caller
  * holds the lock. */
 static gpu_set *find_set(int64_t key)
@@ -71,6 +78,7 @@ void gpmpi_trial_finish(void)
 {
     for (gpu_set *set; (set = sets); free(set))
         sets = set->next;
+    atomic_store(&gpmpi_process.failed_trials, 0);
 }
 
 /* Returns the sum or the maximum of all ranks' values. The buffer is the communicator's, because
@@ -295,7 +303,9 @@ gpmpi_status gpmpi_trial_run(gpmpi_dispatch_state *outer)
     comm->nccl_over_tcp |= found == OVER_TCP;
     comm->tried[class] |= (uint8_t)(1U << backend);
     comm->too_slow[class] |= (uint8_t)((found == TOO_SLOW ? 1U : 0U) << backend);
-    if (found == FAILED)
+    if (found == FAILED) {
         gpmpi_coll_veto(comm, backend, GPMPI_WHY_TRIAL_FAILED);
+        atomic_fetch_or(&gpmpi_process.failed_trials, 1U << backend);
+    }
     return GPMPI_OK;
 }

@@ -103,7 +103,7 @@ gpmpi_reason gpmpi_aware_gpu_obstacle(gpmpi_gpu *gpu)
         return GPMPI_WHY_MPI_LIMIT;
     if (!atomic_load_explicit(&tested, memory_order_acquire))
         test_once(gpu);
-    if (!passed)
+    if (!passed || gpmpi_runtime_has_failed_trial(GPMPI_BACKEND_NATIVE))
         return GPMPI_WHY_TRIAL_FAILED;
     return gpu == atomic_load_explicit(&tested, memory_order_relaxed) ? GPMPI_WHY_NONE
                                                                       : GPMPI_WHY_MPI_LIMIT;

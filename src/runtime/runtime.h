@@ -41,6 +41,11 @@ static inline bool gpmpi_runtime_active(void)
     return atomic_load_explicit(&gpmpi_process.active, memory_order_acquire);
 }
 
+static inline bool gpmpi_runtime_has_failed_trial(gpmpi_backend backend)
+{
+    return atomic_load_explicit(&gpmpi_process.failed_trials, memory_order_relaxed) >> backend & 1;
+}
+
 /* If so, state that only the program's threads touch needs no lock or atomic operation. */
 static inline bool gpmpi_runtime_is_serial(void)
 {

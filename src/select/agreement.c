@@ -57,9 +57,9 @@ bool gpmpi_select_by_promise(const gpmpi_policy *policy, const gpmpi_facts *fact
     return route->backend == GPMPI_BACKEND_NCCL;
 }
 
-bool gpmpi_select_refusal_stages(gpmpi_reason refusal)
+bool gpmpi_select_refusal_stages(const gpmpi_facts *facts, gpmpi_reason refusal)
 {
-    return refusal != GPMPI_WHY_ONE_GPU;
+    return refusal != GPMPI_WHY_ONE_GPU && (refusal != GPMPI_WHY_TRIAL_FAILED || facts->many_hosts);
 }
 
 /* Making a team waits for all ranks, so only a call that may wait for them anyway makes one. A
@@ -209,7 +209,7 @@ gpmpi_route gpmpi_select_predict(const gpmpi_policy *policy, const gpmpi_facts *
         reason = gpmpi_select_obstacle(policy, facts, route.backend);
         if (reason == GPMPI_WHY_NONE)
             return route;
-        if (gpmpi_select_refusal_stages(reason))
+        if (gpmpi_select_refusal_stages(facts, reason))
             return gpmpi_select_unagreed(policy, facts, reason);
     }
     *agreement = gpmpi_select_agreement(policy, facts, &reason);

@@ -61,7 +61,7 @@ bool gpmpi_select_by_promise(const gpmpi_policy *policy, const gpmpi_facts *fact
                              gpmpi_route *route);
 /* Returns whether a call is staged after the backend chosen by the promise has refused it. If not,
  * the call goes on as if there were no promise. */
-bool gpmpi_select_refusal_stages(gpmpi_reason refusal);
+bool gpmpi_select_refusal_stages(const gpmpi_facts *facts, gpmpi_reason refusal);
 
 /* Returns whether a communicator that has no team yet should make one in this call. */
 bool gpmpi_select_makes_team(const gpmpi_policy *policy, const gpmpi_facts *facts);

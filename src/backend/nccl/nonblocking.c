@@ -3,6 +3,7 @@
  * communicator from eviction, and the chunk depends only on what all ranks know. */
 #include "backend/nccl/nccl.h"
 #include "backend/vote.h"
+#include "runtime/runtime.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -45,6 +46,17 @@ static gpmpi_reason request_refusal_of(const gpmpi_gpu_map *map)
                                                                       : map->request_refusal;
 }
 
+/* Collective. A nonblocking call cannot run a trial, so any rank's earlier failure rules NCCL out.
+ */
+static gpmpi_status agree_on_trials(const gpmpi_operands *operands, gpmpi_reason *refusal)
+{
+    int64_t failed = gpmpi_runtime_has_failed_trial(GPMPI_BACKEND_NCCL);
+    const gpmpi_status status = gpmpi_nccl_agree(operands, &failed, 1);
+    if (status == GPMPI_OK && failed)
+        *refusal = GPMPI_WHY_TRIAL_FAILED;
+    return status;
+}
+
 /* Collective. Connects the leaders, pins their NCCL communicator, and records the outcome in the
  * GPU map. The caller must hold the backend's lock. */
 static gpmpi_status set_up_requests(const gpmpi_operands *operands, const gpmpi_vote_result *result,
@@ -59,7 +71,9 @@ static gpmpi_status set_up_requests(const gpmpi_operands *operands, const gpmpi_
      * call. */
     if (*refusal == GPMPI_WHY_NONE && map->gpu_count < map->ranks)
         *refusal = GPMPI_WHY_NOT_BLOCKING;
-    if (*refusal == GPMPI_WHY_NONE)
+    if (*refusal == GPMPI_WHY_NONE && operands->form == GPMPI_NONBLOCKING)
+        status = agree_on_trials(operands, refusal);
+    if (status == GPMPI_OK && *refusal == GPMPI_WHY_NONE)
         status = gpmpi_nccl_connect(operands, result, refusal);
     map->requests_set_up = status == GPMPI_OK;
     map->request_refusal = *refusal;
