@@ -409,13 +409,13 @@ static void release(gpmpi_request *request)
 static const gpmpi_request_ops ops = {.test = test, .release = release};
 
 static gpmpi_status make_request(gpmpi_window *window, const gpmpi_rma_call *call, gpmpi_gpu *gpu,
-                                 uint64_t number)
+                                 uint64_t number, gpmpi_report_row row)
 {
     access_request *own = malloc(sizeof *own);
     if (!own)
         return GPMPI_ERR_MEMORY;
     *own = (access_request){
-        .request = {.ops = &ops, .comm = MPI_COMM_NULL, .reaping = GPMPI_REAP_LAZILY},
+        .request = {.ops = &ops, .comm = MPI_COMM_NULL, .reaping = GPMPI_REAP_LAZILY, .row = row},
         .window = window,
         .scope = {call->target, number},
         .call = call->name};
@@ -453,6 +453,7 @@ int gpmpi_rma_add_access(gpmpi_window *window, const gpmpi_rma_call *call)
 {
     maker work = {.failed = none, .reason = GPMPI_WHY_SHARED_GPU};
     uint64_t number = 0;
+    gpmpi_report_row row = 0;
     if (call->has_request)
         *call->request = MPI_REQUEST_NULL;
     if (call->target != MPI_PROC_NULL)
@@ -464,13 +465,13 @@ int gpmpi_rma_add_access(gpmpi_window *window, const gpmpi_rma_call *call)
     if (work.failed.class == MPI_SUCCESS && work.whole.remote.bytes > 0) {
         const gpmpi_report_call span = gpmpi_report_begin(call->kind, GPMPI_BLOCKING);
         number = add_to_window(window, &work, call->name);
-        gpmpi_report_end(&span, (gpmpi_route){GPMPI_BACKEND_DIRECT, work.reason},
-                         work.whole.remote.bytes);
+        row = gpmpi_report_end(&span, (gpmpi_route){GPMPI_BACKEND_DIRECT, work.reason},
+                               work.whole.remote.bytes);
     }
     if (work.failed.class != MPI_SUCCESS)
         return gpmpi_window_error(call->win, call->name, work.failed.class, work.failed.why);
     return call->has_request
                ? gpmpi_window_raise(call->win, call->name,
-                                    make_request(window, call, work.context.gpu, number))
+                                    make_request(window, call, work.context.gpu, number, row))
                : MPI_SUCCESS;
 }

@@ -264,7 +264,9 @@ static int run(gpmpi_window *window, staged_access *access, gpmpi_rma_call *call
         close_copies(access);
         free(access);
     }
-    gpmpi_report_end(&span, route, bytes);
+    const gpmpi_report_row row = gpmpi_report_end(&span, route, bytes);
+    if (row != 0 && call->has_request && status == GPMPI_OK && code == MPI_SUCCESS)
+        status = gpmpi_request_set_row(call->request, MPI_COMM_NULL, false, row);
     return code != MPI_SUCCESS ? code : gpmpi_window_raise(call->win, call->name, status);
 }
 

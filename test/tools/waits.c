@@ -1,5 +1,7 @@
 /* Loses time in known places, for waits.py. Each place has a size range of its own, and so its own
  * rows in the report. It takes 2 ranks. */
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "../mpi/harness/harness.h"
@@ -112,6 +114,22 @@ static void busy_stream(void)
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
+/* The window is device memory where `direct` is to serve it. */
+static void get_with_request(void)
+{
+    static char on_host[4096];
+    const bool direct = strcmp(getenv("GPMPI_BACKEND"), "direct") == 0;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Win window;
+    MPI_Win_create(direct ? in.data : on_host, sizeof on_host, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_lock_all(0, window);
+    MPI_Rget(out.data, sizeof on_host, MPI_BYTE, 1 - test_rank, 0, sizeof on_host, MPI_BYTE, window,
+             &request);
+    complete_by_wait(&request);
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+}
+
 int main(int argc, char **argv)
 {
     test_start(argc, argv, 0);
@@ -119,6 +137,7 @@ int main(int argc, char **argv)
     out = buffer_new(MEM_DEVICE, MIB, 0);
     test_run("late-peer", late_peer);
     test_run("busy-stream", busy_stream);
+    test_run("get", get_with_request);
     buffer_free(&in);
     buffer_free(&out);
     return test_finish();

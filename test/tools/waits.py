@@ -55,6 +55,13 @@ class Waits(unittest.TestCase):
         order = [(row["backend"] == "host", -row["max_rank_total_time_ns"]) for row in report["calls"]]
         self.assertEqual(order, sorted(order))
 
+    @unittest.skipIf(BACKEND == "native", "the stand-in for a CUDA-aware MPI has no one-sided calls")
+    def test_a_wait_counts_towards_a_one_sided_call(self) -> None:
+        (row,) = (r for r in report_of("get", GPMPI_BACKEND=BACKEND)["calls"] if r["call"] == "get")
+        self.assertEqual(row["count"], 2, row)
+        self.assertEqual(row["backend"], BACKEND, row)
+        self.assertGreater(row["wait_time_ns"], 0, row)
+
     def test_the_default_stream_has_its_share_and_its_cure(self) -> None:
         report = report_of("busy-stream", GPMPI_BACKEND=BACKEND)
         for call, form, size in ("allreduce", "blocking", 4096), ("send", "nonblocking", 65536), ("recv", "blocking", 65536):
