@@ -367,6 +367,18 @@ class Verify(VerifyCase):
             self.assert_times(lines[f"{backend} blocking"], backend, "hand")
         self.assertRegex(lines["nccl nonblocking"]["result"], "^not available: .*/not-blocking")
 
+    def test_failed_trial(self) -> None:
+        if os.environ["TEST_DRIVER"] != "emu":
+            self.skipTest("needs the stand-ins")
+        arguments = "--sizes 64 --calls bcast --backends nccl,staged"
+        lines = self.verify(arguments, 1, EMU_DEVICES="2", EMU_NCCL_WRONG="1")
+        self.assertEqual(
+            lines["nccl blocking"]["result"],
+            "FAILED a trial: bcast of 64 bytes went by direct/trial-failed",
+        )
+        self.assertEqual(lines["staged blocking"]["result"], "ok")
+        self.assertIn("0 wrong, 1 on another route after a failed trial\n", self.text)
+
     def test_wrong_bytes(self) -> None:
         arguments = "--calls bcast,ibcast --backends staged"
         lines = self.verify(arguments, 1, SPOIL="short", LD_PRELOAD=SPOILER)

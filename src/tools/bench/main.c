@@ -102,7 +102,8 @@ static int run(const bench_plan *plan, const bench_options *options)
     bench_case_release_buffers();
 
     for (size_t i = 0; i < plan->count; i++)
-        if (plan->rows[i].check == BENCH_WRONG)
+        if (plan->rows[i].check == BENCH_WRONG ||
+            (options->verify && bench_row_failed_its_trial(&plan->rows[i])))
             return EXIT_FAILURE;
     return EXIT_SUCCESS;
 }

@@ -63,4 +63,10 @@ static inline bool bench_row_got_its_backend(const bench_row *row)
             strcmp(row->route.backend, bench_backend_names[row->backend]) == 0);
 }
 
+/* Whether gpmpi has kept a row off its backend, because that failed when gpmpi tried it. */
+static inline bool bench_row_failed_its_trial(const bench_row *row)
+{
+    return row->route.reason != NULL && strcmp(row->route.reason, "trial-failed") == 0;
+}
+
 #endif

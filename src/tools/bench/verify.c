@@ -21,7 +21,7 @@ static const char *const group_names[GROUPS] = {"blocking", "nonblocking", "pers
 /* The pointers are NULL where there is no such row. */
 typedef struct summary {
     size_t rows, served;
-    const bench_row *wrong, *not_served; /* the first of each */
+    const bench_row *wrong, *vetoed, *not_served; /* the first of each */
     const bench_row *timed[2]; /* the first call that was served, at the first and the last size */
     const char *call;          /* the name of that call */
 } summary;
@@ -43,6 +43,8 @@ static void add_row(summary *line, const bench_row *row, const bench_options *op
     line->served += served;
     if (line->wrong == NULL && row->check == BENCH_WRONG)
         line->wrong = row;
+    if (line->vetoed == NULL && bench_row_failed_its_trial(row))
+        line->vetoed = row;
     if (line->not_served == NULL && !served)
         line->not_served = row;
     if (line->call == NULL && served)
@@ -68,6 +70,9 @@ static void print_result(const summary *line, bench_backend backend)
 {
     if (line->wrong != NULL) {
         print_wrong(line->wrong);
+    } else if (line->vetoed != NULL) {
+        printf("FAILED a trial: %s of %zu bytes", line->vetoed->call, line->vetoed->bytes);
+        print_route(" went by ", line->vetoed);
     } else if (line->served == 0) {
         printf("not available");
         print_route(": ", line->not_served);
@@ -142,7 +147,7 @@ static void print_header(const bench_options *options)
 
 void bench_verify_print(const bench_plan *plan, const bench_options *options)
 {
-    size_t checked = 0, wrong = 0;
+    size_t checked = 0, wrong = 0, vetoed = 0;
     print_header(options);
     for (size_t i = 0; i < options->backends.count; i++)
         for (int group = 0; group < GROUPS; group++)
@@ -150,11 +155,15 @@ void bench_verify_print(const bench_plan *plan, const bench_options *options)
     for (const bench_row *row = plan->rows; row < plan->rows + plan->count; row++) {
         checked += !row->skipped;
         wrong += row->check == BENCH_WRONG;
+        vetoed += bench_row_failed_its_trial(row);
         if (row->check == BENCH_WRONG && row->method != BENCH_MPI) {
             printf("without gpmpi, by the method %s: ", bench_method_names[row->method]);
             print_wrong(row);
             printf("\n");
         }
     }
-    printf("# %zu rows checked, %zu wrong\n", checked, wrong);
+    printf("# %zu rows checked, %zu wrong", checked, wrong);
+    if (vetoed > 0)
+        printf(", %zu on another route after a failed trial", vetoed);
+    printf("\n");
 }
