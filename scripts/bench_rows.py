@@ -44,6 +44,7 @@ class Row:
     case: Case
     series: str
     is_gpmpi: bool
+    is_library: bool  # the MPI library's own call on the same buffers
     is_default: bool  # gpmpi was not held to a backend
     route: str
     time_us: float
@@ -83,6 +84,7 @@ def parse(fields: dict[str, str]) -> Row:
         case=case,
         series=series_of(fields),
         is_gpmpi=bool(fields["gpmpi"]) and fields["method"] == "mpi",
+        is_library=fields["method"] == "library",
         is_default=fields["backend"] == "auto",
         route="/".join(filter(None, (fields["route"], fields["reason"]))),
         time_us=float(fields["time_us"] or math.nan),

@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 import unittest
+import unittest.mock
 from pathlib import Path
 
 BUILD, SOURCE, SCRATCH = (Path(os.environ[f"TEST_{x}"]) for x in ("BUILD", "SOURCE", "SCRATCH"))
@@ -54,6 +55,11 @@ class Case(unittest.TestCase):
         done = bench(f"{arguments} --csv rows.csv", ranks, gpmpi, **variables)
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         return read_csv("rows.csv")
+
+    def make_figures(self, *groups: str) -> None:
+        options = ["--build", BUILD, "--mpiexec", shlex.join(MPIEXEC), "--ranks", 2, "--sizes", 64]
+        done = run(SOURCE / "scripts/bench-figures", *options, *groups)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
 
     def assert_all(self, rows: list[Row], count: int, **fields: str) -> None:
         self.assertEqual(len(rows), count)
@@ -298,16 +304,21 @@ class Routes(Case):
             self.assertLessEqual(times[row["route"]] * 0.949, min(times.values()))
 
     def test_figures_script(self) -> None:
-        options = ["--build", BUILD, "--mpiexec", shlex.join(MPIEXEC), "--ranks", 2, "--sizes", 64]
-        groups = ["ping-pong", "messages", "messages-hand"]
-        done = run(SOURCE / "scripts/bench-figures", *options, "floor", *groups)
-        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        groups = ["ping-pong", "messages", "messages-hand", "shareable", "puts", "file"]
+        self.make_figures("floor", *groups)
         self.assert_all(read_csv("figures/floor-2.csv"), 7, check="ok", route="direct")
         self.assert_all(read_csv("figures/messages.csv"), 8, check="ok", route=MESSAGE_ROUTE)
+        self.assert_all(read_csv("figures/shareable.csv"), 4, check="ok", reason="shared-gpu")
+        self.assert_all(read_csv("figures/puts.csv"), 1, check="ok", route="direct")
+        self.assert_all(read_csv("figures/file.csv"), 1, check="ok", reason="file")
         done = run(SOURCE / "scripts/bench-summary", *SCRATCH.glob("figures/*.csv"))
         self.assertRegex(done.stdout, r"\d of 7 rows take at most")
         self.assertIn("| ping-pong 64 B |", done.stdout)
         self.assertIn("Over 8 rows the geometric mean", done.stdout)
+
+    def test_figures_of_posed_gpus(self) -> None:
+        self.make_figures("posed-gpus")
+        self.assert_all(read_csv("figures/posed-gpus.csv"), 7, route="direct", reason="many-gpus")
 
 
 class VerifyCase(Case):
@@ -398,6 +409,13 @@ class Aware(VerifyCase):
         rows = self.rows(f"{calls} --sizes 64 --methods mpi,library")
         self.assert_all(rows[0::2], 7, check="ok", method="mpi")
         self.assert_all(rows[1::2], 7, check="ok", method="library", route="")
+
+    def test_figures_of_posed_hosts(self) -> None:
+        with unittest.mock.patch.dict(os.environ, LD_PRELOAD=os.environ["TEST_PRELOAD"]):
+            self.make_figures("posed-hosts")
+        self.assert_all(read_csv("figures/posed-hosts.csv")[0::2], 6, check="ok", route="native")
+        done = run(SOURCE / "scripts/bench-summary", *SCRATCH.glob("figures/*.csv"))
+        self.assertRegex(done.stdout, r"\d of 7 rows take at most 1.15 × the library's time")
 
     def test_verify(self) -> None:
         lines = self.verify("--sizes 64,64K")
@@ -520,6 +538,18 @@ class Summary(Case):
             "and the least 0.50× (halo after a kernel 64 B, pool memory, 4 ranks).",
         ):
             self.assertIn(text, done.stdout)
+
+    def test_another_slack(self) -> None:
+        write_example()
+        done = run(SOURCE / "scripts/bench-summary", "--slack=6", "example.csv")
+        self.assertIn("2 of 2 rows take at most 1.15 × floor + 6 µs", done.stdout)
+
+    def test_library_alone(self) -> None:
+        rows = (64, 27.9, "mpi"), (64, 20, "library"), (128, 28.1, "mpi"), (128, 20, "library")
+        write_rows("aware.csv", "bytes time_us method", *rows, (256, 1, "mpi"))
+        done = run(SOURCE / "scripts/bench-summary", "aware.csv")
+        self.assertIn("| allreduce 128 B |  | 28.1 | 20.0 | **no** |", done.stdout)
+        self.assertIn("1 of 2 rows take at most 1.15 × the library's time + 5 µs", done.stdout)
 
     def test_two_builds_are_compared(self) -> None:
         write_rows("new.csv", "bytes time_us", (64, 10), (128, 20), (256, 30))
