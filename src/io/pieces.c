@@ -2,8 +2,10 @@
 #include "io/pieces.h"
 
 #include <limits.h>
+#include <stdlib.h>
 
 #include "cuda/retry.h"
+#include "runtime/real.h"
 #include "runtime/wait.h"
 #include "util/settings.h"
 
@@ -23,7 +25,8 @@ static uint64_t least_common_multiple(uint64_t a, uint64_t b)
  * of converted data. */
 static bool offsets_follow(const gpmpi_pieces *pieces, const gpmpi_file *file)
 {
-    return !file->converts || file->etype_size > 1 || pieces->size == 1;
+    return !file->converts ||
+           (pieces->stored_size == pieces->size && (file->etype_size > 1 || pieces->size == 1));
 }
 
 /* Data that is not whole etypes is an error, which the library must see before any piece is
@@ -38,6 +41,32 @@ static void divide(gpmpi_pieces *pieces, const gpmpi_file *file, bool whole)
         pieces->piece_bytes = gpmpi_min(total, gpmpi_max(step, limit / step * step));
 }
 
+/* Finds the size of an element in the file by converting one. MPI_Pack_external_size will not do:
+ * Open MPI says 8 bytes for an MPI_LONG, and stores 4. No type is larger in the file. */
+static gpmpi_status measure_stored(gpmpi_pieces *pieces)
+{
+    MPI_Aint position = 0;
+    char *zeros = calloc(2, pieces->size);
+    if (!zeros)
+        return GPMPI_ERR_MEMORY;
+    const int code =
+        GPMPI_REAL(Pack_external)("external32", zeros, 1, pieces->type, zeros + pieces->size,
+                                  (MPI_Aint)pieces->size, &position);
+    free(zeros);
+    pieces->stored_size = (uint64_t)position;
+    return code == MPI_SUCCESS ? GPMPI_OK : GPMPI_ERR_MPI;
+}
+
+/* Divides the buffer into pieces of `pieces->type`, whose elements have `size` bytes. */
+static gpmpi_status use_type(gpmpi_pieces *pieces, const gpmpi_file *file, uint64_t size,
+                             bool whole)
+{
+    pieces->size = pieces->stored_size = size;
+    const gpmpi_status status = file->converts ? measure_stored(pieces) : GPMPI_OK;
+    divide(pieces, file, whole);
+    return status;
+}
+
 /* The smaller the elements, the closer a piece can come to its limit. So they are the one
  * predefined type that the datatype is made of, or else bytes. They are those of the datatype
  * itself only if the library must know their types to convert them, or if there are too many bytes
@@ -49,13 +78,12 @@ static gpmpi_status choose_type(gpmpi_pieces *pieces, const gpmpi_file *file, MP
     const gpmpi_layout *basic = gpmpi_layout_predefined(layout->basic);
     const bool uniform = basic && basic->dense;
     pieces->type = uniform ? layout->basic : MPI_BYTE;
-    pieces->size = uniform ? basic->size : 1;
-    divide(pieces, file, whole);
-    if ((uniform || !file->converts) && pieces->piece_bytes / pieces->size <= INT_MAX)
-        return GPMPI_OK;
-    pieces->size = layout->size;
-    divide(pieces, file, whole);
-    return gpmpi_layout_packed_type(layout, given, &pieces->type);
+    gpmpi_status status = use_type(pieces, file, uniform ? basic->size : 1, whole);
+    if (status != GPMPI_OK ||
+        ((uniform || !file->converts) && pieces->piece_bytes / pieces->size <= INT_MAX))
+        return status;
+    status = gpmpi_layout_packed_type(layout, given, &pieces->type);
+    return status == GPMPI_OK ? use_type(pieces, file, layout->size, whole) : status;
 }
 
 gpmpi_status gpmpi_pieces_open(gpmpi_pieces *pieces, const gpmpi_file *file,
@@ -65,10 +93,6 @@ gpmpi_status gpmpi_pieces_open(gpmpi_pieces *pieces, const gpmpi_file *file,
     pieces->writes = call->writes;
     pieces->file = call->file;
     gpmpi_status status = choose_type(pieces, file, call->type, whole);
-    MPI_Aint stored_size = (MPI_Aint)pieces->size;
-    if (status == GPMPI_OK && file->converts)
-        PMPI_Pack_external_size("external32", 1, pieces->type, &stored_size);
-    pieces->stored_size = (uint64_t)stored_size;
     if (status == GPMPI_OK)
         status = gpmpi_pool_get(&pieces->host, pieces->piece_bytes, gpu);
     if (status != GPMPI_OK)
@@ -105,7 +129,7 @@ static MPI_Offset start_of_read(const gpmpi_pieces *pieces, const gpmpi_file *fi
                                 const gpmpi_io_call *call)
 {
     MPI_Offset start = call->offset;
-    if (file->sequential || pieces->size != pieces->stored_size || !offsets_follow(pieces, file))
+    if (file->sequential || !offsets_follow(pieces, file))
         return -1;
     const int code = call->position == GPMPI_IO_EXPLICIT ? MPI_SUCCESS
                      : call->position == GPMPI_IO_SHARED

@@ -303,11 +303,44 @@ static void driver_faults(void)
     }
 }
 
+/* A long has 4 bytes in external32. The libraries differ in where they put it, so what device
+ * memory writes must be what host memory reads, and the reverse. */
+static void smaller_in_the_file(void)
+{
+    const int count = (int)(bytes() / sizeof(long));
+    long *values = test_alloc(bytes());
+    for (int i = 0; i < count; i++)
+        values[i] = i + 1;
+    for (int device_writes = 0; device_writes < 2; device_writes++) {
+        test_buffer out = buffer_new(device_writes ? MEM_DEVICE : MEM_HOST, bytes(), 0);
+        test_buffer in = buffer_new(device_writes ? MEM_HOST : MEM_DEVICE, bytes(), 0);
+        MPI_File file = io_open(NULL, 0, MPI_MODE_RDWR);
+        MPI_File_set_view(file, 0, MPI_LONG, MPI_LONG, "external32", MPI_INFO_NULL);
+        buffer_put(&out, values);
+        buffer_fill(&in, 0);
+        if (test_rank == 0) {
+            CHECK(MPI_File_write_at(file, 0, out.data, count, MPI_LONG, MPI_STATUS_IGNORE) ==
+                      MPI_SUCCESS,
+                  "the write failed");
+            CHECK(MPI_File_read_at(file, 0, in.data, count, MPI_LONG, MPI_STATUS_IGNORE) ==
+                      MPI_SUCCESS,
+                  "the read failed");
+            expect_route("staged/file-whole");
+            buffer_expect(&in, values, "the longs");
+        }
+        io_close(&file, NULL, 0);
+        buffer_free(&out);
+        buffer_free(&in);
+    }
+    free(values);
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"pieces", pieces},
                                       {"checkpoint", checkpoint},
                                       {"sequential", sequential},
+                                      {"smaller-in-the-file", smaller_in_the_file},
                                       {"after-kernel", after_kernel},
                                       {"start-does-not-wait", start_does_not_wait},
                                       {"completions", completions},
