@@ -18,7 +18,9 @@ typedef enum gpmpi_memory_kind {
     /* Any other memory that only one context's GPU can access: from other pools or chunks, located
      * on the host but closed to the CPU, or spread over several allocations. */
     GPMPI_MEMORY_DEVICE,
-    GPMPI_MEMORY_MIXED /* a datatype that spans host and device, or several contexts */
+    /* A datatype that spans host and device, or several contexts, or has a run that spans several
+     * allocations. */
+    GPMPI_MEMORY_MIXED
 } gpmpi_memory_kind;
 
 typedef struct gpmpi_memory {

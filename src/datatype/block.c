@@ -90,6 +90,22 @@ static gpmpi_status check_run(const gpmpi_memory *first, uint64_t low, uint64_t 
     return status == GPMPI_OK && !may_be_chunk(&last) ? GPMPI_ERR_BUFFER : status;
 }
 
+/* A derived type may name several allocations that happen to lie end to end, as those of cudaMalloc
+ * often do. Its blocks have then merged into one run. Returns whether a run that starts in
+ * `first` and ends at `high` is such a one. */
+static bool spans_neighbours(const gpmpi_memory *first, uint64_t high)
+{
+    gpmpi_memory last = *first;
+    if (!first->gpu || covers(first, first->base, high) ||
+        (may_be_chunk(first) && !gpmpi_pointer_pool(first->base)))
+        return false;
+    for (uint64_t end; (end = last.base + last.size) < high;)
+        if (gpmpi_pointer_classify(end, &last) != GPMPI_OK || last.gpu != first->gpu ||
+            last.base != end || last.size == 0)
+            return false;
+    return true;
+}
+
 /* The state of classify_runs. `recent` is the allocation of the last run that was looked up, and
  * `whole` is the result so far. */
 typedef struct run_scan {
@@ -114,7 +130,12 @@ static gpmpi_status classify_run(void *context, int64_t offset, uint64_t done, u
     /* A block names one GPU, whose work its call will follow. Any other is awaited here. */
     if (found->recent.gpu != found->whole.gpu)
         status = gpmpi_wait_application(found->recent.gpu);
-    return status == GPMPI_OK ? check_run(&found->recent, low, low + bytes) : status;
+    if (status != GPMPI_OK)
+        return status;
+    if (!spans_neighbours(&found->recent, low + bytes))
+        return check_run(&found->recent, low, low + bytes);
+    found->whole.kind = GPMPI_MEMORY_MIXED;
+    return GPMPI_OK;
 }
 
 /* Classifies a block run by run. In a datatype built from absolute addresses, each run may lie in a
@@ -152,8 +173,12 @@ gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint)
         return status;
     if (block->memory.kind == GPMPI_MEMORY_VMM && !gpmpi_pointer_extend(&block->memory, high))
         block->memory.kind = GPMPI_MEMORY_DEVICE;
-    if (!gpmpi_block_shape(block, &shape) ||
-        (block->memory.gpu && covers(&block->memory, low, high)))
+    const bool shaped = gpmpi_block_shape(block, &shape);
+    if (!shaped && !block->layout->predefined && spans_neighbours(&block->memory, high)) {
+        block->memory = (gpmpi_memory){.kind = GPMPI_MEMORY_MIXED, .gpu = block->memory.gpu};
+        return GPMPI_OK;
+    }
+    if (!shaped || (block->memory.gpu && covers(&block->memory, low, high)))
         return check_run(&block->memory, low, high);
     if (block->memory.kind == GPMPI_MEMORY_HOST) {
         gpmpi_memory last;

@@ -64,10 +64,27 @@ static void add_copy(const transfer *work, uint64_t address, uint64_t done, uint
     copier->bytes += bytes;
 }
 
+/* Makes a copy for each allocation that the run lies in. */
+static void add_copies(const transfer *work, uint64_t address, uint64_t done, uint64_t bytes)
+{
+    gpmpi_memory memory;
+    while (work->block->memory.kind == GPMPI_MEMORY_MIXED &&
+           gpmpi_pointer_classify(address, &memory) == GPMPI_OK && memory.gpu) {
+        const uint64_t inside = memory.base + memory.size - address;
+        if (inside == 0 || inside >= bytes)
+            break;
+        add_copy(work, address, done, inside);
+        address += inside;
+        done += inside;
+        bytes -= inside;
+    }
+    add_copy(work, address, done, bytes);
+}
+
 static gpmpi_status copy_run(void *context, int64_t offset, uint64_t done, uint64_t bytes)
 {
     const transfer *work = context;
-    add_copy(work, gpmpi_block_start(work->block) + (uint64_t)offset, done, bytes);
+    add_copies(work, gpmpi_block_start(work->block) + (uint64_t)offset, done, bytes);
     return work->copier->status;
 }
 
@@ -161,7 +178,7 @@ static void copy_on_gpu(transfer *work)
 {
     gpmpi_shape shape;
     if (!gpmpi_block_shape(work->block, &shape)) {
-        add_copy(work, gpmpi_block_start(work->block) + work->from, 0, work->bytes);
+        add_copies(work, gpmpi_block_start(work->block) + work->from, 0, work->bytes);
         return;
     }
     if (work->block->memory.kind != GPMPI_MEMORY_MIXED && copy_while_busy(work, &shape) &&

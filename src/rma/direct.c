@@ -203,13 +203,21 @@ static void add_part(maker *work, const gpmpi_block *target, uint64_t from)
         work->reason = GPMPI_WHY_MANY_GPUS;
 }
 
+/* Regions may lie end to end, so a run is cut where one ends. */
 static gpmpi_status add_run(void *context, int64_t offset, uint64_t done, uint64_t bytes)
 {
     maker *work = context;
-    gpmpi_block run;
-    (void)gpmpi_block_describe(&run, gpmpi_block_start(&work->whole.remote) + (uint64_t)offset,
-                               (int64_t)bytes, MPI_BYTE);
-    add_part(work, &run, done);
+    const uint64_t start = gpmpi_block_start(&work->whole.remote) + (uint64_t)offset;
+    gpmpi_window_region region;
+    gpmpi_block part;
+    for (uint64_t from = 0; from < bytes && work->failed.class == MPI_SUCCESS; from += part.bytes) {
+        uint64_t length = bytes - from;
+        if (gpmpi_window_find_region(work->context.shared, work->whole.target, start + from,
+                                     &region) >= 0)
+            length = gpmpi_min(length, region.address + region.bytes - (start + from));
+        (void)gpmpi_block_describe(&part, start + from, (int64_t)length, MPI_BYTE);
+        add_part(work, &part, done + from);
+    }
     return work->failed.class == MPI_SUCCESS ? GPMPI_OK : GPMPI_ERR_BUFFER;
 }
 
@@ -221,11 +229,13 @@ static void add_parts(maker *work, bool dynamic)
     const gpmpi_layout *element = gpmpi_layout_predefined(work->whole.type);
     gpmpi_window_region region;
     gpmpi_shape shape;
-    if (dynamic && !region_of(work, target, &region) && gpmpi_block_shape(target, &shape) &&
-        (work->whole.op == MPI_REPLACE || (element && element->dense)))
+    if (!dynamic || target->layout->predefined || region_of(work, target, &region) ||
+        (work->whole.op != MPI_REPLACE && !(element && element->dense)))
+        add_part(work, target, 0);
+    else if (gpmpi_block_shape(target, &shape))
         (void)gpmpi_shape_walk(&shape, 0, target->bytes, add_run, work);
     else
-        add_part(work, target, 0);
+        (void)add_run(work, 0, 0, target->bytes);
 }
 
 static failure check_op(gpmpi_access *access, const gpmpi_rma_call *call)

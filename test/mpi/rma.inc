@@ -14,6 +14,11 @@ test_mpi_rma_epochs_SOURCES = test/mpi/rma/epochs.c
 test_mpi_rma_epochs_LDADD = $(RMA_LIBS)
 test_mpi_rma_epochs_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/adjacent
+test_mpi_adjacent_SOURCES = test/mpi/adjacent.c
+test_mpi_adjacent_LDADD = $(RMA_LIBS)
+test_mpi_adjacent_LDFLAGS = $(PLAIN_LINK)
+
 check_PROGRAMS += test/mpi/rma/errors
 test_mpi_rma_errors_SOURCES = test/mpi/rma/errors.c
 test_mpi_rma_errors_LDADD = $(RMA_LIBS)

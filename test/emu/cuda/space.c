@@ -74,16 +74,18 @@ emu_range *emu_space_at(size_t index)
     return &ranges[index];
 }
 
-/* A page is left free after each range, so that an overrun never lands in a neighbour. */
+/* A page is left free after each range, so that an overrun never lands in a neighbour. CUDA leaves
+ * none, and nor does this under EMU_ADJACENT. */
 uint64_t emu_space_place(emu_kind kind, uint64_t bytes)
 {
     if (bytes > ZONE)
         return 0;
     uint64_t zone = device_base + (kind == EMU_IMPORTED ? ZONE : 0);
-    uint64_t needed = emu_round_up(bytes, EMU_PAGE) + EMU_PAGE;
+    uint64_t gap = emu_env_number("EMU_ADJACENT", 0) ? 0 : EMU_PAGE;
+    uint64_t needed = emu_round_up(bytes, EMU_PAGE) + gap;
     uint64_t address = zone;
     for (size_t i = first_above(zone); i < count && ranges[i].base < address + needed; i++)
-        address = emu_round_up(ranges[i].base + ranges[i].bytes, EMU_PAGE) + EMU_PAGE;
+        address = emu_round_up(ranges[i].base + ranges[i].bytes, EMU_PAGE) + gap;
     return address + needed <= zone + ZONE ? address : 0;
 }
 
