@@ -183,11 +183,18 @@ static bool drop_premature_request(const gpmpi_rma_call *call)
 static gpmpi_status flush_and_deliver(gpmpi_request *request)
 {
     staged_access *access = (staged_access *)request;
-    const gpmpi_rma_scope scope = {access->target, access->number};
+    gpmpi_window *window = access->window;
+    gpmpi_lock_use use = {.rank = access->target};
     if (!request->freed && would_wait(request))
         return GPMPI_PENDING;
-    return gpmpi_rma_flush_staged(access->window, scope) == MPI_SUCCESS ? deliver_one(access)
-                                                                        : GPMPI_ERR_MPI;
+    gpmpi_rma_begin_use(window, &use);
+    pthread_mutex_lock(&window->mutex);
+    const bool is_locked = access->listed; /* see gpmpi_rma_flush_staged */
+    pthread_mutex_unlock(&window->mutex);
+    const int code =
+        is_locked ? GPMPI_REAL(Win_flush_local)(access->target, window->handle) : MPI_SUCCESS;
+    gpmpi_rma_end_use(window, &use);
+    return code == MPI_SUCCESS ? deliver_one(access) : GPMPI_ERR_MPI;
 }
 
 /* An operation that is still listed stays with the window. */
