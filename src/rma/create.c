@@ -117,6 +117,24 @@ static gpmpi_reason map_peers(gpmpi_window *window, const char *call)
     return obstacle;
 }
 
+/* A dynamic window has no memory yet, so this tries the links between the GPUs that its ranks have
+ * now. An obstacle that may pass is left to the operations. */
+static gpmpi_reason try_links(const gpmpi_window *window)
+{
+    for (uint32_t rank = 0; window->gpu && rank < window->shared->size; rank++) {
+        const uint8_t queue = gpmpi_window_member_of(window->shared, rank)->first_gpu;
+        const gpmpi_reason obstacle =
+            queue == GPMPI_NO_GPU
+                ? GPMPI_WHY_NONE
+                : gpmpi_link_obstacle(window->gpu, window->shared->host_rank[rank], queue,
+                                      &gpmpi_select_thresholds);
+        if (obstacle == GPMPI_WHY_NO_PEER_ACCESS || obstacle == GPMPI_WHY_TRIAL_FAILED ||
+            obstacle == GPMPI_WHY_MAP_FAILED)
+            return obstacle;
+    }
+    return GPMPI_WHY_NONE;
+}
+
 /* Collective: returns a reason that some rank has, or GPMPI_WHY_NONE. */
 static gpmpi_reason any_reason(gpmpi_reason own, const gpmpi_comm *comm)
 {
@@ -130,12 +148,18 @@ static gpmpi_reason any_reason(gpmpi_reason own, const gpmpi_comm *comm)
 /* Collective: makes `window` a device window. Returns why that failed, on all ranks, or
  * GPMPI_WHY_NONE. */
 static gpmpi_reason connect(gpmpi_window *window, const gpmpi_rma_creation *creation,
-                            const gpmpi_comm *comm, const gpmpi_block *block, bool needs_proxies)
+                            const gpmpi_comm *comm, const gpmpi_block *block,
+                            const int64_t facts[FACTS])
 {
-    window->shared = gpmpi_shared_window_create(comm, needs_proxies);
+    const bool tries_links = creation->dynamic && facts[GREATEST_GPU] + facts[LEAST_GPU] > 0;
+    window->shared = gpmpi_shared_window_create(comm, facts[LACKS_GPU]);
     if (!window->shared)
         return GPMPI_WHY_NO_SHARED_MEMORY;
-    gpmpi_window_member_of(window->shared, comm->rank)->unit = (uint64_t)creation->unit;
+    gpmpi_window_member *own = gpmpi_window_member_of(window->shared, comm->rank);
+    own->unit = (uint64_t)creation->unit;
+    own->first_gpu = window->gpu ? gpmpi_gpu_queue_find(window->gpu->key) : GPMPI_NO_GPU;
+    if (tries_links && window->gpu)
+        gpmpi_link_offer(window->gpu);
     window->peers = calloc(comm->size, sizeof *window->peers);
     gpmpi_reason obstacle = window->peers ? GPMPI_WHY_NONE : GPMPI_WHY_NO_RESOURCES;
     if (obstacle == GPMPI_WHY_NONE && needs_gpu_access(block))
@@ -143,6 +167,8 @@ static gpmpi_reason connect(gpmpi_window *window, const gpmpi_rma_creation *crea
     obstacle = any_reason(obstacle, comm);
     if (obstacle == GPMPI_WHY_NONE && !creation->dynamic)
         obstacle = any_reason(map_peers(window, creation->name), comm);
+    if (obstacle == GPMPI_WHY_NONE && tries_links)
+        obstacle = any_reason(try_links(window), comm);
     if (obstacle != GPMPI_WHY_NONE)
         disconnect(window);
     return obstacle;
@@ -166,7 +192,9 @@ static void state_facts(const gpmpi_rma_creation *creation, const gpmpi_comm *co
     facts[WANTS_DEVICE] = creation->dynamic ? gpmpi_driver_started() : device;
     facts[HAS_HOST] = creation->dynamic || (!device && creation->size > 0);
     facts[HAS_MANAGED] = on_device(block) && !device;
-    facts[NOT_DIRECT] = comm->one_host ? comm->no_vote_reason : GPMPI_WHY_MANY_HOSTS;
+    facts[NOT_DIRECT] = comm->one_host || comm->no_vote_reason != GPMPI_WHY_NONE
+                            ? comm->no_vote_reason
+                            : GPMPI_WHY_MANY_HOSTS;
     facts[NOT_NATIVE] = device ? gpmpi_aware_obstacle(&block->memory) : GPMPI_WHY_NONE;
     if (gpmpi_process.mpi == GPMPI_MPI_HOST_ONLY)
         facts[NOT_NATIVE] = GPMPI_WHY_MPI_NOT_AWARE;
@@ -185,7 +213,7 @@ static gpmpi_reason choose_backend(gpmpi_window *window, const gpmpi_rma_creatio
     const bool may_be_native = facts[NOT_NATIVE] == GPMPI_WHY_NONE;
     gpmpi_reason obstacle = (gpmpi_reason)facts[NOT_DIRECT];
     if (obstacle == GPMPI_WHY_NONE && !(may_be_native && gpmpi_select_native_window(&comm->policy)))
-        obstacle = connect(window, creation, comm, block, facts[LACKS_GPU]);
+        obstacle = connect(window, creation, comm, block, facts);
     window->dynamic = creation->dynamic;
     window->uses_library = facts[HAS_HOST];
     if (!facts[HAS_MPS] && facts[GREATEST_GPU] + facts[LEAST_GPU] == 0)
@@ -334,7 +362,8 @@ static int attach_in_library(MPI_Win win, void *base, MPI_Aint size, const gpmpi
         return gpmpi_window_error(
             win, "MPI_Win_attach", MPI_ERR_BUFFER,
             "this window takes no device memory. All its ranks must be on one "
-            "host, and one must have started CUDA before it was made. "
+            "host, on GPUs that can map each other's memory, and one must have started CUDA before "
+            "it was made. "
             "Otherwise use host or managed memory, or a CUDA-aware MPI library");
     if (!(window = gpmpi_window_find_or_add(win)))
         return gpmpi_window_raise(win, "MPI_Win_attach", GPMPI_ERR_MEMORY);

@@ -86,7 +86,8 @@ typedef struct gpmpi_window_member {
     /* As a launcher: twice the number of the barrier, plus 1 if it could not do the jobs. Release
      * order. */
     _Alignas(128) _Atomic uint64_t launched;
-    _Alignas(128) uint64_t unit;   /* its displacement unit; written before the first barrier */
+    _Alignas(128) uint64_t unit; /* its displacement unit; written before the first barrier */
+    uint8_t first_gpu; /* the gpmpi_gpu_queue of its GPU at that time, or GPMPI_NO_GPU; likewise */
     _Atomic uint32_t entries_used; /* no entry from this one on has ever been used */
     gpmpi_window_entry entries[GPMPI_WINDOW_REGIONS];
     _Atomic uint32_t posts[]; /* by origin: calls of MPI_Win_post for it; release order */

@@ -164,7 +164,8 @@ static void unmappable(void)
 static void refused(void)
 {
     expect_no_window(MEM_DEVICE, test_option("refused", ""));
-    if (test_placement_of(WORLD).hosts > 1)
+    const test_placement placement = test_placement_of(WORLD);
+    if (placement.hosts > 1 || placement.gpus > 1)
         expect_not_attached(MEM_DEVICE, MPI_ERR_BUFFER);
 }
 
