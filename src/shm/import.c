@@ -1,5 +1,6 @@
 /* The importer's side of shm/ipc.h: opens other ranks' IPC handles, and caches the mappings. */
 #include <stdlib.h>
+#include <sys/queue.h>
 
 #include "request/progress.h"
 #include "shm/shareable.h"
@@ -31,6 +32,12 @@ typedef union detail {
     } pooled;
 } detail;
 
+/* An IPC mapping whose entry has gone to another allocation. The next sweep closes it. */
+typedef struct displaced {
+    gpmpi_import import;
+    SLIST_ENTRY(displaced) link;
+} displaced;
+
 typedef struct peer {
     gpmpi_export_table *table;
     gpmpi_import *imports; /* one for each entry of the table, made on first need */
@@ -39,6 +46,7 @@ typedef struct peer {
     uint64_t withdrawals;
     detail *details; /* as `imports` */
     gpmpi_shareable_peer shareable;
+    SLIST_HEAD(, displaced) displaced;
 } peer;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -111,6 +119,34 @@ static bool unmap(gpmpi_import *import, urgency when)
     return true;
 }
 
+/* Empties an import for another mapping. It waits for no kernel. */
+static gpmpi_status make_room(peer *owner, gpmpi_import *import)
+{
+    if (import->kind != GPMPI_MEMORY_IPC) {
+        (void)unmap(import, NOW);
+        return GPMPI_OK;
+    }
+    displaced *old = malloc(sizeof *old);
+    if (!old)
+        return GPMPI_ERR_MEMORY;
+    old->import = *import;
+    *import = (gpmpi_import){0};
+    SLIST_INSERT_HEAD(&owner->displaced, old, link);
+    owner->withdrawals = UINT64_MAX; /* so that the next sweep looks */
+    return GPMPI_OK;
+}
+
+/* Returns false if a busy context has kept one open. */
+static bool close_displaced(peer *owner, urgency when)
+{
+    for (displaced *old; (old = SLIST_FIRST(&owner->displaced)); free(old)) {
+        if (!unmap(&old->import, when))
+            return false;
+        SLIST_REMOVE_HEAD(&owner->displaced, link);
+    }
+    return true;
+}
+
 static void sweep_in_mpi_call(void)
 {
     (void)gpmpi_import_sweep();
@@ -142,9 +178,9 @@ static bool sweep(peer *owner, urgency when, bool pools_now)
 {
     const uint64_t withdrawals =
         atomic_load_explicit(&owner->table->withdrawals, memory_order_acquire);
-    bool left = false, busy = false;
     if (!owner->imports || (when != NOW && withdrawals == owner->withdrawals))
         return true;
+    bool left = false, busy = !close_displaced(owner, when);
     for (uint32_t index = 0; index < owner->used; index++) {
         gpmpi_import *import = &owner->imports[index];
         if (import->id == 0 || (busy && import->kind == GPMPI_MEMORY_IPC) ||
@@ -219,8 +255,8 @@ static gpmpi_status map(gpmpi_gpu *gpu, peer *owner, uint16_t index)
     gpmpi_status status = GPMPI_OK;
     if (import->holds > 0) /* another thread uses it in another context */
         return gpmpi_driver_check(CUDA_ERROR_ALREADY_MAPPED, "cuIpcOpenMemHandle");
-    if (import->id != 0 && !unmap(import, IF_IDLE_SOON))
-        return GPMPI_PENDING;
+    if (import->id != 0 && (status = make_room(owner, import)) != GPMPI_OK)
+        return status;
     /* The driver refuses to map an allocation while a freed one at the same address is still
      * mapped. */
     const bool swept = sweep(owner, made.kind == GPMPI_MEMORY_IPC ? IF_IDLE_SOON : IF_IDLE,

@@ -127,6 +127,14 @@ static void sums_by_rank_0(const workload *work, const char *routes)
     }
 }
 
+static void expect_freed_memory_unmapped(void)
+{
+    const long most = 4L * test_size; /* gpmpi's own: tables, scratch and memory for trials */
+    for (int tries = 0; tries < 500 && stand_in_count("emu_live_mappings") > most; tries++)
+        sleep_ms(10);
+    CHECK(stand_in_count("emu_live_mappings") <= most, "freed memory stays mapped");
+}
+
 /* Rank 0 cannot unmap the freed buffers while its kernel runs, and so cannot map new ones that get
  * their addresses. Whether they do is up to the driver. */
 static void a_peer_frees(void)
@@ -150,10 +158,7 @@ static void a_peer_frees(void)
     workload_await_route(&freed, usual_route());
     workload_free(&kept);
     workload_free(&freed);
-    const long most = 4L * test_size; /* gpmpi's own: tables, scratch and memory for trials */
-    for (int tries = 0; tries < 500 && stand_in_count("emu_live_mappings") > most; tries++)
-        sleep_ms(10);
-    CHECK(stand_in_count("emu_live_mappings") <= most, "freed memory stays mapped");
+    expect_freed_memory_unmapped();
 }
 
 /* Each rank adds `in` to the next one's window, which starts with zeros. */
@@ -200,6 +205,55 @@ static void one_sided(void)
     buffer_free(&window);
 }
 
+static unsigned long long buffer_id(const void *data)
+{
+    unsigned long long id = 0;
+    CU(cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, (CUdeviceptr)(uintptr_t)data));
+    return id;
+}
+
+/* Makes a buffer at another address that will take the entry of `old` in gpmpi's table of exported
+ * allocations. */
+static test_buffer successor_of(const test_buffer *old)
+{
+    enum {
+        ENTRIES = 4096 /* GPMPI_FIRST_EXPORTS */
+    };
+    for (unsigned long long id = 0; id == 0 || (id + 1 - buffer_id(old->data)) % ENTRIES != 0;) {
+        CUdeviceptr filler;
+        CU(cuMemAlloc(&filler, 1));
+        id = buffer_id((void *)(uintptr_t)filler);
+        CU(cuMemFree(filler));
+    }
+    const test_buffer made = buffer_new(MEM_DEVICE, old->size, 0);
+    CHECK((buffer_id(made.data) - buffer_id(old->data)) % ENTRIES == 0, "it has another entry");
+    return made;
+}
+
+/* Rank 0 cannot unmap the first window's memory while its kernel runs, and need not. */
+static void an_entry_is_reused(void)
+{
+    if (!test_on_stand_in()) {
+        test_skip("it must know the next buffer id");
+        return;
+    }
+    start_afresh();
+    test_buffer in = buffer_new(MEM_DEVICE, LARGE, 0), first = buffer_new(MEM_DEVICE, LARGE, 0);
+    test_buffer second = successor_of(&first);
+    put_addends(&in, 0);
+    accumulate_around(&in, &first);
+    resident_start(test_rank == 0);
+    if (test_rank != 0)
+        buffer_free(&first);
+    accumulate_around(&in, &second);
+    end_kernels();
+    if (test_rank == 0)
+        buffer_free(&first);
+    buffer_free(&second);
+    buffer_free(&in);
+    expect_freed_memory_unmapped();
+}
+
 /* NCCL loads kernels of its own as it starts. */
 static void nccl_starts_when_idle(void)
 {
@@ -230,6 +284,7 @@ int main(int argc, char **argv)
     test_run("after-one-call", after_one_call);
     test_run("a-peer-frees", a_peer_frees);
     test_run("one-sided", one_sided);
+    test_run("an-entry-is-reused", an_entry_is_reused);
     /* A kernel must not start while a progress thread unmaps the freed buffers; see docs/cuda.md.
      * The new ones are still mapped in MPI_Finalize. */
     start_afresh();
