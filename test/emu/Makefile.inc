@@ -69,6 +69,7 @@ test_emu_lib_aware_mpi_so_SOURCES = \
 	test/emu/aware_mpi/collectives.c \
 	test/emu/aware_mpi/library.c \
 	test/emu/aware_mpi/p2p.c \
+	test/emu/aware_mpi/rma.c \
 	test/emu/aware_mpi/ucc.c \
 	test/emu/env.c
 

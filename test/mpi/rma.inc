@@ -24,6 +24,11 @@ test_mpi_rma_errors_SOURCES = test/mpi/rma/errors.c
 test_mpi_rma_errors_LDADD = $(RMA_LIBS)
 test_mpi_rma_errors_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/rma/native
+test_mpi_rma_native_SOURCES = test/mpi/rma/native.c
+test_mpi_rma_native_LDADD = $(RMA_LIBS)
+test_mpi_rma_native_LDFLAGS = $(PLAIN_LINK)
+
 check_PROGRAMS += test/mpi/rma/property
 test_mpi_rma_property_SOURCES = test/mpi/rma/draw.c test/mpi/rma/program.h test/mpi/rma/property.c
 test_mpi_rma_property_LDADD = $(RMA_LIBS)

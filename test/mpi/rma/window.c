@@ -14,7 +14,8 @@ bool needs_gpu(mem_kind kind)
 static test_buffer new_memory(mem_kind kind, size_t bytes)
 {
     test_buffer memory = buffer_new(kind, bytes + PAGE, 0);
-    buffer_reshape(&memory, bytes, needs_gpu(memory.kind) ? 0 : -(uintptr_t)memory.data % PAGE);
+    const bool for_library = !needs_gpu(memory.kind) || test_library() >= LIBRARY_AWARE;
+    buffer_reshape(&memory, bytes, for_library ? -(uintptr_t)memory.data % PAGE : 0);
     return memory;
 }
 
