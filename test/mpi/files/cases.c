@@ -74,13 +74,20 @@ static bool is_independent_shared(const io_routine *routine)
     return routine->position == AT_SHARED_POINTER && !routine->collective;
 }
 
+/* The ROMIO of Open MPI 4.1 has no nonblocking collective calls, and crashes in them. */
+static bool is_left_out(const io_routine *routine)
+{
+    return routine->collective && routine->form == IO_NONBLOCKING &&
+           test_option("no-nonblocking-collectives", NULL);
+}
+
 /* The stand-in counts the copies: one for each piece. */
 static void pieces(void)
 {
     __typeof__(emu_calls) *calls = dlsym(RTLD_DEFAULT, "emu_calls");
     for (int i = 0; i < 2 * IO_ROUTINES; i++) {
         const bool writes = i % 2;
-        if (is_independent_shared(&io_routines[i / 2]))
+        if (is_independent_shared(&io_routines[i / 2]) || is_left_out(&io_routines[i / 2]))
             continue;
         test_buffer buffer =
             writes ? outgoing(MEM_DEVICE, ints(), 0) : incoming(MEM_DEVICE, ints());
@@ -245,6 +252,8 @@ static void full_disk(void)
     static const char *const names[] = {"read_at", "read", "iread_at", "iread", "iread_at_all"};
     const size_t rooms[] = {100, 3 * io_piece_bytes(), bytes() - 100};
     for (size_t i = 0; i < 3 * COUNT_OF(names); i++) {
+        if (is_left_out(io_routine_named(names[i / 3])))
+            continue;
         test_buffer out = outgoing(MEM_DEVICE, ints(), 0);
         io_call call = open_call(io_routine_named(names[i / 3]), true, &out, MPI_MODE_RDWR);
         io_fill_disk_at((size_t)call.offset + rooms[i % 3]);
