@@ -178,7 +178,7 @@ static void explain(const char *call, gpmpi_reason obstacle)
 {
     GPMPI_ERROR("%s: this device memory cannot be in a window (%s: %s). It must come from "
                 "cudaMalloc or have a file descriptor as its handle type, and all ranks of the "
-                "window must be on one host, on GPUs that can map "
+                "window must be on one host, on GPUs that are not full and can map "
                 "each other's memory. Otherwise use host or managed memory, or a CUDA-aware MPI "
                 "library",
                 call, gpmpi_reason_name(obstacle), gpmpi_reason_meaning(obstacle));

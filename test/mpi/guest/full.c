@@ -45,10 +45,33 @@ static void after_one_call(void)
     workload_free(&work);
 }
 
+/* A window has no other route, so it is refused until there is room. */
+static void window(void)
+{
+    if (!test_on_stand_in()) {
+        test_skip("a real driver may have reserves for a mapping");
+        return;
+    }
+    start_afresh();
+    test_buffer memory = buffer_new(MEM_DEVICE, LARGE, 0);
+    MPI_Comm comm = new_noting_comm();
+    MPI_Win win;
+    fill_gpu();
+    log_begin();
+    expect_class(MPI_Win_create(memory.data, LARGE, 1, MPI_INFO_NULL, comm, &win), MPI_ERR_BUFFER);
+    expect_text(log_end(), "on GPUs that are not full");
+    empty_gpu();
+    expect_class(MPI_Win_create(memory.data, LARGE, 1, MPI_INFO_NULL, comm, &win), MPI_SUCCESS);
+    MPI_Win_free(&win);
+    MPI_Comm_free(&comm);
+    buffer_free(&memory);
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"from-the-first-call", from_the_first_call},
-                                      {"after-one-call", after_one_call}};
+                                      {"after-one-call", after_one_call},
+                                      {"window", window}};
     messages_start(argc, argv, 0);
     return messages_run(cases, COUNT_OF(cases));
 }
