@@ -346,8 +346,9 @@ static gpmpi_status run_in_scope(gpmpi_window *window, gpmpi_rma_scope scope, bo
     if (status != GPMPI_OK)
         destroy_all(&taken);
     /* A rank may have chosen another GPU since the window was made. */
-    const bool time_sliced = window->gpu && window->gpu->key >> 1 == window->time_sliced_gpu;
-    const gpmpi_status outcome = fence ? gpmpi_access_fence(&context, &taken, time_sliced)
+    const bool can_launch = window->gpu && window->gpu->key >> 1 == window->time_sliced_gpu &&
+                            !gpmpi_driver_in_host_function();
+    const gpmpi_status outcome = fence ? gpmpi_access_fence(&context, &taken, can_launch)
                                        : gpmpi_access_run(&context, &taken);
     note_failure(window, &taken, outcome);
     destroy_all(&taken);

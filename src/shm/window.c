@@ -75,17 +75,20 @@ bool gpmpi_window_add_region(const gpmpi_shared_window *shared, const gpmpi_wind
     atomic_fetch_add(&entry->version, 1);
     if (place == atomic_load(&own->entries_used))
         atomic_store(&own->entries_used, place + 1);
+    atomic_fetch_add(&own->regions, 1);
     return true;
 }
 
 void gpmpi_window_remove_region(const gpmpi_shared_window *shared, uint32_t entry)
 {
-    atomic_fetch_add(&gpmpi_window_member_of(shared, shared->rank)->entries[entry].version, 1);
+    gpmpi_window_member *own = gpmpi_window_member_of(shared, shared->rank);
+    atomic_fetch_add(&own->entries[entry].version, 1);
+    atomic_fetch_sub(&own->regions, 1);
 }
 
 bool gpmpi_window_has_regions(const gpmpi_shared_window *shared, uint32_t rank)
 {
-    return atomic_load(&gpmpi_window_member_of(shared, rank)->entries_used) > 0;
+    return atomic_load(&gpmpi_window_member_of(shared, rank)->regions) > 0;
 }
 
 bool gpmpi_window_get_region(const gpmpi_shared_window *shared, uint32_t rank, uint32_t entry,

@@ -89,6 +89,7 @@ typedef struct gpmpi_window_member {
     _Alignas(128) uint64_t unit; /* its displacement unit; written before the first barrier */
     uint8_t first_gpu; /* the gpmpi_gpu_queue of its GPU at that time, or GPMPI_NO_GPU; likewise */
     _Atomic uint32_t entries_used; /* no entry from this one on has ever been used */
+    _Atomic uint32_t regions;      /* the entries that are in use */
     gpmpi_window_entry entries[GPMPI_WINDOW_REGIONS];
     _Atomic uint32_t posts[]; /* by origin: calls of MPI_Win_post for it; release order */
 } gpmpi_window_member;
@@ -116,7 +117,6 @@ gpmpi_window_order *gpmpi_window_order_of(const gpmpi_shared_window *shared, uin
 bool gpmpi_window_add_region(const gpmpi_shared_window *shared, const gpmpi_window_region *region);
 void gpmpi_window_remove_region(const gpmpi_shared_window *shared, uint32_t entry);
 
-/* Returns false if `rank` has never had a region. */
 bool gpmpi_window_has_regions(const gpmpi_shared_window *shared, uint32_t rank);
 
 /* Returns whether an entry of `rank` is in use, and then sets `region`. A window that is not

@@ -286,6 +286,52 @@ static void host_function_beside_device_requests(void)
     in_host_function(64, true);
 }
 
+typedef struct host_put {
+    MPI_Win win;
+    MPI_Aint target;
+} host_put;
+
+static void CUDA_CB put_between_fences(void *argument)
+{
+    const host_put *put = argument;
+    const int32_t value = test_rank + 1;
+    MPI_Win_fence(0, put->win);
+    MPI_Put(&value, 1, MPI_INT32_T, (test_rank + 1) % test_size, put->target, 1, MPI_INT32_T,
+            put->win);
+    MPI_Win_fence(0, put->win);
+}
+
+/* The window has had device memory, and now has only host memory. */
+static void host_function_with_a_window(void)
+{
+    if (test_on_open_mpi()) {
+        test_skip("the `pt2pt` component makes no window under MPI_THREAD_MULTIPLE");
+        return;
+    }
+    long (*refused)(void) = (long (*)(void))dlsym(RTLD_DEFAULT, "emu_calls_in_host_functions");
+    test_buffer device = buffer_new(MEM_DEVICE, KIB, 0);
+    MPI_Aint own, all[MOST_RANKS];
+    int32_t received = 0;
+    host_put put;
+    CUstream stream;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &put.win);
+    MPI_Win_attach(put.win, device.data, KIB);
+    MPI_Win_detach(put.win, device.data);
+    MPI_Win_attach(put.win, &received, sizeof received);
+    MPI_Get_address(&received, &own);
+    test_allgather(MPI_COMM_WORLD, &own, all, sizeof own);
+    put.target = all[(test_rank + 1) % test_size];
+    CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    CU(cuLaunchHostFunc(stream, put_between_fences, &put));
+    CU(cuStreamSynchronize(stream));
+    CHECK(received == (test_rank + test_size - 1) % test_size + 1, "%d has arrived", received);
+    CHECK(!refused || refused() == 0, "gpmpi called CUDA there");
+    CU(cuStreamDestroy(stream));
+    MPI_Win_detach(put.win, &received);
+    MPI_Win_free(&put.win);
+    buffer_free(&device);
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {
@@ -297,6 +343,7 @@ int main(int argc, char **argv)
         {"device-block-between-host-blocks-is-found", device_block_between_host_blocks_is_found},
         {"host-function", host_function},
         {"host-function-beside-device-requests", host_function_beside_device_requests},
+        {"host-function-with-a-window", host_function_with_a_window},
     };
     return test_main(argc, argv, cases, COUNT_OF(cases), TEST_THREADS);
 }

@@ -60,9 +60,9 @@ void gpmpi_access_unmap(gpmpi_import *import); /* which may be NULL */
 gpmpi_status gpmpi_access_run(const gpmpi_access_context *context, const gpmpi_access_list *list);
 
 /* Collective: carries out all ranks' accesses, and returns once they are all over. The ranks that
- * set `time_sliced` share one GPU without MPS, and one of them launches the puts and gets of all.
+ * set `can_launch` share one GPU without MPS, and one of them launches the puts and gets of all.
  */
 gpmpi_status gpmpi_access_fence(const gpmpi_access_context *context, gpmpi_access_list *list,
-                                bool time_sliced);
+                                bool can_launch);
 
 #endif

@@ -157,9 +157,9 @@ static gpmpi_window_arrival *clear_arrival(const gpmpi_shared_window *shared, bo
 
 /* A rank whose own copies have failed still takes part, so that no other is left waiting. */
 gpmpi_status gpmpi_access_fence(const gpmpi_access_context *context, gpmpi_access_list *list,
-                                bool time_sliced)
+                                bool can_launch)
 {
-    gpmpi_window_arrival *arrival = clear_arrival(context->shared, time_sliced);
+    gpmpi_window_arrival *arrival = clear_arrival(context->shared, can_launch);
     bool returned = false;
     if (arrival->can_launch)
         offer_jobs(context, list, arrival);
