@@ -91,12 +91,15 @@ static mpi_fault in_open_mpi(const draw *d)
     if (d->id == ALLTOALLW && d->on->has_topology && d->form != FORM_BLOCKING &&
         mpi_is("Open MPI 4"))
         return MPI_BREAKS;
-    /* It can truncate messages where a rank has sources but no destination. */
-    if (d->id == NEIGHBOR_ALLTOALL && d->on->directed)
+    /* It can truncate messages or hang where a rank has only sources, or only destinations. */
+    if ((d->id == NEIGHBOR_ALLTOALL || d->id == NEIGHBOR_ALLGATHER) && d->on->directed)
         return MPI_BREAKS;
     /* It matches two edges between the same ranks in the wrong order. */
     if (exchanges_with_neighbours(d) && d->on->wraps && d->form != FORM_BLOCKING)
         return MPI_BREAKS;
+    /* Its binomial tree gives wrong bytes with some derived types. */
+    if (d->id == GATHER && d->form == FORM_BLOCKING && d->derived && d->on->size >= 4)
+        return MPI_IS_WRONG;
     return MPI_IS_RIGHT;
 }
 
