@@ -9,13 +9,15 @@
 #include "backend/direct/messages/mark.h"
 #include "p2p/message.h"
 #include "runtime/comm.h"
+#include "util/settings.h"
 
 /* Guards the matching and everything in backend/direct/messages. The MPI library may call an error
  * handler while it is held, and that may call MPI, so it is recursive. */
 void gpmpi_p2p_lock(void);
 void gpmpi_p2p_unlock(void);
 
-/* The state of a communicator that can carry placeholders, or NULL. Its ranks agree on that. */
+/* The state of a communicator that can carry placeholders, or NULL. Its ranks must agree on
+ * that, so it follows the setting, which MPI_Init has compared, and not the info key. */
 static inline gpmpi_comm *gpmpi_p2p_comm(MPI_Comm handle)
 {
     gpmpi_comm *comm = NULL;
@@ -23,7 +25,7 @@ static inline gpmpi_comm *gpmpi_p2p_comm(MPI_Comm handle)
         return NULL;
     if (!(comm = gpmpi_comm_recent(handle)) && gpmpi_comm_find(handle, &comm) != GPMPI_OK)
         return NULL;
-    return comm->id != 0 && comm->policy.backend != GPMPI_BACKEND_STAGED ? comm : NULL;
+    return comm->id != 0 && gpmpi_config.policy.backend != GPMPI_BACKEND_STAGED ? comm : NULL;
 }
 
 /* Whether a blocking receive or a probe has found an empty message from this host. The second is

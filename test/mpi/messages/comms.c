@@ -288,6 +288,33 @@ static void truncation_reaches_the_handler(void)
     MPI_Comm_free(&comm);
 }
 
+/* The info key is for collectives too, so it should be equal on all ranks. If it is not, a message
+ * takes its sender's route. */
+static void backends_differ(void)
+{
+    test_buffer out = new_message(MEM_DEVICE, SMALL, test_rank), in = new_blank(MEM_DEVICE, SMALL);
+    MPI_Status status;
+    MPI_Info info;
+    MPI_Comm comm;
+    MPI_Info_create(&info);
+    if (test_rank == 0)
+        MPI_Info_set(info, "gpmpi_backend", "staged");
+    MPI_Comm_dup_with_info(WORLD, info, &comm);
+    MPI_Request request = isend_all(&out, next_rank(), TAG, comm);
+    recv_all(&in, previous_rank(), TAG, comm, &status);
+    if (test_rank == 0)
+        CHECK(route_is(test_route(), "direct"), "the receive's route is %s", test_route());
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (test_rank == 1)
+        CHECK(route_is(test_route(), "direct"), "the send's route is %s", test_route());
+    expect_status(&status, previous_rank(), TAG, SMALL);
+    expect_message(&in, previous_rank());
+    MPI_Comm_free(&comm);
+    MPI_Info_free(&info);
+    buffer_free(&out);
+    buffer_free(&in);
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -306,6 +333,7 @@ int main(int argc, char **argv)
     static const test_case cases[] = {{"freed-with-messages-pending", freed_with_messages_pending},
                                       {"freed-before-the-peer-posts", freed_before_the_peer_posts},
                                       {"intercommunicators", intercommunicators},
+                                      {"backends-differ", backends_differ},
                                       {"truncation", truncation_reaches_the_handler}};
     messages_start(argc, argv, 0);
     for (size_t i = 0; i < COUNT_OF(origins); i++) {
