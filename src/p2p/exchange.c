@@ -311,6 +311,9 @@ static void set_up_request(gpmpi_exchange *exchange, MPI_Comm comm)
     request->result = &exchange->status;
     request->reaping = reaping_of(exchange);
     request->cancelled_at_end = request->reaping == GPMPI_REAP_WHEN_DUE;
+    /* After MPI_Buffer_detach or a flush, the program may write the buffer of a buffered send. The
+     * library's call waits only for the placeholder. */
+    request->completed_by_free = exchange->sends && exchange->send.mode == GPMPI_SEND_BUFFERED;
 }
 
 /* The handle comes first, since a message that has started cannot be taken back. If one half has

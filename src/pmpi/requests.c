@@ -136,9 +136,13 @@ static int free_comm(int (*library_call)(MPI_Comm *), MPI_Comm *comm)
     if (!comm)
         return library_call(comm);
     gpmpi_host_receives_convert(); /* only a request can remember the error handler */
+    /* MPI_Comm_disconnect waits for the communicator's requests, the freed ones too. */
+    const bool disconnects = library_call != GPMPI_REAL(Comm_free);
+    if (disconnects)
+        gpmpi_request_await_orphans(*comm);
     gpmpi_request_forget(*comm);
     gpmpi_comm_begin_free(&freeing, *comm);
-    if (library_call == GPMPI_REAL(Comm_free))
+    if (!disconnects)
         gpmpi_comm_defer_free(&freeing);
     const int code = library_call(comm);
     gpmpi_comm_end_free(&freeing);

@@ -93,17 +93,15 @@ static void reap_queue(orphan_queue *queue, uint64_t budget)
         budget -= !reap_first(queue);
 }
 
-/* Without `prompt_too` it reaps only lazily. With it, a thread that finds another thread reaping
- * waits, and then reaps too. Its caller may just have learnt that a freed receive is complete. The
- * other thread may have tested that receive too early, or may still be copying its data. */
-static void reap(bool prompt_too)
+/* Returns false if this thread may not reap, or if another is reaping and `waits` is not set. */
+static bool begin_reaping(bool waits)
 {
     if (reaping_here || gpmpi_driver_in_host_function())
-        return;
+        return false;
     gpmpi_wait wait = {0};
     while (atomic_exchange(&reaping, true)) {
-        if (!prompt_too)
-            return;
+        if (!waits)
+            return false;
         gpmpi_wait_pause(&wait);
     }
     reaping_here = true;
@@ -112,18 +110,35 @@ static void reap(bool prompt_too)
         next = request->next;
         enqueue(request);
     }
+    return true;
+}
+
+static void end_reaping(void)
+{
+    reaping_here = false;
+    atomic_store(&reaping, false);
+}
+
+/* Without `prompt_too` it reaps only lazily. With it, a thread that finds another thread reaping
+ * waits, and then reaps too. Its caller may just have learnt that a freed receive is complete. The
+ * other thread may have tested that receive too early, or may still be copying its data. */
+static void reap(bool prompt_too)
+{
+    if (!begin_reaping(prompt_too))
+        return;
     for (gpmpi_reaping kind = GPMPI_REAP_PROMPTLY; kind < GPMPI_REAPINGS; kind++) {
         if (queues[kind].length > 0 && prompt_too && is_prompt(kind))
             reap_queue(&queues[kind], UINT64_MAX);
         else if (kind != GPMPI_REAP_PROMPTLY)
             reap_queue(&queues[kind], LAZY_BUDGET);
     }
-    reaping_here = false;
-    atomic_store(&reaping, false);
+    end_reaping();
 }
 
 void gpmpi_request_add_orphan(gpmpi_request *request)
 {
+    for (gpmpi_wait wait = {0}; request->completed_by_free && !complete_own(request);)
+        gpmpi_wait_pause(&wait);
     atomic_fetch_add(&gpmpi_request_orphans, 1);
     request->next = atomic_load(&arrivals);
     while (!atomic_compare_exchange_weak(&arrivals, &request->next, request))
@@ -134,6 +149,28 @@ void gpmpi_request_add_orphan(gpmpi_request *request)
 void gpmpi_request_reap_orphans(void)
 {
     reap(true);
+}
+
+static bool has_orphan_of(const orphan_queue *queue, MPI_Comm comm)
+{
+    const gpmpi_request *request = queue->head;
+    for (uint64_t left = queue->length; left > 0; left--, request = request->next)
+        if (request->comm == comm)
+            return true;
+    return false;
+}
+
+void gpmpi_request_await_orphans(MPI_Comm comm)
+{
+    bool pending = comm != MPI_COMM_NULL && atomic_load(&gpmpi_request_orphans) > 0;
+    for (gpmpi_wait wait = {0}; pending && begin_reaping(true); gpmpi_wait_pause(&wait)) {
+        pending = false;
+        for (orphan_queue *queue = queues; queue < queues + GPMPI_REAPINGS; queue++) {
+            reap_queue(queue, UINT64_MAX);
+            pending |= has_orphan_of(queue, comm);
+        }
+        end_reaping();
+    }
 }
 
 /* No other thread calls MPI by now. */

@@ -82,6 +82,9 @@ struct gpmpi_request {
     /* Optional. Set it for a receive into host memory. If the program has freed it, and no message
      * has come by MPI_Finalize, gpmpi cancels it: the MPI library would not wait for it either. */
     bool cancelled_at_end;
+    /* Optional, for an own request that needs no other rank to complete. MPI_Request_free then
+     * waits for it. */
+    bool completed_by_free;
     bool freed;      /* set by MPI_Request_free, so the program will not hear of its completion */
     bool only_timed; /* wrapped only for the report, so MPI_Request_free need not keep it */
     /* Optional. The report's row that gets the time for which completion calls wait for this
@@ -184,6 +187,9 @@ static inline int gpmpi_request_reaped(int code)
     gpmpi_request_reap();
     return code;
 }
+
+/* Waits for the orphans of `comm`, and releases them. */
+void gpmpi_request_await_orphans(MPI_Comm comm);
 
 /* Call this before the program frees `comm`. A later error on a request of `comm` then does not use
  * the freed handle. */

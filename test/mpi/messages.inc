@@ -55,6 +55,11 @@ test_mpi_messages_launcher_SOURCES = test/mpi/messages/launcher.c
 test_mpi_messages_launcher_LDADD = $(MESSAGES_LIBS)
 test_mpi_messages_launcher_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/messages/freed
+test_mpi_messages_freed_SOURCES = test/mpi/messages/freed.c
+test_mpi_messages_freed_LDADD = $(MESSAGES_LIBS)
+test_mpi_messages_freed_LDFLAGS = $(PLAIN_LINK)
+
 check_PROGRAMS += test/mpi/messages/life
 test_mpi_messages_life_SOURCES = test/mpi/messages/life.c
 test_mpi_messages_life_LDADD = $(MESSAGES_LIBS)
