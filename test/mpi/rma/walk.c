@@ -115,6 +115,9 @@ static void nothing_outlives_a_failure(void)
     test_window window = window_new(CREATED, MEM_DEVICE, INTS * sizeof(int), 1);
     test_buffer out = buffer_new(MEM_DEVICE, window.memory.size, 0);
     let_all_launch();
+    /* Otherwise the progress thread unmaps its freed buffers, and may take the one call. */
+    meet();
+    test_release_caches();
     buffer_put_ints(&out, 1, 0);
     MPI_Win_set_errhandler(window.win, MPI_ERRORS_RETURN);
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, test_rank, 0, window.win);
