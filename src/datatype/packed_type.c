@@ -220,10 +220,20 @@ static gpmpi_status resize_and_commit(MPI_Datatype *type, uint64_t bytes, MPI_Da
     return gpmpi_layout_mpi_status(code);
 }
 
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 50000000
+#define MPICH_BEFORE_5 true
+#else
+#define MPICH_BEFORE_5 false
+#endif
+
 /* UCX cuts a contiguous message into fragments at multiples of 8 or 16 bytes. Before version 4.2,
- * MPICH over UCX cannot unpack a fragment that ends within a value, and reports truncation. */
-static bool loses_split_values(void)
+ * MPICH over UCX cannot unpack a fragment that ends within a value, and reports truncation.
+ * Before version 5, MPICH's own shared memory has the same fault with a pair such as
+ * MPI_DOUBLE_INT, which it takes for one value. */
+static bool loses_split_values(const gpmpi_layout *layout)
 {
+    if (gpmpi_layout_pair_value(layout->basic) != MPI_DATATYPE_NULL)
+        return MPICH_BEFORE_5;
 #if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
     char version[MPI_MAX_LIBRARY_VERSION_STRING];
     int length = 0;
@@ -236,7 +246,7 @@ static bool loses_split_values(void)
 bool gpmpi_layout_may_lose_values(const gpmpi_layout *layout)
 {
     const gpmpi_layout *basic = gpmpi_layout_predefined(layout->basic);
-    return !layout->dense && (!basic || !basic->dense) && loses_split_values();
+    return !layout->dense && (!basic || !basic->dense) && loses_split_values(layout);
 }
 
 /* If MPICH takes the sender's type for noncontiguous, it fills the fragments itself, and ends each
@@ -269,7 +279,8 @@ static gpmpi_status make_types(gpmpi_layout *layout, MPI_Datatype type, gpmpi_pa
     if (status == GPMPI_OK)
         status = resize_and_commit(&padded, layout->size, &packed->type);
     free_type(&padded);
-    if (status == GPMPI_OK && packed->alignment.broken && !layout->dense && loses_split_values())
+    if (status == GPMPI_OK && packed->alignment.broken && !layout->dense &&
+        loses_split_values(layout))
         status = make_send_type(layout, packed);
     return status;
 }

@@ -24,7 +24,8 @@ static void compare(MPI_Info own, MPI_Info served)
     MPI_Info_get(own, ASSERTION, sizeof expected - 1, expected, &asserts);
     MPI_Info_get(own, KEY, sizeof before - 1, before, &had);
     MPI_Info_get(served, KEY, sizeof after - 1, after, &has);
-    const bool adds = had && !asserts && !test_option("absent", NULL);
+    /* ROMIO takes a file's kinds from MPI_Comm_get_info, and so may have got gpmpi's. */
+    const bool adds = had && !asserts && !strstr(before, "cuda") && !test_option("absent", NULL);
     (void)snprintf(expected, sizeof expected, "%s%s", before,
                    adds ? ",cuda,cuda:device,cuda:managed,cuda:host" : "");
     CHECK(has == had && strcmp(after, expected) == 0, "the kinds are \"%s\", expected \"%s\"",
