@@ -33,7 +33,9 @@ DEFAULTS = {
     "OMPI_MCA_plm_rsh_agent": "false",
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
+    # With single copies, a truncated message is written past the end of its buffer.
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_smsc": "^cma",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }

@@ -75,9 +75,12 @@ static int draw_divisor(rng *r, int n)
     return divisor;
 }
 
+/* Open MPI 5 moves wrong bytes if a stride is not a multiple of the size of its elements, which is
+ * at most 32. */
 static MPI_Aint draw_gap(rng *r)
 {
-    return rng_percent(r, 15) ? rng_between(r, 1, 7) : 8 * rng_below(r, 4);
+    const MPI_Aint gap = rng_percent(r, 15) ? rng_between(r, 1, 7) : 8 * rng_below(r, 4);
+    return mpi_is("Open MPI 5") ? 32 * (gap % 3) : gap;
 }
 
 static const char *contiguous(rng *r, datatype *t, const datatype *child, int n)

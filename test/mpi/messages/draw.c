@@ -234,14 +234,16 @@ static bool make_freed(drawing *d, int id)
                                 shape_bytes(&p->operations[id ^ 1].shape) >= 8));
 }
 
-/* MPICH 4.0's own MPI_Isendrecv releases a derived datatype twice. gpmpi must not hand it one when
- * both buffers are device memory, and not both empty. */
+/* MPICH 4.0's own MPI_Isendrecv releases a derived datatype twice, and later versions'
+ * MPI_Isendrecv_replace sends wrong bytes with one. gpmpi must not hand them one when both buffers
+ * are device memory, and not both empty. */
 static bool isendrecv_works(const operation *send, const operation *receive)
 {
     const bool plain = send->shape.kind == SHAPE_PLAIN && receive->shape.kind == SHAPE_PLAIN;
     const bool on_device = mem_is_device(send->kind) && mem_is_device(receive->kind) &&
                            shape_bytes(&send->shape) + shape_bytes(&receive->shape) > 0;
-    return HAVE_ISENDRECV && (plain || !mpi_is("MPICH 4.0") || (on_device && routes_are_checked()));
+    const bool breaks = mpi_is("MPICH 4.0") || (send->replaces && mpi_is("MPICH 4"));
+    return HAVE_ISENDRECV && (plain || !breaks || (on_device && routes_are_checked()));
 }
 
 /* Joins the operation with the one that its rank posts next. */
