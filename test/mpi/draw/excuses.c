@@ -22,24 +22,25 @@ static mpi_fault in_any_mpich(const draw *d)
         mpi_cannot_derive(d->unit.parts[0]))
         return MPI_BREAKS;
     /* Its ring cuts blocks into pieces by each rank's own type, so ranks whose types differ cut
-     * them differently. Staging hides that, since host copies are packed. */
-    if (d->id == ALLGATHERV && d->derived && (bytes > 32 * KIB || mpi_is_mpich_from(5, 0)) &&
-        (test_plain || test_library() >= LIBRARY_AWARE))
+     * them differently. Before version 5, staging hides that, since host copies are packed. */
+    if (d->id == ALLGATHERV && d->derived &&
+        (mpi_is_mpich_from(5, 0) ||
+         (bytes > 32 * KIB && (test_plain || test_library() >= LIBRARY_AWARE))))
+        return MPI_BREAKS;
+    /* It gets the size of a temporary buffer wrong. */
+    if ((d->coll->traits & REDUCES) && d->coll->send == IN_A_ROW && d->op == OP_USER_COMPOSE &&
+        d->derived)
+        return MPI_BREAKS;
+    /* It cannot unpack a struct of several types from a message that comes in pieces. */
+    if (is_mixed(d) && bytes * (size_t)d->on->size > 8000 && (mpi_is("MPICH 4") || d->id == GATHER))
         return MPI_BREAKS;
     if (!mpi_is("MPICH 4"))
         return MPI_IS_RIGHT;
     /* From 4.1, it matches the repeated edges of a graph in the wrong order. */
     if (exchanges_with_neighbours(d) && d->on->repeats && mpi_is_mpich_from(4, 1))
         return MPI_BREAKS;
-    /* It gets the size of a temporary buffer wrong. */
-    if ((d->coll->traits & REDUCES) && d->coll->send == IN_A_ROW && d->op == OP_USER_COMPOSE &&
-        d->derived)
-        return MPI_BREAKS;
     /* Its persistent requests for these give stale data, and free their types twice. */
     if (d->form == FORM_PERSISTENT && (d->id == GATHER || d->id == SCATTER || d->id == ALLGATHER))
-        return MPI_BREAKS;
-    /* It cannot unpack a struct of several types from a message that comes in pieces. */
-    if (is_mixed(d) && bytes * (size_t)d->on->size > 8000)
         return MPI_BREAKS;
     return MPI_IS_RIGHT;
 }

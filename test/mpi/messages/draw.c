@@ -242,7 +242,7 @@ static bool isendrecv_works(const operation *send, const operation *receive)
     const bool plain = send->shape.kind == SHAPE_PLAIN && receive->shape.kind == SHAPE_PLAIN;
     const bool on_device = mem_is_device(send->kind) && mem_is_device(receive->kind) &&
                            shape_bytes(&send->shape) + shape_bytes(&receive->shape) > 0;
-    const bool breaks = mpi_is("MPICH 4.0") || (send->replaces && mpi_is("MPICH 4"));
+    const bool breaks = mpi_is("MPICH 4.0") || (send->replaces && mpi_is("MPICH"));
     return HAVE_ISENDRECV && (plain || !breaks || (on_device && routes_are_checked()));
 }
 

@@ -327,8 +327,8 @@ static void complete_one(runner *r, int id, completion how, MPI_Status *status)
 {
     int done = 0, error = MPI_SUCCESS;
     set_context(r, id);
-    /* From 4.3, MPICH's MPI_Request_get_status also deactivates a persistent request. */
-    const bool may_peek = r->p->operations[id].form != FORM_PERSISTENT || !mpi_is_mpich_from(4, 3);
+    /* From 4.2, MPICH's MPI_Request_get_status also deactivates a persistent request. */
+    const bool may_peek = r->p->operations[id].form != FORM_PERSISTENT || !mpi_is_mpich_from(4, 2);
     if (how == BY_GET_STATUS && may_peek && !needs_status(r, id)) {
         result seen = {.buffer = r->results[id].buffer, .has_status = true};
         for (; !done && seen.error == MPI_SUCCESS; sched_yield())
@@ -413,8 +413,8 @@ static void complete(runner *r, const step *s)
     }
     rng_shuffle(&(rng){choice}, ids, count);
     /* When Open MPI reports a failed request of an array, it may free others that are pending.
-     * MPICH from 4.3 loses the error, or leaves handles that it has freed. */
-    if (how >= BY_WAITANY && !(one_fails && (mpi_is("Open MPI") || mpi_is_mpich_from(4, 3)))) {
+     * MPICH from 4.2 loses the error, or leaves handles that it has freed. */
+    if (how >= BY_WAITANY && !(one_fails && (mpi_is("Open MPI") || mpi_is_mpich_from(4, 2)))) {
         complete_array(r, ids, count, how, with_statuses);
         return;
     }
