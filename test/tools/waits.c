@@ -118,7 +118,7 @@ static void busy_stream(void)
 static void get_with_request(void)
 {
     static char on_host[4096];
-    const bool direct = strcmp(getenv("GPMPI_BACKEND"), "direct") == 0;
+    const bool direct = test_backend_is("direct");
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Win window;
     MPI_Win_create(direct ? in.data : on_host, sizeof on_host, 1, MPI_INFO_NULL, WORLD, &window);
