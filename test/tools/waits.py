@@ -55,7 +55,7 @@ class Waits(unittest.TestCase):
         order = [(row["backend"] == "host", -row["max_rank_total_time_ns"]) for row in report["calls"]]
         self.assertEqual(order, sorted(order))
 
-    @unittest.skipIf(BACKEND == "native", "the stand-in for a CUDA-aware MPI has no one-sided calls")
+    @unittest.skipIf(BACKEND == "native", "the stand-in for a CUDA-aware MPI has no MPI_Rget")
     def test_a_wait_counts_towards_a_one_sided_call(self) -> None:
         (row,) = (r for r in report_of("get", GPMPI_BACKEND=BACKEND)["calls"] if r["call"] == "get")
         self.assertEqual(row["count"], 2, row)
