@@ -6,10 +6,10 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/queue.h>
 
 #include "datatype/layout_private.h"
+#include "runtime/real.h"
 #include "util/arith.h"
 
 /* How the values of predefined types lie in an array of a packed type. */
@@ -220,10 +220,10 @@ static gpmpi_status resize_and_commit(MPI_Datatype *type, uint64_t bytes, MPI_Da
     return gpmpi_layout_mpi_status(code);
 }
 
-#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 50000000
-#define MPICH_BEFORE_5 true
+#ifdef MPICH_NUMVERSION
+#define MPICH_BEFORE(number) (MPICH_NUMVERSION < (number))
 #else
-#define MPICH_BEFORE_5 false
+#define MPICH_BEFORE(number) false
 #endif
 
 /* UCX cuts a contiguous message into fragments at multiples of 8 or 16 bytes. Before version 4.2,
@@ -233,14 +233,8 @@ static gpmpi_status resize_and_commit(MPI_Datatype *type, uint64_t bytes, MPI_Da
 static bool loses_split_values(const gpmpi_layout *layout)
 {
     if (gpmpi_layout_pair_value(layout->basic) != MPI_DATATYPE_NULL)
-        return MPICH_BEFORE_5;
-#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
-    char version[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length = 0;
-    return PMPI_Get_library_version(version, &length) == MPI_SUCCESS && strstr(version, "ch4:ucx");
-#else
-    return false;
-#endif
+        return MPICH_BEFORE(50000000);
+    return MPICH_BEFORE(40200000) && gpmpi_real_version_has("ch4:ucx");
 }
 
 bool gpmpi_layout_may_lose_values(const gpmpi_layout *layout)

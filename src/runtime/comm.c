@@ -151,18 +151,10 @@ void gpmpi_comm_defer_free(const gpmpi_comm_freeing *freeing)
         atomic_store(&comm->reference_in_library, request);
 }
 
-/* It asks the library that is loaded, since a build for MPICH also serves Intel MPI. */
-static bool is_intel_mpi(void)
-{
-    char version[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length = 0;
-    return PMPI_Get_library_version(version, &length) == MPI_SUCCESS &&
-           strstr(version, "Intel(R) MPI");
-}
-
 gpmpi_status gpmpi_comm_start(void)
 {
-    library_frees_early = is_intel_mpi();
+    /* A build for MPICH also serves Intel MPI, so only the loaded library can tell. */
+    library_frees_early = gpmpi_real_version_has("Intel(R) MPI");
     if (PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, delete_attribute, &keyval, NULL) !=
         MPI_SUCCESS)
         return GPMPI_ERR_MPI;

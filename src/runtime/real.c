@@ -67,3 +67,10 @@ void gpmpi_real_check(void)
     for (size_t i = 0; i < found.count; i++)
         check_library(found.path[i]);
 }
+
+bool gpmpi_real_version_has(const char *text)
+{
+    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length = 0;
+    return PMPI_Get_library_version(version, &length) == MPI_SUCCESS && strstr(version, text);
+}

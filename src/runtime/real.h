@@ -4,6 +4,7 @@
 #define GPMPI_RUNTIME_REAL_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include <mpi.h>
 
@@ -54,5 +55,8 @@ void *gpmpi_real_find(const char *name);
 /* Exits if the program has loaded a different MPI from the one that gpmpi was built for. The
  * message names both. */
 void gpmpi_real_check(void);
+
+/* Whether the version string of the MPI library that is loaded contains `text`. */
+bool gpmpi_real_version_has(const char *text);
 
 #endif
