@@ -128,8 +128,7 @@ static gpmpi_reason try_links(const gpmpi_window *window)
                 ? GPMPI_WHY_NONE
                 : gpmpi_link_obstacle(window->gpu, window->shared->host_rank[rank], queue,
                                       &gpmpi_select_thresholds);
-        if (obstacle == GPMPI_WHY_NO_PEER_ACCESS || obstacle == GPMPI_WHY_TRIAL_FAILED ||
-            obstacle == GPMPI_WHY_MAP_FAILED)
+        if (obstacle == GPMPI_WHY_NO_PEER_ACCESS || obstacle == GPMPI_WHY_TRIAL_FAILED)
             return obstacle;
     }
     return GPMPI_WHY_NONE;
@@ -151,7 +150,8 @@ static gpmpi_reason connect(gpmpi_window *window, const gpmpi_rma_creation *crea
                             const gpmpi_comm *comm, const gpmpi_block *block,
                             const int64_t facts[FACTS])
 {
-    const bool tries_links = creation->dynamic && facts[GREATEST_GPU] + facts[LEAST_GPU] > 0;
+    const bool gpus_differ = facts[GREATEST_GPU] + facts[LEAST_GPU] > 0;
+    const bool tries_links = creation->dynamic && gpus_differ;
     window->shared = gpmpi_shared_window_create(comm, facts[LACKS_GPU]);
     if (!window->shared)
         return GPMPI_WHY_NO_SHARED_MEMORY;
