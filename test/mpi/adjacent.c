@@ -95,6 +95,7 @@ static void message(const arrays *own)
         MPI_Ssend(MPI_BOTTOM, 1, own->type, 1, 0, WORLD);
     else
         MPI_Recv(MPI_BOTTOM, 1, own->type, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    expect_route_among(test_route(), test_backend_is("staged") ? "staged/setting" : "direct");
     expect_filled(own, 2);
 }
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define KEY "mpi_memory_alloc_kinds"
+#define ADDED ",cuda,cuda:device,cuda:managed,cuda:host"
 #define ASSERTION "mpi_assert_memory_alloc_kinds"
 
 /* gpmpi exports PMPI_ names too, but not this one. */
@@ -25,9 +26,8 @@ static void compare(MPI_Info own, MPI_Info served)
     MPI_Info_get(own, KEY, sizeof before - 1, before, &had);
     MPI_Info_get(served, KEY, sizeof after - 1, after, &has);
     /* ROMIO takes a file's kinds from MPI_Comm_get_info, and so may have got gpmpi's. */
-    const bool adds = had && !asserts && !strstr(before, "cuda") && !test_option("absent", NULL);
-    (void)snprintf(expected, sizeof expected, "%s%s", before,
-                   adds ? ",cuda,cuda:device,cuda:managed,cuda:host" : "");
+    const bool adds = had && !asserts && !strstr(before, ADDED) && !test_option("absent", NULL);
+    (void)snprintf(expected, sizeof expected, "%s%s", before, adds ? ADDED : "");
     CHECK(has == had && strcmp(after, expected) == 0, "the kinds are \"%s\", expected \"%s\"",
           after, expected);
     if (!had && !test_failed())
