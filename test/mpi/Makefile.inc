@@ -10,6 +10,7 @@ test_mpi_libharness_la_DEPENDENCIES = test/emu/lib/libcuda.so.1 test/mpi/Makefil
 test_mpi_libharness_la_SOURCES = \
 	test/mpi/harness/buffer.c \
 	test/mpi/harness/cases.c \
+	test/mpi/harness/flag.c \
 	test/mpi/harness/gpu.c \
 	test/mpi/harness/harness.h \
 	test/mpi/harness/machine.c \

@@ -2,7 +2,6 @@
 #include "p2p_ring.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -253,20 +252,6 @@ static void beside_a_host_send(void)
     close_ring(&r);
 }
 
-/* The two ranks of the next case signal through files in the job's folder, outside MPI. */
-static void raise_flag(const char *name)
-{
-    if (close(creat(name, 0600)) != 0)
-        test_abort("cannot write in the job's folder");
-}
-
-static void CUDA_CB await_flag(void *name)
-{
-    for (int ms = 0; unlink(name) != 0 && CHECK(ms < 20000, "\"%s\" never came", (char *)name);
-         ms++)
-        usleep(1000);
-}
-
 /* Rank 0's default stream goes on only once rank 1 has completed a synchronous send, for which rank
  * 0 must let MPI progress within MPI_Pready. */
 static void ready_keeps_progress(void)
@@ -279,7 +264,7 @@ static void ready_keeps_progress(void)
         MPI_Startall(2, r.requests);
         if (test_rank == 0) {
             MPI_Irecv(&word, 1, MPI_INT, 1, TAG + 1, WORLD, &request);
-            CU(cuLaunchHostFunc(CU_STREAM_LEGACY, await_flag, "sent"));
+            hold_stream_until_flag(CU_STREAM_LEGACY, "sent");
             raise_flag("posted");
         } else if (test_rank == 1) {
             await_flag("posted");
@@ -303,7 +288,7 @@ static void test_does_not_wait(void)
     MPI_Start(&r.requests[SEND]);
     MPI_Pready_range(0, PARTS - 1, r.requests[SEND]);
     if (test_rank == 0)
-        CU(cuLaunchHostFunc(CU_STREAM_LEGACY, await_flag, "tested"));
+        hold_stream_until_flag(CU_STREAM_LEGACY, "tested");
     MPI_Start(&r.requests[1 - SEND]);
     for (int tests = 0, done = 0; test_rank == 0 && tests < 40; tests++) {
         MPI_Test(&r.requests[1 - SEND], &done, MPI_STATUS_IGNORE);

@@ -1,7 +1,5 @@
 /* Loses time in known places, for waits.py. Each place has a size range of its own, and so its own
  * rows in the report. It takes 2 ranks. */
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "../mpi/harness/harness.h"

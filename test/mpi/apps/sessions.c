@@ -20,29 +20,19 @@ static void start_session(void)
     MPI_Group_free(&group);
 }
 
-static void CUDA_CB await_file(void *name)
-{
-    for (int naps = 0; unlink(name) != 0; naps++) {
-        if (!CHECK(naps < 20000, "the send has not completed while its receiver waited"))
-            return;
-        usleep(1000);
-    }
-}
-
 /* Rank 1's default stream is blocked until rank 0's synchronous send has completed. So rank 1 must
  * keep MPI progressing while it waits for that stream. */
 static void progress_behind_a_stream(MPI_Comm comm, const test_buffer *buffer)
 {
-    static char name[] = "sent";
     MPI_Request request;
     int index;
     if (test_rank == 0) {
         MPI_Recv(NULL, 0, MPI_BYTE, 1, 1, comm, MPI_STATUS_IGNORE);
         usleep(20000); /* until rank 1 has left the library's send */
         MPI_Ssend(&test_size, 1, MPI_INT, 1, 1, comm);
-        fclose(fopen(name, "we"));
+        raise_flag("sent");
     } else if (test_rank == 1) {
-        CU(cuLaunchHostFunc(NULL, await_file, name));
+        hold_stream_until_flag(NULL, "sent");
         MPI_Irecv(buffer->data, 1, MPI_INT, 0, 1, comm, &request);
         MPI_Send(NULL, 0, MPI_BYTE, 0, 1, comm);
         MPI_Waitany(1, &request, &index, MPI_STATUS_IGNORE);

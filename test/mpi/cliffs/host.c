@@ -215,6 +215,12 @@ static void device_block_between_host_blocks_is_found(void)
 
 /* ---- A host function, where CUDA may not be called ---- */
 
+static void expect_no_cuda_call_there(void)
+{
+    long (*refused)(void) = (long (*)(void))dlsym(RTLD_DEFAULT, "emu_calls_in_host_functions");
+    CHECK(!refused || refused() == 0, "gpmpi called CUDA there");
+}
+
 typedef struct staging {
     MPI_Comm comm;
     test_buffer sent, received, sum;
@@ -239,7 +245,6 @@ static void CUDA_CB exchange_and_sum(void *argument)
 static void in_host_function(size_t bytes, bool pending)
 {
     const int left = (test_rank + test_size - 1) % test_size;
-    long (*refused)(void) = (long (*)(void))dlsym(RTLD_DEFAULT, "emu_calls_in_host_functions");
     staging host = {new_warm_comm(), buffer_new(MEM_PINNED, bytes, 0),
                     buffer_new(MEM_PINNED, bytes, 0), buffer_new(MEM_PINNED, bytes, 0)};
     test_buffer sum = buffer_new(MEM_DEVICE, KIB, 0), out = buffer_new(MEM_DEVICE, KIB, 0),
@@ -267,7 +272,7 @@ static void in_host_function(size_t bytes, bool pending)
         buffer_expect_ints(&in, left, 0, "the device message");
         buffer_expect_ints(&sum, test_size, 0, "the device sum");
     }
-    CHECK(!refused || refused() == 0, "gpmpi called CUDA there");
+    expect_no_cuda_call_there();
     CU(cuStreamDestroy(stream));
     test_buffer *all[] = {&host.sent, &host.received, &host.sum, &sum, &out, &in};
     for (size_t i = 0; i < COUNT_OF(all); i++)
@@ -308,7 +313,6 @@ static void host_function_with_a_window(void)
         test_skip("the `pt2pt` component makes no window under MPI_THREAD_MULTIPLE");
         return;
     }
-    long (*refused)(void) = (long (*)(void))dlsym(RTLD_DEFAULT, "emu_calls_in_host_functions");
     test_buffer device = buffer_new(MEM_DEVICE, KIB, 0);
     MPI_Aint own, all[MOST_RANKS];
     int32_t received = 0;
@@ -325,7 +329,7 @@ static void host_function_with_a_window(void)
     CU(cuLaunchHostFunc(stream, put_between_fences, &put));
     CU(cuStreamSynchronize(stream));
     CHECK(received == (test_rank + test_size - 1) % test_size + 1, "%d has arrived", received);
-    CHECK(!refused || refused() == 0, "gpmpi called CUDA there");
+    expect_no_cuda_call_there();
     CU(cuStreamDestroy(stream));
     MPI_Win_detach(put.win, &received);
     MPI_Win_free(&put.win);

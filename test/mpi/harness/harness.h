@@ -195,6 +195,20 @@ bool test_same_gpu(const test_gpu *a, const test_gpu *b);
 /* The reason for which `direct` must not reach from one GPU of a host to another, or NULL. */
 const char *test_link_fault(const test_gpu *a, const test_gpu *b);
 
+/* ---- Signals outside MPI (flag.c) ---- */
+
+enum {
+    PATIENCE_SECONDS = 20 /* a wait that takes longer has hung */
+};
+
+/* Raised and awaited through a file in the job's folder. Each raise serves one wait. A wait in vain
+ * fails the case. */
+void raise_flag(const char *name);
+void await_flag(const char *name);
+
+/* Makes the stream await the flag. `name` must last until it has. */
+void hold_stream_until_flag(CUstream stream, const char *name);
+
 /* ---- A sum with a known answer (sum.c) ---- */
 
 /* A prime, so that data moved by a whole bounce buffer or chunk does not look right. */

@@ -1,27 +1,7 @@
-/* Keeps a rank or a stream waiting until the test lets it go, so that no case depends on timing. */
+/* Keeps a stream waiting until the test lets it go, so that no case depends on timing. */
 #include "messages.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
-#include <unistd.h>
-
-void raise_flag(const char *name)
-{
-    FILE *file = fopen(name, "we");
-    if (!file || fclose(file) != 0)
-        test_abort("cannot write in the job's folder");
-}
-
-void await_flag(const char *name)
-{
-    const double end = seconds_now() + PATIENCE_SECONDS;
-    while (unlink(name) != 0) {
-        if (!CHECK(seconds_now() < end, "a peer never said \"%s\" while this rank was outside MPI",
-                   name))
-            return;
-        sleep_ms(0.5);
-    }
-}
 
 static atomic_bool released, gave_up, holding;
 

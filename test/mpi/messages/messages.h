@@ -14,7 +14,6 @@ enum {
     BUFFERED_LIMIT = 64 * 1024, /* about here, a standard send begins to wait for its receive */
     LARGE = 300000,             /* above that, and above the MPI libraries' eager limits */
     TRIES = 40,                 /* for a route that bad timing can prevent */
-    PATIENCE_SECONDS = 20,      /* after this long, a test calls a wait a hang */
     SCRIBBLE = 0x77,            /* fills a send buffer once its send has completed */
     BLANK = 0xEE                /* fills a receive buffer before its message comes */
 };
@@ -68,11 +67,6 @@ void pass_new_around(MPI_Comm comm, mem_kind source, mem_kind target, size_t byt
 void progress_for_ms(double ms);
 
 /* ---- Waits that the test controls (hold.c) ---- */
-
-/* Raised and awaited outside MPI, through a file in the job's folder. Each raise serves one wait.
- * A wait in vain fails the case. */
-void raise_flag(const char *name);
-void await_flag(const char *name);
 
 /* Blocks a stream with a host function until release_stream. A process holds one at a time.
  * release_stream fails the case if the hold ended by itself, because a call waited for it. */
