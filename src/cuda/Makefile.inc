@@ -6,6 +6,7 @@ libgpmpi_core_la_SOURCES += \
 	src/cuda/launch.c \
 	src/cuda/launch_host.c \
 	src/cuda/managed.c \
+	src/cuda/memcpy.c \
 	src/cuda/module.c \
 	src/cuda/pin.c \
 	src/cuda/pointer.c \

@@ -48,6 +48,10 @@ static void load(void)
 #undef X
     gpmpi_cu.cuCtxRecordEvent =
         (__typeof__(gpmpi_cu.cuCtxRecordEvent))dlsym(library, "cuCtxRecordEvent");
+#if GPMPI_HAVE_MEMCPY_BATCH
+    gpmpi_cu.cuMemcpyBatchAsync =
+        (__typeof__(cuMemcpyBatchAsync) *)dlsym(library, "cuMemcpyBatchAsync_v2");
+#endif
     atomic_store(&loaded, complete);
 }
 

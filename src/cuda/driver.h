@@ -53,6 +53,7 @@
     X(cuMemHostUnregister)                                                                         \
     X(cuMemHostGetDevicePointer)                                                                   \
     X(cuMemcpyAsync)                                                                               \
+    X(cuMemcpy2DAsync)                                                                             \
     X(cuMemsetD32Async)                                                                            \
     X(cuMemRangeGetAttribute)                                                                      \
     X(cuMemAddressReserve)                                                                         \
@@ -74,11 +75,16 @@
     X(cuIpcOpenMemHandle)                                                                          \
     X(cuIpcCloseMemHandle)
 
+#define GPMPI_HAVE_MEMCPY_BATCH (CUDA_VERSION >= 13000)
+
 typedef struct gpmpi_driver {
 #define X(name) __typeof__(name) *(name);
     GPMPI_DRIVER_LIST(X)
 #undef X
     CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event); /* NULL before CUDA 12.5 */
+#if GPMPI_HAVE_MEMCPY_BATCH
+    __typeof__(cuMemcpyBatchAsync) *cuMemcpyBatchAsync; /* NULL before CUDA 13 */
+#endif
 } gpmpi_driver;
 
 /* Valid once gpmpi_driver_load has returned true. */

@@ -18,6 +18,7 @@
 #define MPS_ENABLED ((CUdevice_attribute)133) /* unnamed before CUDA 12.3 */
 
 static gpmpi_gpu *_Atomic records;
+static gpmpi_gpu_sharing *_Atomic sharing;
 static pthread_mutex_t records_lock = PTHREAD_MUTEX_INITIALIZER;
 
 gpmpi_gpu *gpmpi_gpu_first(void)
@@ -69,6 +70,17 @@ static gpmpi_status describe(gpmpi_gpu *gpu)
     return status;
 }
 
+void gpmpi_gpu_set_sharing(gpmpi_gpu_sharing *is_shared)
+{
+    atomic_store(&sharing, is_shared);
+}
+
+bool gpmpi_gpu_is_time_sliced(const gpmpi_gpu *gpu)
+{
+    gpmpi_gpu_sharing *is_shared = atomic_load(&sharing);
+    return !gpu->mps && is_shared && is_shared(gpu);
+}
+
 static gpmpi_status add(CUcontext context, unsigned long long id, gpmpi_gpu **added)
 {
     gpmpi_gpu *gpu = calloc(1, sizeof *gpu);
@@ -84,6 +96,7 @@ static gpmpi_status add(CUcontext context, unsigned long long id, gpmpi_gpu **ad
     pthread_mutex_init(&gpu->lock, NULL);
     gpu->next = gpmpi_gpu_first();
     atomic_store_explicit(&records, gpu, memory_order_release);
+    (void)gpmpi_gpu_is_time_sliced(gpu); /* so that the other ranks know of this one */
     gpmpi_report_set_gpu(gpu->key, gpu->mps);
     GPMPI_INFO("using device %d%s", gpu->device, gpu->mps ? " under MPS" : "");
     *added = gpu;

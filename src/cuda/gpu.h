@@ -72,6 +72,14 @@ gpmpi_gpu *gpmpi_gpu_first(void);
  * context's handle, which may be dangling. */
 bool gpmpi_gpu_alive(const gpmpi_gpu *gpu);
 
+/* Sets the function that notes this rank as a user of a GPU, and returns whether other ranks are
+ * too. NULL stands for one that says no. */
+typedef bool gpmpi_gpu_sharing(const gpmpi_gpu *gpu);
+void gpmpi_gpu_set_sharing(gpmpi_gpu_sharing *is_shared);
+
+/* Returns whether ranks are known to take turns on the device, by context switches. */
+bool gpmpi_gpu_is_time_sliced(const gpmpi_gpu *gpu);
+
 /* Returns whether the context is its device's primary one. */
 bool gpmpi_gpu_is_primary(const gpmpi_gpu *gpu);
 

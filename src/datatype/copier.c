@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cuda/launch.h"
+#include "cuda/memcpy.h"
 #include "cuda/retry.h"
 #include "cuda/table.h"
 #include "runtime/wait.h"
@@ -41,10 +42,19 @@ static CUstream stream_of(const gpmpi_copier *copier)
 /* This function, and the others down to copy_on_gpu, need the copier's GPU to be entered. */
 static void issue_copy(gpmpi_copier *copier)
 {
-    if (copier->bytes > 0 && copier->status == GPMPI_OK)
-        note(copier,
-             GPMPI_CU(cuMemcpyAsync, copier->to, copier->from, copier->bytes, stream_of(copier)));
+    const uint64_t bytes = copier->bytes;
+    CUstream stream = stream_of(copier);
     copier->bytes = 0;
+    if (bytes == 0 || copier->status != GPMPI_OK)
+        return;
+    note(copier, copier->to_gpu && copier->copies++ < GPMPI_SMALL_COPIES
+                     ? gpmpi_memcpy_to_gpu(copier->gpu, copier->to, copier->from, bytes, stream)
+                     : GPMPI_CU(cuMemcpyAsync, copier->to, copier->from, bytes, stream));
+}
+
+static bool is_on_gpu(const gpmpi_block *block)
+{
+    return block->memory.kind != GPMPI_MEMORY_MANAGED && block->memory.kind != GPMPI_MEMORY_MIXED;
 }
 
 static void add_copy(const transfer *work, uint64_t address, uint64_t done, uint64_t bytes)
@@ -60,6 +70,7 @@ static void add_copy(const transfer *work, uint64_t address, uint64_t done, uint
         issue_copy(copier);
         copier->to = to;
         copier->from = from;
+        copier->to_gpu = !work->pack && work->place.visible && is_on_gpu(work->block);
     }
     copier->bytes += bytes;
 }
@@ -272,18 +283,18 @@ static gpmpi_kernel kernel_for(const gpmpi_unpack *item, const gpmpi_gpu *gpu, g
 }
 
 /* Launches those unpacks of the list that belong to `kernel`. Returns false, with nothing started,
- * if they are to be made one by one: there are fewer than two, or the kernels cannot be loaded
+ * if they are to be made one by one: there are too few, or the kernels cannot be loaded
  * yet. Contiguous blocks need no kernel, so it is not worth waiting for the application. */
 static bool launch_list(gpmpi_copier *copier, const gpmpi_unpack *list, gpmpi_gpu *gpu,
-                        gpmpi_kernel kernel)
+                        gpmpi_kernel kernel, uint32_t least)
 {
     const bool strided = kernel == GPMPI_KERNEL_strided;
     gpmpi_shape shape;
     gpmpi_guard guard;
-    int found = 0;
-    for (const gpmpi_unpack *item = list; item && found < 2; item = item->next)
+    uint32_t found = 0;
+    for (const gpmpi_unpack *item = list; item && found < least; item = item->next)
         found += kernel_for(item, gpu, &shape) == kernel;
-    if (found < 2 || copier->status != GPMPI_OK || !switch_to(copier, gpu, &guard))
+    if (found < least || copier->status != GPMPI_OK || !switch_to(copier, gpu, &guard))
         return false;
     const bool ready = (strided ? kernel_obstacle(copier)
                                 : gpmpi_module_obstacle(gpu, GPMPI_IDLE_POLL)) == GPMPI_WHY_NONE;
@@ -307,8 +318,10 @@ void gpmpi_copier_unpack_list(gpmpi_copier *copier, const gpmpi_unpack *list)
     gpmpi_shape shape;
     for (const gpmpi_unpack *item = list; item && !gpu; item = item->next)
         gpu = item->block->memory.gpu;
-    const bool copied = launch_list(copier, list, gpu, GPMPI_KERNEL_copy);
-    const bool strided = launch_list(copier, list, gpu, GPMPI_KERNEL_strided);
+    const bool strided = launch_list(copier, list, gpu, GPMPI_KERNEL_strided, 2);
+    const bool would_switch = gpu && !strided && gpmpi_gpu_is_time_sliced(gpu);
+    const bool copied = launch_list(copier, list, gpu, GPMPI_KERNEL_copy,
+                                    would_switch ? GPMPI_SMALL_COPIES + 1 : 2);
     for (const gpmpi_unpack *item = list; item; item = item->next) {
         const gpmpi_kernel kernel = kernel_for(item, gpu, &shape);
         if (!(copied && kernel == GPMPI_KERNEL_copy) &&

@@ -26,6 +26,8 @@ typedef struct gpmpi_copier {
     /* A copy that has not been started, because the next may be adjacent. One large copy costs far
      * less than many small ones. */
     uint64_t to, from, bytes;
+    bool to_gpu;     /* that copy may go through gpmpi_memcpy_to_gpu */
+    uint32_t copies; /* how many such it has started */
 } gpmpi_copier;
 
 /* These add a copy of the packed bytes [from, from + bytes) of `block` to, or from, the start of
@@ -44,8 +46,8 @@ typedef struct gpmpi_unpack {
 } gpmpi_unpack;
 
 /* Like gpmpi_copier_unpack for each of a list, but the noncontiguous blocks share their kernel
- * launches, and so do the small contiguous ones. If such a launch fails, the copier fails, whereas
- * gpmpi_copier_unpack would copy without a kernel. */
+ * launches, and so do the small contiguous ones unless that costs a context switch. If such a
+ * launch fails, the copier fails, whereas gpmpi_copier_unpack would copy without a kernel. */
 void gpmpi_copier_unpack_list(gpmpi_copier *copier, const gpmpi_unpack *list);
 
 /* Starts the copies added so far. Later ones on the same GPU run after them. */

@@ -46,8 +46,8 @@
 
 /* `direct`. */
 
-/* Below this size, memory that cannot be mapped is staged. Without MPS, each rank's small copy to
- * the GPU costs a context switch on either route, and `direct` would only add a kernel launch. */
+/* Below this size, memory that cannot be mapped is staged. Either route copies it to the host and
+ * back, and `direct` would only add a kernel launch. */
 #define GPMPI_BOUNCE_FROM_BYTES (32 * GPMPI_KIB)
 
 /* From this size, bounce buffers are in device memory. A copy within the GPU costs its rank a
@@ -119,8 +119,15 @@
  * the send is then complete after one copy. */
 #define GPMPI_HOST_BOUNCE_BYTES (4 * GPMPI_KIB)
 
-/* From this size, the driver copies from host memory with a copy engine, and so without a context
- * switch. */
+/* The same for a rank's only send. Two copies by the driver take less time than two kernels, unless
+ * other messages share those kernels. */
+#define GPMPI_LONE_HOST_BOUNCE_BYTES (128 * GPMPI_KIB)
+
+/* From this size, a rank's only send passes through host memory in pieces, so that the copies to
+ * and from the host overlap. Several sends overlap each other. */
+#define GPMPI_LONE_RING_BYTES GPMPI_MIB
+
+/* From this size, a copy engine moves a message to or from host memory, and never a kernel. */
 #define GPMPI_COPY_ENGINE_BYTES (32 * GPMPI_KIB)
 
 /* A rank that still expects other messages holds its own copies back this long, so that one launch

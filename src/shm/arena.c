@@ -24,15 +24,14 @@
 
 /* Each rank's part of the arena holds, in order: a header page, its export table, its mailbox, its
  * completion flags, its bounce buffer, and the "shares" that gpmpi_arena_share allocates. Rank 0's
- * header page holds the arena's id, which rank 0 writes before the others attach, and the last
- * launcher of each GPU. */
+ * header page holds the arena's id, which rank 0 writes before the others attach, and a
+ * gpu_line for each GPU. */
 #define PAGE (64 * GPMPI_KIB)
 #define BOUNCE_OFFSET (8 * GPMPI_MIB)
 #define FLAG_OFFSET (BOUNCE_OFFSET - PAGE)
 #define MAIL_OFFSET (FLAG_OFFSET - GPMPI_MAIL_BYTES)
 #define SHARES_OFFSET (BOUNCE_OFFSET + GPMPI_BOUNCE_BYTES)
-/* Cache lines for last launchers. If two GPUs hash to one, the choice of launcher is only
- * poorer. */
+/* If two GPUs hash to one gpu_line, that costs only speed. */
 #define GPU_LINES 251
 /* A share begins with its count of users. Each user decrements it, with release order, as it
  * leaves. The rank that allocated the share loads it with acquire order before reusing the
@@ -46,6 +45,14 @@
 #define RECLAIM_STEP 16
 
 _Static_assert(PAGE + sizeof(gpmpi_export_table) <= MAIL_OFFSET, "the export table must fit");
+
+#define SEVERAL_USERS UINT32_MAX
+
+/* Hints about one GPU. Any rank writes them, and all accesses are relaxed. */
+typedef struct gpu_line {
+    _Alignas(128) _Atomic uint32_t last_launcher;
+    _Alignas(64) _Atomic uint32_t user; /* 0, one more than its only rank, or SEVERAL_USERS */
+} gpu_line;
 
 typedef struct bounce {
     gpmpi_pin pin;
@@ -170,6 +177,23 @@ static void count_cores(MPI_Comm node)
     gpmpi_wait_oversubscribed = ranks > CPU_COUNT(&cores);
 }
 
+static gpu_line *line_of(const gpmpi_gpu *gpu)
+{
+    return (gpu_line *)gpmpi_host.base + 1 + gpu->key % GPU_LINES;
+}
+
+static bool gpu_is_shared(const gpmpi_gpu *gpu)
+{
+    _Atomic uint32_t *user = &line_of(gpu)->user;
+    const uint32_t own = gpmpi_host.rank + 1;
+    uint32_t seen = atomic_load_explicit(user, memory_order_relaxed);
+    if ((seen == 0 && atomic_compare_exchange_strong(user, &seen, own)) || seen == own)
+        return false;
+    if (seen != SEVERAL_USERS)
+        atomic_store_explicit(user, SEVERAL_USERS, memory_order_relaxed);
+    return true;
+}
+
 gpmpi_status gpmpi_arena_start(MPI_Comm world)
 {
     MPI_Comm node = MPI_COMM_NULL, host = MPI_COMM_NULL;
@@ -191,6 +215,7 @@ gpmpi_status gpmpi_arena_start(MPI_Comm world)
                                         GPMPI_BOUNCE_BYTES, NULL};
     shares = (gpmpi_extents){.bytes = part_bytes - gpmpi_min(part_bytes, SHARES_OFFSET)};
     own_bounce = (gpmpi_extents){.bytes = GPMPI_BOUNCE_BYTES};
+    gpmpi_gpu_set_sharing(gpu_is_shared);
     gpmpi_export_start(
         (gpmpi_export_table *)(gpmpi_host.base + gpmpi_host.rank * part_bytes + PAGE));
     return gpmpi_import_start((gpmpi_export_table *)(gpmpi_host.base + PAGE), part_bytes,
@@ -201,6 +226,7 @@ void gpmpi_arena_finish(bool stays_mapped)
 {
     if (!gpmpi_host.base)
         return;
+    gpmpi_gpu_set_sharing(NULL);
     gpmpi_export_trim();
     gpmpi_export_finish();
     gpmpi_import_finish();
@@ -322,7 +348,7 @@ _Atomic uint64_t *gpmpi_arena_completion_flag(uint32_t rank)
 
 _Atomic uint32_t *gpmpi_arena_last_launcher(const struct gpmpi_gpu *gpu)
 {
-    return (_Atomic uint32_t *)(gpmpi_host.base + (1 + gpu->key % GPU_LINES) * 128);
+    return &line_of(gpu)->last_launcher;
 }
 
 bool gpmpi_arena_claim_completion_flag(struct gpmpi_gpu *gpu)

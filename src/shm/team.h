@@ -23,6 +23,7 @@
 #include "runtime/comm.h"
 #include "runtime/wait.h"
 #include "shm/slot.h"
+#include "util/prefetch.h"
 
 /* Entries in the ring of routes that have been decided for nonblocking calls. */
 #define GPMPI_DECISIONS 2048
@@ -123,12 +124,7 @@ static inline gpmpi_shape_desc *gpmpi_team_shapes(const gpmpi_team *team, uint32
 /* Fetches the cache line of this rank's next vote for writing, while the rank prepares the vote. */
 static inline void gpmpi_team_prefetch(const gpmpi_team *team)
 {
-    const gpmpi_slot *slot = &team->slots[2 * team->rank + (team->seq + 1) % 2];
-#ifdef __x86_64__
-    __asm__("prefetchw %0" : : "m"(*(const char *)slot)); /* compilers emit it only with -mprfchw */
-#else
-    __builtin_prefetch(slot, 1);
-#endif
+    gpmpi_prefetch_for_writing(&team->slots[2 * team->rank + (team->seq + 1) % 2]);
 }
 
 /* Advances to the next sequence number. The rank may then describe its buffers, and must publish

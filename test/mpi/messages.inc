@@ -35,6 +35,11 @@ test_mpi_messages_ending_SOURCES = test/mpi/messages/ending.c
 test_mpi_messages_ending_LDADD = $(MESSAGES_LIBS)
 test_mpi_messages_ending_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/messages/through_host
+test_mpi_messages_through_host_SOURCES = test/mpi/messages/through_host.c
+test_mpi_messages_through_host_LDADD = $(MESSAGES_LIBS)
+test_mpi_messages_through_host_LDFLAGS = $(PLAIN_LINK)
+
 check_PROGRAMS += test/mpi/messages/halo
 test_mpi_messages_halo_SOURCES = test/mpi/messages/halo.c
 test_mpi_messages_halo_LDADD = $(MESSAGES_LIBS)

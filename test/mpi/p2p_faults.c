@@ -8,7 +8,7 @@ enum {
     TAG = 1
 };
 
-#define COPY "cuMemcpyAsync"
+#define COPY "cuMemcpy*Async"
 
 static void post_pair(test_buffer *in, MPI_Comm comm, MPI_Request *requests)
 {

@@ -27,7 +27,7 @@ static counts counted(void)
     long (*calls)(const char *) = (long (*)(const char *))dlsym(RTLD_DEFAULT, "emu_calls");
     if (!calls)
         return (counts){0};
-    return (counts){calls("cuLaunchKernel"), calls("cuMemcpyAsync"),
+    return (counts){calls("cuLaunchKernel"), calls("cuMemcpy*Async"),
                     calls("cuEventRecord") + calls("cuStreamSynchronize")};
 }
 
@@ -119,7 +119,7 @@ static counts run(int messages, int ints, int period)
 /* gpmpi loads the copy kernel only when it finds the context idle, which may take a few tries. */
 static void load_kernels(void)
 {
-    while (!test_all(run(2, 1, 0).launches > 0 || !test_on_stand_in()))
+    while (!test_all(run(MOST, 1, 0).launches > 0 || !test_on_stand_in()))
         continue;
     run(2, 2, 1);
 }
@@ -128,6 +128,8 @@ static void batches(void)
 {
     load_kernels();
     expect_counts(run(1, 100, 0), (counts){0, 1, 1});
+    /* A few copies cost less than a context switch. */
+    expect_counts(run(6, 101, 0), test_under_mps() ? (counts){1, 0, 1} : (counts){0, 6, 1});
     expect_counts(run(MOST, 101, 0), (counts){1, 0, 1});
     expect_counts(run(12, 101, 1), (counts){1, 0, 1});
     expect_counts(run(24, 101, 2), (counts){2, 0, 1});

@@ -399,17 +399,17 @@ static void faults(void)
     int code = MPI_SUCCESS, flag = 0;
     buffer_put_ints(&r.out, first_of(test_rank, 0), 1);
     MPI_Startall(2, r.requests);
-    fail("cuMemcpyAsync:1+");
+    fail("cuMemcpy*Async:1+");
     expect_class(MPI_Pready(0, r.requests[SEND]), MPI_ERR_OTHER);
-    fail("cuMemcpyAsync:1");
+    fail("cuMemcpy*Async:1");
     expect_class(MPI_Pready_range(0, PARTS - 1, r.requests[SEND]), MPI_SUCCESS);
-    fail("cuMemcpyAsync:1+");
+    fail("cuMemcpy*Async:1+");
     while (code == MPI_SUCCESS && !flag)
         code = MPI_Parrived(r.requests[RECV], 0, &flag);
     expect_class(code, MPI_ERR_OTHER);
     CHECK(!flag, "a partition arrived without its copy");
     expect_handled(2);
-    fail("cuMemcpyAsync:1");
+    fail("cuMemcpy*Async:1");
     wait_for(&r);
     fail(NULL);
     expect_message(&r.in, 0);

@@ -218,6 +218,32 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
                : emu_refusal();
 }
 
+#if CUDA_VERSION >= 13000
+/* The copies of a batch have no order, so this starts the last one first. */
+static CUresult copy_batch(const CUdeviceptr *to, const CUdeviceptr *from, const size_t *bytes,
+                           size_t count, CUstream stream)
+{
+    CUresult result =
+        stream && stream != CU_STREAM_LEGACY ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    while (count-- > 0 && result == CUDA_SUCCESS)
+        result = copy_async(on(EITHER, to[count]), on(EITHER, from[count]), bytes[count], stream);
+    return result;
+}
+
+/* NOLINTBEGIN(readability-non-const-parameter): cuda.h declares them so. */
+CUresult cuMemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *bytes, size_t count,
+                            CUmemcpyAttributes *attributes, size_t *firsts, size_t attribute_count,
+                            CUstream stream)
+{
+    if (attribute_count != 1 || firsts[0] != 0 ||
+        attributes->srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_STREAM)
+        emu_die("cuMemcpyBatchAsync is emulated only for copies in the order of the stream");
+    return EMU_ENTER(EMU_WORK) ? emu_leave(copy_batch(to, from, bytes, count, stream))
+                               : emu_refusal();
+}
+/* NOLINTEND(readability-non-const-parameter) */
+#endif
+
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *parameters, CUstream stream)
 {
     return EMU_ENTER(EMU_WORK) ? emu_leave(copy_2d(parameters, stream, true)) : emu_refusal();

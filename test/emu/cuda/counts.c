@@ -1,4 +1,6 @@
 /* The counts that tests ask for. */
+#include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "driver.h"
@@ -22,14 +24,20 @@ void emu_count_call(const char *function)
     calls[slot].count++;
 }
 
+bool emu_name_matches(const char *pattern, const char *function)
+{
+    char stem[64];
+    (void)snprintf(stem, sizeof stem, "%.*s", (int)strcspn(function, "_"), function);
+    return fnmatch(pattern, stem, 0) == 0;
+}
+
 long emu_calls(const char *function)
 {
-    const size_t length = strlen(function);
     long value = 0;
     pthread_mutex_lock(&emu_lock);
     for (size_t slot = 0; slot < CALL_SLOTS; slot++) {
         const char *name = calls[slot].function;
-        if (name && strcspn(name, "_") == length && memcmp(name, function, length) == 0)
+        if (name && emu_name_matches(function, name))
             value += calls[slot].count;
     }
     pthread_mutex_unlock(&emu_lock);

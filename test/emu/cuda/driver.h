@@ -42,6 +42,9 @@ bool emu_enter(const char *function, unsigned needs, const void *caller);
 CUresult emu_leave(CUresult result);
 CUresult emu_refusal(void);
 
+/* Whether the name of an entry point, without its version suffix, matches a shell pattern. */
+bool emu_name_matches(const char *pattern, const char *function);
+
 /* The entry point that this thread is in. */
 const char *emu_function(void);
 

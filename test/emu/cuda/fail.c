@@ -73,8 +73,7 @@ static bool rule_names(const char *function, bool in_any)
 {
     if (strcmp(current.function, "any") == 0)
         return in_any;
-    size_t length = stem_length(function);
-    return strlen(current.function) == length && memcmp(current.function, function, length) == 0;
+    return emu_name_matches(current.function, function);
 }
 
 bool emu_fail_now(const char *function, bool in_any, const void *caller)

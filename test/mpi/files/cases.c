@@ -92,9 +92,9 @@ static void pieces(void)
         test_buffer buffer =
             writes ? outgoing(MEM_DEVICE, ints(), 0) : incoming(MEM_DEVICE, ints());
         io_call call = open_call(&io_routines[i / 2], writes, &buffer, MPI_MODE_RDWR);
-        const long before = calls ? calls("cuMemcpyAsync") : 0;
+        const long before = calls ? calls("cuMemcpy*Async") : 0;
         expect_class(io_run(&call), MPI_SUCCESS);
-        const long copies = calls ? calls("cuMemcpyAsync") - before : 0;
+        const long copies = calls ? calls("cuMemcpy*Async") - before : 0;
         CHECK(!calls || copies == 4, "%ld copies", copies);
         expect_route(STAGED_FILE);
         CHECK(io_counted(&call) == bytes(), "the status has %zu bytes", io_counted(&call));
@@ -278,7 +278,7 @@ static bool fail_once(const io_routine *routine, bool writes, int nth, bool last
     io_call call = open_call(routine, writes, &buffer, MPI_MODE_RDWR);
     char failure[32];
     const long before = injected();
-    (void)snprintf(failure, sizeof failure, lasting ? "cuMemcpyAsync:%d+" : "any:%d", nth);
+    (void)snprintf(failure, sizeof failure, lasting ? "cuMemcpy*Async:%d+" : "any:%d", nth);
     test_context("%s, writes %d, with %s", routine->name, writes, failure);
     fail(test_rank == 0 ? failure : NULL);
     const int code = io_run(&call);

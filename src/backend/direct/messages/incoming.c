@@ -152,7 +152,7 @@ static void fall_back(gpmpi_incoming *message, gpmpi_reason obstacle)
         request_pieces(message, obstacle);
 }
 
-/* From this size a copy engine reads host memory without a switch of context. */
+/* Such a copy costs no context switch, so it needs no launcher. */
 static bool suits_copy_engine(const gpmpi_incoming *message)
 {
     gpmpi_shape shape;
@@ -177,7 +177,8 @@ static void start_own_copy(gpmpi_incoming *message)
     gpmpi_gpu *gpu = target_gpu(message);
     *copy = (gpmpi_copy){.gpu = gpu,
                          .bytes = message->bytes,
-                         .by_copy_engine = suits_copy_engine(message),
+                         .may_switch = gpmpi_gpu_is_time_sliced(gpu) &&
+                                       message->block->memory.kind != GPMPI_MEMORY_MANAGED,
                          .finished = announce_copy};
     const gpmpi_location *location = message->record->location;
     const gpmpi_reason no_kernel = location[GPMPI_SOURCE].shaped || location[GPMPI_TARGET].shaped

@@ -152,11 +152,14 @@ static gpmpi_reason describe_in_place(gpmpi_outgoing *message)
 static void choose_way(gpmpi_outgoing *message)
 {
     const gpmpi_reason obstacle = describe_in_place(message);
+    gpmpi_source *source = &message->source;
+    source->alone = incomplete == 1;
     if (obstacle != GPMPI_WHY_NONE)
         set_reason(message, obstacle);
     if (obstacle == GPMPI_WHY_NONE)
         offer(message, GPMPI_RECORD_OFFERED);
-    else if (gpmpi_source_start_copy(&message->source, false, message->must_copy))
+    else if ((message->must_copy || !gpmpi_source_prefers_ring(source)) &&
+             gpmpi_source_start_copy(source, false, message->must_copy))
         enter(message, COPYING, &busy);
     else if (message->must_copy)
         finish(message, GPMPI_ERR_MEMORY);

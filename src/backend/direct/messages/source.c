@@ -20,9 +20,18 @@ static gpmpi_gpu *bounce_gpu(const gpmpi_source *source, uint64_t bytes)
     gpmpi_gpu *gpu = source->block.memory.gpu;
     if (!gpu || gpmpi_messages.peers[receiver].unreachable != GPMPI_WHY_NONE)
         return NULL;
-    const uint64_t least = gpmpi_jobs_time_sliced(gpu, receiver) ? thresholds->device_bounce_bytes
-                                                                 : thresholds->host_bounce_bytes;
+    if (gpmpi_jobs_time_sliced(gpu, receiver))
+        return bytes >= thresholds->device_bounce_bytes ? gpu : NULL;
+    const uint64_t least =
+        source->alone ? thresholds->lone_host_bounce_bytes : thresholds->host_bounce_bytes;
     return bytes >= least ? gpu : NULL;
+}
+
+bool gpmpi_source_prefers_ring(const gpmpi_source *source)
+{
+    const uint64_t bytes = source->record->bytes;
+    return source->alone && bytes >= gpmpi_messages.thresholds->lone_ring_bytes &&
+           !bounce_gpu(source, bytes);
 }
 
 static bool is_visible(const gpmpi_source *source, const gpmpi_space *space)
@@ -67,10 +76,8 @@ static bool add_to_batch(gpmpi_source *source)
     *copy = (gpmpi_copy){.gpu = gpu, .bytes = record->bytes, .urgent = true};
     (void)gpmpi_location_map_buffer(&copy->from, gpu, record, GPMPI_SOURCE); /* it is private */
     copy->to.view.address = space->address;
-    /* A copy engine writes to the host without a switch of context. */
-    copy->by_copy_engine = space->kind == GPMPI_SPACE_HOST_HEAP &&
-                           (record->bytes >= gpmpi_messages.thresholds->copy_engine_bytes ||
-                            gpmpi_jobs_time_sliced(gpu, record->receiver));
+    copy->to.on_host = space->kind == GPMPI_SPACE_HOST_HEAP;
+    copy->may_switch = gpmpi_jobs_time_sliced(gpu, record->receiver);
     gpmpi_batch_add(copy);
     return true;
 }

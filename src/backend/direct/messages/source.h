@@ -15,6 +15,7 @@ typedef struct gpmpi_source {
      * the next home of the data, or the ring. */
     gpmpi_space space[2];
     uint8_t current;
+    bool alone; /* the rank had no other send to complete when the data was ready */
     gpmpi_copy copy;
     gpmpi_pieces *pieces;
 } gpmpi_source;
@@ -24,6 +25,9 @@ static inline gpmpi_space_kind gpmpi_source_kind(const gpmpi_source *source)
 {
     return source->space[source->current].kind;
 }
+
+/* Whether pieces would be faster than a copy of the whole message. */
+bool gpmpi_source_prefers_ring(const gpmpi_source *source);
 
 /* Starts to copy the whole message to the bounce buffer that suits its receiver, or with `to_host`
  * to a host heap. Without room there, `or_private` allows private memory. Returns false, with
