@@ -13,6 +13,7 @@ from unittest import mock
 from support import RUN, main, run
 
 SERIES = "mpich-4.0", "mpich-4.2", "mpich-5.0", "openmpi-4.1", "openmpi-5.0"
+LIBRARY_PATH = os.environ.get("LD_LIBRARY_PATH", "")  # in a pack, only this leads to gpmpi's MPI
 SESSIONS = "int PMPI_Session_init;"
 STATUS_ALL = SESSIONS + "int PMPI_Request_get_status_all;"
 OPEN_MPI = "int ompi_mpi_comm_world;"
@@ -147,7 +148,7 @@ class Prefix(unittest.TestCase):
         mpi = self.mpi("Mock 5.0", STANDARD_ABI if standard else SESSIONS, "mpi/libmpi_abi.so.1")
         source = "int MPI_Init(void *, void *) __attribute__((weak)); int main() { MPI_Init(0, 0); }"
         program = compile_c(source, self.top / "app", mpi, "-fPIC", f"-Wl,-rpath,{self.top}/mpi")
-        done = run(program, LD_PRELOAD=os.environ["TEST_LIBRARY"])
+        done = run(program, LD_PRELOAD=os.environ["TEST_LIBRARY"], LD_LIBRARY_PATH=LIBRARY_PATH)
         self.assertEqual(done.returncode, 1, done.stderr)
         uses = "Mock 5.0 with the MPI-5 ABI" if standard else "Mock 5.0"
         self.assertRegex(done.stderr, rf"built for .*\d, but the program uses {uses} \(")
