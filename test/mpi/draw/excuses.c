@@ -104,6 +104,21 @@ static mpi_fault in_open_mpi(const draw *d)
     return MPI_IS_RIGHT;
 }
 
+/* plan.c draws around two more. */
+static mpi_fault in_ucc(const draw *d)
+{
+    /* It can hang if the ranks' displacements differ. */
+    if (d->id == ALLGATHERV)
+        return MPI_BREAKS;
+    /* The request of a call with no data never completes. */
+    if (d->granules == 0 && d->form != FORM_BLOCKING)
+        return MPI_BREAKS;
+    /* One of these with a large buffer has corrupted the heap. */
+    if (d->id == REDUCE && d->derived && d->form != FORM_BLOCKING)
+        return MPI_BREAKS;
+    return d->id == GATHER && d->derived && d->on->size >= 4 ? MPI_IS_WRONG : MPI_IS_RIGHT;
+}
+
 mpi_fault mpi_fault_in_draw(const draw *d)
 {
     mpi_fault in_op = MPI_IS_RIGHT, in_call = MPI_IS_RIGHT;
@@ -117,5 +132,7 @@ mpi_fault mpi_fault_in_draw(const draw *d)
         in_call = in_intel_mpi(d);
     if (mpi_is("Open MPI"))
         in_call = in_open_mpi(d);
+    if (mpi_is("Open MPI") && test_uses_ucc() && in_call == MPI_IS_RIGHT)
+        in_call = in_ucc(d);
     return in_op > in_call ? in_op : in_call;
 }

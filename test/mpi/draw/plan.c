@@ -81,9 +81,18 @@ bool plan_is_in_place_here(const draw *d)
     return d->in_place && (!has(d, ROOT_SENDS | ROOT_RECEIVES) || d->on->rank == d->root);
 }
 
+/* Two faults of Open MPI over UCC, on host memory too, would excuse too many draws. It leaves UCC
+ * out on each rank that has a derived type, and so hangs if another rank has none. And it crashes
+ * on a negative displacement. */
+static bool avoids_faults_of_ucc(void)
+{
+    return test_on_open_mpi() && test_uses_ucc() && !test_option("no-excuses", NULL);
+}
+
 static datatype draw_type(const draw *d, rng *r)
 {
-    if (!d->derived || rng_percent(r, 25))
+    const bool may_be_predefined = !d->derived || !avoids_faults_of_ucc();
+    if (!d->derived || (rng_percent(r, 25) && may_be_predefined))
         return type_draw(r, &d->unit, 1, 0);
     for (;;) {
         int units = rng_between(r, 1, 2 * d->granule);
@@ -92,7 +101,9 @@ static datatype draw_type(const draw *d, rng *r)
         datatype t = type_draw(r, &d->unit, units, rng_below(r, 4));
         size_t packed = (size_t)units * d->unit.size;
         /* A sparse type would make a large buffer far larger. */
-        if ((size_t)t.extent <= SPARSEST * packed || d->granules * d->granule < 2000 || units == 1)
+        const bool fits =
+            (size_t)t.extent <= SPARSEST * packed || d->granules * d->granule < 2000 || units == 1;
+        if (fits && (t.derived || may_be_predefined))
             return t;
         type_free(&t);
     }
@@ -117,7 +128,8 @@ static void place_blocks(rng *r, side *s)
     bool free_order = s->shape >= PLACED && rng_percent(r, 70);
     if (free_order)
         rng_shuffle(r, order, s->block_count);
-    MPI_Aint next = free_order ? rng_between(r, -3, 3) * s->types[0].extent : 0;
+    const int least = avoids_faults_of_ucc() ? 0 : -3;
+    MPI_Aint next = free_order ? rng_between(r, least, 3) * s->types[0].extent : 0;
     for (int i = 0; i < s->block_count; i++) {
         block *b = &s->blocks[order[i]];
         b->at = s->shape == TYPED ? next - b->type->lb : next;

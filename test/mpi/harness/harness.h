@@ -174,6 +174,7 @@ typedef enum library_kind {
 void test_learn_library(void); /* for test_start */
 library_kind test_library(void);
 bool test_on_open_mpi(void);
+bool test_uses_ucc(void); /* whether or not the library is CUDA-aware */
 
 /* Whether gpmpi may pass such memory to a CUDA-aware library. */
 bool test_library_may_get(mem_kind kind);

@@ -24,6 +24,11 @@ static int is_ucc_transport(struct dl_phdr_info *object, size_t size, void *unus
     return strstr(object->dlpi_name, "libucc_tl_") != NULL;
 }
 
+bool test_uses_ucc(void)
+{
+    return dl_iterate_phdr(is_ucc_transport, NULL) != 0;
+}
+
 /* gpmpi answers this query too, so this finds the first other library that does. */
 static int find_query(struct dl_phdr_info *object, size_t size, void *found)
 {
@@ -47,7 +52,7 @@ static library_kind ask_library(bool forced)
     dl_iterate_phdr(find_query, (void *)&query);
     if (!forced && (!query || query() != 1))
         return LIBRARY_HOST_ONLY;
-    return dl_iterate_phdr(is_ucc_transport, NULL) ? LIBRARY_UCC : LIBRARY_AWARE;
+    return test_uses_ucc() ? LIBRARY_UCC : LIBRARY_AWARE;
 }
 
 void test_learn_library(void)
