@@ -40,6 +40,7 @@ typedef struct thread_state {
     /* The current pass. */
     uint32_t needs, tests;
     bool holds_lock, has_time, should_buffer;
+    bool has_posted; /* it has set a mark since its last test */
     /* The current call's posts. */
     uint32_t post_depth;
     const gpmpi_gpu *marked_gpu;
@@ -80,6 +81,11 @@ void gpmpi_p2p_lock_for_test(void)
     if (!own->holds_lock && gpmpi_runtime_is_serial()) {
         own->holds_lock = true;
         own->lock_depth++;
+    }
+    if (own->has_posted && !gpmpi_driver_in_host_function()) {
+        own->has_posted = false;
+        (void)gpmpi_p2p_now();
+        gpmpi_messages_offer_new();
     }
 }
 
@@ -239,7 +245,7 @@ void gpmpi_p2p_progress(bool all)
 {
     thread_state *own = &thread;
     const uint32_t needs = all || own->needs == 0 ? own->needs : GPMPI_NEEDS_COPY;
-    own->should_buffer = !(needs & (GPMPI_NEEDS_SENDER | GPMPI_NEEDS_RECEIVER));
+    own->should_buffer = !(needs & (GPMPI_NEEDS_SENDER | GPMPI_NEEDS_OFFER | GPMPI_NEEDS_RECEIVER));
     own->needs = own->tests = 0;
     if (is_watched()) {
         gpmpi_p2p_lock();
@@ -311,6 +317,7 @@ gpmpi_status gpmpi_p2p_arrive(gpmpi_gpu *gpu, bool ask_now, gpmpi_mark *mark)
     if (late)
         gpmpi_jobs_claim(gpu);
     const gpmpi_status status = gpmpi_mark_set(mark, gpu, ask_now || late);
+    thread.has_posted |= mark->queue != NULL;
     thread.marked_gpu = status == GPMPI_OK ? gpu : NULL;
     return status;
 }

@@ -8,6 +8,7 @@
 #include "runtime/wait.h"
 #include "select/select.h"
 #include "util/log.h"
+#include "util/prefetch.h"
 
 gpmpi_status gpmpi_send_describe(gpmpi_send *send, const gpmpi_p2p_call *call,
                                  const gpmpi_comm *comm)
@@ -172,6 +173,7 @@ static gpmpi_status start_direct(gpmpi_send *send)
         .reason = send->route.reason,
         .must_copy = send->replace};
     send->untaken_since_ns = send->check_ns = 0;
+    gpmpi_prefetch_for_writing(&gpmpi_mailbox_of(setup.envelope.receiver)->inbox);
     gpmpi_p2p_lock();
     gpmpi_p2p_watch();
     const gpmpi_status status = gpmpi_p2p_arrive(block->memory.gpu, false, &setup.mark);

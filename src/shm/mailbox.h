@@ -47,7 +47,7 @@ typedef enum gpmpi_record_state {
     /* Receiver, by a compare-and-swap from OFFERED or HELD. From here on the source stays as it is.
      * The receiver copies the data, queues the record as a job, or requests pieces. */
     GPMPI_RECORD_TAKEN,
-    GPMPI_RECORD_COPIED,   /* Launcher or receiver. The copy is finished. */
+    GPMPI_RECORD_COPIED,   /* Launcher. The job is finished. */
     GPMPI_RECORD_RETURNED, /* Launcher. It could not do the job, so the receiver must. */
     /* Sender, after a request. The data passes through `ring`. A receiver that cannot map the ring
      * goes back to TAKEN, and requests one in host memory. */

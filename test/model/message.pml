@@ -334,10 +334,8 @@ proctype receiver()
            state = RETURNED
        }
 
-    /* announce_copy and await_copy: the receiver has launched its own copy. The sender may finish
-     * as soon as it sees COPIED, while the receiver still has the record. */
+    /* finish_copy and await_copy: the receiver has launched its own copy. */
     :: d_step { RECEIVER_RUNS && step == COPY -> copy_whole() }
-       d_step { touch(); state = COPIED }
        d_step { finish_receive(true) }
     :: d_step { RECEIVER_RUNS && step == COPY -> touch(); fall_back() }
 

@@ -162,12 +162,10 @@ static bool suits_copy_engine(const gpmpi_incoming *message)
 }
 
 /* The sender need not wait until this rank has been through all its messages. */
-static void announce_copy(gpmpi_copy *copy)
+static void finish_copy(gpmpi_copy *copy)
 {
-    const gpmpi_incoming *message =
-        (const gpmpi_incoming *)((char *)copy - offsetof(gpmpi_incoming, copy));
     if (copy->status == GPMPI_OK)
-        gpmpi_record_enter(message->record, GPMPI_RECORD_COPIED);
+        finish((gpmpi_incoming *)((char *)copy - offsetof(gpmpi_incoming, copy)), GPMPI_OK);
 }
 
 /* The record has its target. */
@@ -179,7 +177,7 @@ static void start_own_copy(gpmpi_incoming *message)
                          .bytes = message->bytes,
                          .may_switch = gpmpi_gpu_is_time_sliced(gpu) &&
                                        message->block->memory.kind != GPMPI_MEMORY_MANAGED,
-                         .finished = announce_copy};
+                         .finished = finish_copy};
     const gpmpi_location *location = message->record->location;
     const gpmpi_reason no_kernel = location[GPMPI_SOURCE].shaped || location[GPMPI_TARGET].shaped
                                        ? gpmpi_module_obstacle(gpu, GPMPI_IDLE_WAIT_ONCE)
@@ -286,9 +284,7 @@ static void await_launcher(gpmpi_incoming *message)
 
 static void await_copy(gpmpi_incoming *message)
 {
-    if (message->copy.status == GPMPI_OK)
-        finish(message, GPMPI_OK);
-    else if (message->copy.status != GPMPI_PENDING)
+    if (message->copy.status != GPMPI_PENDING) /* it has failed; see finish_copy */
         fall_back(message, GPMPI_WHY_NO_RESOURCES);
 }
 
@@ -364,7 +360,7 @@ void gpmpi_incoming_start(gpmpi_incoming *message, gpmpi_record *record)
 
 gpmpi_need gpmpi_incoming_need(const gpmpi_incoming *message)
 {
-    return message->stage == GPMPI_INCOMING_WAITING ? GPMPI_NEEDS_SENDER : GPMPI_NEEDS_COPY;
+    return message->stage == GPMPI_INCOMING_WAITING ? GPMPI_NEEDS_OFFER : GPMPI_NEEDS_COPY;
 }
 
 bool gpmpi_incoming_is_due(const gpmpi_incoming *message)

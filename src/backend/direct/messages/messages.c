@@ -39,6 +39,12 @@ void gpmpi_messages_trim(void)
         gpmpi_space_unpin();
 }
 
+void gpmpi_messages_offer_new(void)
+{
+    gpmpi_marks_progress();
+    gpmpi_outgoing_progress();
+}
+
 /* While the caller still expects other messages, launching would not let it return any sooner, and
  * one later launch can take them all. */
 void gpmpi_messages_progress(uint32_t needs)
@@ -46,9 +52,11 @@ void gpmpi_messages_progress(uint32_t needs)
     gpmpi_marks_progress();
     gpmpi_outgoing_progress();
     gpmpi_incoming_progress();
-    const bool has_jobs =
-        gpmpi_jobs_progress(needs == GPMPI_NEEDS_COPY, gpmpi_incoming_any_waiting());
-    gpmpi_batch_progress(has_jobs || !(needs & GPMPI_NEEDS_SENDER));
+    const bool awaits_offer = gpmpi_incoming_any_waiting();
+    if (!awaits_offer && (needs & GPMPI_NEEDS_OFFER)) /* the last one has just come */
+        needs = (needs & ~(uint32_t)GPMPI_NEEDS_OFFER) | GPMPI_NEEDS_COPY;
+    const bool has_jobs = gpmpi_jobs_progress(needs == GPMPI_NEEDS_COPY, awaits_offer);
+    gpmpi_batch_progress(has_jobs || !(needs & (GPMPI_NEEDS_SENDER | GPMPI_NEEDS_OFFER)));
 }
 
 bool gpmpi_messages_pending(void)

@@ -34,9 +34,10 @@ extern gpmpi_messages_state gpmpi_messages;
 /* What a send or receive that has been tested is waiting for. These are bits. */
 typedef enum gpmpi_need {
     GPMPI_NEEDS_COPY = 1,     /* a launch, or the end of one */
-    GPMPI_NEEDS_SENDER = 2,   /* a message, or the application's GPU work before its copy */
+    GPMPI_NEEDS_SENDER = 2,   /* a message */
     GPMPI_NEEDS_RECEIVER = 4, /* a receive, without which this send cannot complete */
-    GPMPI_NEEDS_BUFFER = 8    /* a receive, or else a bounce buffer */
+    GPMPI_NEEDS_BUFFER = 8,   /* a receive, or else a bounce buffer */
+    GPMPI_NEEDS_OFFER = 16    /* the data of a known message, or the GPU work before its copy */
 } gpmpi_need;
 
 gpmpi_status gpmpi_messages_start(const gpmpi_thresholds *thresholds);
@@ -46,6 +47,10 @@ void gpmpi_messages_finish(void);
 
 /* Gives back pinned memory, unless a message is under way. */
 void gpmpi_messages_trim(void);
+
+/* Offers the data of new sends, if the application's GPU work is over. Their receivers can then
+ * take it as soon as they know their messages. */
+void gpmpi_messages_offer_new(void);
 
 /* Advances a bounded number of messages, and launches the copies that should not wait for more.
  * `needs` holds what a caller is waiting for that returns only once all of that has come. A caller

@@ -6,6 +6,7 @@
 #include "backend/direct/link.h"
 #include "backend/direct/messages/jobs.h"
 #include "backend/direct/messages/source.h"
+#include "util/prefetch.h"
 
 #define RECORDS_AT_ONCE 512 /* taken from the arena together */
 
@@ -279,6 +280,7 @@ static void recycle_if_done(gpmpi_outgoing *message)
         return;
     collect_requests(); /* after a failure, the record may still be on that list */
     gpmpi_source_release(&message->source);
+    gpmpi_prefetch_for_writing(message->source.record);
     move_to(message, &spare);
 }
 
