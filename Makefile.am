@@ -24,7 +24,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -DGPMPI_LIBDIR='"$(flavordir)"' -I$(srcdir)/include 
 # which the C library has room for even if the program loads gpmpi with dlopen.
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -fno-semantic-interposition -ffp-contract=off \
 	-ftls-model=initial-exec
-AM_LDFLAGS = -pthread
+AM_LDFLAGS = -pthread $(NO_LTO_LDFLAGS)
 PLAIN_LINK = $(AM_LDFLAGS) -no-install
 UNIT_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)
 UNIT_LIBS = libgpmpi_core.la $(CHECK_LIBS)
@@ -50,6 +50,8 @@ pkginclude_HEADERS = include/gpmpi/mpi-ext.h
 # Everything below the MPI entry points. Unit tests and tools link it too.
 noinst_LTLIBRARIES = libgpmpi_core.la
 libgpmpi_core_la_SOURCES =
+libgpmpi_core_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
+libgpmpi_core_la_SHORTNAME = core
 libgpmpi_core_la_LIBADD = $(HWLOC_LIBS)
 
 # The number in the soname: raise it only when a program linked before would break.
@@ -57,7 +59,8 @@ ABI = 0
 flavor_LTLIBRARIES = libgpmpi.la
 libgpmpi_la_SOURCES =
 libgpmpi_la_LIBADD = libgpmpi_core.la
-libgpmpi_la_LDFLAGS = $(AM_LDFLAGS) -version-info $(ABI):0:0 -Wl,-z,noexecstack \
+libgpmpi_la_CFLAGS = $(libgpmpi_core_la_CFLAGS)
+libgpmpi_la_LDFLAGS = -pthread -version-info $(ABI):0:0 -Wl,-z,noexecstack \
 	-Wl,--version-script=$(srcdir)/src/libgpmpi.map
 EXTRA_libgpmpi_la_DEPENDENCIES = src/libgpmpi.map
 

@@ -15,6 +15,7 @@ GPMPI_CHECK_MPI
 GPMPI_CHECK_MPI_PROTOTYPES
 GPMPI_CHECK_CUDA
 GPMPI_CHECK_NCCL
+GPMPI_CHECK_LTO
 
 dnl Before glibc 2.34 these were in libraries of their own.
 AC_SEARCH_LIBS([dlopen], [dl])

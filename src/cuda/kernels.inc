@@ -1,6 +1,9 @@
 # The kernels: one fatbin, embedded in the library.
 
-libgpmpi_core_la_SOURCES += src/cuda/fatbin.c
+# In a library of its own, since link-time optimisation does not see a symbol that assembly defines.
+noinst_LTLIBRARIES += src/cuda/libfatbin.la
+src_cuda_libfatbin_la_SOURCES = src/cuda/fatbin.c
+libgpmpi_core_la_LIBADD += src/cuda/libfatbin.la
 EXTRA_DIST += src/cuda/kernels.cu
 CLEANFILES += src/cuda/kernels.fatbin src/cuda/kernels.d src/cuda/kernels.command
 

@@ -43,7 +43,8 @@ gpmpi_status gpmpi_memcpy_batch_flush(gpmpi_memcpy_batch *batch)
     gpmpi_status status = GPMPI_OK;
     batch->count = 0;
 #if GPMPI_HAVE_MEMCPY_BATCH
-    if (count > 1 && gpmpi_cu.cuMemcpyBatchAsync) {
+    /* It refuses the legacy stream, which gpmpi uses on a full GPU. */
+    if (count > 1 && gpmpi_cu.cuMemcpyBatchAsync && batch->stream != CU_STREAM_LEGACY) {
         CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
         size_t first = 0; /* the attributes hold from this copy on */
         return GPMPI_CU(cuMemcpyBatchAsync, batch->to, batch->from, batch->bytes, count,

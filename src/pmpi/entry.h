@@ -44,7 +44,7 @@ void *gpmpi_tool_find(const char *name, void *otherwise);
         atomic_store_explicit(&target_##name, bound_to, memory_order_relaxed);                     \
         return bound_to arguments;                                                                 \
     }                                                                                              \
-    int P##prefix##name parameters                                                                 \
+    __attribute__((noinline)) int P##prefix##name parameters                                                                 \
     {                                                                                              \
         if (gpmpi_caller_is_library(__builtin_return_address(0)))                                  \
             return GPMPI_REAL_IN(prefix, name) arguments;                                          \
