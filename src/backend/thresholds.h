@@ -15,7 +15,7 @@ typedef struct gpmpi_thresholds {
     uint64_t poll_delay_ns;
     uint64_t nccl_least_scratch_bytes;
     uint64_t host_bounce_bytes, lone_host_bounce_bytes;
-    uint64_t lone_ring_bytes;
+    uint64_t lone_ring_bytes, lone_copy_bytes;
     uint64_t copy_engine_bytes;
     uint64_t gather_ns;
     uint64_t job_patience_ns;

@@ -219,9 +219,21 @@ static gpmpi_status make_stream(CUstream *stream, unsigned flags, int priority)
     return GPMPI_OK;
 }
 
+CUstream gpmpi_gpu_upload_stream(gpmpi_gpu *gpu)
+{
+    CUstream made = NULL;
+    pthread_mutex_lock(&gpu->lock);
+    if (!gpu->upload_stream &&
+        GPMPI_CU(cuStreamCreateWithPriority, &made, CU_STREAM_NON_BLOCKING, 0) == GPMPI_OK)
+        gpu->upload_stream = made;
+    CUstream stream = gpu->upload_stream ? gpu->upload_stream : gpu->stream;
+    pthread_mutex_unlock(&gpu->lock);
+    return stream;
+}
+
 static void destroy_stream(CUstream *stream)
 {
-    if (*stream != CU_STREAM_LEGACY)
+    if (*stream && *stream != CU_STREAM_LEGACY)
         (void)GPMPI_CU(cuStreamDestroy, *stream);
     *stream = NULL;
 }
@@ -364,6 +376,7 @@ static void destroy(gpmpi_gpu *gpu)
         (void)GPMPI_CU(cuMemFree, gpu->trial_memory);
     destroy_stream(&gpu->stream);
     destroy_stream(&gpu->nccl_stream);
+    destroy_stream(&gpu->upload_stream);
     destroy_stream(&gpu->blocking_stream);
     const bool unpinned = atomic_load(&gpu->flag_unpinned);
     if (!unpinned && !gpu->flag_registered)

@@ -33,6 +33,7 @@ typedef struct gpmpi_gpu {
     CUstream stream;          /* for copies and kernels; it never waits for another stream */
     CUstream blocking_stream; /* its work waits for the legacy default stream, and no other */
     CUstream nccl_stream;
+    CUstream upload_stream; /* NULL until gpmpi_gpu_upload_stream has made it */
     _Atomic uint64_t *flag; /* a pinned page of completion flags; see gpmpi_launch_flag */
     uint64_t flag_id;       /* that page's buffer id, which is gone once the context is */
     bool flag_registered;   /* gpmpi registered the page; otherwise the driver allocated it */
@@ -86,6 +87,10 @@ bool gpmpi_gpu_is_primary(const gpmpi_gpu *gpu);
 /* Pins the page of completion flags, if that could not be done at first. The caller must have
  * entered `gpu`, and one thread at a time may call this. */
 gpmpi_status gpmpi_gpu_pin_flag(gpmpi_gpu *gpu);
+
+/* Returns a stream for large copies from the host, so that they can overlap the work on `stream`.
+ * If none can be made, it returns `stream`. The caller must have entered `gpu`. */
+CUstream gpmpi_gpu_upload_stream(gpmpi_gpu *gpu);
 
 /* The NUMA node nearest the device, or -1. */
 int gpmpi_gpu_numa_node(const gpmpi_gpu *gpu);

@@ -222,6 +222,8 @@ static void advance(uint32_t needs)
 void gpmpi_p2p_need(gpmpi_need need)
 {
     thread.needs |= need;
+    if (need == GPMPI_NEEDS_COPY && !gpmpi_driver_in_host_function())
+        gpmpi_messages_launch_if_gathered();
     if (++thread.tests % TESTS_FOR_EACH_PROGRESS == 0)
         advance(GPMPI_NEEDS_SENDER);
 }

@@ -11,6 +11,7 @@ const gpmpi_thresholds gpmpi_select_thresholds = {
     .host_bounce_bytes = GPMPI_HOST_BOUNCE_BYTES,
     .lone_host_bounce_bytes = GPMPI_LONE_HOST_BOUNCE_BYTES,
     .lone_ring_bytes = GPMPI_LONE_RING_BYTES,
+    .lone_copy_bytes = GPMPI_LONE_COPY_BYTES,
     .copy_engine_bytes = GPMPI_COPY_ENGINE_BYTES,
     .gather_ns = GPMPI_GATHER_NS,
     .job_patience_ns = GPMPI_JOB_PATIENCE_NS,

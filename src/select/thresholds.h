@@ -127,6 +127,10 @@
  * and from the host overlap. Several sends overlap each other. */
 #define GPMPI_LONE_RING_BYTES GPMPI_MIB
 
+/* From this size, a copy to or from host memory is launched by itself. Its receiver can then begin
+ * while the sender's later copies run, and the host's link works in both directions. */
+#define GPMPI_LONE_COPY_BYTES (512 * GPMPI_KIB)
+
 /* From this size, a copy engine moves a message to or from host memory, and never a kernel. */
 #define GPMPI_COPY_ENGINE_BYTES (32 * GPMPI_KIB)
 

@@ -7,6 +7,7 @@ libgpmpi_core_la_SOURCES += \
 	src/backend/direct/local.c \
 	src/backend/direct/mapping.c \
 	src/backend/direct/messages/batch.c \
+	src/backend/direct/messages/copy.c \
 	src/backend/direct/messages/incoming.c \
 	src/backend/direct/messages/jobs.c \
 	src/backend/direct/messages/location.c \

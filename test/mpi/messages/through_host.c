@@ -1,4 +1,4 @@
-/* Small messages between pool buffers, which pass through host memory. Without MPS they must not
+/* Messages between pool buffers, which pass through host memory. Without MPS, small ones must not
  * need the compute engine, since that costs a context switch. */
 #include "messages.h"
 
@@ -96,10 +96,18 @@ static void many(void)
     CHECK(batched, "no copies shared a driver call");
 }
 
+/* Each has a copy of its own, so that its receiver need not wait for the others. */
+static void large(void)
+{
+    (void)exchange(1, MIB + 1);
+    const calls made = exchange(FEW, MIB + 1);
+    CHECK(made.batches == 0, "%ld batches of copies", made.batches);
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {
-        {"one", one}, {"one-way", one_way}, {"few", few}, {"many", many}};
+        {"one", one}, {"one-way", one_way}, {"few", few}, {"many", many}, {"large", large}};
     messages_start(argc, argv, 0);
     return messages_run(cases, COUNT_OF(cases));
 }

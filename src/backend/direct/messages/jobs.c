@@ -135,8 +135,10 @@ static void take_job(gpmpi_record *record)
     finish_job(copy);
 }
 
-static void push_jobs(void)
+void gpmpi_jobs_push(void)
 {
+    if (!newest)
+        return;
     uint32_t number = atomic_fetch_add_explicit(&queue->queued, unpushed, memory_order_relaxed);
     for (const gpmpi_record *record = newest; unpushed > 0; unpushed--) {
         atomic_store_explicit(&queue->recent[number++ % GPMPI_JOB_HINTS],
@@ -205,8 +207,7 @@ bool gpmpi_jobs_progress(bool wanted, bool expects_more)
 {
     if (!queue)
         return false;
-    if (newest)
-        push_jobs();
+    gpmpi_jobs_push();
     if (expects_more != expecting)
         atomic_fetch_add_explicit(&queue->expecting, expects_more ? 1 : UINT32_MAX,
                                   memory_order_relaxed);

@@ -27,6 +27,9 @@ bool gpmpi_jobs_accepted(const gpmpi_gpu *gpu);
 void gpmpi_jobs_add(gpmpi_record *record);
 void gpmpi_jobs_done(void);
 
+/* Lets the launcher see the jobs that have been added. gpmpi_jobs_progress does so too. */
+void gpmpi_jobs_push(void);
+
 /* `wanted`: the caller waits for nothing but copies. `expects_more`: it has a message for which it
  * may soon add a job. Returns whether this rank has taken jobs, and added them to its batch. */
 bool gpmpi_jobs_progress(bool wanted, bool expects_more);

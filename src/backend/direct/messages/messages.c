@@ -43,6 +43,15 @@ void gpmpi_messages_offer_new(void)
 {
     gpmpi_marks_progress();
     gpmpi_outgoing_progress();
+    gpmpi_batch_launch(false);
+}
+
+void gpmpi_messages_launch_if_gathered(void)
+{
+    if (gpmpi_messages.device_receives > 0 || gpmpi_incoming_any_waiting())
+        return;
+    gpmpi_jobs_push();
+    gpmpi_batch_launch(true);
 }
 
 /* While the caller still expects other messages, launching would not let it return any sooner, and

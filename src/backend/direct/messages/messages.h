@@ -52,6 +52,9 @@ void gpmpi_messages_trim(void);
  * take it as soon as they know their messages. */
 void gpmpi_messages_offer_new(void);
 
+/* Launches this rank's copies, or queues its jobs, if no receive is left that could add one. */
+void gpmpi_messages_launch_if_gathered(void);
+
 /* Advances a bounded number of messages, and launches the copies that should not wait for more.
  * `needs` holds what a caller is waiting for that returns only once all of that has come. A caller
  * that any one message could satisfy passes GPMPI_NEEDS_COPY alone. */
