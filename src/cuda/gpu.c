@@ -221,10 +221,11 @@ static gpmpi_status make_stream(CUstream *stream, unsigned flags, int priority)
 
 CUstream gpmpi_gpu_upload_stream(gpmpi_gpu *gpu)
 {
+    const int priority = 0; /* it matters only for kernels */
     CUstream made = NULL;
     pthread_mutex_lock(&gpu->lock);
     if (!gpu->upload_stream &&
-        GPMPI_CU(cuStreamCreateWithPriority, &made, CU_STREAM_NON_BLOCKING, 0) == GPMPI_OK)
+        GPMPI_CU(cuStreamCreateWithPriority, &made, CU_STREAM_NON_BLOCKING, priority) == GPMPI_OK)
         gpu->upload_stream = made;
     CUstream stream = gpu->upload_stream ? gpu->upload_stream : gpu->stream;
     pthread_mutex_unlock(&gpu->lock);

@@ -3,7 +3,7 @@
 #include "cuda/pointer.h"
 
 /* The driver gives every copy of several rows to a copy engine. `bytes` must be even. */
-static gpmpi_status copy_as_two_rows(uint64_t to, uint64_t from, uint64_t bytes, CUstream stream)
+static bool copy_as_two_rows(uint64_t to, uint64_t from, uint64_t bytes, CUstream stream)
 {
     const CUDA_MEMCPY2D rows = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
                                 .srcDevice = from,
@@ -13,19 +13,23 @@ static gpmpi_status copy_as_two_rows(uint64_t to, uint64_t from, uint64_t bytes,
                                 .dstPitch = bytes / 2,
                                 .WidthInBytes = bytes / 2,
                                 .Height = 2};
-    return GPMPI_CU(cuMemcpy2DAsync, &rows, stream);
+    return GPMPI_CU(cuMemcpy2DAsync, &rows, stream) == GPMPI_OK;
+}
+
+/* An odd size takes a second copy, of the last two bytes. */
+static bool copy_by_rows(uint64_t to, uint64_t from, uint64_t bytes, CUstream stream)
+{
+    return copy_as_two_rows(to, from, bytes - bytes % 2, stream) &&
+           (bytes % 2 == 0 || copy_as_two_rows(to + bytes - 2, from + bytes - 2, 2, stream));
 }
 
 gpmpi_status gpmpi_memcpy_to_gpu(const gpmpi_gpu *gpu, uint64_t to, uint64_t from, uint64_t bytes,
                                  CUstream stream)
 {
-    if (bytes < 2 || bytes >= GPMPI_INLINE_COPY_BYTES || !gpmpi_gpu_is_time_sliced(gpu) ||
-        gpmpi_pointer_may_be_device(from))
-        return GPMPI_CU(cuMemcpyAsync, to, from, bytes, stream);
-    const gpmpi_status status = copy_as_two_rows(to, from, bytes - bytes % 2, stream);
-    return status == GPMPI_OK && bytes % 2 != 0
-               ? copy_as_two_rows(to + bytes - 2, from + bytes - 2, 2, stream)
-               : status;
+    if (bytes >= 2 && bytes < GPMPI_INLINE_COPY_BYTES && gpmpi_gpu_is_time_sliced(gpu) &&
+        !gpmpi_pointer_may_be_device(from) && copy_by_rows(to, from, bytes, stream))
+        return GPMPI_OK;
+    return GPMPI_CU(cuMemcpyAsync, to, from, bytes, stream);
 }
 
 gpmpi_status gpmpi_memcpy_batch_add(gpmpi_memcpy_batch *batch, uint64_t to, uint64_t from,

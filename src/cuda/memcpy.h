@@ -6,16 +6,17 @@
 #include "cuda/gpu.h"
 #include "util/arith.h"
 
-/* The driver makes a smaller copy from the host on the GPU's compute engine. On a time-sliced GPU
- * that costs a context switch. Larger copies, and all to the host, go to a copy engine. */
+/* Below this size, the driver makes a copy from the host on the GPU's compute engine. On a
+ * time-sliced GPU that costs a context switch. Larger copies, and all to the host, go to a copy
+ * engine. */
 #define GPMPI_INLINE_COPY_BYTES (25 * GPMPI_KIB)
 
 /* A copy engine takes 3 us for each small copy from the host, and ranks take turns on it. Beyond
  * this many copies, the context switch soon costs less. */
 #define GPMPI_SMALL_COPIES 16
 
-/* Copies from pinned or device memory to memory of `gpu`, without a context switch if `from` is on
- * the host. */
+/* Copies from pinned or device memory to memory of `gpu`. From the host, two bytes or more cost no
+ * context switch. */
 gpmpi_status gpmpi_memcpy_to_gpu(const gpmpi_gpu *gpu, uint64_t to, uint64_t from, uint64_t bytes,
                                  CUstream stream);
 

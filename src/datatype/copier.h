@@ -27,7 +27,7 @@ typedef struct gpmpi_copier {
      * less than many small ones. */
     uint64_t to, from, bytes;
     bool to_gpu;     /* that copy may go through gpmpi_memcpy_to_gpu */
-    uint32_t copies; /* how many such it has started */
+    uint32_t copies; /* only the first GPMPI_SMALL_COPIES of those do */
 } gpmpi_copier;
 
 /* These add a copy of the packed bytes [from, from + bytes) of `block` to, or from, the start of

@@ -36,7 +36,8 @@ bool gpmpi_p2p_request_may_have_placeholder(const gpmpi_comm *comm, const MPI_St
 /* A "pass" is one round of a completion call: it tests each of the call's requests, and ends with
  * gpmpi_p2p_progress. The next five are for those tests. */
 
-/* Takes the lock for a test, to be followed by gpmpi_p2p_unlock. */
+/* Takes the lock for a test, to be followed by gpmpi_p2p_unlock. The first test after a post also
+ * offers the data of new sends. */
 void gpmpi_p2p_lock_for_test(void);
 
 /* The time, read once in each pass. */
@@ -46,7 +47,8 @@ uint64_t gpmpi_p2p_now(void);
  * is the request's own, and 0 at its start. */
 bool gpmpi_p2p_time_to_check(uint64_t *due_ns);
 
-/* Notes what a request is waiting for. */
+/* Notes what a request is waiting for, and may launch the copies that are ready. The caller holds
+ * the lock. */
 void gpmpi_p2p_need(gpmpi_need need);
 
 /* Whether the last pass waited for nothing but copies and bounce buffers, so that buffering a send

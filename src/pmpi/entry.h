@@ -24,7 +24,8 @@ void *gpmpi_tool_find(const char *name, void *otherwise);
  * bindings and profiling tools call. The library's calls to itself go straight back to it.
  *     GPMPI_ENTRY(Wait, (MPI_Request *request, MPI_Status *status), (request, status)) { ... }
  *
- * MPI_name is one jump, to that function or to a tool's. Its first call finds out which. */
+ * MPI_name is one jump, to that function or to a tool's. Its first call finds out which. PMPI_name
+ * must not be inlined, since it reads its own return address. */
 #define GPMPI_ENTRY(name, parameters, arguments) GPMPI_ENTRY_(MPI_, name, parameters, arguments)
 
 /* The same for a function whose name has another prefix, such as MPIX_. */
@@ -44,7 +45,7 @@ void *gpmpi_tool_find(const char *name, void *otherwise);
         atomic_store_explicit(&target_##name, bound_to, memory_order_relaxed);                     \
         return bound_to arguments;                                                                 \
     }                                                                                              \
-    __attribute__((noinline)) int P##prefix##name parameters                                                                 \
+    __attribute__((noinline)) int P##prefix##name parameters                                       \
     {                                                                                              \
         if (gpmpi_caller_is_library(__builtin_return_address(0)))                                  \
             return GPMPI_REAL_IN(prefix, name) arguments;                                          \

@@ -1,5 +1,8 @@
 #include "select/thresholds.h"
 
+_Static_assert(GPMPI_LONE_COPY_BYTES >= GPMPI_COPY_ENGINE_BYTES,
+               "the upload stream has no completion flag, so it must run no kernel");
+
 const gpmpi_thresholds gpmpi_select_thresholds = {
     .map_at_once_bytes = GPMPI_MAP_AT_ONCE_BYTES,
     .device_bounce_bytes = GPMPI_DEVICE_BOUNCE_BYTES,

@@ -131,7 +131,8 @@
  * while the sender's later copies run, and the host's link works in both directions. */
 #define GPMPI_LONE_COPY_BYTES (512 * GPMPI_KIB)
 
-/* From this size, a copy engine moves a message to or from host memory, and never a kernel. */
+/* From this size, a copy engine moves a contiguous message to or from host memory. That is about as
+ * fast as a kernel, and costs no context switch. */
 #define GPMPI_COPY_ENGINE_BYTES (32 * GPMPI_KIB)
 
 /* A rank that still expects other messages holds its own copies back this long, so that one launch

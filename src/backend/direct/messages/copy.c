@@ -21,7 +21,7 @@ static bool is_small_from_host(const gpmpi_copy *copy)
 bool gpmpi_copy_goes_alone(const gpmpi_copy *copy)
 {
     return copy->bytes >= gpmpi_messages.thresholds->lone_copy_bytes && has_host_end(copy) &&
-           is_contiguous(copy);
+           !copy->is_job && is_contiguous(copy);
 }
 
 /* What the contiguous copies of one launch have in common. */
@@ -44,11 +44,13 @@ static plain_copies survey(const gpmpi_copy_list *copies)
     return plain;
 }
 
-/* One kernel beats several small copies by the driver, but not a single one across the host's link.
- */
+/* The driver may copy only to or from the host, since between device buffers it runs a kernel of
+ * its own. It is faster than gpmpi's kernel for a large copy, for a single one, and where it saves
+ * a context switch. A job keeps to the kernel: its launcher may destroy the context meanwhile, and
+ * unlike an event, a completion flag can be polled without the driver. */
 static bool prefers_driver(const gpmpi_copy *copy, plain_copies plain)
 {
-    if (!has_host_end(copy))
+    if (!has_host_end(copy) || copy->is_job)
         return false;
     return copy->bytes >= gpmpi_messages.thresholds->copy_engine_bytes || plain.count == 1 ||
            (copy->to.on_host ? copy->may_switch : plain.avoid_switch);

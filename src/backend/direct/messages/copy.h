@@ -12,6 +12,7 @@ typedef struct gpmpi_copy {
     gpmpi_gpu *gpu;
     gpmpi_mapping from, to; /* the batch unmaps them when the copy is over */
     uint64_t bytes;
+    bool is_job;     /* see jobs.h */
     bool may_switch; /* a kernel for it would probably cost a context switch */
     bool urgent;     /* another rank waits for it, so it is not held back for a larger batch */
     void (*finished)(struct gpmpi_copy *copy); /* optional; called once `status` is set */

@@ -152,7 +152,7 @@ static void fall_back(gpmpi_incoming *message, gpmpi_reason obstacle)
         request_pieces(message, obstacle);
 }
 
-/* Such a copy costs no context switch, so it needs no launcher. */
+/* A copy engine needs no context switch, so a copy that it will make needs no launcher. */
 static bool suits_copy_engine(const gpmpi_incoming *message)
 {
     gpmpi_shape shape;
@@ -161,7 +161,8 @@ static bool suits_copy_engine(const gpmpi_incoming *message)
            !gpmpi_block_shape(message->block, &shape);
 }
 
-/* The sender need not wait until this rank has been through all its messages. */
+/* Ends the message as soon as its copy has, so that the sender hears at once. await_copy deals with
+ * a failure. */
 static void finish_copy(gpmpi_copy *copy)
 {
     if (copy->status == GPMPI_OK)

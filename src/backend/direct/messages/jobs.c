@@ -123,6 +123,7 @@ static void take_job(gpmpi_record *record)
     gpmpi_copy *copy = &taken->copy;
     copy->gpu = own_gpu;
     copy->bytes = record->bytes;
+    copy->is_job = true;
     copy->finished = finish_job;
     if (can_launch(record) &&
         gpmpi_location_map_buffer(&copy->from, own_gpu, record, GPMPI_SOURCE) &&
