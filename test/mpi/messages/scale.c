@@ -235,6 +235,31 @@ static void freed_sends(void)
     exchange_words(MEM_POOL, 0, FREED);
 }
 
+/* The requests of both directions together come near to all that MPICH can hold. */
+static void both_ways(void)
+{
+    const int count = (int)test_number("requests", 100000), peer = test_rank ^ 1;
+    test_buffer sent = new_message(MEM_DEVICE, (size_t)count * sizeof(int64_t), test_rank);
+    test_buffer received = new_message(MEM_DEVICE, (size_t)count * sizeof(int64_t), test_rank);
+    MPI_Request *requests = test_alloc(2 * (size_t)count * sizeof(MPI_Request));
+    int64_t *sent_words = sent.data, *received_words = received.data;
+    const call_counts before = counts_now();
+    for (int i = 0; i < count; i++)
+        MPI_Irecv(&received_words[i], 1, MPI_INT64_T, peer, TAG, WORLD, &requests[i]);
+    meet();
+    for (int i = 0; i < count; i++)
+        MPI_Isend(&sent_words[i], 1, MPI_INT64_T, peer, TAG, WORLD, &requests[count + i]);
+    /* Under MPICH, the last handle is one that the library did not make. */
+    requests[2 * count - 1] = MPI_Request_f2c(MPI_Request_c2f(requests[2 * count - 1]));
+    wait_for_all(2 * count, requests);
+    expect_counted(before, 2 * (uint64_t)count, 0);
+    expect_message(&received, peer);
+    meet();
+    free(requests);
+    buffer_free(&sent);
+    buffer_free(&received);
+}
+
 /* Rank 1 makes as many calls as it has freed receives. No call may look at them all. */
 static void freed_host_receives(void)
 {
@@ -266,6 +291,7 @@ int main(int argc, char **argv)
         {"rings/old-rings-are-given-back", old_rings_are_given_back},
         {"many/receives-first", receives_first},
         {"many/sends-first", sends_first},
+        {"many/both-ways", both_ways},
         {"many/freed-host-receives", freed_host_receives},
         {"many/freed-sends", freed_sends}}; /* last, since gpmpi may count them at any time */
     messages_start(argc, argv, 0);
