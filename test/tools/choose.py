@@ -148,7 +148,8 @@ class Prefix(unittest.TestCase):
         mpi = self.mpi("Mock 5.0", STANDARD_ABI if standard else SESSIONS, "mpi/libmpi_abi.so.1")
         source = "int MPI_Init(void *, void *) __attribute__((weak)); int main() { MPI_Init(0, 0); }"
         program = compile_c(source, self.top / "app", mpi, "-fPIC", f"-Wl,-rpath,{self.top}/mpi")
-        done = run(program, LD_PRELOAD=os.environ["TEST_LIBRARY"], LD_LIBRARY_PATH=LIBRARY_PATH)
+        mock_first = f"{self.top}/mpi:{LIBRARY_PATH}"  # Intel MPI has a library of the same name
+        done = run(program, LD_PRELOAD=os.environ["TEST_LIBRARY"], LD_LIBRARY_PATH=mock_first)
         self.assertEqual(done.returncode, 1, done.stderr)
         uses = "Mock 5.0 with the MPI-5 ABI" if standard else "Mock 5.0"
         self.assertRegex(done.stderr, rf"built for .*\d, but the program uses {uses} \(")

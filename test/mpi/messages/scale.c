@@ -249,8 +249,10 @@ static void both_ways(void)
     meet();
     for (int i = 0; i < count; i++)
         MPI_Isend(&sent_words[i], 1, MPI_INT64_T, peer, TAG, WORLD, &requests[count + i]);
+#ifndef MPI_ABI_VERSION /* which has no Fortran handles */
     /* Under MPICH, the last handle is one that the library did not make. */
     requests[2 * count - 1] = MPI_Request_f2c(MPI_Request_c2f(requests[2 * count - 1]));
+#endif
     wait_for_all(2 * count, requests);
     expect_counted(before, 2 * (uint64_t)count, 0);
     expect_message(&received, peer);
