@@ -14,11 +14,23 @@ typedef struct setup {
     test_buffer origin;
 } setup;
 
+/* The calls of `function` in which the stand-in for the library has got device memory. */
+static long device_calls(const char *function)
+{
+    return test_on_stand_in() ? test_aware_calls(function) : 0;
+}
+
+static void expect_device_call(const char *function, long before)
+{
+    CHECK(!test_on_stand_in() || device_calls(function) == before + 1,
+          "the library's %s got no device memory", function);
+}
+
 static setup open_setup(mem_kind origin)
 {
-    const long before = test_aware_calls("MPI_Win_create");
+    const long before = device_calls("MPI_Win_create");
     setup made = {window_new(CREATED, MEM_DEVICE, BYTES, 1), buffer_new(origin, BYTES, 0)};
-    CHECK(test_aware_calls("MPI_Win_create") == before + 1, "the library got no device memory");
+    expect_device_call("MPI_Win_create", before);
     return made;
 }
 
@@ -32,13 +44,13 @@ static void close_setup(setup *own)
 static void put(void)
 {
     setup own = open_setup(MEM_DEVICE);
-    const long before = test_aware_calls("MPI_Put");
+    const long before = device_calls("MPI_Put");
     MPI_Win_fence(0, own.window.win);
     test_slow_fill(NULL, own.origin.data, INTS, (uint32_t)test_rank + 1, KERNEL_NS);
     MPI_Put(own.origin.data, INTS, MPI_INT32_T, next_rank(), 0, INTS, MPI_INT32_T, own.window.win);
     expect_route(test_option("route", ""));
     MPI_Win_fence(0, own.window.win);
-    CHECK(test_aware_calls("MPI_Put") == before + 1, "the library got a host copy");
+    expect_device_call("MPI_Put", before);
     window_expect_ints(&own.window, INTS, previous_rank() + 1, 0);
     close_setup(&own);
 }
@@ -47,14 +59,14 @@ static void put(void)
 static void get(void)
 {
     setup own = open_setup(MEM_DEVICE);
-    const long before = test_aware_calls("MPI_Get");
+    const long before = device_calls("MPI_Get");
     test_slow_fill(NULL, own.window.memory.data, INTS, (uint32_t)test_rank + 1,
                    test_rank == 0 ? KERNEL_NS : 0);
     MPI_Win_fence(0, own.window.win);
     MPI_Get(own.origin.data, INTS, MPI_INT32_T, next_rank(), 0, INTS, MPI_INT32_T, own.window.win);
     expect_route(test_option("route", ""));
     MPI_Win_fence(0, own.window.win);
-    CHECK(test_aware_calls("MPI_Get") == before + 1, "the library got a host copy");
+    expect_device_call("MPI_Get", before);
     buffer_expect_ints(&own.origin, next_rank() + 1, 0, "the result");
     close_setup(&own);
 }
@@ -87,11 +99,19 @@ static void put_from_chunks(void)
     staged_origin(MEM_VMM, false, "staged/mpi-limit");
 }
 
+static void skip(void)
+{
+    test_skip("needs a CUDA-aware MPI library");
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"put", put},
                                       {"get", get},
                                       {"accumulate", accumulate},
                                       {"put-from-chunks", put_from_chunks}};
-    return test_main(argc, argv, cases, COUNT_OF(cases), 0);
+    test_start(argc, argv, 0);
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        test_run(cases[i].name, test_library() >= LIBRARY_AWARE ? cases[i].run : skip);
+    return test_finish();
 }
