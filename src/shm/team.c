@@ -185,8 +185,7 @@ void gpmpi_team_publish(gpmpi_team *team, const gpmpi_vote *vote)
 
 void gpmpi_team_delay_polling(const gpmpi_team *team, const gpmpi_vote *vote, uint64_t delay_ns)
 {
-    if (team->size > 2 && team->rank != team->last_launcher &&
-        vote->reach[GPMPI_DIR_SEND] == GPMPI_REACH_ALL &&
+    if (team->size > 2 && !team->has_launched && vote->reach[GPMPI_DIR_SEND] == GPMPI_REACH_ALL &&
         vote->reach[GPMPI_DIR_RECV] == GPMPI_REACH_ALL)
         gpmpi_wait_spin_until(vote->arrived_ns + delay_ns);
 }

@@ -82,6 +82,7 @@ typedef struct gpmpi_team {
     int32_t awaited;   /* once all have voted: the rank that the last poll waited for, or -1 */
     uint64_t suspect;  /* the sequence number and rank that the watchdog last found dead */
     gpmpi_status left; /* why this rank abandoned the team, or GPMPI_OK */
+    bool has_launched; /* this rank was a launcher in the team's last transfer */
     /* Every rank computes the same values for these three. */
     uint32_t last_launcher;
     uint32_t streak;         /* its consecutive launches for which no rank arrived late */

@@ -177,7 +177,7 @@ uint64_t gpmpi_transfer_receive_offset(const gpmpi_transfer *transfer, uint32_t 
 void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_vote_result *result,
                           gpmpi_mode mode)
 {
-    const gpmpi_team *team = transfer->team;
+    gpmpi_team *team = transfer->team;
     transfer->mode = mode;
     transfer->in_place = (result->traits & GPMPI_HAS_IN_PLACE) != 0;
     transfer->bytes = result->bytes;
@@ -198,6 +198,7 @@ void gpmpi_transfer_begin(gpmpi_transfer *transfer, const gpmpi_vote_result *res
             transfer->launch.role = GPMPI_ROLE_AWAIT;
         }
     }
+    team->has_launched = transfer->launch.role != GPMPI_ROLE_DONE;
     for (uint32_t rank = 0; rank < team->size && !transfer->any_bounce; rank++)
         transfer->any_bounce = gpmpi_transfer_has_bounce(transfer, rank);
     if (transfer->any_bounce && gpmpi_transfer_has_bounce(transfer, team->rank))
