@@ -2,6 +2,7 @@ libgpmpi_core_la_SOURCES += \
 	src/cuda/driver.c \
 	src/cuda/event.c \
 	src/cuda/gpu.c \
+	src/cuda/graph.c \
 	src/cuda/idle.c \
 	src/cuda/launch.c \
 	src/cuda/launch_host.c \

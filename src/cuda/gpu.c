@@ -369,6 +369,8 @@ static void destroy(gpmpi_gpu *gpu)
         (void)GPMPI_CU(cuEventDestroy, gpu->events[--gpu->event_count]);
     gpmpi_idle_forget(&gpu->load_probe);
     gpmpi_idle_forget(&gpu->free_probe);
+    gpmpi_graphs_destroy(&gpu->graphs[0]);
+    gpmpi_graphs_destroy(&gpu->graphs[1]);
     if (gpu->module)
         (void)GPMPI_CU(cuModuleUnload, gpu->module);
     if (gpu->counter)

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "cuda/driver.h"
+#include "cuda/graph.h"
 #include "cuda/idle.h"
 #include "cuda/kernel.h"
 #include "util/extents.h"
@@ -40,7 +41,8 @@ typedef struct gpmpi_gpu {
 
     CUevent events[GPMPI_SPARE_EVENTS]; /* idle, for reuse by cuda/event.c */
     uint32_t event_count;
-    CUdeviceptr scratch; /* cuda/scratch.c */
+    gpmpi_graphs graphs[2]; /* of `stream` and of `blocking_stream` */
+    CUdeviceptr scratch;    /* cuda/scratch.c */
     gpmpi_extents scratch_extents;
     CUdeviceptr trial_memory; /* cuda/trial.c */
 

@@ -85,6 +85,9 @@ typedef enum gpmpi_variant {
     GPMPI_VARIANT_PLAIN,
     /* reduction: output k combines inputs 0 to k, and may be the same buffer as input k or k + 1 */
     GPMPI_VARIANT_PREFIX,
+    /* reduction of two inputs, not of pairs with gaps: a thread takes GPMPI_DEPTH units of each,
+     * since two loads at a time are too few for the GPU's memory */
+    GPMPI_VARIANT_DEEP,
     GPMPI_VARIANT_TRANSPOSE, /* copy: block j of row i goes to block i of output row j */
     GPMPI_VARIANT_GATHER,    /* copy: input i goes to block i of every output row */
     /* reduction: output j combines block j of all input rows. The operand for output j is its

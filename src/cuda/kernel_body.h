@@ -231,15 +231,14 @@ GPMPI_INLINE void gpmpi_reduce_share(gpmpi_kernel kernel, gpmpi_segment segment,
         gpmpi_store_share(share, out[i], sum);
 }
 
-/* One thread's part of a tile of a reduction: one unit, or one pair with gaps. */
-GPMPI_INLINE void gpmpi_reduce_tile(gpmpi_kernel kernel, gpmpi_segment segment,
-                                    const uint64_t *operand, uint8_t variant, uint64_t tile,
-                                    uint32_t thread)
+/* Reduces the unit, or the pair with gaps, that has number `index` in the segment. */
+GPMPI_INLINE void gpmpi_reduce_at(gpmpi_kernel kernel, gpmpi_segment segment,
+                                  const uint64_t *operand, uint8_t variant, uint64_t index)
 {
     const uint32_t value = gpmpi_gapped_value(kernel);
     const bool prefix = variant == GPMPI_VARIANT_PREFIX;
     const uint64_t *out = operand + segment.inputs;
-    uint64_t index = tile * GPMPI_THREADS + thread, start = 0;
+    uint64_t start = 0;
     if (value == 0 && variant == GPMPI_VARIANT_SCATTER) {
         const uint32_t each = (uint32_t)((segment.bytes + GPMPI_UNIT - 1) / GPMPI_UNIT);
         const uint32_t block = (uint32_t)index / each;
@@ -264,6 +263,46 @@ GPMPI_INLINE void gpmpi_reduce_tile(gpmpi_kernel kernel, gpmpi_segment segment,
     }
 }
 
+/* The fast path of GPMPI_VARIANT_DEEP: one thread's part of a full tile, with all operands aligned.
+ */
+GPMPI_INLINE void gpmpi_reduce_deep(gpmpi_kernel kernel, const uint64_t *operand, uint32_t outputs,
+                                    uint64_t at)
+{
+    const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT;
+    gpmpi_unit left[GPMPI_DEPTH], right[GPMPI_DEPTH];
+    GPMPI_UNROLL
+    for (uint32_t i = 0; i < GPMPI_DEPTH; i++) {
+        left[i] = gpmpi_load_word(operand[0] + at + i * step, GPMPI_UNIT);
+        right[i] = gpmpi_load_word(operand[1] + at + i * step, GPMPI_UNIT);
+    }
+    GPMPI_UNROLL
+    for (uint32_t i = 0; i < GPMPI_DEPTH; i++)
+        left[i] = gpmpi_reduce_unit(kernel, left[i], right[i]);
+    GPMPI_NO_UNROLL
+    for (uint32_t out = 0; out < outputs; out++) {
+        GPMPI_UNROLL
+        for (uint32_t i = 0; i < GPMPI_DEPTH; i++)
+            gpmpi_store_word(operand[2 + out] + at + i * step, GPMPI_UNIT, left[i]);
+    }
+}
+
+/* One thread's part of a tile of a reduction: `units` units, or one pair with gaps. */
+GPMPI_INLINE void gpmpi_reduce_tile(gpmpi_kernel kernel, gpmpi_segment segment,
+                                    const uint64_t *operand, uint8_t variant, uint64_t tile,
+                                    uint32_t thread, uint32_t units)
+{
+    const uint64_t tile_bytes = (uint64_t)units * GPMPI_THREADS * GPMPI_UNIT;
+    if (units > 1 && segment.width == GPMPI_UNIT && (tile + 1) * tile_bytes <= segment.bytes) {
+        gpmpi_reduce_deep(kernel, operand, segment.outputs,
+                          tile * tile_bytes + (uint64_t)thread * GPMPI_UNIT);
+        return;
+    }
+    GPMPI_NO_UNROLL
+    for (uint32_t i = 0; i < units; i++)
+        gpmpi_reduce_at(kernel, segment, operand, variant,
+                        (tile * units + i) * GPMPI_THREADS + thread);
+}
+
 /* Does the work of threads `first` to `last` - 1 in tile `tile`. A GPU thread passes a range that
  * holds only itself. With `single`, the caller promises that the batch has one segment and depth 1,
  * which saves searching for the segment. */
@@ -275,6 +314,8 @@ GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batc
     const uint64_t *operand =
         &batch->word[segments * GPMPI_SEGMENT_WORDS + (single ? 0 : segment.first_operand)];
     const uint32_t own = single ? tile : tile - segment.first_tile;
+    const bool is_deep =
+        !single && gpmpi_gapped_value(kernel) == 0 && batch->variant == GPMPI_VARIANT_DEEP;
     for (uint32_t thread = first; thread < last; thread++) {
         if (kernel == GPMPI_KERNEL_copy && batch->variant != GPMPI_VARIANT_PLAIN)
             gpmpi_rows_tile(batch, segment, operand, own, thread, depth);
@@ -283,7 +324,8 @@ GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batc
         else if (kernel == GPMPI_KERNEL_strided)
             gpmpi_strided_tile(segment, operand, own, thread, depth);
         else
-            gpmpi_reduce_tile(kernel, segment, operand, batch->variant, own, thread);
+            gpmpi_reduce_tile(kernel, segment, operand, batch->variant, own, thread,
+                              is_deep ? GPMPI_DEPTH : 1);
     }
 }
 

@@ -11,6 +11,9 @@
  * blocks. */
 #define SMALL_BYTES (512 * GPMPI_KIB)
 
+/* From this size, a reduction with GPMPI_VARIANT_DEEP still has a tile for every multiprocessor. */
+#define DEEP_BYTES (4 * GPMPI_MIB)
+
 /* The most thread blocks that a copy launches for each multiprocessor. In measurements, copies are
  * fastest with several waves of blocks. Reductions are fastest when all their blocks are resident
  * at once, so they use GPMPI_BLOCKS_PER_SM. */
@@ -42,6 +45,8 @@ static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segmen
     const uint64_t blocks = blocks_of(launch, segment);
     if (launch->kernel == GPMPI_KERNEL_strided)
         return gpmpi_divide_up(segment->bytes, threads * depth * segment->width);
+    if (launch->variant == GPMPI_VARIANT_DEEP)
+        return gpmpi_divide_up(segment->bytes, threads * GPMPI_DEPTH * GPMPI_UNIT);
     if (launch->kernel != GPMPI_KERNEL_copy)
         return gpmpi_divide_up(
             blocks * gpmpi_divide_up(segment->bytes, value ? value + 4 : GPMPI_UNIT), threads);
@@ -94,18 +99,17 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
     const unsigned blocks = entry == GPMPI_ENTRY_SINGLE
                                 ? batch->tiles
                                 : (unsigned)gpmpi_max(gpmpi_min(batch->tiles, most), 1);
-    void *parameters[] = {batch};
-    if (launch_id) { /* the lock makes launch ids reach the stream in increasing order */
-        pthread_mutex_lock(&gpu->lock);
-        batch->flag = gpmpi_address((const void *)launch->flag);
-        batch->counter = gpu->counter + (launch->stream != gpu->stream ? sizeof(uint32_t) : 0);
-        batch->launch_id = *launch_id =
-            atomic_fetch_add_explicit(&launch_ids, 1, memory_order_relaxed) + 1;
-    }
-    const gpmpi_status status = GPMPI_CU(cuLaunchKernel, function, blocks, 1, 1, GPMPI_THREADS, 1,
-                                         1, 0, launch->stream, parameters, NULL);
-    if (launch_id)
-        pthread_mutex_unlock(&gpu->lock);
+    if (!launch_id) /* nobody polls for this batch's end, so a microsecond matters less */
+        return gpmpi_graphs_launch(NULL, function, blocks, batch, launch->stream);
+    const bool blocking = launch->stream != gpu->stream;
+    pthread_mutex_lock(&gpu->lock); /* launch ids must reach the stream in increasing order */
+    batch->flag = gpmpi_address((const void *)launch->flag);
+    batch->counter = gpu->counter + (blocking ? sizeof(uint32_t) : 0);
+    batch->launch_id = *launch_id =
+        atomic_fetch_add_explicit(&launch_ids, 1, memory_order_relaxed) + 1;
+    const gpmpi_status status =
+        gpmpi_graphs_launch(&gpu->graphs[blocking], function, blocks, batch, launch->stream);
+    pthread_mutex_unlock(&gpu->lock);
     return status;
 }
 
@@ -252,9 +256,12 @@ void gpmpi_launch_reduce(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix,
     if (bytes == 0 || inputs == 0 || outputs == 0)
         return;
     const uint64_t value = gpmpi_gapped_value(kernel);
+    const bool is_deep = inputs == 2 && value == 0 && bytes >= DEEP_BYTES;
+    const gpmpi_variant variant = prefix    ? GPMPI_VARIANT_PREFIX
+                                  : is_deep ? GPMPI_VARIANT_DEEP
+                                            : GPMPI_VARIANT_PLAIN;
     uint64_t *operand =
-        add_segment(launch, kernel, prefix ? GPMPI_VARIANT_PREFIX : GPMPI_VARIANT_PLAIN, bytes,
-                    inputs, outputs, inputs + outputs);
+        add_segment(launch, kernel, variant, bytes, inputs, outputs, inputs + outputs);
     uint64_t bits = 0;
     for (uint32_t i = 0; i < inputs + outputs; i++) {
         if (value == 0)

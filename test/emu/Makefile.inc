@@ -23,6 +23,7 @@ test_emu_lib_libcuda_so_1_SOURCES = \
 	test/emu/cuda/event.c \
 	test/emu/cuda/fail.c \
 	test/emu/cuda/fill.c \
+	test/emu/cuda/graph.c \
 	test/emu/cuda/handle.c \
 	test/emu/cuda/ipc.c \
 	test/emu/cuda/job.c \

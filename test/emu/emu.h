@@ -20,6 +20,7 @@ long emu_live_reservations(void);
 long emu_live_streams(void); /* created ones, not the default streams */
 long emu_live_events(void);
 long emu_live_modules(void);
+long emu_live_graphs(void); /* executable ones too */
 long emu_kernels_launched(void);
 long emu_calls(const char *function);   /* a name or shell pattern, without version suffix */
 long emu_calls_in_host_functions(void); /* all were refused; pointer queries do not count */

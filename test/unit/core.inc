@@ -34,6 +34,12 @@ test_unit_test_idle_CFLAGS = $(UNIT_CFLAGS)
 test_unit_test_idle_LDFLAGS = $(PLAIN_LINK)
 test_unit_test_idle_LDADD = $(UNIT_LIBS)
 
+check_PROGRAMS += test/unit/test_graph
+test_unit_test_graph_SOURCES = test/unit/test_graph.c test/unit/util_support.c
+test_unit_test_graph_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_graph_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_graph_LDADD = $(UNIT_LIBS)
+
 check_PROGRAMS += test/unit/test_descriptor
 test_unit_test_descriptor_SOURCES = test/unit/test_descriptor.c test/unit/util_support.c
 test_unit_test_descriptor_CFLAGS = $(UNIT_CFLAGS)

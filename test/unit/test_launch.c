@@ -122,6 +122,34 @@ START_TEST(scans_in_place)
 }
 END_TEST
 
+/* From 4 MiB, a thread takes several units. The lengths end on a tile, in one, and in a unit. */
+START_TEST(reduces_two_large_inputs)
+{
+    enum {
+        LEAST = 1 << 20,
+        MOST = LEAST + 1027
+    };
+    static const uint32_t lengths[] = {LEAST - 1, LEAST, LEAST + 1024, MOST};
+    static _Alignas(16) uint32_t left[MOST + 5], right[MOST + 5], out[MOST + 5];
+    const uint32_t shift = _i % 2;
+    const bool in_place = _i / 2;
+    const gpmpi_view views[] = {at(left), at(right + shift), at(out), at(left)};
+    for (int s = 0; s < COUNT(lengths); s++) {
+        const uint32_t n = lengths[s];
+        for (uint32_t k = 0; k <= n; k++) {
+            left[k] = k;
+            right[k + shift] = 2 * k + 1;
+            out[k] = 0;
+        }
+        reduce(GPMPI_KERNEL_sum_u32, false, (uint64_t)4 * n, views, 2, 1 + in_place);
+        uint32_t wrong = out[n] != 0 || left[n] != n;
+        for (uint32_t k = 0; k < n; k++)
+            wrong += out[k] != 3 * k + 1 || left[k] != (in_place ? out[k] : k);
+        ck_assert_uint_eq(wrong, 0);
+    }
+}
+END_TEST
+
 START_TEST(nan_wins_from_either_side)
 {
     double a[] = {NAN, 1}, b[] = {1, NAN}, out[2];
@@ -162,6 +190,7 @@ int main(void)
     tcase_add_loop_test(tests, works_on_rows_of_blocks, 0, 3);
     tcase_add_test(tests, folds_floats_from_the_left);
     tcase_add_test(tests, scans_in_place);
+    tcase_add_loop_test(tests, reduces_two_large_inputs, 0, 4);
     tcase_add_loop_test(tests, nan_wins_from_either_side, 0, 2);
     tcase_add_test(tests, halves_round_to_nearest_even);
     return run_case("launch", tests);

@@ -68,6 +68,32 @@ START_TEST(an_idle_context_loads_every_function)
 }
 END_TEST
 
+/* Making a graph waits for no other stream, and a queued launch keeps its own arguments. */
+START_TEST(work_with_a_launch_id_goes_by_graph)
+{
+    const gpmpi_view in = {.address = filled(WORDS, 1)}, out = {.address = filled(WORDS, 0)};
+    uint64_t launch_id = 0;
+    gpmpi_launch launch;
+    ck_assert(loads());
+    hold_stream(gpu->stream);
+    for (uint64_t i = 0; i < 3; i++) {
+        const gpmpi_view word = {.address = out.address + 4 * i};
+        gpmpi_launch_begin(&launch, gpu, gpu->stream);
+        gpmpi_launch_copy(&launch, 4, &in, &word, 1);
+        OK(gpmpi_launch_end(&launch, &launch_id));
+    }
+    release_stream();
+    OK(cuStreamSynchronize(gpu->stream));
+    ck_assert(gpmpi_launch_test(launch.flag, launch_id));
+    for (uint64_t i = 0; i < 4; i++)
+        ck_assert_uint_eq(word_at(out.address + 4 * i), i < 3);
+    ck_assert_int_eq(emu_calls("cuGraphLaunch"), 3);
+    ck_assert_int_eq(emu_calls("cuGraphCreate"), 1);
+    gpmpi_gpu_finish();
+    ck_assert_int_eq(emu_live_graphs(), 0);
+}
+END_TEST
+
 /* The first event completes while other work is running, so it must not be trusted. */
 START_TEST(a_busy_context_loads_nothing)
 {
@@ -319,6 +345,7 @@ int main(void)
     tcase_add_checked_fixture(tests, without_mpi, NULL);
     tcase_add_checked_fixture(tests, enter_gpu, NULL);
     tcase_add_test(tests, an_idle_context_loads_every_function);
+    tcase_add_test(tests, work_with_a_launch_id_goes_by_graph);
     tcase_add_test(tests, a_busy_context_loads_nothing);
     tcase_add_test(tests, short_copies_do_not_keep_it_from_loading);
     tcase_add_test(tests, a_capture_survives);

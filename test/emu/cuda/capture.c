@@ -11,10 +11,6 @@ typedef struct emu_capture {
     bool invalidated;
 } capture;
 
-struct CUgraph_st {
-    char unused;
-};
-
 static capture *captures;
 static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
@@ -129,7 +125,7 @@ static CUresult end(CUstream stream, CUgraph *graph)
     result = emu_capture_add(stream);
     discard(link);
     if (graph)
-        *graph = result == CUDA_SUCCESS ? emu_new(sizeof **graph) : NULL;
+        *graph = result == CUDA_SUCCESS ? emu_graph_new() : NULL;
     return result;
 }
 
@@ -177,11 +173,4 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {
     return EMU_ENTER(EMU_INIT) ? emu_leave(exchange_mode(mode)) : emu_refusal();
-}
-
-CUresult cuGraphDestroy(CUgraph graph)
-{
-    CUresult result = graph ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-    free(graph);
-    return result;
 }

@@ -92,6 +92,11 @@ long emu_live_modules(void)
     return read_count(&emu_count.modules);
 }
 
+long emu_live_graphs(void)
+{
+    return read_count(&emu_count.graphs);
+}
+
 long emu_kernels_launched(void)
 {
     return read_count(&emu_count.kernels);

@@ -59,7 +59,7 @@ bool emu_fail_kernel(const char *name);
 
 typedef struct emu_counts {
     long init_called, contexts_created, contexts, streams, events, modules, kernels, imported_pools,
-        reservations;
+        reservations, graphs;
 } emu_counts;
 
 extern emu_counts emu_count;
@@ -111,6 +111,20 @@ void emu_handle_kill_all(CUcontext context);
 
 /* False for NULL. Ends the process if the handle is dead, as the real driver may. */
 bool emu_handle_check(const void *handle);
+
+/* module.c. A frozen launch is one allocation, with a copy of the kernel's parameters: the caller
+ * may reuse its own as soon as the entry point returns. */
+
+typedef struct emu_queued_launch emu_queued_launch;
+
+CUresult emu_launch_freeze(const CUDA_KERNEL_NODE_PARAMS *kernel, emu_queued_launch **frozen);
+emu_queued_launch *emu_launch_copy(const emu_queued_launch *frozen);
+
+/* Takes `frozen` over. `stream` must have been through emu_stream_use. */
+CUresult emu_launch_submit(emu_queued_launch *frozen, CUstream stream);
+
+/* graph.c: a graph with no nodes. */
+CUgraph emu_graph_new(void);
 
 /* queue.c */
 

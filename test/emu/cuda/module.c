@@ -27,11 +27,13 @@ struct CUfunc_st {
     const emu_host_kernel *kernel;
 };
 
-typedef struct queued_launch {
+struct emu_queued_launch {
     emu_launch launch;
+    CUfunction function;
+    size_t bytes; /* of the whole struct */
     bool faults;
     alignas(PARAMETER_ALIGNMENT) char parameters[];
-} queued_launch;
+};
 
 static bool is_binary(const char *image)
 {
@@ -86,45 +88,78 @@ static CUresult get_function(CUfunction *function, CUmodule module, const char *
 
 static CUresult execute(void *argument, CUcontext context)
 {
-    const queued_launch *queued = argument;
+    const emu_queued_launch *queued = argument;
     return queued->faults ? CUDA_ERROR_ILLEGAL_ADDRESS
                           : emu_host_kernel_run(&queued->launch, context);
 }
 
-/* The parameters are copied now: the caller may reuse them as soon as the launch returns. */
-static queued_launch *freeze(emu_launch launch, void **parameters)
+static void point_at_parameters(emu_queued_launch *queued)
 {
-    const uint16_t *sizes = launch.kernel->sizes;
-    uint64_t total = 0;
-    for (int i = 0; i < EMU_MAX_PARAMETERS; i++)
-        total += emu_round_up(sizes[i], PARAMETER_ALIGNMENT);
-    queued_launch *queued = emu_new(sizeof *queued + total);
-    queued->launch = launch;
+    const uint16_t *sizes = queued->launch.kernel->sizes;
     char *at = queued->parameters;
-    for (int i = 0; parameters && i < EMU_MAX_PARAMETERS && sizes[i]; i++) {
-        queued->launch.parameter[i] = memcpy(at, parameters[i], sizes[i]);
+    for (int i = 0; i < EMU_MAX_PARAMETERS && sizes[i]; i++) {
+        queued->launch.parameter[i] = at;
         at += emu_round_up(sizes[i], PARAMETER_ALIGNMENT);
     }
-    return queued;
 }
 
-static CUresult start(CUfunction function, emu_launch launch, CUstream stream, void **parameters)
+static bool is_usable(CUfunction function)
 {
-    CUresult result = emu_stream_use(&stream);
-    if (result != CUDA_SUCCESS)
-        return result;
-    CUcontext context = emu_context_current();
-    if (!emu_handle_check(function) || !emu_handle_check(function->module) ||
-        function->handle.context != context || stream->handle.context != context)
+    return emu_handle_check(function) && emu_handle_check(function->module) &&
+           function->handle.context == emu_context_current();
+}
+
+CUresult emu_launch_freeze(const CUDA_KERNEL_NODE_PARAMS *kernel, emu_queued_launch **frozen)
+{
+    if (kernel->extra)
+        emu_die("%s takes its parameters in kernelParams only", emu_function());
+    if (!is_usable(kernel->func))
         return CUDA_ERROR_INVALID_HANDLE;
-    launch.kernel = function->kernel;
-    if (launch.blocks == 0 || launch.threads == 0 || launch.threads > MAX_THREADS ||
-        (!parameters && launch.kernel->sizes[0]))
+    const emu_launch launch = {
+        .kernel = kernel->func->kernel,
+        .blocks = (uint64_t)kernel->gridDimX * kernel->gridDimY * kernel->gridDimZ,
+        .threads = (uint64_t)kernel->blockDimX * kernel->blockDimY * kernel->blockDimZ};
+    const uint16_t *sizes = launch.kernel->sizes;
+    if (kernel->gridDimX > INT32_MAX || kernel->gridDimY > UINT16_MAX ||
+        kernel->gridDimZ > UINT16_MAX || launch.blocks == 0 || launch.threads == 0 ||
+        launch.threads > MAX_THREADS || (!kernel->kernelParams && sizes[0]))
         return CUDA_ERROR_INVALID_VALUE;
-    queued_launch *queued = freeze(launch, parameters);
-    queued->faults = emu_fail_kernel(launch.kernel->name);
+    size_t bytes = sizeof **frozen;
+    for (int i = 0; i < EMU_MAX_PARAMETERS; i++)
+        bytes += emu_round_up(sizes[i], PARAMETER_ALIGNMENT);
+    emu_queued_launch *queued = *frozen = emu_new(bytes);
+    *queued = (emu_queued_launch){.launch = launch, .function = kernel->func, .bytes = bytes};
+    point_at_parameters(queued);
+    for (int i = 0; kernel->kernelParams && i < EMU_MAX_PARAMETERS && sizes[i]; i++)
+        memcpy((void *)queued->launch.parameter[i], kernel->kernelParams[i], sizes[i]);
+    return CUDA_SUCCESS;
+}
+
+emu_queued_launch *emu_launch_copy(const emu_queued_launch *frozen)
+{
+    emu_queued_launch *copy = memcpy(emu_new(frozen->bytes), frozen, frozen->bytes);
+    point_at_parameters(copy);
+    return copy;
+}
+
+CUresult emu_launch_submit(emu_queued_launch *frozen, CUstream stream)
+{
+    if (!is_usable(frozen->function) || stream->handle.context != emu_context_current()) {
+        free(frozen);
+        return CUDA_ERROR_INVALID_HANDLE;
+    }
+    frozen->faults = emu_fail_kernel(frozen->launch.kernel->name);
     emu_count.kernels++;
-    return emu_queue_submit(stream, execute, queued);
+    return emu_queue_submit(stream, execute, frozen);
+}
+
+static CUresult start(const CUDA_KERNEL_NODE_PARAMS *kernel, CUstream stream)
+{
+    emu_queued_launch *frozen = NULL;
+    CUresult result = emu_stream_use(&stream);
+    if (result == CUDA_SUCCESS)
+        result = emu_launch_freeze(kernel, &frozen);
+    return result == CUDA_SUCCESS ? emu_launch_submit(frozen, stream) : result;
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
@@ -149,12 +184,15 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **parameters, void **extra)
 {
-    (void)shared_bytes;
-    if (extra)
-        emu_die("cuLaunchKernel takes its parameters in kernelParams only");
-    bool fits = grid_x <= INT32_MAX && grid_y <= UINT16_MAX && grid_z <= UINT16_MAX;
-    emu_launch launch = {.blocks = fits ? (uint64_t)grid_x * grid_y * grid_z : 0,
-                         .threads = (uint64_t)block_x * block_y * block_z};
-    return EMU_ENTER(EMU_WORK) ? emu_leave(start(function, launch, stream, parameters))
-                               : emu_refusal();
+    const CUDA_KERNEL_NODE_PARAMS kernel = {.func = function,
+                                            .gridDimX = grid_x,
+                                            .gridDimY = grid_y,
+                                            .gridDimZ = grid_z,
+                                            .blockDimX = block_x,
+                                            .blockDimY = block_y,
+                                            .blockDimZ = block_z,
+                                            .sharedMemBytes = shared_bytes,
+                                            .kernelParams = parameters,
+                                            .extra = extra};
+    return EMU_ENTER(EMU_WORK) ? emu_leave(start(&kernel, stream)) : emu_refusal();
 }

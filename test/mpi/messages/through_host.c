@@ -16,7 +16,7 @@ typedef struct calls {
 
 static calls calls_since(calls before)
 {
-    return (calls){stand_in_calls("cuLaunchKernel") - before.kernels,
+    return (calls){stand_in_count("emu_kernels_launched") - before.kernels,
                    stand_in_calls("cuMemcpy2DAsync") - before.of_rows,
                    stand_in_calls("cuMemcpyBatchAsync") - before.batches};
 }
