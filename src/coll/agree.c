@@ -201,10 +201,7 @@ gpmpi_status gpmpi_coll_vote(gpmpi_dispatch_state *work)
     const gpmpi_status status = comm->team ? vote_on_team(work, comm->team) : vote_over_mpi(work);
     if (status != GPMPI_OK || work->skipped)
         return status;
-    const bool follows_trial = facts->voted; /* the call has then been counted */
     adopt_result(facts, comm, &operation->result);
-    if (facts->form == GPMPI_BLOCKING && comm->size > 1 && !work->is_trial && !follows_trial)
-        gpmpi_vote_mode_settle(comm, gpmpi_select_vote_was_useful(facts));
     const gpmpi_layout *reduced = operation->operands.reduced_type;
     operation->sync_deferred = (facts->traits & GPMPI_HAS_DEFERRED_SYNC) != 0;
     operation->chunk_bytes =

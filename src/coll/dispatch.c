@@ -133,12 +133,17 @@ static gpmpi_status run_after_vote(gpmpi_dispatch_state *work)
     gpmpi_status status = gpmpi_coll_vote(work);
     if (work->skipped)
         return run_after_skipped_vote(work);
+    bool settles = work->facts.form == GPMPI_BLOCKING && work->comm->size > 1 && !work->is_trial;
     while (status == GPMPI_OK) {
         work->route = gpmpi_select(work->policy, &work->facts);
         if (gpmpi_trial_is_due(work)) {
             status = try_route_and_vote_again(work);
             continue;
         }
+        if (settles)
+            gpmpi_vote_mode_settle(work->comm,
+                                   gpmpi_select_vote_was_useful(&work->facts, work->route));
+        settles = false;
         gpmpi_coll_withdraw(work, work->route.backend == GPMPI_BACKEND_HOST);
         status = gpmpi_coll_run(work);
         if (status != GPMPI_OK || work->operation.refusal == GPMPI_WHY_NONE)

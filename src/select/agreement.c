@@ -191,10 +191,12 @@ uint32_t gpmpi_select_candidates(const gpmpi_policy *policy, const gpmpi_facts *
     return may_select_nccl(policy, facts) ? UINT32_MAX : ~(UINT32_C(1) << GPMPI_BACKEND_NCCL);
 }
 
-/* A vote through MPI is expensive, so without a team only large calls count as useful. */
-bool gpmpi_select_vote_was_useful(const gpmpi_facts *facts)
+/* A vote through MPI is expensive, so without a team only large calls count as useful. Nor does one
+ * that leads to `native`, which needs no vote except under UCC. */
+bool gpmpi_select_vote_was_useful(const gpmpi_facts *facts, gpmpi_route route)
 {
-    return has_device(facts) && (facts->has_team || is_large(facts));
+    const bool needless = route.backend == GPMPI_BACKEND_NATIVE && facts->mpi != GPMPI_MPI_UCC;
+    return has_device(facts) && (facts->has_team || (is_large(facts) && !needless));
 }
 
 gpmpi_route gpmpi_select_predict(const gpmpi_policy *policy, const gpmpi_facts *facts,

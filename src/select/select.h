@@ -111,9 +111,9 @@ gpmpi_route gpmpi_select_adopted(const gpmpi_policy *policy, const gpmpi_facts *
  * it. */
 uint32_t gpmpi_select_candidates(const gpmpi_policy *policy, const gpmpi_facts *facts);
 
-/* Called after a vote. Returns whether the vote was worth its cost, in which case the communicator
+/* Returns whether a vote that has led to `route` was worth its cost, in which case the communicator
  * should be warm. */
-bool gpmpi_select_vote_was_useful(const gpmpi_facts *facts);
+bool gpmpi_select_vote_was_useful(const gpmpi_facts *facts, gpmpi_route route);
 
 /* Predicts the route of a call whose facts are all known beforehand, and sets `agreement`. It
  * chains the functions above as src/coll does. */

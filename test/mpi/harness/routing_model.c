@@ -305,7 +305,8 @@ static void vote(const call_facts *f, prediction *p)
     s->gpus = with_all_ranks(s->gpus, f);
     if (f->call->form == FORM_PERSISTENT)
         return;
-    if (f->any.device && (!f->many_hosts || f->any.bytes >= LARGE_BYTES)) {
+    const bool needless = same(p->backend, "native") && test_library() != LIBRARY_UCC;
+    if (f->any.device && (!f->many_hosts || (f->any.bytes >= LARGE_BYTES && !needless))) {
         become_warm(s);
         s->useless_votes = 0;
     } else if (s->warm && ++s->useless_votes == COOLING_VOTES) {
