@@ -130,17 +130,29 @@ void gpmpi_event_end_sharing(void)
         sharing.idle_gpu = NULL;
 }
 
-gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu)
+static gpmpi_status mark(gpmpi_event *event, gpmpi_gpu *gpu, bool ask_first)
 {
     bool recorded = false;
     *event = (gpmpi_event){.gpu = gpu, .after_application = true};
-    if (!gpu || gpu == sharing.idle_gpu || gpmpi_config.sync == GPMPI_SYNC_NONE)
-        return GPMPI_OK;
     const gpmpi_status status =
-        GPMPI_RETRY(gpmpi_event_record_application(&event->handle, gpu, true, &recorded));
+        GPMPI_RETRY(gpmpi_event_record_application(&event->handle, gpu, ask_first, &recorded));
     if (!recorded)
         gpmpi_event_drop(event);
-    if (!recorded && status == GPMPI_OK && sharing.depth > 0)
+    return status;
+}
+
+gpmpi_status gpmpi_event_mark_application(gpmpi_event *event, gpmpi_gpu *gpu)
+{
+    return mark(event, gpu, false);
+}
+
+gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu)
+{
+    *event = (gpmpi_event){0};
+    if (!gpu || gpu == sharing.idle_gpu || gpmpi_config.sync == GPMPI_SYNC_NONE)
+        return GPMPI_OK;
+    const gpmpi_status status = mark(event, gpu, true);
+    if (!event->handle && status == GPMPI_OK && sharing.depth > 0)
         sharing.idle_gpu = gpu;
     return status;
 }

@@ -21,6 +21,10 @@ gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream str
  * complete at once. */
 gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu);
 
+/* The same without asking whether the work is over already, which can take ten times as long as
+ * recording the event. `gpu` must not be NULL, and GPMPI_SYNC must not be `none`. */
+gpmpi_status gpmpi_event_mark_application(gpmpi_event *event, gpmpi_gpu *gpu);
+
 /* Between these two, once gpmpi_event_after_application has found nothing to wait for on a GPU, it
  * does not ask the driver again. They go around the operations that one MPI call starts, since the
  * calling thread launches no work meanwhile. They nest. */

@@ -1,5 +1,6 @@
 libgpmpi_core_la_SOURCES += \
 	src/p2p/complete.c \
+	src/p2p/deferred.c \
 	src/p2p/dispatch.c \
 	src/p2p/engine.c \
 	src/p2p/exchange.c \

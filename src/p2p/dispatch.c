@@ -1,5 +1,6 @@
 /* Decides who completes a send or receive: the MPI library, perhaps on host copies (p2p/staged.h),
  * or gpmpi (p2p/exchange.h). gpmpi does if the call sends or could match a placeholder. */
+#include "p2p/deferred.h"
 #include "p2p/exchange.h"
 #include "p2p/fast_path.h"
 #include "p2p/pair.h"
@@ -24,8 +25,10 @@ static bool may_be_device(const gpmpi_p2p_side *side)
 static int stage_apart(gpmpi_p2p_call *call)
 {
     gpmpi_comm *comm = NULL;
-    if (!may_be_device(&call->send) && !may_be_device(&call->recv))
+    if (!may_be_device(&call->send) && !may_be_device(&call->recv)) {
+        gpmpi_deferred_flush();
         return call->issue(call);
+    }
     if (gpmpi_comm_find(call->comm, &comm) != GPMPI_OK)
         return gpmpi_p2p_stage(call, NULL, GPMPI_WHY_POINT_TO_POINT);
     return gpmpi_p2p_stage(call, comm,
@@ -175,6 +178,7 @@ int gpmpi_p2p_run(gpmpi_p2p_call *call)
         call->kind != GPMPI_SEND && gpmpi_comm_may_be_on_host(comm, call->recv.peer)};
     if (near.receiver < 0 && !near.sender)
         return stage_apart(call);
+    gpmpi_deferred_flush();
     const bool on_host = is_plainly_host(&call->send) && is_plainly_host(&call->recv);
     if (on_host && try_in_library(call, comm, near, &code))
         return code;

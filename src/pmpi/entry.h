@@ -6,6 +6,7 @@
 
 #include <mpi.h>
 
+#include "p2p/deferred.h"
 #include "runtime/real.h"
 
 /* Returns whether the code at `address` belongs to the MPI library, its components or gpmpi. The
@@ -25,12 +26,29 @@ void *gpmpi_tool_find(const char *name, void *otherwise);
  *     GPMPI_ENTRY(Wait, (MPI_Request *request, MPI_Status *status), (request, status)) { ... }
  *
  * MPI_name is one jump, to that function or to a tool's. Its first call finds out which. PMPI_name
- * must not be inlined, since it reads its own return address. */
-#define GPMPI_ENTRY(name, parameters, arguments) GPMPI_ENTRY_(MPI_, name, parameters, arguments)
+ * must not be inlined, since it reads its own return address. The function begins by flushing the
+ * deferred posts (p2p/deferred.h). */
+#define GPMPI_ENTRY(name, parameters, arguments) GPMPI_ENTRY_IN(MPI_, name, parameters, arguments)
 
-/* The same for a function whose name has another prefix, such as MPIX_. */
+/* The same for a function whose name has another prefix, such as MPIX_. The flush is out of line,
+ * so that other calls need not save their arguments for it. */
 #define GPMPI_ENTRY_IN(prefix, name, parameters, arguments)                                        \
-    GPMPI_ENTRY_(prefix, name, parameters, arguments)
+    static int flushed_##name parameters;                                                          \
+    __attribute__((cold, noinline)) static int flush_##name parameters                             \
+    {                                                                                              \
+        gpmpi_deferred_flush_all();                                                                \
+        return flushed_##name arguments;                                                           \
+    }                                                                                              \
+    GPMPI_ENTRY_(prefix, name, parameters, arguments)                                              \
+    {                                                                                              \
+        return gpmpi_deferred_any() ? flush_##name arguments : flushed_##name arguments;           \
+    }                                                                                              \
+    static int flushed_##name parameters
+
+/* The same without the flush. A call that may be deferred itself must flush unless it is. */
+#define GPMPI_ENTRY_NO_FLUSH(name, parameters, arguments)                                          \
+    GPMPI_ENTRY_(MPI_, name, parameters, arguments)
+
 #define GPMPI_ENTRY_(prefix, name, parameters, arguments)                                          \
     static int serve_##name parameters;                                                            \
     static int bind_##name parameters;                                                             \

@@ -27,8 +27,8 @@ GPMPI_ENTRY(Init_thread, (int *argc, char ***argv, int required, int *provided),
     return started(GPMPI_REAL(Init_thread)(argc, argv, required, provided));
 }
 
-/* If this comes before MPI_Init, it is where MPICH reads its settings. */
-GPMPI_ENTRY(T_init_thread, (int required, int *provided), (required, provided))
+/* If this comes before MPI_Init, it is where MPICH reads its settings. Any thread may call it. */
+GPMPI_ENTRY_NO_FLUSH(T_init_thread, (int required, int *provided), (required, provided))
 {
     gpmpi_switches_hide();
     const int code = GPMPI_REAL(T_init_thread)(required, provided);

@@ -7,6 +7,7 @@
 #include "cuda/pool.h"
 #include "cuda/scratch.h"
 #include "cuda/table_store.h"
+#include "p2p/deferred.h"
 #include "p2p/host_receives.h"
 #include "p2p/message.h"
 #include "report/report.h"
@@ -31,6 +32,7 @@ static gpmpi_status start_world(MPI_Comm world)
 
 static void finish_world(void)
 {
+    gpmpi_deferred_flush();
     gpmpi_host_receives_convert(); /* a later callback of the program's may still complete them */
     gpmpi_p2p_drain(); /* every message has now been sent, so a freed receive has had its chance */
     gpmpi_request_finish();

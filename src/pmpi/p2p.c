@@ -70,12 +70,12 @@ static int peer_of(const MPI_Message *message)
     {                                                                                              \
         return GPMPI_REAL(name)(SIDE(call->send, N), call->comm, call->request);                   \
     }                                                                                              \
-    GPMPI_ENTRY(name,                                                                              \
-                (const void *buffer, N count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, \
-                 MPI_Request *request),                                                            \
-                (buffer, count, type, peer, tag, comm, request))                                   \
+    GPMPI_ENTRY_NO_FLUSH(name,                                                                     \
+                         (const void *buffer, N count, MPI_Datatype type, int peer, int tag,       \
+                          MPI_Comm comm, MPI_Request *request),                                    \
+                         (buffer, count, type, peer, tag, comm, request))                          \
     {                                                                                              \
-        if (is_plain_send(buffer, count, type))                                                    \
+        if (!gpmpi_deferred_any() && is_plain_send(buffer, count, type))                           \
             return sent_plainly(GPMPI_REAL(name)(buffer, count, type, peer, tag, comm, request));  \
         return RUN(name, FORM, .kind = GPMPI_SEND, .mode = GPMPI_SEND_##MODE,                      \
                    .send = {(void *)buffer, count, type, peer, tag}, .comm = comm,                 \
@@ -117,13 +117,13 @@ static int peer_of(const MPI_Message *message)
     {                                                                                              \
         return GPMPI_REAL(name)(SIDE(call->recv, N), call->comm, call->request);                   \
     }                                                                                              \
-    GPMPI_ENTRY(name,                                                                              \
-                (void *buffer, N count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,       \
-                 MPI_Request *request),                                                            \
-                (buffer, count, type, peer, tag, comm, request))                                   \
+    GPMPI_ENTRY_NO_FLUSH(name,                                                                     \
+                         (void *buffer, N count, MPI_Datatype type, int peer, int tag,             \
+                          MPI_Comm comm, MPI_Request *request),                                    \
+                         (buffer, count, type, peer, tag, comm, request))                          \
     {                                                                                              \
         int code = MPI_SUCCESS;                                                                    \
-        if (FORM == GPMPI_NONBLOCKING && count == (int)count &&                                    \
+        if (FORM == GPMPI_NONBLOCKING && count == (int)count && !gpmpi_deferred_any() &&           \
             gpmpi_host_receives_post(buffer, (int)count, type, peer, tag, comm, request, &code))   \
             return code;                                                                           \
         return RUN(name, FORM, .kind = GPMPI_RECV, .recv = {buffer, count, type, peer, tag},       \

@@ -1,18 +1,25 @@
 /* Calls that gpmpi leaves to the MPI library, but that may synchronise a rank with others. After
  * one, the program may know that a receive which it has freed is complete, and a peer may know that
- * this rank has started CUDA. */
+ * this rank has started CUDA. Before one, the peer may be waiting for a deferred post. */
 #include "p2p/message.h"
 #include "pmpi/entry.h"
 #include "request/request.h"
 
-#define SYNCHRONISES(name, parameters, arguments)                                                  \
-    GPMPI_ENTRY(name, parameters, arguments)                                                       \
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION >= 5
+#include <mpi-ext.h>
+#endif
+
+#define SYNCHRONISES(name, parameters, arguments) SYNCHRONISES_IN(MPI_, name, parameters, arguments)
+
+#define SYNCHRONISES_IN(prefix, name, parameters, arguments)                                       \
+    GPMPI_ENTRY_IN(prefix, name, parameters, arguments)                                            \
     {                                                                                              \
         gpmpi_p2p_notice_cuda();                                                                   \
-        return gpmpi_request_reaped(GPMPI_REAL(name) arguments);                                   \
+        return gpmpi_request_reaped(GPMPI_REAL_IN(prefix, name) arguments);                        \
     }
 
 SYNCHRONISES(Barrier, (MPI_Comm comm), (comm))
+SYNCHRONISES(Ibarrier, (MPI_Comm comm, MPI_Request *request), (comm, request))
 SYNCHRONISES(Intercomm_create,
              (MPI_Comm local, int leader, MPI_Comm peer, int remote_leader, int tag,
               MPI_Comm *made),
@@ -23,6 +30,17 @@ SYNCHRONISES(Intercomm_create_from_groups,
              (MPI_Group local, int leader, MPI_Group remote, int remote_leader, const char *tag,
               MPI_Info info, MPI_Errhandler handler, MPI_Comm *made),
              (local, leader, remote, remote_leader, tag, info, handler, made))
+SYNCHRONISES(Barrier_init, (MPI_Comm comm, MPI_Info info, MPI_Request *request),
+             (comm, info, request))
+#endif
+#if MPI_VERSION > 4 || (MPI_VERSION == 4 && MPI_SUBVERSION >= 1)
+SYNCHRONISES(Buffer_flush, (void), ())
+SYNCHRONISES(Comm_flush_buffer, (MPI_Comm comm), (comm))
+SYNCHRONISES(Session_flush_buffer, (MPI_Session session), (session))
+#endif
+#ifdef MPIX_ERR_PROC_FAILED /* the extension for fault tolerance */
+SYNCHRONISES_IN(MPIX_, Comm_agree, (MPI_Comm comm, int *flag), (comm, flag))
+SYNCHRONISES_IN(MPIX_, Comm_shrink, (MPI_Comm comm, MPI_Comm *made), (comm, made))
 #endif
 
 SYNCHRONISES(Comm_accept,

@@ -64,9 +64,9 @@ gpmpi_status gpmpi_progress_test(gpmpi_task_list *list, const gpmpi_task *task);
 /* Waits until the list is empty. */
 void gpmpi_progress_drain(gpmpi_task_list *list);
 
-/* Makes the progress thread call `function` every 20 ms, until `function` returns false. A process
- * has only one such function. While the thread is already making those calls, gpmpi_progress_sweep
- * costs a few nanoseconds. */
+/* Makes the progress thread call `function` every 20 ms, at least until it returns false. A process
+ * has at most two such functions. While the thread is already making those calls,
+ * gpmpi_progress_sweep costs a few nanoseconds. */
 void gpmpi_progress_sweep(bool (*function)(void));
 
 /* Whether the caller is the progress thread. */

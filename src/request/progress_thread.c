@@ -23,7 +23,10 @@
  * its owner notices the free, and in the second the importing rank unmaps it. */
 #define SWEEP_PERIOD (20 * GPMPI_MS)
 
-static bool (*_Atomic sweeper)(void);
+#define SWEEPERS 2
+
+typedef bool sweeper(void);
+static sweeper *_Atomic sweepers[SWEEPERS];
 
 /* Guards the variables below, except the atomic ones. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -34,17 +37,21 @@ static pid_t process;
 static bool woken, stopping;
 static _Thread_local bool is_this_thread;
 
-/* `alert` and `sweeping` say that the progress thread will advance the queue, or call `sweeper`,
+/* `alert` and `sweeping` say that the progress thread will advance the queue, or call `sweepers`,
  * without being woken. The thread clears a flag, and then looks for work one last time. A caller
  * adds work, and then reads the flag. All these accesses are sequentially consistent, so either the
  * thread sees the work or the caller wakes the thread. */
 static atomic_bool alert, sweeping;
 
-/* Calls `sweeper`, and returns whether it needs to be called again. */
+/* Calls `sweepers`, and returns whether any needs to be called again. */
 static bool sweep_once(void)
 {
-    bool (*function)(void) = atomic_load(&sweeper);
-    return function && function();
+    bool again = false;
+    for (int i = 0; i < SWEEPERS; i++) {
+        sweeper *function = atomic_load(&sweepers[i]);
+        again |= function && function();
+    }
+    return again;
 }
 
 /* After it has cleared `sweeping`, the thread sweeps a second time. That second sweep must not
@@ -161,7 +168,11 @@ void gpmpi_progress_thread_alert(void)
 
 void gpmpi_progress_sweep(bool (*function)(void))
 {
-    if (atomic_load(&sweeper) != function)
-        atomic_store(&sweeper, function);
+    for (int i = 0; i < SWEEPERS; i++) {
+        sweeper *found = atomic_load(&sweepers[i]);
+        if ((!found && atomic_compare_exchange_strong(&sweepers[i], &found, function)) ||
+            found == function)
+            break;
+    }
     wake(&sweeping);
 }

@@ -49,10 +49,12 @@ void gpmpi_request_discard(gpmpi_request *request)
 
 /* Advances an own request that was made out of a wrapped one. Its `finish` hook runs once the
  * library is done, and the hook would not wait for the application's GPU work. If the program has
- * freed the request, the hook runs even if it must wait: the program may learn from a later message
- * that the operation is over, and then expects the data. */
+ * cancelled or freed the request, the hook runs even if it must wait: the program may learn from a
+ * later message that the operation is over, and then expects the data. */
 static void finish_when_ready(gpmpi_request *request)
 {
+    if (request->unposted)
+        return;
     if (request->polls_library) {
         int complete = 0;
         request->library_status.MPI_ERROR =
@@ -61,7 +63,8 @@ static void finish_when_ready(gpmpi_request *request)
             return;
         request->polls_library = false;
     }
-    if (!request->freed && request->ops->would_wait && request->ops->would_wait(request))
+    if (!request->freed && !atomic_load_explicit(&request->cancelled, memory_order_relaxed) &&
+        request->ops->would_wait && request->ops->would_wait(request))
         return;
     gpmpi_request_prepare(request, &request->library_status);
     gpmpi_request_settle(request, &request->library_status);
@@ -127,6 +130,21 @@ gpmpi_status gpmpi_request_wrap_polled(gpmpi_request *request, MPI_Request *hand
     request->result = &request->library_status;
     gpmpi_request_own_handle(request, *handle = own);
     return GPMPI_OK;
+}
+
+gpmpi_status gpmpi_request_defer(gpmpi_request *request, MPI_Request *handle)
+{
+    request->deferred = request->unposted = true;
+    request->result = &request->library_status;
+    return gpmpi_request_own(request, handle);
+}
+
+void gpmpi_request_post(gpmpi_request *request, MPI_Request in_library, int code)
+{
+    request->unposted = false;
+    request->in_library = in_library;
+    request->polls_library = in_library != MPI_REQUEST_NULL;
+    request->library_status.MPI_ERROR = code;
 }
 
 void gpmpi_request_own_handle(gpmpi_request *request, MPI_Request handle)
@@ -211,11 +229,13 @@ int gpmpi_request_free(MPI_Request *handle)
     gpmpi_request_remove(request);
     int code = MPI_SUCCESS;
     request->freed = true;
-    if (request->active && !request->only_timed) {
+    if (request->active && !request->needs_no_finish) {
         gpmpi_request_add_orphan(request);
     } else {
         if (!gpmpi_request_is_own(request))
             code = GPMPI_REAL(Request_free)(handle);
+        else if (request->polls_library)
+            code = GPMPI_REAL(Request_free)(&request->in_library);
         gpmpi_request_destroy(request);
     }
     *handle = MPI_REQUEST_NULL;
@@ -231,6 +251,10 @@ int gpmpi_request_cancel(MPI_Request *handle)
         if (handle)
             gpmpi_request_note_cancel(*handle);
         return GPMPI_REAL(Cancel)(handle);
+    }
+    if (request->deferred) { /* only one thread calls MPI */
+        atomic_store_explicit(&request->cancelled, true, memory_order_relaxed);
+        return request->polls_library ? GPMPI_REAL(Cancel)(&request->in_library) : MPI_SUCCESS;
     }
     if (request->ops->cancel)
         request->ops->cancel(request);

@@ -85,8 +85,9 @@ struct gpmpi_request {
     /* Optional, for an own request that needs no other rank to complete. MPI_Request_free then
      * waits for it. */
     bool completed_by_free;
-    bool freed;      /* set by MPI_Request_free, so the program will not hear of its completion */
-    bool only_timed; /* wrapped only for the report, so MPI_Request_free need not keep it */
+    bool freed; /* set by MPI_Request_free, so the program will not hear of its completion */
+    /* Optional. Its hooks only report it, so MPI_Request_free leaves it to the library. */
+    bool needs_no_finish;
     /* Optional. The report's row that gets the time for which completion calls wait for this
      * request. It need not be set until the request is over. */
     gpmpi_report_row row;
@@ -96,6 +97,8 @@ struct gpmpi_request {
     /* The library's request, while `polls_library` is set: see gpmpi_request_wrap_polled. */
     MPI_Request in_library;
     bool polls_library;
+    /* It was made by gpmpi_request_defer; and gpmpi_request_post has yet to be called. */
+    bool deferred, unposted;
     /* The library's result, if the program's handle is not the library's. */
     MPI_Status library_status;
     /* The next request in the same bucket of the table, or in the same list of orphans. */
@@ -108,7 +111,8 @@ struct gpmpi_request {
     /* Valid while the request is active. It is GPMPI_PENDING until `test` or `finish` returns the
      * outcome. */
     gpmpi_status outcome;
-    /* MPI_Cancel sets this in a wrapped request, from any thread. Each start clears it. */
+    /* MPI_Cancel sets this in a wrapped or deferred request, from any thread. Each start clears it.
+     */
     atomic_bool cancelled;
     /* A gpmpi_on_error. The thread that frees `comm` writes it. */
     atomic_int on_error;
@@ -126,6 +130,13 @@ gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle);
  * handle, as ROMIO does. A completion call that waits for own requests would not give it that. So
  * this always makes an own request, which tests the library's each time that it is polled. */
 gpmpi_status gpmpi_request_wrap_polled(gpmpi_request *request, MPI_Request *handle);
+
+/* The same in two steps, for a send or receive that the library gets after the program has its
+ * handle. If the first fails, the caller must release the request. The second takes the library's
+ * request, or MPI_REQUEST_NULL and an error code. It must come before the program can cancel or
+ * free the request. */
+gpmpi_status gpmpi_request_defer(gpmpi_request *request, MPI_Request *handle);
+void gpmpi_request_post(gpmpi_request *request, MPI_Request in_library, int code);
 
 /* Makes a handle for an own request. The request becomes active, unless it is persistent. If the
  * function fails, the caller must release the request. */

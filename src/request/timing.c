@@ -25,8 +25,11 @@ gpmpi_status gpmpi_request_set_row(MPI_Request *handle, MPI_Comm comm, bool pers
     request = malloc(sizeof *request);
     if (!request) /* only the report loses by it */
         return GPMPI_OK;
-    *request = (gpmpi_request){
-        .ops = &timed_ops, .comm = comm, .persistent = persistent, .only_timed = true, .row = row};
+    *request = (gpmpi_request){.ops = &timed_ops,
+                               .comm = comm,
+                               .persistent = persistent,
+                               .needs_no_finish = true,
+                               .row = row};
     return gpmpi_request_wrap(request, handle);
 }
 

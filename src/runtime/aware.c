@@ -30,8 +30,8 @@ gpmpi_mpi_support gpmpi_aware_claim(void)
 {
     int (*query)(void) = (int (*)(void))dlsym(RTLD_NEXT, "MPIX_Query_cuda_support");
     gpmpi_process.has_ucc = dl_iterate_phdr(is_ucc_transport, NULL);
-    if (gpmpi_config.mpi_cuda_aware == GPMPI_AWARE_NO ||
-        (gpmpi_config.mpi_cuda_aware == GPMPI_AWARE_AUTO && !(query && query() == 1)))
+    if (gpmpi_config.mpi_cuda_aware == GPMPI_SWITCH_OFF ||
+        (gpmpi_config.mpi_cuda_aware == GPMPI_SWITCH_AUTO && !(query && query() == 1)))
         return GPMPI_MPI_HOST_ONLY;
     return gpmpi_process.has_ucc ? GPMPI_MPI_UCC : GPMPI_MPI_FAMILY_SUPPORT;
 }
@@ -78,7 +78,7 @@ static void test_once(gpmpi_gpu *gpu)
     gpmpi_guard guard;
     pthread_mutex_lock(&lock);
     if (!atomic_load(&tested)) {
-        passed = gpmpi_config.mpi_cuda_aware == GPMPI_AWARE_YES;
+        passed = gpmpi_config.mpi_cuda_aware == GPMPI_SWITCH_ON;
         if (!passed && gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK) {
             passed = run_test(gpu);
             gpmpi_gpu_leave(&guard);

@@ -140,6 +140,11 @@ void gpmpi_comm_end_free(const gpmpi_comm_freeing *freeing)
         gpmpi_comm_release(freeing->comm);
 }
 
+bool gpmpi_comm_any_freeing(void)
+{
+    return innermost_freeing != NULL;
+}
+
 /* Two of the references are the attribute's and `freeing`'s own. */
 void gpmpi_comm_defer_free(const gpmpi_comm_freeing *freeing)
 {

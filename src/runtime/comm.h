@@ -149,6 +149,7 @@ typedef struct gpmpi_comm_freeing {
 
 void gpmpi_comm_begin_free(gpmpi_comm_freeing *freeing, MPI_Comm handle);
 void gpmpi_comm_end_free(const gpmpi_comm_freeing *freeing);
+bool gpmpi_comm_any_freeing(void); /* whether this thread is between those two */
 
 /* Intel MPI frees a communicator even if a receive is pending on it, and crashes when a synchronous
  * send then matches that receive. gpmpi's placeholders may be synchronous where the program's sends

@@ -165,6 +165,21 @@
  * GPU. A smaller one passes through host memory inside the library too. */
 #define GPMPI_GPU_COPY_BYTES (64 * GPMPI_KIB)
 
+/* A post counts as followed (see p2p/deferred.h) if the next begins within this time of its return.
+ * That is too short for the program to launch a kernel in between. */
+#define GPMPI_FOLLOWED_NS (2 * GPMPI_US)
+
+/* A post is deferred once it has been followed this many times in a row. Each time that a deferred
+ * one is not followed, its number doubles, up to the second. */
+#define GPMPI_FOLLOWED_POSTS 4
+#define GPMPI_FOLLOWED_POSTS_MOST 1024
+
+/* The most posts that are deferred at once. By then the query costs each of them little. */
+#define GPMPI_DEFERRED_POSTS 31
+
+/* gpmpi warns of a send that has been deferred for this long. */
+#define GPMPI_DEFERRED_WARNING_NS (5 * GPMPI_SECOND)
+
 /* Trials of the routes between GPUs. */
 
 /* The sizes at which a route is tried, for calls below and from GPMPI_LARGE_BYTES. */

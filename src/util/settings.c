@@ -66,16 +66,27 @@ static bool parse_trial(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why
     return good;
 }
 
-static bool parse_mpi_cuda_aware(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
+static bool read_auto_switch(gpmpi_text value, gpmpi_auto_switch *setting)
 {
-    bool aware = false;
-    (void)why;
-    draft->settings.mpi_cuda_aware = GPMPI_AWARE_AUTO;
+    bool on = false;
+    *setting = GPMPI_SWITCH_AUTO;
     if (gpmpi_text_is(value, "auto"))
         return true;
-    const bool good = gpmpi_units_read_switch(value, &aware);
-    draft->settings.mpi_cuda_aware = aware ? GPMPI_AWARE_YES : GPMPI_AWARE_NO;
+    const bool good = gpmpi_units_read_switch(value, &on);
+    *setting = on ? GPMPI_SWITCH_ON : GPMPI_SWITCH_OFF;
     return good;
+}
+
+static bool parse_mpi_cuda_aware(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
+{
+    (void)why;
+    return read_auto_switch(value, &draft->settings.mpi_cuda_aware);
+}
+
+static bool parse_defer_posts(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
+{
+    (void)why;
+    return read_auto_switch(value, &draft->settings.defer_posts);
 }
 
 static bool parse_pose_gpu(gpmpi_draft *draft, gpmpi_text value, gpmpi_message *why)
@@ -191,6 +202,10 @@ const gpmpi_setting gpmpi_setting_table[] = {
     {"GPMPI_DISABLE", "0", SWITCH, "Passes every call straight to the MPI library.", parse_disable},
     {"GPMPI_SYNC", "default-stream", "default-stream, per-thread, device or none",
      "The application's GPU work that a call waits for before it touches a buffer.", parse_sync},
+    {"GPMPI_DEFER_POSTS", "auto", "auto, or " SWITCH,
+     "Whether a CUDA-aware MPI library may get an MPI_Isend or MPI_Irecv in the rank's next MPI "
+     "call. With auto, it may if another such call has always followed at once.",
+     parse_defer_posts},
     {"GPMPI_CAPTURE_SAFE", "0", SWITCH,
      "Makes no query that could invalidate a graph capture. Loading kernels and unmapping memory "
      "then wait for the application's running kernels.",

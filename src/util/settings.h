@@ -17,19 +17,20 @@ typedef enum gpmpi_sync {
     GPMPI_SYNC_PER_THREAD
 } gpmpi_sync;
 
-/* GPMPI_MPI_CUDA_AWARE. */
-typedef enum gpmpi_aware_setting {
-    GPMPI_AWARE_AUTO,
-    GPMPI_AWARE_NO,
-    GPMPI_AWARE_YES
-} gpmpi_aware_setting;
+/* The value of a switch that also takes `auto`. */
+typedef enum gpmpi_auto_switch {
+    GPMPI_SWITCH_AUTO,
+    GPMPI_SWITCH_OFF,
+    GPMPI_SWITCH_ON
+} gpmpi_auto_switch;
 
 typedef struct gpmpi_settings {
     gpmpi_policy policy;
-    gpmpi_aware_setting mpi_cuda_aware;
+    gpmpi_auto_switch mpi_cuda_aware;
     uint32_t posed_gpu; /* one more than GPMPI_POSE_GPU, or 0 if that is not set */
     bool disable;
     gpmpi_sync sync;
+    gpmpi_auto_switch defer_posts;
     bool capture_safe;
     bool ipc_cache;
     uint64_t file_buffer_bytes;

@@ -9,3 +9,8 @@ check_PROGRAMS += test/mpi/routes/native_messages
 test_mpi_routes_native_messages_SOURCES = test/mpi/routes/native_messages.c
 test_mpi_routes_native_messages_LDADD = $(MESSAGES_LIBS)
 test_mpi_routes_native_messages_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/routes/deferred
+test_mpi_routes_deferred_SOURCES = test/mpi/routes/deferred.c
+test_mpi_routes_deferred_LDADD = $(MESSAGES_LIBS)
+test_mpi_routes_deferred_LDFLAGS = $(PLAIN_LINK)

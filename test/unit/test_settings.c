@@ -19,7 +19,7 @@ static void assert_defaults(void)
     ck_assert_uint_eq(gpmpi_config.policy.rule_count, 0);
     ck_assert(!gpmpi_config.policy.nccl_nonblocking && !gpmpi_config.disable);
     ck_assert_int_eq(gpmpi_config.policy.trial, GPMPI_TRIAL_SPEED);
-    ck_assert(gpmpi_config.mpi_cuda_aware == GPMPI_AWARE_AUTO && gpmpi_config.posed_gpu == 0);
+    ck_assert(gpmpi_config.mpi_cuda_aware == GPMPI_SWITCH_AUTO && gpmpi_config.posed_gpu == 0);
     ck_assert_int_eq(gpmpi_config.sync, GPMPI_SYNC_DEFAULT_STREAM);
     ck_assert(gpmpi_config.ipc_cache && gpmpi_config.timeout == 0);
     ck_assert_int_eq(gpmpi_config.log, GPMPI_LOG_WARN);
@@ -72,16 +72,16 @@ END_TEST
 
 static const struct {
     const char *aware, *trial, *pose;
-    gpmpi_aware_setting aware_is;
+    gpmpi_auto_switch aware_is;
     gpmpi_trial trial_is;
     uint32_t posed_gpu;
 } between_gpus[] = {
-    {"1", "bytes", "0", GPMPI_AWARE_YES, GPMPI_TRIAL_BYTES, 1},
-    {"Yes", " Bytes;", " 3 ", GPMPI_AWARE_YES, GPMPI_TRIAL_BYTES, 4},
-    {"0", "off", "'7'", GPMPI_AWARE_NO, GPMPI_TRIAL_OFF, 8},
-    {"'false'", "0", "007", GPMPI_AWARE_NO, GPMPI_TRIAL_OFF, 8},
-    {"AUTO", "\"speed\"", "12\r", GPMPI_AWARE_AUTO, GPMPI_TRIAL_SPEED, 13},
-    {"auto;", "on", "", GPMPI_AWARE_AUTO, GPMPI_TRIAL_SPEED, 0},
+    {"1", "bytes", "0", GPMPI_SWITCH_ON, GPMPI_TRIAL_BYTES, 1},
+    {"Yes", " Bytes;", " 3 ", GPMPI_SWITCH_ON, GPMPI_TRIAL_BYTES, 4},
+    {"0", "off", "'7'", GPMPI_SWITCH_OFF, GPMPI_TRIAL_OFF, 8},
+    {"'false'", "0", "007", GPMPI_SWITCH_OFF, GPMPI_TRIAL_OFF, 8},
+    {"AUTO", "\"speed\"", "12\r", GPMPI_SWITCH_AUTO, GPMPI_TRIAL_SPEED, 13},
+    {"auto;", "on", "", GPMPI_SWITCH_AUTO, GPMPI_TRIAL_SPEED, 0},
 };
 
 START_TEST(settings_for_several_gpus_as_they_are_typed)
@@ -89,12 +89,14 @@ START_TEST(settings_for_several_gpus_as_they_are_typed)
     setenv("GPMPI_BACKEND", " Native ", 1);
     setenv("GPMPI_TUNE", "p2p,Bcast:0-1M:NATIVE", 1);
     setenv("GPMPI_MPI_CUDA_AWARE", between_gpus[_i].aware, 1);
+    setenv("GPMPI_DEFER_POSTS", between_gpus[_i].aware, 1);
     setenv("GPMPI_TRIAL", between_gpus[_i].trial, 1);
     setenv("GPMPI_POSE_GPU", between_gpus[_i].pose, 1);
     load();
     ck_assert_int_eq(gpmpi_config.policy.backend, GPMPI_BACKEND_NATIVE);
     ck_assert_int_eq(gpmpi_config.policy.rules[0].backend, GPMPI_BACKEND_NATIVE);
     ck_assert_int_eq(gpmpi_config.mpi_cuda_aware, between_gpus[_i].aware_is);
+    ck_assert_int_eq(gpmpi_config.defer_posts, between_gpus[_i].aware_is);
     ck_assert_int_eq(gpmpi_config.policy.trial, between_gpus[_i].trial_is);
     ck_assert_uint_eq(gpmpi_config.posed_gpu, between_gpus[_i].posed_gpu);
 }
@@ -111,6 +113,7 @@ static const char *const faults[][3] = {
     {"GPMPI_LOG", "loud", "error, warn, info or debug"},
     {"GPMPI_TUNE", "bcast:0-1:fast", "\"fast\" is not direct, nccl, native or staged"},
     {"GPMPI_MPI_CUDA_AWARE", "maybe", "auto, or 0 or 1"},
+    {"GPMPI_DEFER_POSTS", "always", "auto, or 0 or 1"},
     {"GPMPI_TRIAL", "fast", "speed, bytes or off"},
     {"GPMPI_POSE_GPU", "-1", "a whole number"},
     {"GPMPI_POSE_GPU", "1.5", "a whole number"},

@@ -29,8 +29,17 @@ gpmpi_status gpmpi_host_copy_describe(gpmpi_host_copy *copy, const void *buffer,
     return copy->obstacle == GPMPI_WHY_NONE ? GPMPI_OK : status;
 }
 
+gpmpi_status gpmpi_host_copy_mark(gpmpi_host_copy *copy)
+{
+    const gpmpi_status status = gpmpi_event_mark_application(&copy->event, copy->block.memory.gpu);
+    copy->marked = status == GPMPI_OK;
+    return status;
+}
+
 bool gpmpi_host_copy_is_busy(gpmpi_host_copy *copy)
 {
+    if (copy->marked)
+        return gpmpi_event_is_pending(&copy->event);
     copy->marked = gpmpi_event_after_application(&copy->event, copy->block.memory.gpu) == GPMPI_OK;
     return !copy->marked || copy->event.handle;
 }

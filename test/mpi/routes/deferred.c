@@ -1,0 +1,475 @@
+/* Deferred posts over a CUDA-aware MPI library, with each rank on a host of its own. The cases
+ * always/... need GPMPI_DEFER_POSTS=1, and auto/... the default.
+ *
+ *   --threads   asks for MPI_THREAD_MULTIPLE, for the cases never/... */
+#include "../messages/messages.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define NATIVE "native/mpi-is-cuda-aware"
+
+enum {
+    TAG = 7,
+    FACES = 6,
+    BYTES = 4096,
+    MOST_DEFERRED = 31,
+    MOST_ROUNDS = 5000 /* within which a busy machine leaves a few rounds undisturbed */
+};
+
+/* gpmpi counts a call when the library gets it. */
+static uint64_t posted(void)
+{
+    return test_call_count(GPMPI_BACKEND_NATIVE) + test_call_count(GPMPI_BACKEND_STAGED);
+}
+
+static void expect_posted(uint64_t before, uint64_t count)
+{
+    CHECK(posted() - before == count, "the library has got %d posts, expected %d",
+          (int)(posted() - before), (int)count);
+}
+
+static long queries(void)
+{
+    return test_on_stand_in() ? stand_in_calls("cu*Query") : 0;
+}
+
+typedef struct pair {
+    test_buffer out, in;
+    MPI_Request requests[2];
+} pair;
+
+static pair pair_new(int salt)
+{
+    return (pair){new_message(MEM_DEVICE, BYTES, test_rank + salt),
+                  new_blank(MEM_DEVICE, BYTES),
+                  {MPI_REQUEST_NULL, MPI_REQUEST_NULL}};
+}
+
+static void pair_post(pair *own, MPI_Comm comm)
+{
+    own->requests[0] = irecv_all(&own->in, previous_rank(), TAG, comm);
+    own->requests[1] = isend_all(&own->out, next_rank(), TAG, comm);
+}
+
+static void pair_finish(pair *own, int salt)
+{
+    MPI_Status statuses[2];
+    const bool is_pending = own->requests[0] != MPI_REQUEST_NULL;
+    MPI_Waitall(2, own->requests, statuses);
+    if (is_pending)
+        expect_status(&statuses[0], previous_rank(), TAG, BYTES);
+    expect_message(&own->in, previous_rank() + salt);
+    buffer_free(&own->out);
+    buffer_free(&own->in);
+}
+
+/* The first use of device memory tests the library, and makes queries of its own. */
+static void warm_up(void)
+{
+    pair own = pair_new(0);
+    pair_post(&own, WORLD);
+    pair_finish(&own, 0);
+}
+
+/* All have one tag, so only the order of posting gives each receive its message. */
+static void series(int count)
+{
+    pair *pairs = test_alloc((size_t)count * sizeof *pairs);
+    for (int i = 0; i < count; i++)
+        pairs[i] = pair_new(10 * i);
+    const uint64_t before = posted();
+    const long queried = queries();
+    for (int i = 0; i < count; i++)
+        pair_post(&pairs[i], WORLD);
+    const int flushes = 2 * count / (MOST_DEFERRED + 1);
+    expect_posted(before, (uint64_t)flushes * (MOST_DEFERRED + 1));
+    expect_route(NATIVE);
+    MPI_Barrier(WORLD);
+    expect_posted(before, 2 * (uint64_t)count);
+    CHECK(!test_on_stand_in() || queries() - queried == flushes + 1, "%ld queries were made",
+          queries() - queried);
+    for (int i = 0; i < count; i++)
+        pair_finish(&pairs[i], 10 * i);
+    expect_route(NATIVE);
+    free(pairs);
+}
+
+static void one_query(void)
+{
+    series(FACES);
+    series(40);
+}
+
+static void make_other_call(int which)
+{
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Comm comm;
+    int word = 0, flag = 0;
+    if (which == 0)
+        MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
+    if (which == 1)
+        MPI_Iprobe(MPI_ANY_SOURCE, TAG + 1, WORLD, &flag, MPI_STATUS_IGNORE);
+    if (which == 2)
+        MPI_Allreduce(MPI_IN_PLACE, &word, 1, MPI_INT, MPI_SUM, WORLD);
+    if (which == 3)
+        MPI_Send(&word, 1, MPI_INT, MPI_PROC_NULL, TAG, WORLD);
+    if (which == 4)
+        MPI_Isend(&word, 1, MPI_INT, MPI_PROC_NULL, TAG, WORLD, &request);
+    if (which == 5)
+        MPI_Irecv(&word, 1, MPI_INT, MPI_PROC_NULL, TAG, WORLD, &request);
+    if (which == 6)
+        MPI_Comm_dup(WORLD, &comm);
+    if (which == 7)
+        MPI_Ibarrier(WORLD, &request);
+    const uint64_t after = posted();
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    expect_posted(after, 0);
+    if (which == 6)
+        MPI_Comm_free(&comm);
+}
+
+static void any_call_flushes(void)
+{
+    for (int which = 0; which <= 7; which++) {
+        pair own = pair_new(which);
+        const uint64_t before = posted();
+        test_context("call %d", which);
+        pair_post(&own, WORLD);
+        expect_posted(before, 0);
+        make_other_call(which);
+        expect_posted(before, 2);
+        pair_finish(&own, which);
+    }
+}
+
+/* A later post that is not deferred must not overtake one that is. */
+static void order_with_other_memory(void)
+{
+    static const mem_kind kinds[] = {MEM_HOST, MEM_PINNED, MEM_VMM};
+    for (size_t i = 0; i < 2 * COUNT_OF(kinds); i++) {
+        const bool sends_first = i % 2;
+        pair first = pair_new(0);
+        pair second = {
+            new_message(kinds[i / 2], BYTES, test_rank + 10), new_blank(kinds[i / 2], BYTES), {0}};
+        test_context("%s memory", mem_name(kinds[i / 2]));
+        for (int turn = 0; turn < 4; turn++) {
+            pair *own = turn % 2 ? &second : &first;
+            if (turn / 2 == sends_first)
+                own->requests[0] = irecv_all(&own->in, previous_rank(), TAG, WORLD);
+            else
+                own->requests[1] = isend_all(&own->out, next_rank(), TAG, WORLD);
+        }
+        pair_finish(&first, 0);
+        pair_finish(&second, 10);
+    }
+}
+
+static void send_follows_earlier_work(void)
+{
+    pair own = pair_new(0);
+    own.requests[0] = irecv_all(&own.in, previous_rank(), TAG, WORLD);
+    test_slow_fill(CU_STREAM_LEGACY, own.out.data, BYTES / 4, (uint32_t)test_rank + 5, 30000000);
+    own.requests[1] = isend_all(&own.out, next_rank(), TAG, WORLD);
+    wait_for_all(2, own.requests);
+    buffer_expect_ints(&own.in, previous_rank() + 5, 0, "the message");
+    buffer_free(&own.out);
+    buffer_free(&own.in);
+}
+
+static void later_work_is_not_awaited(void)
+{
+    pair own = pair_new(0);
+    pair_post(&own, WORLD);
+    hold_stream(CU_STREAM_LEGACY);
+    wait_for_all(2, own.requests);
+    expect_route(NATIVE);
+    release_stream();
+    pair_finish(&own, 0);
+}
+
+/* The message arrives while the kernel that writes the same buffer is still held back. */
+static void receive_behind_a_kernel(void)
+{
+    test_buffer out = new_message(MEM_HOST, BYTES, test_rank), in = new_blank(MEM_DEVICE, BYTES);
+    int complete = 0;
+    test_slow_fill(CU_STREAM_LEGACY, in.data, 1, 0, 0); /* loading a kernel waits for the GPU */
+    hold_stream(CU_STREAM_LEGACY);
+    test_slow_fill(CU_STREAM_LEGACY, in.data, BYTES / 4, SCRIBBLE, 0);
+    MPI_Request request = irecv_all(&in, previous_rank(), TAG, WORLD);
+    ssend_all(&out, next_rank(), TAG, WORLD);
+    MPI_Barrier(WORLD);
+    MPI_Test(&request, &complete, MPI_STATUS_IGNORE);
+    CHECK(!complete, "the receive completed before the kernel");
+    release_stream();
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    expect_route("staged/point-to-point");
+    expect_message(&in, previous_rank());
+    buffer_free(&out);
+    buffer_free(&in);
+}
+
+static void cancel(void)
+{
+    for (int held = 0; held <= 1; held++) {
+        test_buffer in = new_blank(MEM_DEVICE, BYTES);
+        MPI_Status status;
+        int cancelled = 0;
+        if (held)
+            hold_stream(CU_STREAM_LEGACY);
+        MPI_Request request = irecv_all(&in, previous_rank(), TAG + 1, WORLD);
+        MPI_Cancel(&request);
+        MPI_Wait(&request, &status);
+        if (held)
+            release_stream();
+        MPI_Test_cancelled(&status, &cancelled);
+        CHECK(cancelled, "the receive was not cancelled");
+        expect_blank(&in);
+        buffer_free(&in);
+    }
+}
+
+static void freed_send_and_communicator(void)
+{
+    pair own = pair_new(0);
+    MPI_Comm comm;
+    MPI_Comm_dup(WORLD, &comm);
+    own.requests[1] = isend_all(&own.out, next_rank(), TAG, comm);
+    MPI_Request_free(&own.requests[1]);
+    own.requests[0] = irecv_all(&own.in, previous_rank(), TAG, comm);
+    MPI_Comm_free(&comm);
+    MPI_Wait(&own.requests[0], MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD); /* the send's buffer is free once its receiver has the message */
+    pair_finish(&own, 0);
+}
+
+static int class_of(int code)
+{
+    int class = MPI_SUCCESS;
+    MPI_Error_class(code, &class);
+    return class;
+}
+
+static void errors(void)
+{
+    pair own = pair_new(0);
+    MPI_Request request;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    CHECK(class_of(MPI_Isend(own.out.data, 1, MPI_INT, test_size, TAG, WORLD, &request)) ==
+              MPI_ERR_RANK,
+          "the call accepted a wrong rank");
+    CHECK(class_of(MPI_Irecv(own.in.data, 1, MPI_INT, next_rank(), -77, WORLD, &request)) ==
+              MPI_ERR_TAG,
+          "the call accepted a wrong tag");
+    MPI_Irecv(own.in.data, 1, MPI_INT, previous_rank(), TAG, WORLD, &own.requests[0]);
+    MPI_Isend(own.out.data, 2, MPI_INT, next_rank(), TAG, WORLD, &own.requests[1]);
+    CHECK(class_of(MPI_Wait(&own.requests[0], MPI_STATUS_IGNORE)) == MPI_ERR_TRUNCATE,
+          "the truncation was not reported");
+    CHECK(MPI_Wait(&own.requests[1], MPI_STATUS_IGNORE) == MPI_SUCCESS, "the send failed");
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    buffer_free(&own.out);
+    buffer_free(&own.in);
+}
+
+static int handled;
+
+static void count_error(MPI_Comm *comm, int *code,
+                        ...) /* NOLINT(readability-non-const-parameter) */
+{
+    (void)comm;
+    handled += class_of(*code) == MPI_ERR_OTHER;
+}
+
+/* A failed query means that the data may not be ready, so nothing is sent. The program must hear of
+ * that before it waits for a reply. */
+static void failed_query(void)
+{
+    if (!test_on_stand_in()) {
+        test_skip("needs the stand-in driver");
+        return;
+    }
+    pair own = pair_new(0);
+    MPI_Errhandler handler;
+    MPI_Comm_create_errhandler(count_error, &handler);
+    MPI_Comm_set_errhandler(WORLD, handler);
+    MPI_Request request = isend_all(&own.in, next_rank(), TAG, WORLD);
+    stand_in_fail("cu*Query:1+");
+    MPI_Barrier(WORLD);
+    stand_in_fail("");
+    CHECK(handled == 1, "the error handler has run %d times", handled);
+    CHECK(class_of(MPI_Wait(&request, MPI_STATUS_IGNORE)) == MPI_ERR_OTHER, "the send succeeded");
+    CHECK(handled == 1, "the error handler has run again");
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Errhandler_free(&handler);
+    pair_post(&own, WORLD);
+    pair_finish(&own, 0);
+}
+
+static int post_on_delete(MPI_Comm comm, int key, void *own, void *extra)
+{
+    (void)key;
+    (void)extra;
+    const uint64_t before = posted();
+    pair_post(own, comm);
+    expect_posted(before, 2);
+    return MPI_SUCCESS;
+}
+
+static void post_from_delete_function(void)
+{
+    pair own = pair_new(0);
+    MPI_Comm comm;
+    int key;
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, post_on_delete, &key, NULL);
+    MPI_Comm_set_attr(comm, key, &own);
+    MPI_Comm_free(&comm);
+    MPI_Comm_free_keyval(&key);
+    pair_finish(&own, 0);
+}
+
+/* A program that posts the next step's receives ahead has some left at its end. */
+static void cancel_after_reset(void)
+{
+    const test_buffer in = new_blank(MEM_DEVICE, BYTES);
+    MPI_Status status;
+    CUdevice device;
+    int cancelled = 0;
+    MPI_Request request = irecv_all(&in, previous_rank(), TAG, WORLD);
+    CU(cuCtxGetDevice(&device));
+    CU(cuDevicePrimaryCtxReset(device));
+    MPI_Cancel(&request);
+    MPI_Wait(&request, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    CHECK(cancelled, "the receive was not cancelled");
+}
+
+/* The rank is in MPI all the while, so there is nothing to warn of. */
+static void long_kernel(void)
+{
+    pair own = pair_new(0);
+    test_slow_fill(CU_STREAM_LEGACY, own.out.data, BYTES / 4, 3, 5500000000);
+    pair_post(&own, WORLD);
+    wait_for_all(2, own.requests);
+    buffer_expect_ints(&own.in, 3, 0, "the message");
+    buffer_free(&own.out);
+    buffer_free(&own.in);
+}
+
+static void long_wait(void)
+{
+    pair own = pair_new(0);
+    pair_post(&own, WORLD);
+    sleep_ms(test_rank == 0 ? 6000 : 0);
+    pair_finish(&own, 0);
+}
+
+/* One halo exchange of the first `faces` pairs. Returns how many posts the library had got before
+ * the last was made, and after it. */
+typedef struct round_counts {
+    uint64_t before_last, after_last;
+} round_counts;
+
+static round_counts halo(pair *pairs, int faces)
+{
+    const int from = previous_rank(), to = next_rank();
+    const uint64_t before = posted();
+    MPI_Request requests[2 * FACES];
+    round_counts counts = {0};
+    for (int i = 0; i < faces; i++)
+        MPI_Irecv(pairs[i].in.data, BYTES, MPI_BYTE, from, TAG, WORLD, &requests[i]);
+    for (int i = 0; i < faces; i++) {
+        counts.before_last = posted() - before;
+        MPI_Isend(pairs[i].out.data, BYTES, MPI_BYTE, to, TAG, WORLD, &requests[faces + i]);
+    }
+    counts.after_last = posted() - before;
+    wait_for_all(2 * faces, requests);
+    sleep_ms(0.05);
+    return counts;
+}
+
+static void finish_halo(pair *pairs)
+{
+    for (int i = 0; i < FACES; i++)
+        pair_finish(&pairs[i], 10 * i);
+}
+
+/* The last post of a series starts them all, so that they overlap the program's computation. */
+static void learns_a_halo(void)
+{
+    pair pairs[FACES];
+    bool learnt = false;
+    for (int i = 0; i < FACES; i++)
+        pairs[i] = pair_new(10 * i);
+    for (int round = 0; round < MOST_ROUNDS && !test_all(learnt); round++) {
+        const round_counts counts = halo(pairs, FACES);
+        CHECK(counts.after_last == 2 * FACES, "round %d left posts deferred", round);
+        CHECK(round > 0 || counts.before_last == 2 * FACES - 1, "a new post was deferred");
+        learnt |= counts.before_last == 0;
+    }
+    CHECK(learnt, "no round deferred all its posts");
+    halo(pairs, FACES - 1);
+    CHECK(halo(pairs, FACES - 1).after_last == 2 * (FACES - 1), "a wrong guess was repeated");
+    finish_halo(pairs);
+}
+
+/* It runs first, since new buffers may get the addresses of a halo that gpmpi has learnt. */
+static void posts_far_apart(void)
+{
+    pair own = pair_new(0);
+    for (int round = 0; round < 20; round++) {
+        const uint64_t before = posted();
+        own.requests[0] = irecv_all(&own.in, previous_rank(), TAG, WORLD);
+        expect_posted(before, 1);
+        sleep_ms(0.05);
+        own.requests[1] = isend_all(&own.out, next_rank(), TAG, WORLD);
+        expect_posted(before, 2);
+        wait_for_all(2, own.requests);
+        sleep_ms(0.05);
+    }
+    pair_finish(&own, 0);
+}
+
+static void never_deferred(void)
+{
+    pair pairs[FACES];
+    for (int i = 0; i < FACES; i++)
+        pairs[i] = pair_new(10 * i);
+    for (int round = 0; round < 50; round++)
+        CHECK(halo(pairs, FACES).before_last == 2 * FACES - 1, "round %d deferred a post", round);
+    finish_halo(pairs);
+}
+
+static void skip(void)
+{
+    test_skip("needs a CUDA-aware MPI library");
+}
+
+int main(int argc, char **argv)
+{
+    static const test_case cases[] = {{"always/one-query", one_query},
+                                      {"always/any-call-flushes", any_call_flushes},
+                                      {"always/order", order_with_other_memory},
+                                      {"always/earlier-work", send_follows_earlier_work},
+                                      {"always/later-work", later_work_is_not_awaited},
+                                      {"always/busy-receive", receive_behind_a_kernel},
+                                      {"always/cancel", cancel},
+                                      {"always/free", freed_send_and_communicator},
+                                      {"always/errors", errors},
+                                      {"always/failed-query", failed_query},
+                                      {"always/delete-function", post_from_delete_function},
+                                      {"warning/long-wait", long_wait},
+                                      {"ending/long-kernel", long_kernel},
+                                      {"ending/reset", cancel_after_reset},
+                                      {"auto/far-apart", posts_far_apart},
+                                      {"auto/halo", learns_a_halo},
+                                      {"never/halo", never_deferred}};
+    const bool threaded = argc > 1 && strcmp(argv[1], "--threads") == 0;
+    test_start(argc, argv, threaded ? TEST_THREADS : 0);
+    const bool is_aware = test_library() >= LIBRARY_AWARE;
+    if (is_aware)
+        warm_up();
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        test_run(cases[i].name, is_aware ? cases[i].run : skip);
+    return test_finish();
+}
