@@ -226,6 +226,10 @@ static bool make_freed(drawing *d, int id)
 {
     program *p = d->p;
     p->operations[id].freed = true;
+    /* Open MPI over UCX may crash if another thread completes a request while it is being freed. */
+    if (test_number("threads", 0) > 0 && test_on_open_mpi() &&
+        test_is_set_to("OMPI_MCA_pml", "ucx"))
+        return false;
     /* On a communicator of one rank, MPICH 4.0 reuses a freed request that is still pending. */
     if (p->messages[MESSAGE_OF(id)].comm == COMM_SELF && mpi_is("MPICH 4.0"))
         return false;
