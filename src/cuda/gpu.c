@@ -388,6 +388,7 @@ static void destroy(gpmpi_gpu *gpu)
         munmap((void *)gpu->flag, FLAG_BYTES);
     /* An MPI session may use the context again, and then creates all this anew. */
     gpu->module = NULL;
+    gpu->last_launch_id[0] = gpu->last_launch_id[1] = 0;
     gpu->counter = gpu->trial_memory = gpu->load_failures = 0;
     for (int kernel = 0; kernel < GPMPI_KERNELS; kernel++)
         for (int entry = 0; entry < GPMPI_ENTRIES; entry++)

@@ -41,8 +41,9 @@ typedef struct gpmpi_gpu {
 
     CUevent events[GPMPI_SPARE_EVENTS]; /* idle, for reuse by cuda/event.c */
     uint32_t event_count;
-    gpmpi_graphs graphs[2]; /* of `stream` and of `blocking_stream` */
-    CUdeviceptr scratch;    /* cuda/scratch.c */
+    gpmpi_graphs graphs[2];     /* of `stream` and of `blocking_stream` */
+    uint64_t last_launch_id[2]; /* the same */
+    CUdeviceptr scratch;        /* cuda/scratch.c */
     gpmpi_extents scratch_extents;
     CUdeviceptr trial_memory; /* cuda/trial.c */
 
@@ -51,7 +52,7 @@ typedef struct gpmpi_gpu {
 
     /* cuda/module.c writes these under a lock of its own, until it sets `kernels_ready`. */
     CUmodule module;
-    CUdeviceptr counter;
+    CUdeviceptr counter; /* two of gpmpi_counter: for `stream` and `blocking_stream` */
     CUfunction functions[GPMPI_KERNELS][GPMPI_ENTRIES];
     gpmpi_idle_probe load_probe;
     uint64_t load_failures;

@@ -1,6 +1,40 @@
 #include "cuda/graph.h"
 
-#include "cuda/kernel.h"
+#include <string.h>
+
+static uint32_t bytes_of(const gpmpi_kernel_launch *launch)
+{
+    return (uint32_t)(offsetof(gpmpi_batch, word) + launch->words * sizeof(uint64_t));
+}
+
+static bool has_shape(const gpmpi_graph *graph, const gpmpi_kernel_launch *launch)
+{
+    return graph->function == launch->function && graph->blocks == launch->blocks;
+}
+
+static gpmpi_graph *find_equal(gpmpi_graphs *graphs, const gpmpi_kernel_launch *launch)
+{
+    for (uint32_t i = 0; i < graphs->count; i++) {
+        gpmpi_graph *graph = &graphs->graph[i];
+        if (has_shape(graph, launch) && graph->bytes == bytes_of(launch) &&
+            memcmp(graphs->batches[i], launch->batch, graph->bytes) == 0)
+            return graph;
+    }
+    return NULL;
+}
+
+/* Returns the least recently used graph, of those with this kernel and grid size if there are any.
+ */
+static gpmpi_graph *find_oldest(gpmpi_graphs *graphs, const gpmpi_kernel_launch *launch)
+{
+    gpmpi_graph *best = graphs->count > 0 ? graphs->graph : NULL;
+    for (gpmpi_graph *graph = graphs->graph; graph < graphs->graph + graphs->count; graph++) {
+        const bool fits = has_shape(graph, launch);
+        if (fits == has_shape(best, launch) ? graph->last_use < best->last_use : fits)
+            best = graph;
+    }
+    return best;
+}
 
 static bool make(gpmpi_graph *graph, const CUDA_KERNEL_NODE_PARAMS *kernel)
 {
@@ -25,44 +59,51 @@ static gpmpi_graph *add(gpmpi_graphs *graphs, const CUDA_KERNEL_NODE_PARAMS *ker
 /* Launches that are still queued keep the parameters that they had. */
 static gpmpi_graph *update(gpmpi_graph *graph, const CUDA_KERNEL_NODE_PARAMS *kernel)
 {
+    if (!graph)
+        return NULL;
+    graph->bytes = 0;
     return GPMPI_CU(cuGraphExecKernelNodeSetParams, graph->exec, graph->node, kernel) == GPMPI_OK
                ? graph
                : NULL;
 }
 
-/* Returns a graph that is ready to launch `kernel`, or NULL. */
-static gpmpi_graph *find(gpmpi_graphs *graphs, const CUDA_KERNEL_NODE_PARAMS *kernel)
+/* Makes or changes a graph for a launch that none has. Returns NULL if the driver refuses. */
+static gpmpi_graph *store(gpmpi_graphs *graphs, const gpmpi_kernel_launch *launch)
 {
-    for (gpmpi_graph *graph = graphs->graph; graph < graphs->graph + graphs->count; graph++)
-        if (graph->function == kernel->func && graph->blocks == kernel->gridDimX)
-            return update(graph, kernel);
-    if (!graphs->is_full)
-        return add(graphs, kernel);
-    return graphs->count > 0 ? update(&graphs->graph[graphs->oldest++ % graphs->count], kernel)
-                             : NULL;
-}
-
-gpmpi_status gpmpi_graphs_launch(gpmpi_graphs *graphs, CUfunction function, uint32_t blocks,
-                                 void *batch, CUstream stream)
-{
-    void *parameters[] = {batch};
-    const CUDA_KERNEL_NODE_PARAMS kernel = {.func = function,
-                                            .gridDimX = blocks,
+    void *parameters[] = {launch->batch};
+    const CUDA_KERNEL_NODE_PARAMS kernel = {.func = launch->function,
+                                            .gridDimX = launch->blocks,
                                             .gridDimY = 1,
                                             .gridDimZ = 1,
                                             .blockDimX = GPMPI_THREADS,
                                             .blockDimY = 1,
                                             .blockDimZ = 1,
                                             .kernelParams = parameters};
-    gpmpi_graph *graph = graphs ? find(graphs, &kernel) : NULL;
+    gpmpi_graph *graph =
+        graphs->is_full ? update(find_oldest(graphs, launch), &kernel) : add(graphs, &kernel);
+    if (!graph)
+        return NULL;
+    graph->function = launch->function;
+    graph->blocks = launch->blocks;
+    graph->bytes = launch->words <= GPMPI_SHORT_WORDS ? bytes_of(launch) : 0;
+    memcpy(graphs->batches[graph - graphs->graph], launch->batch, graph->bytes);
+    return graph;
+}
+
+gpmpi_status gpmpi_graphs_launch(gpmpi_graphs *graphs, const gpmpi_kernel_launch *launch,
+                                 CUstream stream)
+{
+    gpmpi_graph *graph = graphs ? find_equal(graphs, launch) : NULL;
+    if (graphs && !graph)
+        graph = store(graphs, launch);
     if (graph) {
-        graph->function = function;
-        graph->blocks = blocks;
+        graph->last_use = ++graphs->uses;
         if (GPMPI_CU(cuGraphLaunch, graph->exec, stream) == GPMPI_OK)
             return GPMPI_OK;
     }
-    return GPMPI_CU(cuLaunchKernel, function, blocks, 1, 1, GPMPI_THREADS, 1, 1, 0, stream,
-                    parameters, NULL);
+    void *parameters[] = {launch->batch};
+    return GPMPI_CU(cuLaunchKernel, launch->function, launch->blocks, 1, 1, GPMPI_THREADS, 1, 1, 0,
+                    stream, parameters, NULL);
 }
 
 void gpmpi_graphs_destroy(gpmpi_graphs *graphs)
@@ -71,5 +112,6 @@ void gpmpi_graphs_destroy(gpmpi_graphs *graphs)
         (void)GPMPI_CU(cuGraphExecDestroy, graphs->graph[i].exec);
         (void)GPMPI_CU(cuGraphDestroy, graphs->graph[i].graph);
     }
-    *graphs = (gpmpi_graphs){0};
+    graphs->count = 0;
+    graphs->is_full = false;
 }

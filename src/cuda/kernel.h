@@ -85,8 +85,8 @@ typedef enum gpmpi_variant {
     GPMPI_VARIANT_PLAIN,
     /* reduction: output k combines inputs 0 to k, and may be the same buffer as input k or k + 1 */
     GPMPI_VARIANT_PREFIX,
-    /* reduction of two inputs, not of pairs with gaps: a thread takes GPMPI_DEPTH units of each,
-     * since two loads at a time are too few for the GPU's memory */
+    /* reduction of two inputs, with all operands aligned and no pairs with gaps: a thread takes
+     * GPMPI_DEPTH units of each, since two loads at a time are too few for the GPU's memory */
     GPMPI_VARIANT_DEEP,
     GPMPI_VARIANT_TRANSPOSE, /* copy: block j of row i goes to block i of output row j */
     GPMPI_VARIANT_GATHER,    /* copy: input i goes to block i of every output row */
@@ -126,14 +126,21 @@ typedef enum gpmpi_entry {
 #define GPMPI_SHORT_LIST(X)                                                                        \
     X(copy) X(sum_f32) X(sum_f64) X(sum_u32) X(sum_u64) X(max_f32) X(max_f64)
 
+/* What the kernels of one stream keep in device memory, to signal their completion. */
+typedef struct gpmpi_counter {
+    uint64_t launch_id; /* of the last kernel that has set a completion flag, or 0 */
+    uint32_t blocks;    /* the thread blocks that have finished; 0 before and after each kernel */
+} gpmpi_counter;
+
 /* Every kernel's one parameter, passed by value. */
 typedef struct gpmpi_batch {
     /* `flag` is 0 or the address of a completion flag in host memory. The last thread block to
-     * finish stores `launch_id` there, with release order, after all the kernel's other writes. The
-     * host polls it with acquire order. To find out which is last, the thread blocks count
-     * themselves in the uint32_t at `counter`, in device memory. That count is 0 before and after
-     * the kernel. */
-    uint64_t flag, launch_id, counter;
+     * finish stores the launch id there, with release order, after all the kernel's other writes.
+     * The host polls it with acquire order. `counter` is the address of the stream's gpmpi_counter.
+     *
+     * The launch id is the counter's plus `id_step`. A repeated call thus has the very same batch,
+     * which cuda/graph.h can launch more quickly. */
+    uint64_t flag, id_step, counter;
     uint32_t tiles;
     uint16_t segments;
     uint8_t variant; /* a gpmpi_variant */

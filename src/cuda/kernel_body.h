@@ -2,8 +2,8 @@
  * unit. Start reading at gpmpi_kernel_tile, at the bottom.
  *
  * The code is plain C and uses no shared memory or barrier, so the host can run it too. To do so,
- * call gpmpi_kernel_tile for every tile and thread, in any order, and then store the batch's launch
- * id in its completion flag. To translate or check addresses, define GPMPI_AT and GPMPI_ALIGNED
+ * call gpmpi_kernel_tile for every tile and thread, in any order, and then signal completion as
+ * gpmpi_batch describes. To translate or check addresses, define GPMPI_AT and GPMPI_ALIGNED
  * (cuda/unit.h) before including this file. */
 #ifndef GPMPI_CUDA_KERNEL_BODY_H
 #define GPMPI_CUDA_KERNEL_BODY_H
@@ -231,14 +231,15 @@ GPMPI_INLINE void gpmpi_reduce_share(gpmpi_kernel kernel, gpmpi_segment segment,
         gpmpi_store_share(share, out[i], sum);
 }
 
-/* Reduces the unit, or the pair with gaps, that has number `index` in the segment. */
-GPMPI_INLINE void gpmpi_reduce_at(gpmpi_kernel kernel, gpmpi_segment segment,
-                                  const uint64_t *operand, uint8_t variant, uint64_t index)
+/* One thread's part of a tile of a reduction: one unit, or one pair with gaps. */
+GPMPI_INLINE void gpmpi_reduce_tile(gpmpi_kernel kernel, gpmpi_segment segment,
+                                    const uint64_t *operand, uint8_t variant, uint64_t tile,
+                                    uint32_t thread)
 {
     const uint32_t value = gpmpi_gapped_value(kernel);
     const bool prefix = variant == GPMPI_VARIANT_PREFIX;
     const uint64_t *out = operand + segment.inputs;
-    uint64_t start = 0;
+    uint64_t index = tile * GPMPI_THREADS + thread, start = 0;
     if (value == 0 && variant == GPMPI_VARIANT_SCATTER) {
         const uint32_t each = (uint32_t)((segment.bytes + GPMPI_UNIT - 1) / GPMPI_UNIT);
         const uint32_t block = (uint32_t)index / each;
@@ -263,8 +264,14 @@ GPMPI_INLINE void gpmpi_reduce_at(gpmpi_kernel kernel, gpmpi_segment segment,
     }
 }
 
-/* The fast path of GPMPI_VARIANT_DEEP: one thread's part of a full tile, with all operands aligned.
- */
+/* The tests of `kernel` are constant, and keep this variant's code out of the other kernels. */
+GPMPI_INLINE bool gpmpi_is_deep(gpmpi_kernel kernel, const gpmpi_batch *batch)
+{
+    return kernel > GPMPI_KERNEL_strided && gpmpi_gapped_value(kernel) == 0 &&
+           batch->variant == GPMPI_VARIANT_DEEP;
+}
+
+/* The fast path of GPMPI_VARIANT_DEEP: one thread's part of a full tile. */
 GPMPI_INLINE void gpmpi_reduce_deep(gpmpi_kernel kernel, const uint64_t *operand, uint32_t outputs,
                                     uint64_t at)
 {
@@ -286,21 +293,27 @@ GPMPI_INLINE void gpmpi_reduce_deep(gpmpi_kernel kernel, const uint64_t *operand
     }
 }
 
-/* One thread's part of a tile of a reduction: `units` units, or one pair with gaps. */
-GPMPI_INLINE void gpmpi_reduce_tile(gpmpi_kernel kernel, gpmpi_segment segment,
-                                    const uint64_t *operand, uint8_t variant, uint64_t tile,
-                                    uint32_t thread, uint32_t units)
+/* One thread's part of a tile of GPMPI_VARIANT_DEEP. */
+GPMPI_INLINE void gpmpi_deep_tile(gpmpi_kernel kernel, const gpmpi_batch *batch, uint32_t tile,
+                                  uint32_t thread)
 {
-    const uint64_t tile_bytes = (uint64_t)units * GPMPI_THREADS * GPMPI_UNIT;
-    if (units > 1 && segment.width == GPMPI_UNIT && (tile + 1) * tile_bytes <= segment.bytes) {
-        gpmpi_reduce_deep(kernel, operand, segment.outputs,
-                          tile * tile_bytes + (uint64_t)thread * GPMPI_UNIT);
+    const gpmpi_segment segment = gpmpi_segment_of(batch, batch->segments, tile);
+    const uint64_t *operand =
+        &batch->word[batch->segments * GPMPI_SEGMENT_WORDS + segment.first_operand];
+    const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT;
+    const uint64_t start = (uint64_t)(tile - segment.first_tile) * GPMPI_DEPTH * step;
+    const uint64_t end = start + GPMPI_DEPTH * step;
+    uint64_t at = start + (uint64_t)thread * GPMPI_UNIT;
+    if (end <= segment.bytes) {
+        gpmpi_reduce_deep(kernel, operand, segment.outputs, at);
         return;
     }
     GPMPI_NO_UNROLL
-    for (uint32_t i = 0; i < units; i++)
-        gpmpi_reduce_at(kernel, segment, operand, variant,
-                        (tile * units + i) * GPMPI_THREADS + thread);
+    for (; at < segment.bytes; at += step) {
+        const uint64_t left = segment.bytes - at;
+        const gpmpi_share share = {at, left < GPMPI_UNIT ? (uint32_t)left : GPMPI_UNIT, 0, false};
+        gpmpi_reduce_share(kernel, segment, operand, operand + 2, false, share, 1);
+    }
 }
 
 /* Does the work of threads `first` to `last` - 1 in tile `tile`. A GPU thread passes a range that
@@ -314,8 +327,6 @@ GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batc
     const uint64_t *operand =
         &batch->word[segments * GPMPI_SEGMENT_WORDS + (single ? 0 : segment.first_operand)];
     const uint32_t own = single ? tile : tile - segment.first_tile;
-    const bool is_deep =
-        !single && gpmpi_gapped_value(kernel) == 0 && batch->variant == GPMPI_VARIANT_DEEP;
     for (uint32_t thread = first; thread < last; thread++) {
         if (kernel == GPMPI_KERNEL_copy && batch->variant != GPMPI_VARIANT_PLAIN)
             gpmpi_rows_tile(batch, segment, operand, own, thread, depth);
@@ -323,9 +334,10 @@ GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batc
             gpmpi_copy_tile(segment, operand, own, thread, depth);
         else if (kernel == GPMPI_KERNEL_strided)
             gpmpi_strided_tile(segment, operand, own, thread, depth);
+        else if (!single && gpmpi_is_deep(kernel, batch))
+            gpmpi_deep_tile(kernel, batch, tile, thread);
         else
-            gpmpi_reduce_tile(kernel, segment, operand, batch->variant, own, thread,
-                              is_deep ? GPMPI_DEPTH : 1);
+            gpmpi_reduce_tile(kernel, segment, operand, batch->variant, own, thread);
     }
 }
 

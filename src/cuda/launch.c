@@ -61,7 +61,7 @@ static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < launch->segments; i++)
         bytes += launch->segment[i].bytes * blocks_of(launch, &launch->segment[i]);
-    batch->flag = batch->launch_id = batch->counter = 0;
+    batch->flag = batch->id_step = batch->counter = 0;
     batch->tiles = 0;
     batch->segments = (uint16_t)launch->segments;
     batch->variant = (uint8_t)launch->variant;
@@ -75,10 +75,15 @@ static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
            launch->words * sizeof(uint64_t));
 }
 
+static uint32_t used_words(const gpmpi_launch *launch)
+{
+    return launch->segments * (uint32_t)GPMPI_SEGMENT_WORDS + launch->words;
+}
+
 /* Chooses the entry point with the smallest parameter that holds the batch. */
 static gpmpi_entry entry_for(const gpmpi_launch *launch, const gpmpi_batch *batch)
 {
-    const uint64_t words = launch->segments * GPMPI_SEGMENT_WORDS + launch->words;
+    const uint32_t words = used_words(launch);
     if (!launch->gpu->functions[launch->kernel][GPMPI_ENTRY_SHORT] || words > GPMPI_SHORT_WORDS)
         return GPMPI_ENTRY_FULL;
     return launch->segments == 1 && batch->depth == 1 && words <= GPMPI_SINGLE_WORDS
@@ -99,16 +104,19 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
     const unsigned blocks = entry == GPMPI_ENTRY_SINGLE
                                 ? batch->tiles
                                 : (unsigned)gpmpi_max(gpmpi_min(batch->tiles, most), 1);
+    const gpmpi_kernel_launch kernel = {function, blocks, batch, used_words(launch)};
     if (!launch_id) /* nobody polls for this batch's end, so a microsecond matters less */
-        return gpmpi_graphs_launch(NULL, function, blocks, batch, launch->stream);
+        return gpmpi_graphs_launch(NULL, &kernel, launch->stream);
     const bool blocking = launch->stream != gpu->stream;
     pthread_mutex_lock(&gpu->lock); /* launch ids must reach the stream in increasing order */
+    *launch_id = atomic_fetch_add_explicit(&launch_ids, 1, memory_order_relaxed) + 1;
     batch->flag = gpmpi_address((const void *)launch->flag);
-    batch->counter = gpu->counter + (blocking ? sizeof(uint32_t) : 0);
-    batch->launch_id = *launch_id =
-        atomic_fetch_add_explicit(&launch_ids, 1, memory_order_relaxed) + 1;
+    batch->counter = gpu->counter + (blocking ? sizeof(gpmpi_counter) : 0);
+    batch->id_step = *launch_id - gpu->last_launch_id[blocking];
     const gpmpi_status status =
-        gpmpi_graphs_launch(&gpu->graphs[blocking], function, blocks, batch, launch->stream);
+        gpmpi_graphs_launch(&gpu->graphs[blocking], &kernel, launch->stream);
+    if (status == GPMPI_OK)
+        gpu->last_launch_id[blocking] = *launch_id;
     pthread_mutex_unlock(&gpu->lock);
     return status;
 }
@@ -250,13 +258,22 @@ void gpmpi_launch_swap(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view vi
     set_width(launch, bits);
 }
 
+static bool are_aligned(const gpmpi_view *views, uint32_t count)
+{
+    uint64_t bits = 0;
+    for (uint32_t i = 0; i < count; i++)
+        bits |= views[i].address + views[i].from;
+    return width_of(bits) == GPMPI_UNIT;
+}
+
 void gpmpi_launch_reduce(gpmpi_launch *launch, gpmpi_kernel kernel, bool prefix, uint64_t bytes,
                          const gpmpi_view *views, uint32_t inputs, uint32_t outputs)
 {
     if (bytes == 0 || inputs == 0 || outputs == 0)
         return;
     const uint64_t value = gpmpi_gapped_value(kernel);
-    const bool is_deep = inputs == 2 && value == 0 && bytes >= DEEP_BYTES;
+    const bool is_deep =
+        inputs == 2 && value == 0 && bytes >= DEEP_BYTES && are_aligned(views, inputs + outputs);
     const gpmpi_variant variant = prefix    ? GPMPI_VARIANT_PREFIX
                                   : is_deep ? GPMPI_VARIANT_DEEP
                                             : GPMPI_VARIANT_PLAIN;

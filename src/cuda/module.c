@@ -52,13 +52,14 @@ static gpmpi_status load(gpmpi_gpu *gpu)
     const uint64_t start = gpmpi_now_ns();
     gpmpi_status status = gpmpi_gpu_pin_flag(gpu);
     if (status == GPMPI_OK && !gpu->counter)
-        status = GPMPI_CU(cuMemAlloc, &gpu->counter, 2 * sizeof(uint32_t));
+        status = GPMPI_CU(cuMemAlloc, &gpu->counter, 2 * sizeof(gpmpi_counter));
     if (status == GPMPI_OK && !gpu->module)
         status = GPMPI_CU(cuModuleLoadData, &gpu->module, gpmpi_fatbin);
     if (status == GPMPI_OK)
         status = find_functions(gpu);
     if (status == GPMPI_OK)
-        status = GPMPI_CU(cuMemsetD32Async, gpu->counter, 0, 2, gpu->stream);
+        status =
+            GPMPI_CU(cuMemsetD32Async, gpu->counter, 0, 2 * sizeof(gpmpi_counter) / 4, gpu->stream);
     /* Wait for the memset, because the second counter is used on another stream: the blocking
      * stream. */
     if (status == GPMPI_OK)

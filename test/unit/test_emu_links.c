@@ -61,11 +61,20 @@ static void by_rows(CUdeviceptr to, CUdeviceptr from)
 static void by_kernel(CUdeviceptr to, CUdeviceptr from)
 {
     static _Atomic uint64_t *flag;
-    if (!flag)
+    static gpmpi_counter *counter;
+    if (!flag) {
         OK(cuMemAllocHost((void **)&flag, sizeof *flag));
+        OK(cuMemAllocHost((void **)&counter, sizeof *counter));
+    }
+    *flag = 0;
+    *counter = (gpmpi_counter){0};
     const gpmpi_segment segment = {.bytes = BYTES, .width = GPMPI_UNIT, .inputs = 1, .outputs = 1};
-    gpmpi_batch batch = {
-        .flag = (uintptr_t)flag, .launch_id = *flag + 1, .tiles = 1, .segments = 1, .depth = 1};
+    gpmpi_batch batch = {.flag = (uintptr_t)flag,
+                         .id_step = 1,
+                         .counter = (uintptr_t)counter,
+                         .tiles = 1,
+                         .segments = 1,
+                         .depth = 1};
     memcpy(batch.word, &segment, sizeof segment);
     batch.word[GPMPI_SEGMENT_WORDS] = from;
     batch.word[GPMPI_SEGMENT_WORDS + 1] = to;
@@ -74,7 +83,7 @@ static void by_kernel(CUdeviceptr to, CUdeviceptr from)
     OK(cuModuleLoadData(&module, ".version 7.0 .entry gpmpi_copy"));
     OK(cuModuleGetFunction(&function, module, "gpmpi_copy"));
     OK(cuLaunchKernel(function, 1, 1, 1, GPMPI_THREADS, 1, 1, 0, NULL, (void *[]){&batch}, NULL));
-    while (*flag != batch.launch_id)
+    while (*flag == 0)
         emu_sleep(1000);
 }
 

@@ -174,8 +174,12 @@ static const uint64_t *launch_copy(const char *name, CUdeviceptr to, CUdeviceptr
     OK(cuModuleGetFunction(&function, module, name));
     OK(cuMemAllocHost(&flag, sizeof(uint64_t)));
     memset(flag, 0, sizeof(uint64_t));
-    gpmpi_batch batch = {
-        .flag = (uintptr_t)flag, .launch_id = 1, .tiles = 1, .segments = 1, .depth = 1};
+    gpmpi_batch batch = {.flag = (uintptr_t)flag,
+                         .id_step = 1,
+                         .counter = filled(sizeof(gpmpi_counter) / 4, 0),
+                         .tiles = 1,
+                         .segments = 1,
+                         .depth = 1};
     const gpmpi_segment segment = {.bytes = 64, .width = GPMPI_UNIT, .inputs = 1, .outputs = 1};
     memcpy(batch.word, &segment, sizeof segment);
     batch.word[GPMPI_SEGMENT_WORDS] = from;

@@ -5,7 +5,7 @@
 typedef struct kernel {
     CUfunction function;
     unsigned blocks;
-    int argument;
+    uint64_t argument; /* the batch's last word in use */
 } kernel;
 
 struct CUgraph_st {
@@ -18,14 +18,20 @@ struct CUgraphExec_st {
 
 static struct CUgraph_st made[GPMPI_GRAPHS + 1];
 static struct CUgraphExec_st executable[GPMPI_GRAPHS + 1];
-static int created, live, changes_of_shape, graph_launches;
+static int created, live, updates, changes_of_shape, graph_launches;
+static uint32_t words = 3;
 static CUresult instantiate_result, update_result, launch_result;
 static kernel launched;
 static gpmpi_graphs graphs;
 
+static uint64_t argument_of(void *const *parameters)
+{
+    return ((const gpmpi_batch *)parameters[0])->word[words - 1];
+}
+
 static kernel kernel_of(const CUDA_KERNEL_NODE_PARAMS *node)
 {
-    return (kernel){node->func, node->gridDimX, *(const int *)node->kernelParams[0]};
+    return (kernel){node->func, node->gridDimX, argument_of(node->kernelParams)};
 }
 
 static CUresult create(CUgraph *graph, unsigned flags)
@@ -61,6 +67,7 @@ static CUresult update(CUgraphExec exec, CUgraphNode node, const CUDA_KERNEL_NOD
     ck_assert_ptr_eq(node, &made[exec - executable]);
     if (update_result != CUDA_SUCCESS)
         return update_result;
+    updates++;
     changes_of_shape +=
         exec->kernel.function != wanted->func || exec->kernel.blocks != wanted->gridDimX;
     exec->kernel = kernel_of(wanted);
@@ -84,7 +91,7 @@ static CUresult launch_kernel(CUfunction function, unsigned grid_x, unsigned gri
 {
     (void)grid_y, (void)grid_z, (void)block_x, (void)block_y, (void)block_z;
     (void)shared_bytes, (void)stream, (void)extra;
-    launched = (kernel){function, grid_x, *(const int *)parameters[0]};
+    launched = (kernel){function, grid_x, argument_of(parameters)};
     return CUDA_SUCCESS;
 }
 
@@ -120,46 +127,75 @@ static void tear_down(void)
     ck_assert_int_eq(live, 0);
 }
 
-/* By either way, the driver must get this very kernel, with an argument that no other has had. */
-static void launch(int which, uint32_t blocks)
+/* By either way, the driver must get this very kernel and argument. */
+static void launch(int which, uint32_t blocks, uint64_t argument)
 {
     static char functions[2];
-    static int argument;
-    const CUfunction function = (CUfunction)&functions[which];
-    argument++;
-    ck_assert_int_eq(gpmpi_graphs_launch(&graphs, function, blocks, &argument, NULL), GPMPI_OK);
-    ck_assert_ptr_eq(launched.function, function);
+    static gpmpi_batch batch;
+    const gpmpi_kernel_launch wanted = {(CUfunction)&functions[which], blocks, &batch, words};
+    batch.word[words - 1] = argument;
+    batch.word[words]++; /* not in use */
+    ck_assert_int_eq(gpmpi_graphs_launch(&graphs, &wanted, NULL), GPMPI_OK);
+    ck_assert_ptr_eq(launched.function, wanted.function);
     ck_assert_uint_eq(launched.blocks, blocks);
-    ck_assert_int_eq(launched.argument, argument);
+    ck_assert_uint_eq(launched.argument, argument);
 }
 
-START_TEST(each_kernel_and_grid_size_keeps_its_graph)
+/* Graph i gets 1 + i % 2 thread blocks and the argument i. */
+static void fill(void)
 {
-    for (int i = 0; i < 12; i++)
-        launch(i % 2, 1 + i % 3);
-    ck_assert_int_eq(created, 6);
-    ck_assert_int_eq(changes_of_shape, 0);
-    ck_assert_int_eq(graph_launches, 12);
+    for (uint32_t i = 0; i < GPMPI_GRAPHS; i++)
+        launch(0, 1 + i % 2, i);
+}
+
+START_TEST(a_repeated_launch_changes_no_graph)
+{
+    for (uint32_t i = 0; i < 60; i++)
+        launch((int)i % 2, 1 + i % 3, i % 5);
+    ck_assert_int_eq(created, 30);
+    ck_assert_int_eq(updates, 0);
+    ck_assert_int_eq(graph_launches, 60);
 }
 END_TEST
 
-START_TEST(a_new_grid_size_takes_over_the_oldest_graph)
+START_TEST(a_new_argument_takes_the_oldest_graph_of_its_grid_size)
 {
-    for (uint32_t blocks = 1; blocks <= GPMPI_GRAPHS + 2; blocks++)
-        launch(0, blocks);
-    for (uint32_t blocks = 3; blocks <= GPMPI_GRAPHS + 2; blocks++)
-        launch(0, blocks);
+    fill();
+    launch(0, 2, 1);
+    launch(0, 2, 100);
+    for (uint32_t i = 0; i < GPMPI_GRAPHS; i++)
+        launch(0, 1 + i % 2, i == 3 ? 100 : i);
+    ck_assert_int_eq(updates, 1);
+    ck_assert_int_eq(changes_of_shape, 0);
+}
+END_TEST
+
+START_TEST(a_new_kernel_takes_the_oldest_graph)
+{
+    fill();
+    launch(1, 1, 0);
+    for (uint32_t i = 0; i < GPMPI_GRAPHS; i++)
+        launch(i == 0, 1 + i % 2, i);
     ck_assert_int_eq(created, GPMPI_GRAPHS);
-    ck_assert_int_eq(changes_of_shape, 2);
-    ck_assert_int_eq(graph_launches, 2 * GPMPI_GRAPHS + 2);
+    ck_assert_int_eq(updates, 1);
+    ck_assert_int_eq(graph_launches, 2 * GPMPI_GRAPHS + 1);
+}
+END_TEST
+
+START_TEST(a_long_batch_is_never_taken_for_an_earlier_one)
+{
+    words = GPMPI_SHORT_WORDS + 1;
+    fill();
+    fill();
+    ck_assert_int_eq(updates, GPMPI_GRAPHS);
 }
 END_TEST
 
 START_TEST(after_a_refusal_no_further_graph_is_made)
 {
     instantiate_result = CUDA_ERROR_OUT_OF_MEMORY;
-    launch(0, 1);
-    launch(0, 1);
+    launch(0, 1, 1);
+    launch(0, 1, 2);
     ck_assert_int_eq(created, 1);
     ck_assert_int_eq(graph_launches, 0);
 }
@@ -168,13 +204,14 @@ END_TEST
 START_TEST(a_failed_update_or_launch_loses_nothing)
 {
     CUresult *result = _i ? &launch_result : &update_result;
-    launch(0, 1);
+    fill();
     *result = CUDA_ERROR_OUT_OF_MEMORY;
-    launch(0, 1);
-    ck_assert_int_eq(graph_launches, 1);
+    launch(0, 1, 100);
+    ck_assert_int_eq(graph_launches, GPMPI_GRAPHS);
     *result = CUDA_SUCCESS;
-    launch(0, 1);
-    ck_assert_int_eq(graph_launches, 2);
+    launch(0, 1, 100);
+    launch(0, 1, 0);
+    ck_assert_int_eq(graph_launches, GPMPI_GRAPHS + 2);
 }
 END_TEST
 
@@ -182,8 +219,10 @@ int main(void)
 {
     TCase *tests = tcase_create("graph");
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_test(tests, each_kernel_and_grid_size_keeps_its_graph);
-    tcase_add_test(tests, a_new_grid_size_takes_over_the_oldest_graph);
+    tcase_add_test(tests, a_repeated_launch_changes_no_graph);
+    tcase_add_test(tests, a_new_argument_takes_the_oldest_graph_of_its_grid_size);
+    tcase_add_test(tests, a_new_kernel_takes_the_oldest_graph);
+    tcase_add_test(tests, a_long_batch_is_never_taken_for_an_earlier_one);
     tcase_add_test(tests, after_a_refusal_no_further_graph_is_made);
     tcase_add_loop_test(tests, a_failed_update_or_launch_loses_nothing, 0, 2);
     return run_case("graph", tests);

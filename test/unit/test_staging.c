@@ -68,7 +68,7 @@ START_TEST(an_idle_context_loads_every_function)
 }
 END_TEST
 
-/* Making a graph waits for no other stream, and a queued launch keeps its own arguments. */
+/* A queued launch keeps its own arguments, and a repeated one still gets a new launch id. */
 START_TEST(work_with_a_launch_id_goes_by_graph)
 {
     const gpmpi_view in = {.address = filled(WORDS, 1)}, out = {.address = filled(WORDS, 0)};
@@ -76,19 +76,19 @@ START_TEST(work_with_a_launch_id_goes_by_graph)
     gpmpi_launch launch;
     ck_assert(loads());
     hold_stream(gpu->stream);
-    for (uint64_t i = 0; i < 3; i++) {
-        const gpmpi_view word = {.address = out.address + 4 * i};
+    for (uint64_t i = 0; i < 200; i++) {
+        const gpmpi_view word = {.address = out.address + 4 * (i < 50 ? i : 49)};
         gpmpi_launch_begin(&launch, gpu, gpu->stream);
         gpmpi_launch_copy(&launch, 4, &in, &word, 1);
         OK(gpmpi_launch_end(&launch, &launch_id));
     }
     release_stream();
     OK(cuStreamSynchronize(gpu->stream));
-    ck_assert(gpmpi_launch_test(launch.flag, launch_id));
-    for (uint64_t i = 0; i < 4; i++)
-        ck_assert_uint_eq(word_at(out.address + 4 * i), i < 3);
-    ck_assert_int_eq(emu_calls("cuGraphLaunch"), 3);
-    ck_assert_int_eq(emu_calls("cuGraphCreate"), 1);
+    ck_assert_uint_eq(*launch.flag, launch_id);
+    for (uint64_t i = 0; i <= 50; i++)
+        ck_assert_uint_eq(word_at(out.address + 4 * i), i < 50);
+    ck_assert_int_eq(emu_calls("cuGraphLaunch"), 200);
+    ck_assert_int_eq(emu_calls("cuGraphExecKernelNodeSetParams"), 50 - GPMPI_GRAPHS);
     gpmpi_gpu_finish();
     ck_assert_int_eq(emu_live_graphs(), 0);
 }

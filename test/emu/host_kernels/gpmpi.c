@@ -14,15 +14,15 @@ static void announce(const gpmpi_batch *batch, uint64_t blocks)
     if (batch->flag == 0)
         return;
     emu_host_kernel_refresh();
-    if (blocks > 1) {
-        emu_aligned(batch->counter, sizeof(uint32_t));
-        if (*(uint32_t *)emu_at(batch->counter, sizeof(uint32_t), EMU_READ) != 0)
-            emu_die("a kernel's block counter is not 0: its flag would come early, or never");
-    }
+    emu_aligned(batch->counter, sizeof(uint64_t));
+    gpmpi_counter *counter = emu_at(batch->counter, sizeof *counter, EMU_WRITE);
+    if (blocks > 1 && counter->blocks != 0)
+        emu_die("a kernel's block counter is not 0: its flag would come early, or never");
+    counter->launch_id += batch->id_step;
     emu_aligned(batch->flag, sizeof(uint64_t));
     _Atomic uint64_t *flag = emu_at(batch->flag, sizeof(uint64_t), EMU_WRITE);
     emu_host_kernel_charge();
-    atomic_store_explicit(flag, batch->launch_id, memory_order_release);
+    atomic_store_explicit(flag, counter->launch_id, memory_order_release);
 }
 
 /* A GPU promises no order among tiles. Going both ways shows work that counts on one. */
