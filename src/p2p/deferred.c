@@ -87,7 +87,7 @@ static void note_gap(history *past, bool deferred, uint64_t gap_ns)
         return;
     }
     past->followed = 0;
-    if (deferred && past->needed < GPMPI_FOLLOWED_POSTS_MOST)
+    if (deferred && gap_ns > GPMPI_INTERRUPT_NS && past->needed < GPMPI_FOLLOWED_POSTS_MOST)
         past->needed *= 2;
 }
 

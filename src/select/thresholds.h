@@ -170,9 +170,11 @@
 #define GPMPI_FOLLOWED_NS (2 * GPMPI_US)
 
 /* A post is deferred once it has been followed this many times in a row. Each time that a deferred
- * one is not followed, its number doubles, up to the second. */
+ * one is not followed, its number doubles, up to the second. A gap of up to the third leaves the
+ * number alone: it has delayed little, and may only have been an interrupt. */
 #define GPMPI_FOLLOWED_POSTS 4
 #define GPMPI_FOLLOWED_POSTS_MOST 1024
+#define GPMPI_INTERRUPT_NS (20 * GPMPI_US)
 
 /* The most posts that are deferred at once. By then the query costs each of them little. */
 #define GPMPI_DEFERRED_POSTS 31
