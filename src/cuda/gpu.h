@@ -43,7 +43,8 @@ typedef struct gpmpi_gpu {
     uint32_t event_count;
     gpmpi_graphs graphs[2];     /* of `stream` and of `blocking_stream` */
     uint64_t last_launch_id[2]; /* the same */
-    CUdeviceptr scratch;        /* cuda/scratch.c */
+    uint64_t last_launch_ns;
+    CUdeviceptr scratch; /* cuda/scratch.c */
     gpmpi_extents scratch_extents;
     CUdeviceptr trial_memory; /* cuda/trial.c */
 

@@ -6,6 +6,7 @@
 
 #include "cuda/reduce.h"
 #include "util/arith.h"
+#include "util/clock.h"
 
 /* Up to this size only latency counts, so a copy gives each thread one unit and uses more thread
  * blocks. */
@@ -18,6 +19,9 @@
  * fastest with several waves of blocks. Reductions are fastest when all their blocks are resident
  * at once, so they use GPMPI_BLOCKS_PER_SM. */
 #define COPY_BLOCKS 128
+
+/* The time that a GPU takes to switch from one process to another. */
+#define CONTEXT_SWITCH_NS (140 * GPMPI_US)
 
 /* The last launch id given out. All contexts share one series, so ids keep rising when a completion
  * flag passes from one context to another. */
@@ -91,6 +95,18 @@ static gpmpi_entry entry_for(const gpmpi_launch *launch, const gpmpi_batch *batc
                : GPMPI_ENTRY_SHORT;
 }
 
+/* Where ranks take turns on the GPU, a graph that follows another rank's kernels costs one context
+ * switch more than cuLaunchKernel. So there a graph is used only if no switch fits between the last
+ * launch and this one. The caller must hold the GPU's lock. */
+static bool prefers_graph(gpmpi_gpu *gpu)
+{
+    if (!gpmpi_gpu_is_time_sliced(gpu))
+        return true;
+    const uint64_t before_ns = gpu->last_launch_ns;
+    gpu->last_launch_ns = gpmpi_now_ns();
+    return gpu->last_launch_ns - before_ns < CONTEXT_SWITCH_NS;
+}
+
 static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint64_t *launch_id)
 {
     gpmpi_gpu *gpu = launch->gpu;
@@ -113,8 +129,8 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
     batch->flag = gpmpi_address((const void *)launch->flag);
     batch->counter = gpu->counter + (blocking ? sizeof(gpmpi_counter) : 0);
     batch->id_step = *launch_id - gpu->last_launch_id[blocking];
-    const gpmpi_status status =
-        gpmpi_graphs_launch(&gpu->graphs[blocking], &kernel, launch->stream);
+    const gpmpi_status status = gpmpi_graphs_launch(
+        prefers_graph(gpu) ? &gpu->graphs[blocking] : NULL, &kernel, launch->stream);
     if (status == GPMPI_OK)
         gpu->last_launch_id[blocking] = *launch_id;
     pthread_mutex_unlock(&gpu->lock);

@@ -94,6 +94,32 @@ START_TEST(work_with_a_launch_id_goes_by_graph)
 }
 END_TEST
 
+static bool is_shared(const gpmpi_gpu *unused)
+{
+    (void)unused;
+    return true;
+}
+
+START_TEST(after_a_pause_on_a_shared_gpu_only_mps_gets_a_graph)
+{
+    const gpmpi_view in = {.address = filled(WORDS, 1)}, out = {.address = filled(WORDS, 0)};
+    uint64_t launch_id = 0;
+    gpmpi_launch launch;
+    ck_assert(loads());
+    gpmpi_gpu_set_sharing(is_shared);
+    for (int i = 0; i < 6; i++) {
+        gpu->mps = i % 2;
+        usleep(1000);
+        gpmpi_launch_begin(&launch, gpu, gpu->stream);
+        gpmpi_launch_copy(&launch, 4, &in, &out, 1);
+        OK(gpmpi_launch_end(&launch, &launch_id));
+        OK(cuStreamSynchronize(gpu->stream));
+        ck_assert_uint_eq(*launch.flag, launch_id);
+        ck_assert_int_eq(emu_calls("cuGraphLaunch"), (i + 1) / 2);
+    }
+}
+END_TEST
+
 /* The first event completes while other work is running, so it must not be trusted. */
 START_TEST(a_busy_context_loads_nothing)
 {
@@ -346,6 +372,7 @@ int main(void)
     tcase_add_checked_fixture(tests, enter_gpu, NULL);
     tcase_add_test(tests, an_idle_context_loads_every_function);
     tcase_add_test(tests, work_with_a_launch_id_goes_by_graph);
+    tcase_add_test(tests, after_a_pause_on_a_shared_gpu_only_mps_gets_a_graph);
     tcase_add_test(tests, a_busy_context_loads_nothing);
     tcase_add_test(tests, short_copies_do_not_keep_it_from_loading);
     tcase_add_test(tests, a_capture_survives);
