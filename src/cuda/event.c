@@ -141,8 +141,13 @@ static gpmpi_status mark(gpmpi_event *event, gpmpi_gpu *gpu, bool ask_first)
     return status;
 }
 
+/* Recording a spare event harms no capture, so it needs no gpmpi_gpu_enter. */
 gpmpi_status gpmpi_event_mark_application(gpmpi_event *event, gpmpi_gpu *gpu)
 {
+    *event = (gpmpi_event){.gpu = gpu, .handle = take_spare(gpu), .after_application = true};
+    if (event->handle && GPMPI_CU(cuEventRecord, event->handle, gpu->blocking_stream) == GPMPI_OK)
+        return GPMPI_OK;
+    gpmpi_event_drop(event);
     return mark(event, gpu, false);
 }
 

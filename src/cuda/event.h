@@ -22,7 +22,8 @@ gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream str
 gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu);
 
 /* The same without asking whether the work is over already, which can take ten times as long as
- * recording the event. `gpu` must not be NULL, and GPMPI_SYNC must not be `none`. */
+ * recording the event. The context of `gpu` must be current, and GPMPI_SYNC must be
+ * `default-stream`. */
 gpmpi_status gpmpi_event_mark_application(gpmpi_event *event, gpmpi_gpu *gpu);
 
 /* Between these two, once gpmpi_event_after_application has found nothing to wait for on a GPU, it

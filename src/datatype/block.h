@@ -33,9 +33,13 @@ bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype t
 gpmpi_status gpmpi_block_make(gpmpi_block *block, const void *buffer, int64_t count,
                               MPI_Datatype type);
 
+/* The same with a hint, as for gpmpi_block_classify. */
+gpmpi_status gpmpi_block_make_with_hint(gpmpi_block *block, const void *buffer, int64_t count,
+                                        MPI_Datatype type, const gpmpi_memory *hint);
+
 /* The two steps of gpmpi_block_make: the first finds the layout and size, and the second the kind
- * of memory. `hint` is NULL, or an allocation already classified during this MPI call. If the block
- * lies within it, that may save asking the driver. */
+ * of memory. `hint` is NULL, or a classified allocation that cannot have been freed since. If the
+ * block lies within it, that may save asking the driver. */
 gpmpi_status gpmpi_block_describe(gpmpi_block *block, uint64_t buffer, int64_t count,
                                   MPI_Datatype type);
 gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint);

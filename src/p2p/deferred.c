@@ -27,7 +27,7 @@ static struct {
     uint64_t end_ns;
 } last_post;
 
-static gpmpi_deferred *head, **tail = &head;
+static gpmpi_deferred *head, *newest; /* `newest` is valid while there is a `head` */
 
 atomic_uint gpmpi_deferred_count;
 
@@ -78,6 +78,13 @@ uint64_t gpmpi_deferred_begin(const gpmpi_p2p_call *call, const gpmpi_comm *comm
                            gpmpi_config.sync == GPMPI_SYNC_DEFAULT_STREAM && is_plain(call, comm) &&
                            !gpmpi_report_is_on() && !gpmpi_comm_any_freeing() && has_one_thread();
     return may_defer ? gpmpi_now_ns() : 0;
+}
+
+/* The program must not free an allocation while a post is pending in it. */
+const gpmpi_memory *gpmpi_deferred_hint(uint64_t start_ns)
+{
+    const bool is_fresh = head && start_ns - last_post.end_ns <= GPMPI_FOLLOWED_NS;
+    return is_fresh && newest->memory->kind == GPMPI_MEMORY_IPC ? newest->memory : NULL;
 }
 
 static void note_gap(history *past, bool deferred, uint64_t gap_ns)
@@ -133,8 +140,8 @@ static bool warn_of_old_send(void)
 void gpmpi_deferred_add(gpmpi_deferred *deferred)
 {
     deferred->next = NULL;
-    *tail = deferred;
-    tail = &deferred->next;
+    *(head ? &newest->next : &head) = deferred;
+    newest = deferred;
     set_count(get_count() + 1);
     if (!deferred->is_send || atomic_load_explicit(&send_ns, memory_order_relaxed) != 0)
         return;
@@ -143,11 +150,12 @@ void gpmpi_deferred_add(gpmpi_deferred *deferred)
     gpmpi_progress_sweep(warn_of_old_send);
 }
 
-/* If the default stream is idle now, one query settles every event. */
+/* If the default stream is idle now, or was at the newest post, that settles every event. */
 static void drop_events_if_idle(gpmpi_gpu *gpu)
 {
-    gpmpi_event now;
-    const bool is_idle = gpmpi_event_after_application(&now, gpu) == GPMPI_OK && !now.handle;
+    gpmpi_event now = {0};
+    const bool is_idle = !newest->event->handle ||
+                         (gpmpi_event_after_application(&now, gpu) == GPMPI_OK && !now.handle);
     gpmpi_event_drop(&now);
     for (const gpmpi_deferred *deferred = head; is_idle && deferred; deferred = deferred->next)
         gpmpi_event_drop(deferred->event);
@@ -163,8 +171,7 @@ static void post_in_order(bool has_context)
             gpmpi_wait_pause(&wait);
             continue;
         }
-        if (!(head = deferred->next))
-            tail = &head;
+        head = deferred->next;
         set_count(get_count() - 1);
         deferred->post(deferred, has_context);
     }
@@ -182,7 +189,7 @@ void gpmpi_deferred_flush_all(void)
     }
     if (!head)
         return;
-    gpmpi_gpu *gpu = head->gpu;
+    gpmpi_gpu *gpu = head->memory->gpu;
     const bool has_context = gpmpi_gpu_alive(gpu);
     const bool entered = has_context && gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK;
     if (has_context)

@@ -12,12 +12,13 @@
 #define GPMPI_P2P_DEFERRED_H
 
 #include "cuda/event.h"
+#include "cuda/pointer.h"
 #include "p2p/message.h"
 #include "runtime/comm.h"
 
 /* Its owner embeds it, and sets all but `next`. */
 typedef struct gpmpi_deferred {
-    gpmpi_gpu *gpu;
+    const gpmpi_memory *memory;
     gpmpi_event *event; /* completes after the application's work from before the post */
     bool is_send;       /* a send waits for its event, whereas a receive can take a copy */
     /* It must not wait. `has_context` is false if the program has destroyed the context. */
@@ -34,6 +35,10 @@ static inline bool gpmpi_deferred_any(void)
 
 /* Returns the time, or 0 if this call cannot be deferred. Call it as the call begins. */
 uint64_t gpmpi_deferred_begin(const gpmpi_p2p_call *call, const gpmpi_comm *comm);
+
+/* Returns NULL, or an allocation that a call's buffer may well lie in: that of a deferred post
+ * which the call has followed at once. */
+const gpmpi_memory *gpmpi_deferred_hint(uint64_t start_ns);
 
 /* Returns whether a call may wait for the next post. It began at `start_ns`, and the library can
  * have its device buffer as it is. gpmpi_deferred_end must follow as the call returns. */

@@ -372,7 +372,8 @@ static void post_deferred(gpmpi_deferred *deferred, bool has_context)
 
 /* Returns false, with nothing done, if the library must get the call now after all. The policy
  * outlasts the deferral, since freeing a communicator flushes. */
-static bool defer(const transfer *described, const gpmpi_p2p_call *call, gpmpi_route route)
+static bool defer(const transfer *described, const gpmpi_p2p_call *call, gpmpi_route route,
+                  bool is_last)
 {
     deferred_transfer *own = malloc(sizeof *own);
     if (!own)
@@ -384,11 +385,11 @@ static bool defer(const transfer *described, const gpmpi_p2p_call *call, gpmpi_r
     work->request.comm = call->comm;
     gpmpi_host_copy *copy = only_buffer(work);
     own->call = *call;
-    own->deferred = (gpmpi_deferred){.gpu = copy->block.memory.gpu,
+    own->deferred = (gpmpi_deferred){.memory = &copy->block.memory,
                                      .event = &copy->event,
                                      .is_send = call->kind == GPMPI_SEND,
                                      .post = post_deferred};
-    if (gpmpi_host_copy_mark(copy) != GPMPI_OK ||
+    if (gpmpi_host_copy_mark(copy, is_last) != GPMPI_OK ||
         gpmpi_request_defer(&work->request, call->request) != GPMPI_OK) {
         gpmpi_event_drop(&copy->event);
         free(own);
@@ -415,11 +416,12 @@ static int run_on_device(transfer *work, gpmpi_p2p_call *call)
 }
 
 /* The call goes by `route`, which is `native`, unless it is a receive whose buffer is busy. The
- * last post of a series joins the deferred ones, so that their query serves it too. */
+ * last post of a series joins the deferred ones, so that its query serves them all. */
 static int defer_or_run(transfer *work, gpmpi_p2p_call *call, gpmpi_route route, uint64_t start_ns)
 {
     const bool is_followed = gpmpi_deferred_predict(call, start_ns);
-    const bool joined = (is_followed || gpmpi_deferred_any()) && defer(work, call, route);
+    const bool joined =
+        (is_followed || gpmpi_deferred_any()) && defer(work, call, route, !is_followed);
     if (!is_followed || !joined)
         gpmpi_deferred_flush();
     const int code = joined ? MPI_SUCCESS : run_on_device(work, call);
@@ -434,6 +436,7 @@ int gpmpi_p2p_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_reason o
                      .policy = comm ? &comm->policy : &gpmpi_config.policy,
                      .obstacle = obstacle,
                      .route = {GPMPI_BACKEND_STAGED, obstacle}};
+    work.send.hint = work.recv.hint = start_ns != 0 ? gpmpi_deferred_hint(start_ns) : NULL;
     gpmpi_status status = gpmpi_p2p_describe(&work.send, call, &call->send, comm);
     if (status == GPMPI_OK)
         status = gpmpi_p2p_describe(&work.recv, call, &call->recv, comm);

@@ -29,6 +29,13 @@ static void expect_posted(uint64_t before, uint64_t count)
           (int)(posted() - before), (int)count);
 }
 
+static int class_of(int code)
+{
+    int class = MPI_SUCCESS;
+    MPI_Error_class(code, &class);
+    return class;
+}
+
 static long queries(void)
 {
     return test_on_stand_in() ? stand_in_calls("cu*Query") : 0;
@@ -99,6 +106,30 @@ static void one_query(void)
 {
     series(FACES);
     series(40);
+}
+
+/* A post that follows one in the same allocation may skip the driver's query, but not the checks.
+ */
+static void one_allocation(void)
+{
+    test_buffer out = new_message(MEM_DEVICE, BYTES, test_rank), in = new_blank(MEM_DEVICE, BYTES);
+    MPI_Request requests[8], refused;
+    const int from = previous_rank(), to = next_rank(), part = BYTES / 4;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    for (int i = 0; i < 4; i++)
+        MPI_Irecv((char *)in.data + (ptrdiff_t)i * part, part, MPI_BYTE, from, TAG, WORLD,
+                  &requests[i]);
+    for (int i = 0; i < 4; i++)
+        MPI_Isend((char *)out.data + (ptrdiff_t)i * part, part, MPI_BYTE, to, TAG, WORLD,
+                  &requests[4 + i]);
+    const int code = MPI_Isend(out.data, 1 << 30, MPI_BYTE, to, TAG, WORLD, &refused);
+    CHECK(class_of(code) == MPI_ERR_BUFFER, "a send past the allocation's end was accepted");
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    wait_for_all(8, requests);
+    expect_route(NATIVE);
+    expect_message(&in, from);
+    buffer_free(&out);
+    buffer_free(&in);
 }
 
 static void make_other_call(int which)
@@ -241,13 +272,6 @@ static void freed_send_and_communicator(void)
     MPI_Wait(&own.requests[0], MPI_STATUS_IGNORE);
     MPI_Barrier(WORLD); /* the send's buffer is free once its receiver has the message */
     pair_finish(&own, 0);
-}
-
-static int class_of(int code)
-{
-    int class = MPI_SUCCESS;
-    MPI_Error_class(code, &class);
-    return class;
 }
 
 static void errors(void)
@@ -430,6 +454,25 @@ static void posts_far_apart(void)
     pair_finish(&own, 0);
 }
 
+/* The last post's own query finds the stream busy, so every post must follow its own event. */
+static void halo_behind_a_kernel(void)
+{
+    pair pairs[FACES];
+    for (int i = 0; i < FACES; i++)
+        pairs[i] = pair_new(10 * i);
+    for (uint32_t round = 0; round < 30; round++) {
+        test_slow_fill(CU_STREAM_LEGACY, pairs[0].out.data, BYTES / 4, round, 2000000);
+        test_slow_fill(CU_STREAM_LEGACY, pairs[1].in.data, BYTES / 4, SCRIBBLE, 0);
+        CHECK(halo(pairs, FACES).after_last == 2 * FACES, "posts were left deferred");
+        buffer_expect_ints(&pairs[0].in, (int)round, 0, "the message");
+        expect_message(&pairs[1].in, previous_rank() + 10);
+    }
+    for (int i = 0; i < FACES; i++) {
+        buffer_free(&pairs[i].out);
+        buffer_free(&pairs[i].in);
+    }
+}
+
 static void never_deferred(void)
 {
     pair pairs[FACES];
@@ -448,6 +491,7 @@ static void skip(void)
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"always/one-query", one_query},
+                                      {"always/one-allocation", one_allocation},
                                       {"always/any-call-flushes", any_call_flushes},
                                       {"always/order", order_with_other_memory},
                                       {"always/earlier-work", send_follows_earlier_work},
@@ -463,6 +507,7 @@ int main(int argc, char **argv)
                                       {"ending/reset", cancel_after_reset},
                                       {"auto/far-apart", posts_far_apart},
                                       {"auto/halo", learns_a_halo},
+                                      {"auto/busy", halo_behind_a_kernel},
                                       {"never/halo", never_deferred}};
     const bool threaded = argc > 1 && strcmp(argv[1], "--threads") == 0;
     test_start(argc, argv, threaded ? TEST_THREADS : 0);
