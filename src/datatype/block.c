@@ -199,16 +199,10 @@ gpmpi_status gpmpi_block_classify(gpmpi_block *block, const gpmpi_memory *hint)
 gpmpi_status gpmpi_block_make(gpmpi_block *block, const void *buffer, int64_t count,
                               MPI_Datatype type)
 {
-    return gpmpi_block_make_with_hint(block, buffer, count, type, NULL);
-}
-
-gpmpi_status gpmpi_block_make_with_hint(gpmpi_block *block, const void *buffer, int64_t count,
-                                        MPI_Datatype type, const gpmpi_memory *hint)
-{
     const gpmpi_status status = gpmpi_block_describe(block, gpmpi_address(buffer), count, type);
     if (buffer == MPI_IN_PLACE)
         return GPMPI_ERR_INVALID;
-    return status == GPMPI_OK ? gpmpi_block_classify(block, hint) : status;
+    return status == GPMPI_OK ? gpmpi_block_classify(block, NULL) : status;
 }
 
 bool gpmpi_block_is_managed(const gpmpi_block *block)

@@ -33,10 +33,6 @@ bool gpmpi_block_may_be_device(const void *buffer, int64_t count, MPI_Datatype t
 gpmpi_status gpmpi_block_make(gpmpi_block *block, const void *buffer, int64_t count,
                               MPI_Datatype type);
 
-/* The same with a hint, as for gpmpi_block_classify. */
-gpmpi_status gpmpi_block_make_with_hint(gpmpi_block *block, const void *buffer, int64_t count,
-                                        MPI_Datatype type, const gpmpi_memory *hint);
-
 /* The two steps of gpmpi_block_make: the first finds the layout and size, and the second the kind
  * of memory. `hint` is NULL, or a classified allocation that cannot have been freed since. If the
  * block lies within it, that may save asking the driver. */

@@ -1,9 +1,11 @@
 libgpmpi_core_la_SOURCES += \
 	src/p2p/complete.c \
 	src/p2p/deferred.c \
+	src/p2p/deferred_post.c \
 	src/p2p/dispatch.c \
 	src/p2p/engine.c \
 	src/p2p/exchange.c \
+	src/p2p/history.c \
 	src/p2p/host_receives.c \
 	src/p2p/irregular.c \
 	src/p2p/library.c \

@@ -30,10 +30,10 @@ static int stage_apart(gpmpi_p2p_call *call)
         return call->issue(call);
     }
     if (gpmpi_comm_find(call->comm, &comm) != GPMPI_OK)
-        return gpmpi_p2p_stage(call, NULL, GPMPI_WHY_POINT_TO_POINT);
-    return gpmpi_p2p_stage(call, comm,
-                           comm->no_vote_reason != GPMPI_WHY_NONE ? comm->no_vote_reason
-                                                                  : GPMPI_WHY_POINT_TO_POINT);
+        return gpmpi_deferred_stage(call, NULL, GPMPI_WHY_POINT_TO_POINT);
+    return gpmpi_deferred_stage(call, comm,
+                                comm->no_vote_reason != GPMPI_WHY_NONE ? comm->no_vote_reason
+                                                                       : GPMPI_WHY_POINT_TO_POINT);
 }
 
 /* Makes a call on host memory in the library. It must count the empty message that it sends, if

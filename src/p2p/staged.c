@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "backend/staged/host_copy.h"
-#include "p2p/deferred.h"
 #include "p2p/describe.h"
 #include "p2p/library.h"
 #include "report/report.h"
@@ -57,12 +56,6 @@ static void keep_type(transfer *work, const gpmpi_host_copy *copy, const gpmpi_p
 {
     if (needs_type_reference(copy, side))
         work->type_references[work->type_reference_count++] = gpmpi_library_type_reference(side);
-}
-
-/* For a call that only sends, or only receives. */
-static gpmpi_host_copy *only_buffer(transfer *work)
-{
-    return work->kind == GPMPI_SEND ? &work->send : &work->recv;
 }
 
 /* The buffer whose route the report shows. */
@@ -189,7 +182,8 @@ static gpmpi_status restart(gpmpi_request *request)
     if (!work->counted)
         return GPMPI_OK;
     const gpmpi_report_call span = gpmpi_report_begin(work->kind, GPMPI_PERSISTENT);
-    gpmpi_status status = gpmpi_host_copy_refresh(only_buffer(work));
+    gpmpi_status status =
+        gpmpi_host_copy_refresh(work->kind == GPMPI_SEND ? &work->send : &work->recv);
     if (status == GPMPI_OK)
         status = ready_both(work);
     request->row = gpmpi_report_end(&span, work->route, bytes_of(work));
@@ -330,127 +324,31 @@ static int run_on_host(transfer *work, gpmpi_p2p_call *call)
     return keeps ? run_with_request(work, call) : call->issue(call);
 }
 
-/* A transfer that the library gets after the program's call has returned (p2p/deferred.h). */
-typedef struct deferred_transfer {
-    transfer work;
-    gpmpi_deferred deferred;
-    gpmpi_p2p_call call;
-} deferred_transfer;
-
-/* A receive whose buffer is still busy gets a copy now, as it would have in the program's call. If
- * the buffer has gone with its context, all that is left to do with a receive is to cancel it. */
-static gpmpi_status ready_deferred(transfer *work, gpmpi_p2p_call *call, bool has_context)
-{
-    if (!has_context) {
-        call->recv.buffer = NULL;
-        call->recv.count = 0;
-        return call->kind == GPMPI_SEND ? GPMPI_ERR_BUFFER : GPMPI_OK;
-    }
-    const gpmpi_status status = open_both(work, call);
-    return status == GPMPI_OK ? gpmpi_host_copy_expect(only_buffer(work)) : status;
-}
-
-/* A failure is raised at once, since the program may wait for a reply before it waits for this
- * request. */
-static void post_deferred(gpmpi_deferred *deferred, bool has_context)
-{
-    deferred_transfer *own =
-        (deferred_transfer *)((char *)deferred - offsetof(deferred_transfer, deferred));
-    transfer *work = &own->work;
-    MPI_Request in_library = MPI_REQUEST_NULL;
-    gpmpi_p2p_call call = own->call;
-    call.request = &in_library;
-    gpmpi_report_call span = gpmpi_report_begin(call.kind, call.form);
-    span.unseen = true;
-    const gpmpi_status status = ready_deferred(work, &call, has_context);
-    const int code = status == GPMPI_OK ? call.issue(&call) : gpmpi_error_class(status);
-    gpmpi_report_end(&span, work->route, bytes_of(work));
-    work->request.needs_no_finish = !has_copy(work);
-    gpmpi_request_post(&work->request, code == MPI_SUCCESS ? in_library : MPI_REQUEST_NULL, code);
-    (void)gpmpi_error_raise(call.comm, call.name, status);
-}
-
-/* Returns false, with nothing done, if the library must get the call now after all. The policy
- * outlasts the deferral, since freeing a communicator flushes. */
-static bool defer(const transfer *described, const gpmpi_p2p_call *call, gpmpi_route route,
-                  bool is_last)
-{
-    deferred_transfer *own = malloc(sizeof *own);
-    if (!own)
-        return false;
-    transfer *work = &own->work;
-    *work = *described;
-    work->route = route;
-    work->request.ops = &wrapped_ops;
-    work->request.comm = call->comm;
-    gpmpi_host_copy *copy = only_buffer(work);
-    own->call = *call;
-    own->deferred = (gpmpi_deferred){.memory = &copy->block.memory,
-                                     .event = &copy->event,
-                                     .is_send = call->kind == GPMPI_SEND,
-                                     .post = post_deferred};
-    if (gpmpi_host_copy_mark(copy, is_last) != GPMPI_OK ||
-        gpmpi_request_defer(&work->request, call->request) != GPMPI_OK) {
-        gpmpi_event_drop(&copy->event);
-        free(own);
-        return false;
-    }
-    gpmpi_deferred_add(&own->deferred);
-    gpmpi_report_recall(route);
-    return true;
-}
-
-static int run_on_device(transfer *work, gpmpi_p2p_call *call)
-{
-    /* The report counts a persistent request at each MPI_Start, and not here. */
-    if (call->form == GPMPI_PERSISTENT)
-        return run_with_request(work, call);
-    const gpmpi_report_call span = gpmpi_report_begin(call->kind, call->form);
-    const int code =
-        call->form == GPMPI_BLOCKING ? run_blocking(work, call) : run_with_request(work, call);
-    const gpmpi_report_row row = gpmpi_report_end(&span, work->route, bytes_of(work));
-    if (row == 0 || call->form == GPMPI_BLOCKING || code != MPI_SUCCESS)
-        return code;
-    return gpmpi_error_raise(call->comm, call->name,
-                             gpmpi_request_set_row(call->request, call->comm, false, row));
-}
-
-/* The call goes by `route`, which is `native`, unless it is a receive whose buffer is busy. The
- * last post of a series joins the deferred ones, so that its query serves them all. */
-static int defer_or_run(transfer *work, gpmpi_p2p_call *call, gpmpi_route route, uint64_t start_ns)
-{
-    const bool is_followed = gpmpi_deferred_predict(call, start_ns);
-    const bool joined =
-        (is_followed || gpmpi_deferred_any()) && defer(work, call, route, !is_followed);
-    if (!is_followed || !joined)
-        gpmpi_deferred_flush();
-    const int code = joined ? MPI_SUCCESS : run_on_device(work, call);
-    gpmpi_deferred_end();
-    return code;
-}
-
 int gpmpi_p2p_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_reason obstacle)
 {
-    const uint64_t start_ns = comm ? gpmpi_deferred_begin(call, comm) : 0;
     transfer work = {.kind = call->kind,
                      .policy = comm ? &comm->policy : &gpmpi_config.policy,
                      .obstacle = obstacle,
                      .route = {GPMPI_BACKEND_STAGED, obstacle}};
-    work.send.hint = work.recv.hint = start_ns != 0 ? gpmpi_deferred_hint(start_ns) : NULL;
     gpmpi_status status = gpmpi_p2p_describe(&work.send, call, &call->send, comm);
     if (status == GPMPI_OK)
         status = gpmpi_p2p_describe(&work.recv, call, &call->recv, comm);
-    work.counted = status == GPMPI_OK && on_device(&work);
-    if (work.counted && start_ns != 0) {
-        const gpmpi_route route = gpmpi_select_message(work.policy, bytes_of(&work), obstacle,
-                                                       only_buffer(&work)->obstacle);
-        if (route.backend == GPMPI_BACKEND_NATIVE)
-            return defer_or_run(&work, call, route, start_ns);
-    }
-    gpmpi_deferred_flush();
+    if (status != GPMPI_OK && status != GPMPI_ERR_INVALID)
+        return gpmpi_error_raise(call->comm, call->name, status);
     if (status == GPMPI_ERR_INVALID)
         return call->issue(call);
-    if (status != GPMPI_OK)
-        return gpmpi_error_raise(call->comm, call->name, status);
-    return work.counted ? run_on_device(&work, call) : run_on_host(&work, call);
+    work.counted = on_device(&work);
+    if (!work.counted)
+        return run_on_host(&work, call);
+    /* The report counts a persistent request at each MPI_Start, and not here. */
+    if (call->form == GPMPI_PERSISTENT)
+        return run_with_request(&work, call);
+    const gpmpi_report_call span = gpmpi_report_begin(call->kind, call->form);
+    const int code =
+        call->form == GPMPI_BLOCKING ? run_blocking(&work, call) : run_with_request(&work, call);
+    const gpmpi_report_row row = gpmpi_report_end(&span, work.route, bytes_of(&work));
+    if (row == 0 || call->form == GPMPI_BLOCKING || code != MPI_SUCCESS)
+        return code;
+    return gpmpi_error_raise(call->comm, call->name,
+                             gpmpi_request_set_row(call->request, call->comm, false, row));
 }

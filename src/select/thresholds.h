@@ -165,7 +165,7 @@
  * GPU. A smaller one passes through host memory inside the library too. */
 #define GPMPI_GPU_COPY_BYTES (64 * GPMPI_KIB)
 
-/* A post counts as followed (see p2p/deferred.h) if the next begins within this time of its return.
+/* A post counts as followed (see p2p/history.h) if the next begins within this time of its return.
  * That is too short for the program to launch a kernel in between. */
 #define GPMPI_FOLLOWED_NS (2 * GPMPI_US)
 

@@ -22,28 +22,17 @@ static void leave_batch(gpmpi_host_copy *copy)
 gpmpi_status gpmpi_host_copy_describe(gpmpi_host_copy *copy, const void *buffer, int64_t count,
                                       MPI_Datatype type)
 {
-    const gpmpi_status status =
-        gpmpi_block_make_with_hint(&copy->block, buffer, count, type, copy->hint);
+    const gpmpi_status status = gpmpi_block_make(&copy->block, buffer, count, type);
     if (!gpmpi_host_copy_on_device(copy) || (status != GPMPI_OK && status != GPMPI_ERR_LIMIT))
         return status == GPMPI_ERR_LIMIT ? GPMPI_OK : status;
     copy->obstacle = gpmpi_block_native_obstacle(&copy->block);
     return copy->obstacle == GPMPI_WHY_NONE ? GPMPI_OK : status;
 }
 
-gpmpi_status gpmpi_host_copy_mark(gpmpi_host_copy *copy, bool ask_first)
-{
-    const gpmpi_status status =
-        (ask_first ? gpmpi_event_after_application
-                   : gpmpi_event_mark_application)(&copy->event, copy->block.memory.gpu);
-    copy->marked = status == GPMPI_OK;
-    return status;
-}
-
 bool gpmpi_host_copy_is_busy(gpmpi_host_copy *copy)
 {
-    if (copy->marked)
-        return gpmpi_event_is_pending(&copy->event);
-    return gpmpi_host_copy_mark(copy, true) != GPMPI_OK || copy->event.handle;
+    copy->marked = gpmpi_event_after_application(&copy->event, copy->block.memory.gpu) == GPMPI_OK;
+    return !copy->marked || copy->event.handle;
 }
 
 static bool take_scratch(gpmpi_host_copy *copy)

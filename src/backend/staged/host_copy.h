@@ -22,7 +22,6 @@ typedef enum gpmpi_delivery_stage {
 /* A zeroed one stands for a host buffer, for which every function here does nothing. The struct may
  * move until it is opened. One thread may use it at a time. */
 typedef struct gpmpi_host_copy {
-    const gpmpi_memory *hint; /* optional, and read only by gpmpi_host_copy_describe */
     gpmpi_block block;
     gpmpi_reason obstacle; /* why the library must not get the device buffer, if it must not */
     /* The caller may set these three before opening. */
@@ -30,9 +29,9 @@ typedef struct gpmpi_host_copy {
     bool staged;       /* make a copy of device memory even if there is no obstacle */
     bool on_gpu;       /* put the copy on the GPU; opening clears this if it cannot */
     gpmpi_buffer copy; /* `copy.data` is NULL if the library uses the program's buffer */
-    gpmpi_event event; /* the application's work from before the call was posted */
     /* Further fields are private to this module. */
-    bool marked; /* `event` has been set, and gpmpi_host_copy_expect is to come */
+    gpmpi_event event; /* the application's work from before the receive was posted */
+    bool marked;       /* gpmpi_host_copy_is_busy has just set `event` */
     gpmpi_scratch scratch;
     gpmpi_copier copier;
     gpmpi_unpack unpack; /* what to deliver */
@@ -57,12 +56,6 @@ static inline bool gpmpi_host_copy_is_skipped(const gpmpi_host_copy *copy)
     return !copy->forced && (!gpmpi_host_copy_on_device(copy) || !copy->block.layout ||
                              (copy->obstacle == GPMPI_WHY_NONE && !copy->staged));
 }
-
-/* Before a buffer is opened: sets `event` to follow the application's work so far. With
- * `ask_first`, it records none if that work is over. gpmpi_host_copy_is_busy and
- * gpmpi_host_copy_expect then look at that work and no later work. Without `ask_first`, the
- * buffer's context must be current. */
-gpmpi_status gpmpi_host_copy_mark(gpmpi_host_copy *copy, bool ask_first);
 
 /* Before a receive is opened: returns whether the application's work may still be using the buffer.
  * It does not wait. */

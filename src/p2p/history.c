@@ -1,0 +1,62 @@
+#include "p2p/history.h"
+
+#include "select/thresholds.h"
+#include "util/arith.h"
+#include "util/clock.h"
+#include "util/hash.h"
+
+#define HISTORIES 4096
+
+/* What has followed the posts with one buffer, peer and communicator. */
+typedef struct history {
+    uint32_t key;
+    uint16_t followed; /* how many times in a row another post has come at once */
+    uint16_t needed;   /* from how many the next is expected to */
+} history;
+
+static history histories[HISTORIES];
+
+static struct {
+    history *history; /* NULL before the first */
+    bool is_deferred;
+    uint64_t end_ns;
+} last_post;
+
+static void note_gap(history *past, bool is_deferred, uint64_t gap_ns)
+{
+    if (gap_ns <= GPMPI_FOLLOWED_NS) {
+        if (past->followed < past->needed)
+            past->followed++;
+        return;
+    }
+    past->followed = 0;
+    if (is_deferred && gap_ns > GPMPI_INTERRUPT_NS && past->needed < GPMPI_FOLLOWED_POSTS_MOST)
+        past->needed *= 2;
+}
+
+/* The tag is left out, since many programs change it at every step. */
+static history *history_of(const gpmpi_p2p_call *call)
+{
+    const gpmpi_p2p_side *side = call->kind == GPMPI_SEND ? &call->send : &call->recv;
+    uint64_t hash = gpmpi_hash((uint64_t)(uintptr_t)call->comm, gpmpi_address(side->buffer));
+    hash = gpmpi_hash(hash, (uint64_t)(uint32_t)side->peer << 32 | call->kind);
+    history *past = &histories[hash % HISTORIES];
+    if (past->key != hash >> 32 || past->needed == 0)
+        *past = (history){.key = (uint32_t)(hash >> 32), .needed = GPMPI_FOLLOWED_POSTS};
+    return past;
+}
+
+gpmpi_prediction gpmpi_history_begin_post(const gpmpi_p2p_call *call)
+{
+    const uint64_t gap_ns = gpmpi_now_ns() - last_post.end_ns;
+    if (last_post.history)
+        note_gap(last_post.history, last_post.is_deferred, gap_ns);
+    const history *past = last_post.history = history_of(call);
+    return (gpmpi_prediction){gap_ns <= GPMPI_FOLLOWED_NS, past->followed >= past->needed};
+}
+
+void gpmpi_history_end_post(bool is_deferred)
+{
+    last_post.is_deferred = is_deferred;
+    last_post.end_ns = gpmpi_now_ns();
+}
