@@ -65,6 +65,11 @@ static bool may_query_legacy_stream(const gpmpi_gpu *gpu)
            !atomic_load_explicit(&gpu->has_captured, memory_order_relaxed);
 }
 
+bool gpmpi_event_application_is_idle(gpmpi_gpu *gpu)
+{
+    return may_query_legacy_stream(gpu) && legacy_stream_is_idle(gpu);
+}
+
 /* Both streams are blocking ones, so an event on either follows the legacy stream's work. An event
  * on a stream that is being captured would become part of the graph. */
 static CUstream named_stream(const gpmpi_gpu *gpu)

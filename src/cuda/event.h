@@ -26,6 +26,10 @@ gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu);
  * `default-stream`. */
 gpmpi_status gpmpi_event_mark_application(gpmpi_event *event, gpmpi_gpu *gpu);
 
+/* Returns whether one query shows that the application's work is over. The caller must have entered
+ * `gpu`. */
+bool gpmpi_event_application_is_idle(gpmpi_gpu *gpu);
+
 /* Between these two, once gpmpi_event_after_application has found nothing to wait for on a GPU, it
  * does not ask the driver again. They go around the operations that one MPI call starts, since the
  * calling thread launches no work meanwhile. They nest. */

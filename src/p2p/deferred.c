@@ -122,10 +122,7 @@ int gpmpi_deferred_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_rea
 /* If the default stream is idle now, or was at the newest post, that settles every event. */
 static void drop_events_if_idle(gpmpi_gpu *gpu)
 {
-    gpmpi_event now = {0};
-    const bool is_idle = !newest->event.handle ||
-                         (gpmpi_event_after_application(&now, gpu) == GPMPI_OK && !now.handle);
-    gpmpi_event_drop(&now);
+    const bool is_idle = !newest->event.handle || gpmpi_event_application_is_idle(gpu);
     for (gpmpi_deferred_post *post = head; is_idle && post; post = post->next)
         gpmpi_event_drop(&post->event);
 }
@@ -161,7 +158,7 @@ void gpmpi_deferred_flush_all(void)
     gpmpi_gpu *gpu = head->block.memory.gpu;
     const bool has_context = gpmpi_gpu_alive(gpu);
     const bool entered = has_context && gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK;
-    if (has_context)
+    if (entered)
         drop_events_if_idle(gpu);
     for (gpmpi_deferred_post *post = head; !has_context && post; post = post->next)
         post->event = (gpmpi_event){0};

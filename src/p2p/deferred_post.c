@@ -5,6 +5,7 @@
 #include "report/report.h"
 #include "runtime/error.h"
 #include "select/select.h"
+#include "util/log.h"
 
 static gpmpi_host_copy *copy_of(gpmpi_request *request)
 {
@@ -13,7 +14,8 @@ static gpmpi_host_copy *copy_of(gpmpi_request *request)
 
 static bool would_wait(gpmpi_request *request)
 {
-    return gpmpi_host_copy_must_wait(copy_of(request));
+    return gpmpi_host_copy_received(copy_of(request), request->result) > 0 &&
+           gpmpi_host_copy_must_wait(copy_of(request));
 }
 
 static void start_delivery(gpmpi_request *request, const MPI_Status *status)
@@ -69,7 +71,7 @@ gpmpi_deferred_post *gpmpi_deferred_post_make(const gpmpi_p2p_call *call, const 
     gpmpi_deferred_post *post = malloc(sizeof *post);
     if (!post)
         return NULL;
-    post->request = (gpmpi_request){.ops = &plain_ops, .comm = call->comm, .needs_no_finish = true};
+    post->request = (gpmpi_request){.ops = &plain_ops, .comm = call->comm};
     post->call = *call;
     post->event = (gpmpi_event){0};
     post->obstacle = obstacle;
@@ -105,7 +107,6 @@ static gpmpi_status open_copy(gpmpi_deferred_post *post, gpmpi_p2p_side *side)
     post->route = copy->on_gpu ? (gpmpi_route){GPMPI_BACKEND_NATIVE, GPMPI_WHY_GPU_COPY}
                                : (gpmpi_route){GPMPI_BACKEND_STAGED, post->obstacle};
     post->request.ops = &copy_ops;
-    post->request.needs_no_finish = false;
     return GPMPI_OK;
 }
 
@@ -135,6 +136,9 @@ void gpmpi_deferred_post_start(gpmpi_deferred_post *post, bool has_context)
     const int code = status == GPMPI_OK ? call->issue(call) : gpmpi_error_class(status);
     call->request = NULL;
     gpmpi_report_end(&span, post->route, post->block.bytes);
+    if (status == GPMPI_OK && code != MPI_SUCCESS) /* the program may free the request unseen */
+        GPMPI_ERROR("%s: the MPI library has refused the deferred call", call->name);
+    post->request.needs_no_finish = !post->copy; /* not before: an error handler may free it */
     gpmpi_request_post(&post->request, code == MPI_SUCCESS ? in_library : MPI_REQUEST_NULL, code);
     (void)gpmpi_error_raise(call->comm, call->name, status);
 }

@@ -240,6 +240,20 @@ static void receive_behind_a_kernel(void)
     buffer_free(&in);
 }
 
+static void empty_message_behind_a_kernel(void)
+{
+    test_buffer in = new_blank(MEM_DEVICE, BYTES);
+    MPI_Status status;
+    hold_stream(CU_STREAM_LEGACY);
+    MPI_Request request = irecv_all(&in, previous_rank(), TAG, WORLD);
+    MPI_Send(NULL, 0, MPI_BYTE, next_rank(), TAG, WORLD);
+    MPI_Wait(&request, &status);
+    release_stream();
+    expect_status(&status, previous_rank(), TAG, 0);
+    expect_blank(&in);
+    buffer_free(&in);
+}
+
 static void cancel(void)
 {
     for (int held = 0; held <= 1; held++) {
@@ -497,6 +511,7 @@ int main(int argc, char **argv)
                                       {"always/earlier-work", send_follows_earlier_work},
                                       {"always/later-work", later_work_is_not_awaited},
                                       {"always/busy-receive", receive_behind_a_kernel},
+                                      {"always/empty-message", empty_message_behind_a_kernel},
                                       {"always/cancel", cancel},
                                       {"always/free", freed_send_and_communicator},
                                       {"always/errors", errors},
