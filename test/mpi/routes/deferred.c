@@ -350,6 +350,7 @@ static int post_on_delete(MPI_Comm comm, int key, void *own, void *extra)
     const uint64_t before = posted();
     pair_post(own, comm);
     expect_posted(before, 2);
+    pair_finish(own, 0); /* MPICH 5 aborts if a request outlives this function */
     return MPI_SUCCESS;
 }
 
@@ -363,7 +364,6 @@ static void post_from_delete_function(void)
     MPI_Comm_set_attr(comm, key, &own);
     MPI_Comm_free(&comm);
     MPI_Comm_free_keyval(&key);
-    pair_finish(&own, 0);
 }
 
 /* A program that posts the next step's receives ahead has some left at its end. */
