@@ -52,7 +52,7 @@ typedef struct gpmpi_slot {
     gpmpi_stage_flag launcher;
     union {
         gpmpi_bounce_desc bounce;
-        /* Used in a call with one launcher and no bounce buffers, once the `launcher` flag has
+        /* Used in a call whose ranks poll the completion flags, once the `launcher` flag has
          * reached GPMPI_STEP_READY. The kernels have finished when the launcher's completion flag
          * reaches this number. */
         uint64_t launch_id;

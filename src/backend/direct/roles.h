@@ -43,12 +43,14 @@ static inline bool gpmpi_transfer_last_round(const gpmpi_transfer *transfer, uin
     return (round + 1) * transfer->chunk >= transfer->block;
 }
 
-/* Returns whether all ranks may poll the completion flag that the launcher's kernel writes. That
- * saves them two cache misses, compared with waiting for the launcher to pass the news on. */
+/* Returns whether all ranks may poll the completion flag that a launcher's kernel writes. That
+ * saves them two cache misses, compared with waiting for the launcher to pass the news on. In a
+ * call in place, several launchers need GPMPI_STEP_READY to say that they have mapped the buffers.
+ */
 static inline bool gpmpi_transfer_shares_flag(const gpmpi_transfer *transfer)
 {
-    return transfer->launchers == 1 && !transfer->any_bounce && !transfer->mode.executor &&
-           transfer->team->size > 1;
+    return (transfer->launchers == 1 || !transfer->in_place) && !transfer->any_bounce &&
+           !transfer->mode.executor && transfer->team->size > 1;
 }
 
 /* Returns the index in `launcher` of the launcher on a rank's GPU, or 0 if there is none. */

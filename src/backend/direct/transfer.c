@@ -274,22 +274,33 @@ bool gpmpi_transfer_set_up(gpmpi_transfer *transfer)
     return true;
 }
 
-static bool kernel_has_finished(const gpmpi_transfer *transfer)
+static bool has_succeeded(const gpmpi_transfer *transfer, uint32_t launcher)
 {
     const gpmpi_team *team = transfer->team;
-    const uint32_t launcher = transfer->launcher[0];
     const gpmpi_slot *slot = gpmpi_team_slot(team, launcher);
-    return gpmpi_transfer_shares_flag(transfer) && launcher != team->rank &&
-           gpmpi_stage_flag_step(team, &slot->launcher) == GPMPI_STEP_READY &&
+    const uint32_t step = gpmpi_stage_flag_step(team, &slot->launcher);
+    if (step == GPMPI_STEP_LAST)
+        return slot->launcher.status == GPMPI_OK && slot->launcher.refusal == GPMPI_WHY_NONE;
+    return step == GPMPI_STEP_READY &&
            gpmpi_launch_test(
                gpmpi_launch_flag(gpmpi_arena_completion_flag(team->host_rank[launcher]),
                                  transfer->sync_deferred),
                slot->launch_id);
 }
 
+/* A launcher must have stopped first, since it has mappings to release. */
+static bool kernels_have_finished(const gpmpi_transfer *transfer)
+{
+    bool finished =
+        gpmpi_transfer_shares_flag(transfer) && transfer->launch.role == GPMPI_ROLE_DONE;
+    for (uint32_t i = 0; finished && i < transfer->launchers; i++)
+        finished = has_succeeded(transfer, transfer->launcher[i]);
+    return finished;
+}
+
 gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer)
 {
-    if (kernel_has_finished(transfer))
+    if (kernels_have_finished(transfer))
         return GPMPI_OK;
     const gpmpi_status health = gpmpi_team_status(transfer->team);
     transfer->team->awaited = -1;
