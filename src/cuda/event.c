@@ -214,3 +214,16 @@ void gpmpi_event_drop(gpmpi_event *event)
         (void)GPMPI_CU(cuEventDestroy, event->handle);
     *event = (gpmpi_event){0};
 }
+
+void gpmpi_event_drop_all(gpmpi_gpu *gpu, gpmpi_event *const *events, uint32_t count)
+{
+    pthread_mutex_lock(&gpu->lock);
+    for (uint32_t i = 0; i < count && gpu->event_count < GPMPI_SPARE_EVENTS; i++) {
+        if (events[i]->handle)
+            gpu->events[gpu->event_count++] = events[i]->handle;
+        *events[i] = (gpmpi_event){0};
+    }
+    pthread_mutex_unlock(&gpu->lock);
+    for (uint32_t i = 0; i < count; i++)
+        gpmpi_event_drop(events[i]);
+}

@@ -47,6 +47,9 @@ bool gpmpi_event_is_pending(gpmpi_event *event);
 /* Releases an event, whether or not it has completed. */
 void gpmpi_event_drop(gpmpi_event *event);
 
+/* The same for several events of one GPU, with one lock. */
+void gpmpi_event_drop_all(gpmpi_gpu *gpu, gpmpi_event *const *events, uint32_t count);
+
 /* These two are for a caller that keeps its own handles. The first is as
  * gpmpi_event_after_application, under any GPMPI_SYNC but `none`. It makes `handle` if that is
  * NULL. It sets `recorded`, unless the work is known to be over; `ask_first` spends a query on

@@ -101,6 +101,41 @@ static bool add(const gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_reason
     return true;
 }
 
+/* For when the default stream has been found idle, which settles every event. */
+static void drop_events(gpmpi_gpu *gpu)
+{
+    gpmpi_event *events[GPMPI_DEFERRED_POSTS + 1];
+    uint32_t count = 0;
+    for (gpmpi_deferred_post *post = head; post && count <= GPMPI_DEFERRED_POSTS; post = post->next)
+        events[count++] = &post->event;
+    gpmpi_event_drop_all(gpu, events, count);
+}
+
+/* The library may call the program back, and the program may then call MPI. So a post stays at the
+ * head while it waits, and leaves the list before the library gets it. */
+static void start_in_order(bool has_context)
+{
+    gpmpi_wait wait = {0};
+    atomic_store_explicit(&send_ns, 0, memory_order_relaxed);
+    for (gpmpi_deferred_post *post; (post = head);) {
+        if (post->call.kind == GPMPI_SEND && gpmpi_event_is_pending(&post->event)) {
+            gpmpi_wait_pause(&wait);
+            continue;
+        }
+        head = post->next;
+        set_count(get_count() - 1);
+        gpmpi_deferred_post_start(post, has_context);
+    }
+}
+
+/* The newest post has just found its context current, and has made the query. */
+static void end_series(void)
+{
+    if (!newest->event.handle)
+        drop_events(newest->block.memory.gpu);
+    start_in_order(true);
+}
+
 /* The last post of a series joins the deferred ones, so that its query serves them all. */
 int gpmpi_deferred_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_reason obstacle)
 {
@@ -112,35 +147,13 @@ int gpmpi_deferred_stage(gpmpi_p2p_call *call, const gpmpi_comm *comm, gpmpi_rea
     const bool waits = (prediction.is_followed || gpmpi_config.defer_posts == GPMPI_SWITCH_ON) &&
                        get_count() < GPMPI_DEFERRED_POSTS;
     const bool added = (waits || head) && add(call, comm, obstacle, prediction.follows, !waits);
-    if (!waits || !added)
+    if (!added)
         gpmpi_deferred_flush();
+    else if (!waits)
+        end_series();
     const int code = added ? MPI_SUCCESS : gpmpi_p2p_stage(call, comm, obstacle);
     gpmpi_history_end_post(waits && added);
     return code;
-}
-
-/* If the default stream is idle now, or was at the newest post, that settles every event. */
-static void drop_events_if_idle(gpmpi_gpu *gpu)
-{
-    const bool is_idle = !newest->event.handle || gpmpi_event_application_is_idle(gpu);
-    for (gpmpi_deferred_post *post = head; is_idle && post; post = post->next)
-        gpmpi_event_drop(&post->event);
-}
-
-/* The library may call the program back, and the program may then call MPI. So a post stays at the
- * head while it waits, and leaves the list before the library gets it. */
-static void start_in_order(bool has_context)
-{
-    gpmpi_wait wait = {0};
-    for (gpmpi_deferred_post *post; (post = head);) {
-        if (post->call.kind == GPMPI_SEND && gpmpi_event_is_pending(&post->event)) {
-            gpmpi_wait_pause(&wait);
-            continue;
-        }
-        head = post->next;
-        set_count(get_count() - 1);
-        gpmpi_deferred_post_start(post, has_context);
-    }
 }
 
 /* The library takes device memory of one context only (runtime/aware.h). By now the program may
@@ -158,11 +171,10 @@ void gpmpi_deferred_flush_all(void)
     gpmpi_gpu *gpu = head->block.memory.gpu;
     const bool has_context = gpmpi_gpu_alive(gpu);
     const bool entered = has_context && gpmpi_gpu_enter(gpu, &guard) == GPMPI_OK;
-    if (entered)
-        drop_events_if_idle(gpu);
+    if (entered && gpmpi_event_application_is_idle(gpu))
+        drop_events(gpu);
     for (gpmpi_deferred_post *post = head; !has_context && post; post = post->next)
         post->event = (gpmpi_event){0};
-    atomic_store_explicit(&send_ns, 0, memory_order_relaxed);
     start_in_order(has_context);
     if (entered)
         gpmpi_gpu_leave(&guard);

@@ -19,7 +19,7 @@ static history histories[HISTORIES];
 static struct {
     history *history; /* NULL before the first */
     bool is_deferred;
-    uint64_t end_ns;
+    uint64_t start_ns, end_ns;
 } last_post;
 
 static void note_gap(history *past, bool is_deferred, uint64_t gap_ns)
@@ -48,15 +48,17 @@ static history *history_of(const gpmpi_p2p_call *call)
 
 gpmpi_prediction gpmpi_history_begin_post(const gpmpi_p2p_call *call)
 {
-    const uint64_t gap_ns = gpmpi_now_ns() - last_post.end_ns;
+    last_post.start_ns = gpmpi_now_ns();
+    const uint64_t gap_ns = last_post.start_ns - gpmpi_min(last_post.end_ns, last_post.start_ns);
     if (last_post.history)
         note_gap(last_post.history, last_post.is_deferred, gap_ns);
     const history *past = last_post.history = history_of(call);
     return (gpmpi_prediction){gap_ns <= GPMPI_FOLLOWED_NS, past->followed >= past->needed};
 }
 
+/* A deferred post takes a known, short time, which spares reading the clock. */
 void gpmpi_history_end_post(bool is_deferred)
 {
     last_post.is_deferred = is_deferred;
-    last_post.end_ns = gpmpi_now_ns();
+    last_post.end_ns = is_deferred ? last_post.start_ns + GPMPI_DEFERRED_POST_NS : gpmpi_now_ns();
 }

@@ -176,6 +176,9 @@
 #define GPMPI_FOLLOWED_POSTS_MOST 1024
 #define GPMPI_INTERRUPT_NS (20 * GPMPI_US)
 
+/* The longest that a deferred post normally takes. */
+#define GPMPI_DEFERRED_POST_NS (2 * GPMPI_US)
+
 /* The most posts that are deferred at once. By then the query costs each of them little. */
 #define GPMPI_DEFERRED_POSTS 31
 
