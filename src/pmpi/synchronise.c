@@ -18,8 +18,14 @@
         return gpmpi_request_reaped(GPMPI_REAL_IN(prefix, name) arguments);                        \
     }
 
+/* This one only flushes. Finishing a freed receive may wait for the application's GPU work, which a
+ * nonblocking call must not. */
+GPMPI_ENTRY(Ibarrier, (MPI_Comm comm, MPI_Request *request), (comm, request))
+{
+    return GPMPI_REAL(Ibarrier)(comm, request);
+}
+
 SYNCHRONISES(Barrier, (MPI_Comm comm), (comm))
-SYNCHRONISES(Ibarrier, (MPI_Comm comm, MPI_Request *request), (comm, request))
 SYNCHRONISES(Intercomm_create,
              (MPI_Comm local, int leader, MPI_Comm peer, int remote_leader, int tag,
               MPI_Comm *made),
