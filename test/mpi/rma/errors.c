@@ -163,6 +163,10 @@ static void unmappable(void)
 
 static void refused(void)
 {
+    if (test_library() >= LIBRARY_AWARE) {
+        test_skip("a CUDA-aware library may serve such a window");
+        return;
+    }
     expect_no_window(MEM_DEVICE, test_option("refused", ""));
     const test_placement placement = test_placement_of(WORLD);
     if (placement.hosts > 1 || placement.gpus > 1)
