@@ -44,22 +44,15 @@ void note_errors_of(MPI_Win win)
     MPI_Errhandler_free(&handler);
 }
 
-static int class_of(int code)
-{
-    int class = MPI_SUCCESS;
-    MPI_Error_class(code, &class);
-    return class;
-}
-
 bool expect_class(int code, int class)
 {
     const int calls = handler_calls;
     handler_calls = 0;
-    return CHECK(class_of(code) == class, "the call gave class %d, not %d", class_of(code),
-                 class) &&
+    return CHECK(test_error_class(code) == class, "the call gave class %d, not %d",
+                 test_error_class(code), class) &&
            CHECK(calls == (class != MPI_SUCCESS), "the error handler ran %d times", calls) &&
-           CHECK(calls == 0 || class_of(handler_code) == class, "the error handler got class %d",
-                 class_of(handler_code));
+           CHECK(calls == 0 || test_error_class(handler_code) == class,
+                 "the error handler got class %d", test_error_class(handler_code));
 }
 
 void log_begin(void)

@@ -173,6 +173,8 @@ typedef enum library_kind {
 
 void test_learn_library(void); /* for test_start */
 library_kind test_library(void);
+void test_run_if_aware(const test_case *cases, size_t count); /* else each is skipped */
+int test_error_class(int code);
 bool test_on_open_mpi(void);
 bool test_uses_ucc(void); /* whether or not the library is CUDA-aware */
 

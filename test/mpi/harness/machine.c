@@ -75,6 +75,24 @@ library_kind test_library(void)
     return library;
 }
 
+static void skip(void)
+{
+    test_skip("needs a CUDA-aware MPI library");
+}
+
+void test_run_if_aware(const test_case *cases, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        test_run(cases[i].name, library >= LIBRARY_AWARE ? cases[i].run : skip);
+}
+
+int test_error_class(int code)
+{
+    int class = MPI_SUCCESS;
+    MPI_Error_class(code, &class);
+    return class;
+}
+
 bool test_on_open_mpi(void)
 {
 #ifdef OPEN_MPI

@@ -99,11 +99,6 @@ static void put_from_chunks(void)
     staged_origin(MEM_VMM, false, "staged/mpi-limit");
 }
 
-static void skip(void)
-{
-    test_skip("needs a CUDA-aware MPI library");
-}
-
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"put", put},
@@ -111,7 +106,6 @@ int main(int argc, char **argv)
                                       {"accumulate", accumulate},
                                       {"put-from-chunks", put_from_chunks}};
     test_start(argc, argv, 0);
-    for (size_t i = 0; i < COUNT_OF(cases); i++)
-        test_run(cases[i].name, test_library() >= LIBRARY_AWARE ? cases[i].run : skip);
+    test_run_if_aware(cases, COUNT_OF(cases));
     return test_finish();
 }

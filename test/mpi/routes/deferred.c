@@ -29,13 +29,6 @@ static void expect_posted(uint64_t before, uint64_t count)
           (int)(posted() - before), (int)count);
 }
 
-static int class_of(int code)
-{
-    int class = MPI_SUCCESS;
-    MPI_Error_class(code, &class);
-    return class;
-}
-
 static long queries(void)
 {
     return test_on_stand_in() ? stand_in_calls("cu*Query") : 0;
@@ -123,7 +116,8 @@ static void one_allocation(void)
         MPI_Isend((char *)out.data + (ptrdiff_t)i * part, part, MPI_BYTE, to, TAG, WORLD,
                   &requests[4 + i]);
     const int code = MPI_Isend(out.data, 1 << 30, MPI_BYTE, to, TAG, WORLD, &refused);
-    CHECK(class_of(code) == MPI_ERR_BUFFER, "a send past the allocation's end was accepted");
+    CHECK(test_error_class(code) == MPI_ERR_BUFFER,
+          "a send past the allocation's end was accepted");
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     wait_for_all(8, requests);
     expect_route(NATIVE);
@@ -293,15 +287,15 @@ static void errors(void)
     pair own = pair_new(0);
     MPI_Request request;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    CHECK(class_of(MPI_Isend(own.out.data, 1, MPI_INT, test_size, TAG, WORLD, &request)) ==
+    CHECK(test_error_class(MPI_Isend(own.out.data, 1, MPI_INT, test_size, TAG, WORLD, &request)) ==
               MPI_ERR_RANK,
           "the call accepted a wrong rank");
-    CHECK(class_of(MPI_Irecv(own.in.data, 1, MPI_INT, next_rank(), -77, WORLD, &request)) ==
+    CHECK(test_error_class(MPI_Irecv(own.in.data, 1, MPI_INT, next_rank(), -77, WORLD, &request)) ==
               MPI_ERR_TAG,
           "the call accepted a wrong tag");
     MPI_Irecv(own.in.data, 1, MPI_INT, previous_rank(), TAG, WORLD, &own.requests[0]);
     MPI_Isend(own.out.data, 2, MPI_INT, next_rank(), TAG, WORLD, &own.requests[1]);
-    CHECK(class_of(MPI_Wait(&own.requests[0], MPI_STATUS_IGNORE)) == MPI_ERR_TRUNCATE,
+    CHECK(test_error_class(MPI_Wait(&own.requests[0], MPI_STATUS_IGNORE)) == MPI_ERR_TRUNCATE,
           "the truncation was not reported");
     CHECK(MPI_Wait(&own.requests[1], MPI_STATUS_IGNORE) == MPI_SUCCESS, "the send failed");
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
@@ -315,7 +309,7 @@ static void count_error(MPI_Comm *comm, int *code,
                         ...) /* NOLINT(readability-non-const-parameter) */
 {
     (void)comm;
-    handled += class_of(*code) == MPI_ERR_OTHER;
+    handled += test_error_class(*code) == MPI_ERR_OTHER;
 }
 
 /* A failed query means that the data may not be ready, so nothing is sent. The program must hear of
@@ -335,7 +329,8 @@ static void failed_query(void)
     MPI_Barrier(WORLD);
     stand_in_fail("");
     CHECK(handled == 1, "the error handler has run %d times", handled);
-    CHECK(class_of(MPI_Wait(&request, MPI_STATUS_IGNORE)) == MPI_ERR_OTHER, "the send succeeded");
+    CHECK(test_error_class(MPI_Wait(&request, MPI_STATUS_IGNORE)) == MPI_ERR_OTHER,
+          "the send succeeded");
     CHECK(handled == 1, "the error handler has run again");
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     MPI_Errhandler_free(&handler);
@@ -497,11 +492,6 @@ static void never_deferred(void)
     finish_halo(pairs);
 }
 
-static void skip(void)
-{
-    test_skip("needs a CUDA-aware MPI library");
-}
-
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"always/one-query", one_query},
@@ -526,10 +516,8 @@ int main(int argc, char **argv)
                                       {"never/halo", never_deferred}};
     const bool threaded = argc > 1 && strcmp(argv[1], "--threads") == 0;
     test_start(argc, argv, threaded ? TEST_THREADS : 0);
-    const bool is_aware = test_library() >= LIBRARY_AWARE;
-    if (is_aware)
+    if (test_library() >= LIBRARY_AWARE)
         warm_up();
-    for (size_t i = 0; i < COUNT_OF(cases); i++)
-        test_run(cases[i].name, is_aware ? cases[i].run : skip);
+    test_run_if_aware(cases, COUNT_OF(cases));
     return test_finish();
 }

@@ -126,11 +126,6 @@ static void by_rule(void)
     pass_new_around(WORLD, MEM_DEVICE, MEM_DEVICE, 4 * KIB); /* this must be `direct` */
 }
 
-static void skip(void)
-{
-    test_skip("needs a CUDA-aware MPI library");
-}
-
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"hosts/in-place", in_place},
@@ -140,7 +135,6 @@ int main(int argc, char **argv)
                                       {"hosts/irecv-does-not-wait", irecv_does_not_wait},
                                       {"rule/p2p", by_rule}};
     messages_start(argc, argv, 0);
-    for (size_t i = 0; i < COUNT_OF(cases); i++)
-        test_run(cases[i].name, test_library() >= LIBRARY_AWARE ? cases[i].run : skip);
+    test_run_if_aware(cases, COUNT_OF(cases));
     return test_finish();
 }
