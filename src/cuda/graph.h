@@ -1,6 +1,6 @@
 /* Launches a kernel as a CUDA graph of one node, which takes less time than cuLaunchKernel (see
- * docs/performance.md). It is quickest if the node is unchanged, and no quicker if its kernel or
- * grid size must change. So a stream keeps graphs of its latest launches.
+ * docs/performance.md). An unchanged node needs no update first, whereas changing its kernel or
+ * grid size loses the gain. So a stream keeps graphs of its latest launches.
  *
  * The caller must have entered the stream's context. Making a graph waits for no running kernel. */
 #ifndef GPMPI_CUDA_GRAPH_H

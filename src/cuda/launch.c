@@ -95,9 +95,9 @@ static gpmpi_entry entry_for(const gpmpi_launch *launch, const gpmpi_batch *batc
                : GPMPI_ENTRY_SHORT;
 }
 
-/* Where ranks take turns on the GPU, a graph that follows another rank's kernels costs one context
- * switch more than cuLaunchKernel. So there a graph is used only if no switch fits between the last
- * launch and this one. The caller must hold the GPU's lock. */
+/* Where ranks take turns on the GPU, a graph that follows another rank's kernels tends to cost one
+ * context switch more than cuLaunchKernel. So there a graph is used only if no switch fits between
+ * the last launch and this one. The caller must hold the GPU's lock. */
 static bool prefers_graph(gpmpi_gpu *gpu)
 {
     if (!gpmpi_gpu_is_time_sliced(gpu))

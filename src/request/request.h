@@ -86,7 +86,8 @@ struct gpmpi_request {
      * waits for it. */
     bool completed_by_free;
     bool freed; /* set by MPI_Request_free, so the program will not hear of its completion */
-    /* Optional. Its hooks only report it, so MPI_Request_free leaves it to the library. */
+    /* Optional. Set it if gpmpi has no data to deliver when the library completes the request.
+     * MPI_Request_free then frees the library's request at once, even while it is active. */
     bool needs_no_finish;
     /* Optional. The report's row that gets the time for which completion calls wait for this
      * request. It need not be set until the request is over. */
@@ -97,8 +98,8 @@ struct gpmpi_request {
     /* The library's request, while `polls_library` is set: see gpmpi_request_wrap_polled. */
     MPI_Request in_library;
     bool polls_library;
-    /* It was made by gpmpi_request_defer; and gpmpi_request_post has yet to be called. */
-    bool deferred, unposted;
+    bool deferred; /* it was made by gpmpi_request_defer */
+    bool unposted; /* and the library has not got it yet */
     /* The library's result, if the program's handle is not the library's. */
     MPI_Status library_status;
     /* The next request in the same bucket of the table, or in the same list of orphans. */

@@ -165,15 +165,18 @@
  * GPU. A smaller one passes through host memory inside the library too. */
 #define GPMPI_GPU_COPY_BYTES (64 * GPMPI_KIB)
 
-/* A post counts as followed (see p2p/history.h) if the next begins within this time of its return.
- * That is too short for the program to launch a kernel in between. */
+/* Two calls of MPI_Isend or MPI_Irecv belong to one series (see p2p/deferred.h) if the second
+ * begins within this time of the first one's return. The first is then "followed". */
 #define GPMPI_FOLLOWED_NS (2 * GPMPI_US)
 
-/* A post is deferred once it has been followed this many times in a row. Each time that a deferred
- * one is not followed, its number doubles, up to the second. A gap of up to the third leaves the
- * number alone: it has delayed little, and may only have been an interrupt. */
+/* A post is deferred once it has been followed this many times in a row. */
 #define GPMPI_FOLLOWED_POSTS 4
+
+/* That number doubles each time that a deferred post is not followed after all, up to this. */
 #define GPMPI_FOLLOWED_POSTS_MOST 1024
+
+/* It does not double if the next post still comes within this time. The message has then lost
+ * little, and the cause may only have been an interrupt. */
 #define GPMPI_INTERRUPT_NS (20 * GPMPI_US)
 
 /* The longest that a deferred post normally takes. */

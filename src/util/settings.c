@@ -204,7 +204,7 @@ const gpmpi_setting gpmpi_setting_table[] = {
      "The application's GPU work that a call waits for before it touches a buffer.", parse_sync},
     {"GPMPI_DEFER_POSTS", "auto", "auto, or " SWITCH,
      "Whether a CUDA-aware MPI library may get an MPI_Isend or MPI_Irecv in the rank's next MPI "
-     "call. With auto, it may if another such call has always followed at once.",
+     "call. With auto, it may if another such call has lately followed at once.",
      parse_defer_posts},
     {"GPMPI_CAPTURE_SAFE", "0", SWITCH,
      "Makes no query that could invalidate a graph capture. Loading kernels and unmapping memory "
