@@ -25,6 +25,10 @@ long emu_kernels_launched(void);
 long emu_calls(const char *function);   /* a name or shell pattern, without version suffix */
 long emu_calls_in_host_functions(void); /* all were refused; pointer queries do not count */
 
+/* The bytes of the heap that the stand-in's own records of handles and graphs take. A handle's
+ * record is never freed, so that a use of the dead handle can be reported. */
+long emu_record_bytes(void);
+
 /* The bytes that finished kernels, copies and fills have read from, and written to, the memory of
  * another GPU than the one that ran them. */
 long emu_link_bytes_read(void);

@@ -1,6 +1,8 @@
 /* The counts that tests ask for. */
 #include <fnmatch.h>
+#include <malloc.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
@@ -22,6 +24,18 @@ void emu_count_call(const char *function)
         slot = (slot + 1) % CALL_SLOTS;
     calls[slot].function = function;
     calls[slot].count++;
+}
+
+void *emu_record_keep(void *block)
+{
+    emu_count.record_bytes += (long)malloc_usable_size(block);
+    return block;
+}
+
+void emu_record_free(void *block)
+{
+    emu_count.record_bytes -= (long)malloc_usable_size(block);
+    free(block);
 }
 
 bool emu_name_matches(const char *pattern, const char *function)
@@ -95,6 +109,11 @@ long emu_live_modules(void)
 long emu_live_graphs(void)
 {
     return read_count(&emu_count.graphs);
+}
+
+long emu_record_bytes(void)
+{
+    return read_count(&emu_count.record_bytes);
 }
 
 long emu_kernels_launched(void)

@@ -59,13 +59,18 @@ bool emu_fail_kernel(const char *name);
 
 typedef struct emu_counts {
     long init_called, contexts_created, contexts, streams, events, modules, kernels, imported_pools,
-        reservations, graphs;
+        reservations, graphs, record_bytes;
 } emu_counts;
 
 extern emu_counts emu_count;
 
 /* Counts a call of an entry point, for emu_calls. `function` must never be freed. */
 void emu_count_call(const char *function);
+
+/* emu_record_keep counts a block of the heap in emu_record_bytes, and returns it. emu_record_free
+ * frees such a block, or NULL. */
+void *emu_record_keep(void *block);
+void emu_record_free(void *block);
 
 /* device.c. A CUdevice is an ordinal among the visible devices; a GPU is one of the job's. */
 

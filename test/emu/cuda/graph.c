@@ -1,6 +1,4 @@
 /* Graphs of one kernel node, which is all that gpmpi makes. */
-#include <stdlib.h>
-
 #include "driver.h"
 
 /* The node is the graph's only one, so it needs no memory of its own. */
@@ -23,7 +21,7 @@ struct CUgraphExec_st {
 CUgraph emu_graph_new(void)
 {
     emu_count.graphs++;
-    return emu_new(sizeof(struct CUgraph_st));
+    return emu_record_keep(emu_new(sizeof(struct CUgraph_st)));
 }
 
 static CUresult destroy(CUgraph graph)
@@ -31,8 +29,8 @@ static CUresult destroy(CUgraph graph)
     if (!graph)
         return CUDA_ERROR_INVALID_VALUE;
     emu_count.graphs--;
-    free(graph->node.launch);
-    free(graph);
+    emu_record_free(graph->node.launch);
+    emu_record_free(graph);
     return CUDA_SUCCESS;
 }
 
@@ -44,7 +42,10 @@ static CUresult add_node(CUgraphNode *node, CUgraph graph, size_t dependencies,
     if (graph->node.launch || dependencies > 0)
         emu_die("a graph can have only one node");
     *node = &graph->node;
-    return emu_launch_freeze(kernel, &graph->node.launch);
+    const CUresult result = emu_launch_freeze(kernel, &graph->node.launch);
+    if (result == CUDA_SUCCESS)
+        emu_record_keep(graph->node.launch);
+    return result;
 }
 
 static CUresult instantiate(CUgraphExec *exec, CUgraph graph, unsigned long long flags)
@@ -55,7 +56,7 @@ static CUresult instantiate(CUgraphExec *exec, CUgraph graph, unsigned long long
         emu_die("only a graph with a kernel node can be instantiated, and with no flags");
     *exec = emu_handle_new(sizeof **exec, "executable graph", &emu_count.graphs);
     (*exec)->node = &graph->node;
-    (*exec)->launch = emu_launch_copy(graph->node.launch);
+    (*exec)->launch = emu_record_keep(emu_launch_copy(graph->node.launch));
     return CUDA_SUCCESS;
 }
 
@@ -72,8 +73,8 @@ static CUresult set_kernel(CUgraphExec exec, CUgraphNode node,
         return CUDA_ERROR_INVALID_VALUE;
     const CUresult result = emu_launch_freeze(kernel, &launch);
     if (result == CUDA_SUCCESS) {
-        free(exec->launch);
-        exec->launch = launch;
+        emu_record_free(exec->launch);
+        exec->launch = emu_record_keep(launch);
     }
     return result;
 }
@@ -95,7 +96,7 @@ static CUresult destroy_exec(CUgraphExec exec)
 {
     if (!emu_handle_check(exec))
         return CUDA_ERROR_INVALID_VALUE;
-    free(exec->launch);
+    emu_record_free(exec->launch);
     exec->launch = NULL;
     emu_handle_kill(&exec->handle);
     return CUDA_SUCCESS;

@@ -5,7 +5,7 @@ static emu_handle *handles;
 
 void *emu_handle_new(size_t bytes, const char *kind, long *count)
 {
-    emu_handle *handle = emu_new(bytes);
+    emu_handle *handle = emu_record_keep(emu_new(bytes));
     *handle = (emu_handle){.next = handles, .kind = kind, .context = emu_context_current()};
     handle->count = count;
     handles = handle;

@@ -80,7 +80,8 @@ bool expect_text(const char *text, const char *format, ...) PRINTF_LIKE(2);
 /* ---- What a process holds (usage.c) ---- */
 
 typedef struct usage {
-    int64_t heap, resident; /* bytes; 0 under a sanitizer, which hoards freed memory */
+    int64_t heap, resident; /* bytes; 0 under a sanitizer, which hoards freed memory. The heap is
+                             * without the stand-in's records of handles and graphs. */
     int64_t gpu;            /* bytes in use on the whole GPU */
     int64_t files, threads;
     int64_t objects; /* the stand-in's allocations, registrations, streams and modules */

@@ -11,7 +11,9 @@ enum {
     INTS = 256,
     BYTES = 4 * INTS,
     BOUNCE_BYTES = 64 * 1024, /* unmappable memory is offloaded at this size */
-    COMMS = 4
+    COMMS = 4,
+    MOST_GRAPHS = 2 * 2 * 32, /* gpmpi keeps 32 on each of two streams, and each is two objects */
+    MOST_EVENTS = 64          /* gpmpi keeps up to 32 spare ones, and a few are in use */
 };
 
 static MPI_Comm comms[COMMS], pair;
@@ -227,6 +229,21 @@ static void run_calls(uint64_t count, uint64_t period)
     }
 }
 
+/* UCX allocates a pool for unexpected messages of a size when the first of them arrives. Left to
+ * chance, that would look like growth. */
+static void receive_unexpected_messages(void)
+{
+    static char out[16 * 1024], in[sizeof out];
+    const int next = (test_rank + 1) % test_size, before = (test_rank + test_size - 1) % test_size;
+    for (int bytes = 1; bytes <= (int)sizeof out; bytes *= 2) {
+        MPI_Request sent;
+        PMPI_Isend(out, bytes, MPI_BYTE, next, 1, MPI_COMM_WORLD, &sent);
+        PMPI_Probe(before, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        PMPI_Recv(in, bytes, MPI_BYTE, before, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        PMPI_Wait(&sent, MPI_STATUS_IGNORE);
+    }
+}
+
 /* Mappings of freed buffers get time to go. */
 static usage usage_at_rest(void)
 {
@@ -247,13 +264,15 @@ static void expect_flat(const char *what, int64_t before, int64_t after, size_t 
 }
 
 /* Caches fill in the first quarter. Each rank takes its scratch and its bounce buffers when it
- * first launches, which chance decides, so they are released before each measurement. */
+ * first launches, which chance decides, so they are released before each measurement. Graphs and
+ * events cannot be released and may fill their caches at any time, so they have a limit instead. */
 static void soak(void)
 {
     const bool real = !test_on_stand_in();
     const uint64_t calls = test_number("calls", 4000), period = test_number("period", 10);
     const double start = seconds_now();
     let_all_launch();
+    receive_unexpected_messages();
     run_calls(calls / 4, period);
     test_release_caches();
     const usage before = usage_at_rest();
@@ -261,6 +280,8 @@ static void soak(void)
     const long mappings = stand_in_count("emu_live_mappings");
     test_release_caches();
     const usage after = usage_at_rest();
+    const long graphs = stand_in_count("emu_live_graphs"),
+               events = stand_in_count("emu_live_events");
 
     const uint64_t direct = test_call_count(GPMPI_BACKEND_DIRECT);
     if (test_rank == 0)
@@ -268,6 +289,8 @@ static void soak(void)
                seconds_now() - start, direct, test_call_count(GPMPI_BACKEND_STAGED));
     CHECK(direct > calls / 2, "only %" PRIu64 " calls were direct", direct);
     CHECK(mappings <= 32L * test_size, "%ld mappings were cached", mappings);
+    CHECK(graphs <= MOST_GRAPHS, "%ld graphs were kept", graphs);
+    CHECK(events <= MOST_EVENTS, "%ld events were kept", events);
     expect_flat("heap bytes", before.heap, after.heap, real ? 2 * MIB : 64 * KIB);
     expect_flat("resident bytes", before.resident, after.resident, real ? 16 * MIB : 8 * MIB);
     expect_flat("GPU bytes", before.gpu, after.gpu, real ? 8 * MIB : 0);

@@ -107,7 +107,7 @@ void let_all_launch(void)
 usage usage_now(void)
 {
     const bool sanitized = dlsym(RTLD_DEFAULT, "__sanitizer_get_heap_size") != NULL;
-    return (usage){.heap = sanitized ? 0 : heap_bytes(),
+    return (usage){.heap = sanitized ? 0 : heap_bytes() - stand_in_count("emu_record_bytes"),
                    .resident = sanitized ? 0 : resident_bytes(),
                    .gpu = gpu_bytes_used(),
                    .files = count_entries("/proc/self/fd"),
