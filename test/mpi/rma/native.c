@@ -1,6 +1,7 @@
 /* Windows of device memory that a CUDA-aware MPI library serves.
  *
- *   native --route=ROUTE    the route of a put or get */
+ *   native --route=ROUTE    the route of a put or get
+ *          --memory=KIND    the memory of the windows */
 #include "rma.h"
 
 enum {
@@ -13,6 +14,11 @@ typedef struct setup {
     test_window window;
     test_buffer origin;
 } setup;
+
+static mem_kind window_memory(void)
+{
+    return mem_named(test_option("memory", "device"));
+}
 
 /* The calls of `function` in which the stand-in for the library has got device memory. */
 static long device_calls(const char *function)
@@ -29,7 +35,7 @@ static void expect_device_call(const char *function, long before)
 static setup open_setup(mem_kind origin)
 {
     const long before = device_calls("MPI_Win_create");
-    setup made = {window_new(CREATED, MEM_DEVICE, BYTES, 1), buffer_new(origin, BYTES, 0)};
+    setup made = {window_new(CREATED, window_memory(), BYTES, 1), buffer_new(origin, BYTES, 0)};
     expect_device_call("MPI_Win_create", before);
     return made;
 }
@@ -99,6 +105,11 @@ static void put_from_chunks(void)
     staged_origin(MEM_VMM, false, "staged/mpi-limit");
 }
 
+static void skip_memory(void)
+{
+    test_skip("gpmpi gives this MPI library no such memory");
+}
+
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"put", put},
@@ -106,6 +117,9 @@ int main(int argc, char **argv)
                                       {"accumulate", accumulate},
                                       {"put-from-chunks", put_from_chunks}};
     test_start(argc, argv, 0);
-    test_run_if_aware(cases, COUNT_OF(cases));
+    if (test_library_may_get(window_memory()))
+        test_run_if_aware(cases, COUNT_OF(cases));
+    else
+        test_run("memory", skip_memory);
     return test_finish();
 }
