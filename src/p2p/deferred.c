@@ -43,7 +43,7 @@ static bool has_one_thread(void)
 static bool is_plain(const gpmpi_p2p_call *call, const gpmpi_comm *comm)
 {
     const bool is_send = call->kind == GPMPI_SEND;
-    const gpmpi_p2p_side *side = is_send ? &call->send : &call->recv;
+    const gpmpi_p2p_side *side = gpmpi_p2p_side_of(call);
     return call->form == GPMPI_NONBLOCKING && call->kind != GPMPI_SENDRECV && !comm->inter &&
            call->mode != GPMPI_SEND_BUFFERED && !call->message && call->request &&
            gpmpi_layout_predefined(side->type) &&

@@ -51,8 +51,7 @@ static const gpmpi_request_ops copy_ops = {.would_wait = would_wait,
  * left on the CPU, which p2p/staged.h finds out. */
 static bool is_native(gpmpi_deferred_post *post, const gpmpi_memory *hint)
 {
-    const gpmpi_p2p_side *side =
-        post->call.kind == GPMPI_SEND ? &post->call.send : &post->call.recv;
+    const gpmpi_p2p_side *side = gpmpi_p2p_side_of(&post->call);
     gpmpi_block *block = &post->block;
     if (gpmpi_block_describe(block, gpmpi_address(side->buffer), side->count, side->type) !=
             GPMPI_OK ||

@@ -37,7 +37,7 @@ static void note_gap(history *past, bool is_deferred, uint64_t gap_ns)
 /* The tag is left out, since many programs change it at every step. */
 static history *history_of(const gpmpi_p2p_call *call)
 {
-    const gpmpi_p2p_side *side = call->kind == GPMPI_SEND ? &call->send : &call->recv;
+    const gpmpi_p2p_side *side = gpmpi_p2p_side_of(call);
     uint64_t hash = gpmpi_hash((uint64_t)(uintptr_t)call->comm, gpmpi_address(side->buffer));
     hash = gpmpi_hash(hash, (uint64_t)(uint32_t)side->peer << 32 | call->kind);
     history *past = &histories[hash % HISTORIES];

@@ -79,6 +79,12 @@ struct gpmpi_p2p_call {
     MPI_Request *request;
 };
 
+/* The side that a send or a receive uses. An MPI_Sendrecv uses both. */
+static inline const gpmpi_p2p_side *gpmpi_p2p_side_of(const gpmpi_p2p_call *call)
+{
+    return call->kind == GPMPI_SEND ? &call->send : &call->recv;
+}
+
 int gpmpi_p2p_run(gpmpi_p2p_call *call);
 
 /* MPI_Mrecv and MPI_Imrecv. */
