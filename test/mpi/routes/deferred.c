@@ -46,6 +46,12 @@ static pair pair_new(int salt)
                   {MPI_REQUEST_NULL, MPI_REQUEST_NULL}};
 }
 
+static void pair_free(pair *own)
+{
+    buffer_free(&own->out);
+    buffer_free(&own->in);
+}
+
 static void pair_post(pair *own, MPI_Comm comm)
 {
     own->requests[0] = irecv_all(&own->in, previous_rank(), TAG, comm);
@@ -60,8 +66,7 @@ static void pair_finish(pair *own, int salt)
     if (is_pending)
         expect_status(&statuses[0], previous_rank(), TAG, BYTES);
     expect_message(&own->in, previous_rank() + salt);
-    buffer_free(&own->out);
-    buffer_free(&own->in);
+    pair_free(own);
 }
 
 /* The first use of device memory tests the library, and makes queries of its own. */
@@ -198,8 +203,7 @@ static void send_follows_earlier_work(void)
     own.requests[1] = isend_all(&own.out, next_rank(), TAG, WORLD);
     wait_for_all(2, own.requests);
     buffer_expect_ints(&own.in, previous_rank() + 5, 0, "the message");
-    buffer_free(&own.out);
-    buffer_free(&own.in);
+    pair_free(&own);
 }
 
 static void later_work_is_not_awaited(void)
@@ -299,8 +303,7 @@ static void errors(void)
           "the truncation was not reported");
     CHECK(MPI_Wait(&own.requests[1], MPI_STATUS_IGNORE) == MPI_SUCCESS, "the send failed");
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
-    buffer_free(&own.out);
-    buffer_free(&own.in);
+    pair_free(&own);
 }
 
 static int handled;
@@ -385,8 +388,7 @@ static void long_kernel(void)
     pair_post(&own, WORLD);
     wait_for_all(2, own.requests);
     buffer_expect_ints(&own.in, 3, 0, "the message");
-    buffer_free(&own.out);
-    buffer_free(&own.in);
+    pair_free(&own);
 }
 
 static void long_wait(void)
@@ -476,10 +478,8 @@ static void halo_behind_a_kernel(void)
         buffer_expect_ints(&pairs[0].in, (int)round, 0, "the message");
         expect_message(&pairs[1].in, previous_rank() + 10);
     }
-    for (int i = 0; i < FACES; i++) {
-        buffer_free(&pairs[i].out);
-        buffer_free(&pairs[i].in);
-    }
+    for (int i = 0; i < FACES; i++)
+        pair_free(&pairs[i]);
 }
 
 static void never_deferred(void)
