@@ -7,28 +7,20 @@
 #include "report/report.h"
 #include "runtime/error.h"
 #include "runtime/runtime.h"
+#include "runtime/spares.h"
 #include "runtime/wait.h"
 #include "select/thresholds.h"
 
-#define MOST_SPARES 256
-
-/* Exchanges are too large for malloc's fast path. A lone thread keeps some. */
-static gpmpi_exchange *spares[MOST_SPARES];
-static uint32_t spare_count;
+static gpmpi_spares spares;
 
 gpmpi_exchange *gpmpi_exchange_allocate(void)
 {
-    if (gpmpi_runtime_is_serial() && spare_count > 0)
-        return spares[--spare_count];
-    return malloc(sizeof(gpmpi_exchange));
+    return gpmpi_spares_allocate(&spares, sizeof(gpmpi_exchange));
 }
 
 void gpmpi_exchange_free(gpmpi_exchange *exchange)
 {
-    if (gpmpi_runtime_is_serial() && spare_count < MOST_SPARES)
-        spares[spare_count++] = exchange;
-    else
-        free(exchange);
+    gpmpi_spares_free(&spares, exchange);
 }
 
 static void clear(gpmpi_exchange *exchange, const gpmpi_p2p_call *call, gpmpi_comm *comm)
