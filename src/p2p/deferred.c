@@ -32,10 +32,7 @@ static unsigned get_count(void)
 
 static bool has_one_thread(void)
 {
-    int level = MPI_THREAD_MULTIPLE;
-    if (gpmpi_runtime_is_serial() && gpmpi_process.world != MPI_COMM_NULL)
-        PMPI_Query_thread(&level);
-    return level <= MPI_THREAD_FUNNELED;
+    return gpmpi_runtime_is_serial() && gpmpi_process.funneled;
 }
 
 /* The library must see a wrong argument in the program's own call, and a buffered send that finds

@@ -179,6 +179,7 @@ static void bootstrap_world(void)
     GPMPI_REAL(Allreduce)(MPI_IN_PLACE, &claim, 1, MPI_INT, MPI_MAX, world);
     gpmpi_process.world_mpi = (gpmpi_mpi_support)claim;
     PMPI_Query_thread(&level);
+    gpmpi_process.funneled = level <= MPI_THREAD_FUNNELED;
     set_serial(users == 1 && level != MPI_THREAD_MULTIPLE);
     gpmpi_process.world = world;
     require(lifecycle->start_world(world), world);

@@ -24,6 +24,7 @@ typedef struct gpmpi_runtime {
      * communicators. A call that has not voted cannot tell whether it is on the same GPUs. */
     atomic_uint failed_trials;
     atomic_bool serial; /* the program's threads call MPI one at a time */
+    bool funneled;      /* MPI_Init has allowed only the main thread to call MPI */
     bool any_timeout;   /* some rank has GPMPI_TIMEOUT */
     bool any_posed_gpu; /* some rank has GPMPI_POSE_GPU */
     /* A private duplicate of MPI_COMM_WORLD that returns errors, or MPI_COMM_NULL if the program
