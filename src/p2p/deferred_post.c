@@ -4,8 +4,11 @@
 
 #include "report/report.h"
 #include "runtime/error.h"
+#include "runtime/spares.h"
 #include "select/select.h"
 #include "util/log.h"
+
+static gpmpi_spares spares;
 
 static gpmpi_host_copy *copy_of(gpmpi_request *request)
 {
@@ -14,8 +17,7 @@ static gpmpi_host_copy *copy_of(gpmpi_request *request)
 
 static bool would_wait(gpmpi_request *request)
 {
-    return gpmpi_host_copy_received(copy_of(request), request->result) > 0 &&
-           gpmpi_host_copy_must_wait(copy_of(request));
+    return gpmpi_host_copy_must_wait(copy_of(request));
 }
 
 static void start_delivery(gpmpi_request *request, const MPI_Status *status)
@@ -34,11 +36,12 @@ static void release(gpmpi_request *request)
     gpmpi_deferred_post *post = (gpmpi_deferred_post *)request;
     if (request->active && !request->freed)
         gpmpi_report_recall(post->route);
-    if (post->copy)
+    if (post->copy) {
         gpmpi_host_copy_close(post->copy);
+        free(post->copy);
+    }
     gpmpi_event_drop(&post->event);
-    free(post->copy);
-    free(post);
+    gpmpi_spares_free(&spares, post);
 }
 
 static const gpmpi_request_ops plain_ops = {.release = release};
@@ -67,7 +70,7 @@ gpmpi_deferred_post *gpmpi_deferred_post_make(const gpmpi_p2p_call *call, const 
                                               gpmpi_reason obstacle, const gpmpi_memory *hint,
                                               bool ask_first)
 {
-    gpmpi_deferred_post *post = malloc(sizeof *post);
+    gpmpi_deferred_post *post = gpmpi_spares_allocate(&spares, sizeof *post);
     if (!post)
         return NULL;
     post->request = (gpmpi_request){.ops = &plain_ops, .comm = call->comm};
@@ -105,7 +108,6 @@ static gpmpi_status open_copy(gpmpi_deferred_post *post, gpmpi_p2p_side *side)
     post->event = (gpmpi_event){0};
     post->route = copy->on_gpu ? (gpmpi_route){GPMPI_BACKEND_NATIVE, GPMPI_WHY_GPU_COPY}
                                : (gpmpi_route){GPMPI_BACKEND_STAGED, post->obstacle};
-    post->request.ops = &copy_ops;
     return GPMPI_OK;
 }
 
@@ -137,6 +139,8 @@ void gpmpi_deferred_post_start(gpmpi_deferred_post *post, bool has_context)
     gpmpi_report_end(&span, post->route, post->block.bytes);
     if (status == GPMPI_OK && code != MPI_SUCCESS) /* the program may free the request unseen */
         GPMPI_ERROR("%s: the MPI library has refused the deferred call", call->name);
+    if (post->copy && code == MPI_SUCCESS)
+        post->request.ops = &copy_ops;
     post->request.needs_no_finish = !post->copy; /* not before: an error handler may free it */
     gpmpi_request_post(&post->request, code == MPI_SUCCESS ? in_library : MPI_REQUEST_NULL, code);
     (void)gpmpi_error_raise(call->comm, call->name, status);

@@ -11,6 +11,13 @@ static bool is_hidden(const gpmpi_request *request)
     return gpmpi_request_is_own(request) || !request->active;
 }
 
+/* Whether gpmpi needs the library's status of a wrapped request. After a call that has failed, only
+ * its status shows whether a persistent request is complete. */
+static bool needs_status(const gpmpi_request *request)
+{
+    return request->ops->finish || request->persistent;
+}
+
 /* Makes room for `count` members. Returns `count` scratch statuses, or NULL if memory ran out. */
 static MPI_Status *reserve(gpmpi_claims *claims, int count)
 {
@@ -30,7 +37,8 @@ bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MP
         return false;
     claims->start_ns = gpmpi_report_clock();
     claims->handles = handles;
-    claims->size = claims->running = claims->over = claims->wrapped = 0;
+    claims->size = claims->running = claims->over = 0;
+    claims->needs_statuses = false;
     claims->failure.status = GPMPI_OK;
     for (int i = 0; i < count; i++) {
         gpmpi_request *request =
@@ -38,12 +46,11 @@ bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MP
         if (!request)
             continue;
         claims->members[claims->size++] = (gpmpi_member){.request = request, .index = i};
-        if (is_hidden(request))
-            handles[i] = MPI_REQUEST_NULL;
-        else
-            claims->wrapped++;
+        const bool hidden = is_hidden(request);
+        handles[i] = hidden ? MPI_REQUEST_NULL : request->in_library;
+        claims->needs_statuses |= !hidden && needs_status(request);
     }
-    claims->statuses = statuses || claims->wrapped == 0 ? statuses : scratch;
+    claims->statuses = statuses || !claims->needs_statuses ? statuses : scratch;
     return true;
 }
 
@@ -53,7 +60,7 @@ static void poll_wrapped(gpmpi_claims *claims, gpmpi_member *member)
     member->withheld = request->outcome == GPMPI_PENDING &&
                        !atomic_load_explicit(&request->cancelled, memory_order_relaxed) &&
                        request->ops->would_wait(request);
-    claims->handles[member->index] = member->withheld ? MPI_REQUEST_NULL : request->handle;
+    claims->handles[member->index] = member->withheld ? MPI_REQUEST_NULL : request->in_library;
     claims->running += member->withheld;
 }
 
@@ -112,11 +119,13 @@ void gpmpi_claims_complete(gpmpi_member *member, MPI_Status *status, int code)
 {
     if (!member || !member->request->active)
         return;
-    const gpmpi_request *request = member->request;
+    gpmpi_request *request = member->request;
     if (gpmpi_request_is_own(request)) {
         code = request->result ? request->result->MPI_ERROR : MPI_SUCCESS;
         if (status)
             write_own_status(request, status);
+    } else if (!request->ops->finish) {
+        request->outcome = GPMPI_OK; /* gpmpi_claims_settle may run no hooks */
     }
     member->complete = true;
     member->code = code;
@@ -147,7 +156,7 @@ static void run_hook(const gpmpi_claims *claims, void (*hook)(gpmpi_request *, c
 
 int gpmpi_claims_settle(gpmpi_claims *claims)
 {
-    if (claims->wrapped > 0) {
+    if (claims->needs_statuses) {
         run_hook(claims, gpmpi_request_prepare);
         run_hook(claims, gpmpi_request_settle);
     }

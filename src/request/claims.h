@@ -30,8 +30,8 @@ typedef struct gpmpi_claims {
     /* How many active own requests the last poll found still running, and how many it found
      * over. Withheld requests count as running. */
     int running, over;
-    /* The number of active wrapped requests. */
-    int wrapped;
+    /* Set if an active wrapped member needs its status. */
+    bool needs_statuses;
     gpmpi_failure failure;
     uint64_t start_ns; /* 0 without GPMPI_REPORT */
     void *allocated;
@@ -40,9 +40,9 @@ typedef struct gpmpi_claims {
 } gpmpi_claims;
 
 /* Claims gpmpi's requests among `handles`. It replaces the handles of own and inactive members by
- * MPI_REQUEST_NULL, so that the caller can pass the array to the MPI library. gpmpi_claims_close
- * restores them. Pass NULL for `statuses` if the program ignores them. Returns false if memory ran
- * out. */
+ * MPI_REQUEST_NULL, and an active wrapped member's by its `in_library`, so that the caller can pass
+ * the array to the MPI library. gpmpi_claims_close restores them. Pass NULL for `statuses` if the
+ * program ignores them. Returns false if memory ran out. */
 bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MPI_Status *statuses);
 
 /* Advances the own requests, withholds or gives back wrapped ones, and updates `running` and

@@ -1,6 +1,6 @@
-/* The handle of an own request is an MPI generalized request. gpmpi leaves that generalized request
- * incomplete, and reuses it for later own requests. Such a handle differs from every other,
- * converts to a Fortran handle, and needs no communicator. */
+/* The handle of an own or a deferred request is an MPI generalized request. gpmpi leaves that
+ * generalized request incomplete, and reuses it for later requests. Such a handle differs from
+ * every other, converts to a Fortran handle, and needs no communicator. */
 #include <pthread.h>
 
 #include "request/private.h"

@@ -40,13 +40,13 @@ static bool complete_wrapped(gpmpi_request *request)
 {
     int complete = 0;
     MPI_Status status = {0};
-    status.MPI_ERROR = GPMPI_REAL(Test)(&request->handle, &complete, &status);
+    status.MPI_ERROR = GPMPI_REAL(Test)(&request->in_library, &complete, &status);
     if (!complete && status.MPI_ERROR == MPI_SUCCESS)
         return false;
     gpmpi_request_prepare(request, &status);
     gpmpi_request_settle(request, &status);
-    if (request->handle != MPI_REQUEST_NULL)
-        GPMPI_REAL(Request_free)(&request->handle);
+    if (request->in_library != MPI_REQUEST_NULL)
+        GPMPI_REAL(Request_free)(&request->in_library);
     return true;
 }
 
@@ -181,7 +181,7 @@ static void cancel_receives(const orphan_queue *queue)
         if (request->cancelled_at_end && gpmpi_request_is_own(request))
             request->ops->cancel(request);
         else if (request->cancelled_at_end && request->outcome == GPMPI_PENDING)
-            GPMPI_REAL(Cancel)(&request->handle);
+            GPMPI_REAL(Cancel)(&request->in_library);
     }
 }
 

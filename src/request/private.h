@@ -34,8 +34,9 @@ void gpmpi_request_remove(gpmpi_request *request);
 /* Returns the own request that has this handle, even if a thread has claimed it, or NULL. */
 gpmpi_request *gpmpi_request_find_own(MPI_Request handle);
 
-/* Sets `cancelled` in the wrapped request that has this handle, if there is one. */
-void gpmpi_request_note_cancel(MPI_Request handle);
+/* Sets `cancelled` in the wrapped request that has this handle, if there is one. Returns the
+ * handle by which the library knows the request. */
+MPI_Request gpmpi_request_note_cancel(MPI_Request handle);
 
 /* Sets `on_error` in the requests of `comm`. */
 void gpmpi_request_mark(MPI_Comm comm, gpmpi_on_error on_error);

@@ -35,7 +35,7 @@ static void adopt(gpmpi_request *request, MPI_Request handle)
 
 void gpmpi_request_destroy(gpmpi_request *request)
 {
-    if (gpmpi_request_is_own(request))
+    if (gpmpi_request_is_own(request) || request->deferred)
         gpmpi_request_put_handle(request->handle);
     request->ops->release(request);
     count_requests(-1);
@@ -107,6 +107,7 @@ gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
             request->library_status.MPI_ERROR =
                 GPMPI_REAL(Test)(handle, &complete, &request->library_status);
     }
+    request->in_library = *handle;
     if (*handle == MPI_REQUEST_NULL) {
         finish_when_ready(request);
         request->result = &request->library_status;
@@ -143,8 +144,9 @@ void gpmpi_request_post(gpmpi_request *request, MPI_Request in_library, int code
 {
     request->unposted = false;
     request->in_library = in_library;
-    request->polls_library = in_library != MPI_REQUEST_NULL;
     request->library_status.MPI_ERROR = code;
+    if (in_library != MPI_REQUEST_NULL)
+        request->result = NULL; /* so gpmpi_request_is_own is false from now on */
 }
 
 void gpmpi_request_own_handle(gpmpi_request *request, MPI_Request handle)
@@ -179,7 +181,7 @@ static int start_wrapped(gpmpi_request *request, MPI_Request *handle)
     const int code = GPMPI_REAL(Start)(handle);
     if (*handle != request->handle) {
         gpmpi_request_remove(request);
-        request->handle = *handle;
+        request->handle = request->in_library = *handle;
         gpmpi_request_insert(request);
     }
     return code;
@@ -190,10 +192,11 @@ static int start(MPI_Request *handle, const char *call)
     gpmpi_request *request = handle ? gpmpi_request_claim(*handle) : NULL;
     if (!request)
         return GPMPI_REAL(Start)(handle);
-    /* Starting an active request is an error. The exception is a wrapped request that
+    /* Starting an active request is an error. The exception is a persistent wrapped request that
      * MPI_Request_get_status has found complete. The library decides on that one, and MPICH 5 lets
      * it start again. */
-    if (request->active && (request->outcome == GPMPI_PENDING || gpmpi_request_is_own(request)))
+    if (request->active && (request->outcome == GPMPI_PENDING || gpmpi_request_is_own(request) ||
+                            !request->persistent))
         return refuse_start(request, call);
     const gpmpi_status status = request->ops->start ? request->ops->start(request) : GPMPI_OK;
     const gpmpi_failure failure = gpmpi_request_failure(request, status);
@@ -232,9 +235,7 @@ int gpmpi_request_free(MPI_Request *handle)
     if (request->active && !request->needs_no_finish) {
         gpmpi_request_add_orphan(request);
     } else {
-        if (!gpmpi_request_is_own(request))
-            code = GPMPI_REAL(Request_free)(handle);
-        else if (request->polls_library)
+        if (!gpmpi_request_is_own(request) || request->polls_library)
             code = GPMPI_REAL(Request_free)(&request->in_library);
         gpmpi_request_destroy(request);
     }
@@ -246,15 +247,12 @@ int gpmpi_request_free(MPI_Request *handle)
  * allowed to fail. */
 int gpmpi_request_cancel(MPI_Request *handle)
 {
-    gpmpi_request *request = handle ? gpmpi_request_find_own(*handle) : NULL;
-    if (!request) {
-        if (handle)
-            gpmpi_request_note_cancel(*handle);
+    if (!handle)
         return GPMPI_REAL(Cancel)(handle);
-    }
-    if (request->deferred) { /* only one thread calls MPI */
-        atomic_store_explicit(&request->cancelled, true, memory_order_relaxed);
-        return request->polls_library ? GPMPI_REAL(Cancel)(&request->in_library) : MPI_SUCCESS;
+    gpmpi_request *request = gpmpi_request_find_own(*handle);
+    if (!request) {
+        MPI_Request in_library = gpmpi_request_note_cancel(*handle);
+        return GPMPI_REAL(Cancel)(&in_library);
     }
     if (request->ops->cancel)
         request->ops->cancel(request);

@@ -20,6 +20,7 @@ typedef struct gpmpi_request gpmpi_request;
  * completes itself: the library does no work under its handle. Its `test` hook says when it is
  * over. gpmpi_request_wrap and gpmpi_request_wrap_polled can also make an own request out of a
  * wrapped one. That has no `test` hook either, and is over once its `finish` hook has run.
+ * gpmpi_request_post does the reverse.
  *
  * A hook that fails must log the cause. The request layer then raises the error on the request's
  * `comm`. */
@@ -37,8 +38,9 @@ typedef struct gpmpi_request_ops {
     void (*amend)(const gpmpi_request *request, MPI_Status *status);
     /* Frees the structure that holds `request`. The request's operation is no longer running. */
     void (*release)(gpmpi_request *request);
-    /* Optional. Starts the work that `finish` will wait for, and gets the same status. A completion
-     * call prepares all its completed requests before it finishes any, so their copies overlap. */
+    /* Optional, and only with `finish`. Starts the work that `finish` will wait for, and gets the
+     * same status. A completion call prepares all its completed requests before it finishes any, so
+     * their copies overlap. */
     void (*prepare)(gpmpi_request *request, const MPI_Status *status);
     /* Optional, for wrapped requests. Returns whether `finish` would have to wait for the
      * application's GPU work. The request then counts as incomplete in every call but MPI_Wait and
@@ -94,13 +96,14 @@ struct gpmpi_request {
     gpmpi_report_row row;
 
     /* Further fields are private to the request layer. */
-    MPI_Request handle;
-    /* The library's request, while `polls_library` is set: see gpmpi_request_wrap_polled. */
+    MPI_Request handle; /* the program's */
+    /* The library's handle of a wrapped request, which is `handle` unless `deferred` is set. An own
+     * request has one while `polls_library` is set: see gpmpi_request_wrap_polled. */
     MPI_Request in_library;
     bool polls_library;
     bool deferred; /* it was made by gpmpi_request_defer */
-    bool unposted; /* and the library has not got it yet */
-    /* The library's result, if the program's handle is not the library's. */
+    bool unposted; /* and gpmpi_request_post has yet to come */
+    /* The result of an own request that was made out of a wrapped one, or whose post failed. */
     MPI_Status library_status;
     /* The next request in the same bucket of the table, or in the same list of orphans. */
     gpmpi_request *next;
@@ -112,8 +115,7 @@ struct gpmpi_request {
     /* Valid while the request is active. It is GPMPI_PENDING until `test` or `finish` returns the
      * outcome. */
     gpmpi_status outcome;
-    /* MPI_Cancel sets this in a wrapped or deferred request, from any thread. Each start clears it.
-     */
+    /* MPI_Cancel sets this in a wrapped request, from any thread. Each start clears it. */
     atomic_bool cancelled;
     /* A gpmpi_on_error. The thread that frees `comm` writes it. */
     atomic_int on_error;
@@ -132,10 +134,11 @@ gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle);
  * this always makes an own request, which tests the library's each time that it is polled. */
 gpmpi_status gpmpi_request_wrap_polled(gpmpi_request *request, MPI_Request *handle);
 
-/* The same in two steps, for a send or receive that the library gets after the program has its
- * handle. If the first fails, the caller must release the request. The second takes the library's
- * request, or MPI_REQUEST_NULL and an error code. It must come before the program can cancel or
- * free the request. */
+/* Wraps a request in two steps, for a send or receive that the library gets after the program has a
+ * handle for it. The first makes an own request; if it fails, the caller must release that. The
+ * second takes the library's request, and makes it a wrapped one that keeps the program's handle.
+ * Given MPI_REQUEST_NULL, it ends the own request with the error `code` instead. It must come
+ * before the program can cancel or free the request. */
 gpmpi_status gpmpi_request_defer(gpmpi_request *request, MPI_Request *handle);
 void gpmpi_request_post(gpmpi_request *request, MPI_Request in_library, int code);
 

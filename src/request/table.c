@@ -104,14 +104,20 @@ gpmpi_request *gpmpi_request_find_own(MPI_Request handle)
 }
 
 /* The lock keeps a thread that is completing the request from freeing it meanwhile. */
-void gpmpi_request_note_cancel(MPI_Request handle)
+MPI_Request gpmpi_request_note_cancel(MPI_Request handle)
 {
     const size_t bucket = bucket_of(handle);
+    MPI_Request in_library = handle;
     lock(bucket);
-    for (gpmpi_request *request = first(bucket); request; request = request->next)
-        if (request->handle == handle)
-            atomic_store_explicit(&request->cancelled, true, memory_order_relaxed);
+    for (gpmpi_request *request = first(bucket); request; request = request->next) {
+        if (request->handle != handle)
+            continue;
+        atomic_store_explicit(&request->cancelled, true, memory_order_relaxed);
+        if (request->deferred)
+            in_library = request->in_library;
+    }
     unlock(bucket);
+    return in_library;
 }
 
 /* This skips a request that is marked already. Such a request belongs to an earlier, freed

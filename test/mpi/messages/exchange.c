@@ -134,11 +134,11 @@ MPI_Request irecv_all(const test_buffer *buffer, int from, int tag, MPI_Comm com
     return request;
 }
 
-void wait_for_all(int count, MPI_Request *requests)
+int wait_for_all(int count, MPI_Request *requests)
 {
     /* GCC takes MPICH's constant for an array that is too small, unless it cannot see the value. */
     MPI_Status *volatile ignore = MPI_STATUSES_IGNORE;
-    MPI_Waitall(count, requests, ignore);
+    return MPI_Waitall(count, requests, ignore);
 }
 
 message_facts facts_of(int from, int to, const test_buffer *buffer)

@@ -46,7 +46,7 @@ int recv_all(const test_buffer *buffer, int from, int tag, MPI_Comm comm, MPI_St
 MPI_Request isend_all(const test_buffer *buffer, int to, int tag, MPI_Comm comm);
 MPI_Request issend_all(const test_buffer *buffer, int to, int tag, MPI_Comm comm);
 MPI_Request irecv_all(const test_buffer *buffer, int from, int tag, MPI_Comm comm);
-void wait_for_all(int count, MPI_Request *requests);
+int wait_for_all(int count, MPI_Request *requests);
 
 /* The facts of a message between buffers like this one, whose route may depend on timing. */
 message_facts facts_of(int from, int to, const test_buffer *buffer);

@@ -306,6 +306,100 @@ static void errors(void)
     pair_free(&own);
 }
 
+/* The library may leave the send pending once the receive has failed. */
+static void truncation_in_an_array(void)
+{
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    for (int with_statuses = 0; with_statuses <= 1; with_statuses++) {
+        pair own = pair_new(0);
+        MPI_Status statuses[2];
+        MPI_Isend(own.out.data, 2, MPI_INT, next_rank(), TAG, WORLD, &own.requests[0]);
+        MPI_Irecv(own.in.data, 1, MPI_INT, previous_rank(), TAG, WORLD, &own.requests[1]);
+        const int class = test_error_class(with_statuses ? MPI_Waitall(2, own.requests, statuses)
+                                                         : wait_for_all(2, own.requests));
+        CHECK(class == MPI_ERR_IN_STATUS || (!with_statuses && class == MPI_ERR_TRUNCATE),
+              "the call returned class %d", class);
+        CHECK(!with_statuses || test_error_class(statuses[1].MPI_ERROR) == MPI_ERR_TRUNCATE,
+              "the receive's status lacks the truncation");
+        CHECK(own.requests[1] == MPI_REQUEST_NULL, "the failed receive was left");
+        CHECK(MPI_Wait(&own.requests[0], MPI_STATUS_IGNORE) == MPI_SUCCESS, "the send failed");
+        pair_free(&own);
+    }
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+}
+
+/* Returns whether the call has found the request complete. */
+static bool test_once(int which, MPI_Request *request)
+{
+    MPI_Status status;
+    int complete = 0, index = 0;
+    if (which == 0)
+        MPI_Test(request, &complete, &status);
+    if (which == 1)
+        MPI_Testall(1, request, &complete, &status);
+    if (which == 2)
+        MPI_Testany(1, request, &index, &complete, &status);
+    if (which == 3)
+        MPI_Testsome(1, request, &complete, &index, &status);
+    if (which == 4)
+        MPI_Request_get_status(*request, &complete, &status);
+    return complete;
+}
+
+/* The library knows a deferred request by another handle, which the program must never see. */
+static void handle_is_kept(void)
+{
+    for (int which = 0; which <= 4; which++) {
+        pair own = pair_new(which);
+        test_context("call %d", which);
+        const MPI_Request given = own.requests[0] = irecv_all(&own.in, previous_rank(), TAG, WORLD);
+        CHECK(!test_once(which, &own.requests[0]), "the receive completed before the send");
+        CHECK(own.requests[0] == given, "the handle has changed");
+        MPI_Barrier(WORLD);
+        own.requests[1] = isend_all(&own.out, next_rank(), TAG, WORLD);
+        while (!test_once(which, &own.requests[0]))
+            continue;
+        CHECK(own.requests[0] == (which == 4 ? given : MPI_REQUEST_NULL), "the handle is wrong");
+        expect_route(NATIVE);
+        pair_finish(&own, which);
+    }
+}
+
+/* MPI_Start must refuse it both before and after MPI_Request_get_status has found it complete. */
+static void start_is_refused(void)
+{
+    pair own = pair_new(0);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    pair_post(&own, WORLD);
+    for (int turn = 0; turn < 2; turn++) {
+        CHECK(test_error_class(MPI_Start(&own.requests[0])) == MPI_ERR_REQUEST,
+              "turn %d started a request that is not persistent", turn);
+        while (!test_once(4, &own.requests[0]))
+            continue;
+    }
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    pair_finish(&own, 0);
+}
+
+/* The library receives into a copy, which gpmpi must deliver without a completion call. */
+static void freed_busy_receive(void)
+{
+    pair own = pair_new(0);
+    test_slow_fill(CU_STREAM_LEGACY, own.in.data, 1, 0, 0); /* loading a kernel waits for the GPU */
+    test_buffer out = new_message(MEM_HOST, BYTES, test_rank);
+    hold_stream(CU_STREAM_LEGACY);
+    test_slow_fill(CU_STREAM_LEGACY, own.in.data, BYTES / 4, SCRIBBLE, 0);
+    const uint64_t staged = test_call_count(GPMPI_BACKEND_STAGED);
+    MPI_Request request = irecv_all(&own.in, previous_rank(), TAG, WORLD);
+    MPI_Request_free(&request);
+    CHECK(test_call_count(GPMPI_BACKEND_STAGED) == staged + 1, "the receive was not staged");
+    release_stream();
+    ssend_all(&out, next_rank(), TAG, WORLD);
+    MPI_Barrier(WORLD);
+    pair_finish(&own, 0);
+    buffer_free(&out);
+}
+
 static int handled;
 
 static void count_error(MPI_Comm *comm, int *code,
@@ -505,6 +599,10 @@ int main(int argc, char **argv)
                                       {"always/cancel", cancel},
                                       {"always/free", freed_send_and_communicator},
                                       {"always/errors", errors},
+                                      {"always/errors-in-array", truncation_in_an_array},
+                                      {"always/handle", handle_is_kept},
+                                      {"always/start", start_is_refused},
+                                      {"always/free-busy", freed_busy_receive},
                                       {"always/failed-query", failed_query},
                                       {"always/delete-function", post_from_delete_function},
                                       {"warning/long-wait", long_wait},
