@@ -207,27 +207,36 @@ static bool would_wait(gpmpi_request *request)
 static const gpmpi_request_ops ops = {
     .would_wait = would_wait, .finish = finish, .amend = amend, .release = release};
 
-static void release_on_host(gpmpi_request *request)
+static void release_plain(gpmpi_request *request)
 {
     free(request);
 }
 
-static const gpmpi_request_ops host_ops = {.release = release_on_host};
+static const gpmpi_request_ops plain_ops = {.release = release_plain};
 
-/* Other ranks' calls may wait for this one, which ROMIO advances only while its request is tested.
- * The program may wait for it together with a request of gpmpi's. */
+/* For a nonblocking collective that has no device memory to deliver to. Other ranks' calls may wait
+ * for it, and ROMIO advances it only while its request is tested. The program may wait for it
+ * together with a request of gpmpi's. */
+static gpmpi_status wrap_plain_collective(const gpmpi_io_call *call)
+{
+    gpmpi_request *request = *call->request != MPI_REQUEST_NULL ? malloc(sizeof *request) : NULL;
+    if (!request)
+        return GPMPI_OK;
+    *request = (gpmpi_request){.ops = &plain_ops,
+                               .comm = MPI_COMM_NULL,
+                               .file = call->file,
+                               .collective = true,
+                               .distinct = true};
+    return gpmpi_request_wrap_polled(request, call->request);
+}
+
 static int start_collective_on_host(const gpmpi_io_call *call)
 {
     *call->request = MPI_REQUEST_NULL;
     const int code = gpmpi_io_issue(call);
-    gpmpi_request *request =
-        code == MPI_SUCCESS && *call->request != MPI_REQUEST_NULL ? malloc(sizeof *request) : NULL;
-    if (!request)
-        return code;
-    *request = (gpmpi_request){
-        .ops = &host_ops, .comm = MPI_COMM_NULL, .file = call->file, .distinct = true};
-    return gpmpi_error_raise_on_file(call->file, call->name,
-                                     gpmpi_request_wrap_polled(request, call->request));
+    return code != MPI_SUCCESS
+               ? code
+               : gpmpi_error_raise_on_file(call->file, call->name, wrap_plain_collective(call));
 }
 
 /* Makes the program's own call. Returns whether that has started something that is still to be
@@ -280,6 +289,7 @@ static int keep(gpmpi_io_access *access, gpmpi_file *file, const gpmpi_io_call *
     access->request = (gpmpi_request){.ops = &ops,
                                       .comm = MPI_COMM_NULL,
                                       .file = call->file,
+                                      .collective = call->collective,
                                       .distinct = true,
                                       .row = access->request.row};
     return gpmpi_error_raise_on_file(call->file, call->name,
@@ -302,6 +312,8 @@ static int run_on_device(gpmpi_io_access *described, gpmpi_file *file, const gpm
     access->request.row = gpmpi_report_end(&span, route_of(access), access->pieces.block.bytes);
     if (pending && lasting)
         return keep(lasting, file, call);
+    if (call->collective && call->form == GPMPI_IO_NONBLOCKING) /* the empty call after a failure */
+        note(access, MPI_SUCCESS, wrap_plain_collective(call));
     gpmpi_pieces_close(&access->pieces);
     const int code = raise_failure(access);
     free(lasting);

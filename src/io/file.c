@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "request/request.h"
 #include "runtime/error.h"
 #include "runtime/runtime.h"
 #include "util/arith.h"
@@ -115,6 +116,7 @@ int gpmpi_io_close(MPI_File *handle)
     if (!file)
         return GPMPI_REAL(File_close)(handle);
     erase(file);
+    gpmpi_request_forget_file(*handle);
     const int code = GPMPI_REAL(File_close)(handle);
     destroy(file);
     return code;

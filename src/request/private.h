@@ -66,6 +66,10 @@ void gpmpi_request_add_orphan(gpmpi_request *request);
  * its outcome already. */
 bool gpmpi_request_poll(gpmpi_request *request);
 
+/* polled.c. Returns whether the library has completed a polled request, whose `library_status` is
+ * then set. It first advances the earlier collectives that the request must follow. */
+bool gpmpi_request_test_polled(gpmpi_request *request);
+
 /* These call the `prepare` and the `finish` hook of a wrapped request that the library has
  * completed. Each does nothing if the request has its outcome already. */
 void gpmpi_request_prepare(gpmpi_request *request, const MPI_Status *status);

@@ -53,16 +53,8 @@ void gpmpi_request_discard(gpmpi_request *request)
  * later message that the operation is over, and then expects the data. */
 static void finish_when_ready(gpmpi_request *request)
 {
-    if (request->unposted)
+    if (request->unposted || (request->polled && !gpmpi_request_test_polled(request)))
         return;
-    if (request->polls_library) {
-        int complete = 0;
-        request->library_status.MPI_ERROR =
-            GPMPI_REAL(Test)(&request->in_library, &complete, &request->library_status);
-        if (!complete && request->library_status.MPI_ERROR == MPI_SUCCESS)
-            return;
-        request->polls_library = false;
-    }
     if (!request->freed && !atomic_load_explicit(&request->cancelled, memory_order_relaxed) &&
         request->ops->would_wait && request->ops->would_wait(request))
         return;
@@ -117,19 +109,6 @@ gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
         }
     }
     adopt(request, *handle);
-    return GPMPI_OK;
-}
-
-/* Without a handle to spare, the request can still be wrapped as any other. */
-gpmpi_status gpmpi_request_wrap_polled(gpmpi_request *request, MPI_Request *handle)
-{
-    MPI_Request own = MPI_REQUEST_NULL;
-    if (gpmpi_request_get_handle(&own) != GPMPI_OK)
-        return gpmpi_request_wrap(request, handle);
-    request->in_library = *handle;
-    request->polls_library = true;
-    request->result = &request->library_status;
-    gpmpi_request_own_handle(request, *handle = own);
     return GPMPI_OK;
 }
 
@@ -235,7 +214,7 @@ int gpmpi_request_free(MPI_Request *handle)
     if (request->active && !request->needs_no_finish) {
         gpmpi_request_add_orphan(request);
     } else {
-        if (!gpmpi_request_is_own(request) || request->polls_library)
+        if (!gpmpi_request_is_own(request))
             code = GPMPI_REAL(Request_free)(&request->in_library);
         gpmpi_request_destroy(request);
     }

@@ -67,12 +67,22 @@ typedef enum gpmpi_reaping {
     GPMPI_REAPINGS
 } gpmpi_reaping;
 
+/* How far the library's request behind an own one has got. */
+typedef enum gpmpi_library_state {
+    GPMPI_LIBRARY_PENDING,
+    GPMPI_LIBRARY_TESTING, /* a thread is in MPI_Test with it */
+    GPMPI_LIBRARY_OVER
+} gpmpi_library_state;
+
 /* The creator of a request embeds this as the first member of its own structure. It sets the public
  * fields, and zeroes the rest. */
 struct gpmpi_request {
     const gpmpi_request_ops *ops;
     MPI_Comm comm;
     MPI_File file; /* Optional. If set, errors are raised on it in place of `comm`. */
+    /* Optional, for gpmpi_request_wrap_polled. The collectives of one `file` advance one at a time,
+     * in the order in which they were wrapped. */
+    bool collective;
     bool persistent;
     /* Optional. Set it if the library keeps a status for this wrapped request, as it does for a
      * receive. The library then never gives the same handle to another request. */
@@ -98,11 +108,13 @@ struct gpmpi_request {
     /* Further fields are private to the request layer. */
     MPI_Request handle; /* the program's */
     /* The library's handle of a wrapped request, which is `handle` unless `deferred` is set. An own
-     * request has one while `polls_library` is set: see gpmpi_request_wrap_polled. */
+     * request has one if `polled` is set. */
     MPI_Request in_library;
-    bool polls_library;
-    bool deferred; /* it was made by gpmpi_request_defer */
-    bool unposted; /* and gpmpi_request_post has yet to come */
+    gpmpi_library_state library_state; /* of a polled request */
+    gpmpi_request *later;              /* the next polled collective */
+    bool polled;                       /* it was made by gpmpi_request_wrap_polled */
+    bool deferred;                     /* it was made by gpmpi_request_defer */
+    bool unposted;                     /* and gpmpi_request_post has yet to come */
     /* The result of an own request that was made out of a wrapped one, or whose post failed. */
     MPI_Status library_status;
     /* The next request in the same bucket of the table, or in the same list of orphans. */
@@ -209,6 +221,10 @@ void gpmpi_request_await_orphans(MPI_Comm comm);
 /* Call this before the program frees `comm`. A later error on a request of `comm` then does not use
  * the freed handle. */
 void gpmpi_request_forget(MPI_Comm comm);
+
+/* Call this before the program closes `file`. Collectives that it has left incomplete, as it may
+ * after an error, then do not hold up those of a later file with the same handle. */
+void gpmpi_request_forget_file(MPI_File file);
 
 /* The remaining functions implement MPI's calls, and accept plain handles too. Each returns an MPI
  * error code, for which the error handler has already been called. */
