@@ -10,6 +10,7 @@
  * call too, and the program's own call is empty. */
 #include <stdlib.h>
 
+#include "io/file_pointer.h"
 #include "io/pieces.h"
 #include "report/report.h"
 #include "request/request.h"
@@ -22,6 +23,7 @@ typedef struct gpmpi_io_access {
     gpmpi_request request; /* for a nonblocking call; a split one uses only its `row` */
     gpmpi_io_call call;    /* the program's, though an ordered call may get an explicit offset */
     gpmpi_pieces pieces;
+    gpmpi_file *held; /* by the request of a nonblocking collective, or NULL */
     bool on_device;
     bool all_blocking; /* even the last piece goes before the program's own call */
     /* The first failure is either gpmpi's, or the library's, which the library has raised. */
@@ -33,6 +35,7 @@ typedef struct gpmpi_io_access {
 void gpmpi_io_release(gpmpi_io_access *access)
 {
     gpmpi_pieces_close(&access->pieces);
+    gpmpi_file_release(access->held);
     free(access);
 }
 
@@ -207,36 +210,32 @@ static bool would_wait(gpmpi_request *request)
 static const gpmpi_request_ops ops = {
     .would_wait = would_wait, .finish = finish, .amend = amend, .release = release};
 
-static void release_plain(gpmpi_request *request)
-{
-    free(request);
-}
+static const gpmpi_request_ops host_ops = {.release = release};
 
-static const gpmpi_request_ops plain_ops = {.release = release_plain};
-
-/* For a nonblocking collective that has no device memory to deliver to. Other ranks' calls may wait
- * for it, and ROMIO advances it only while its request is tested. The program may wait for it
- * together with a request of gpmpi's. */
-static gpmpi_status wrap_plain_collective(const gpmpi_io_call *call)
+/* Wraps a nonblocking collective on a host buffer, or the empty one that follows a failure. There
+ * is nothing to copy, but other ranks may depend on its being tested, and it may move the pointer.
+ */
+static gpmpi_status wrap_host_collective(gpmpi_file *file, const gpmpi_io_call *call)
 {
-    gpmpi_request *request = *call->request != MPI_REQUEST_NULL ? malloc(sizeof *request) : NULL;
-    if (!request)
+    gpmpi_io_access *access = *call->request != MPI_REQUEST_NULL ? malloc(sizeof *access) : NULL;
+    if (!access)
         return GPMPI_OK;
-    *request = (gpmpi_request){.ops = &plain_ops,
-                               .comm = MPI_COMM_NULL,
-                               .file = call->file,
-                               .collective = true,
-                               .distinct = true};
-    return gpmpi_request_wrap_polled(request, call->request);
+    *access = (gpmpi_io_access){.request = {.ops = &host_ops,
+                                            .comm = MPI_COMM_NULL,
+                                            .file = call->file,
+                                            .distinct = true,
+                                            .needs_no_finish = true},
+                                .held = gpmpi_file_hold(file)};
+    return gpmpi_request_wrap_polled(&access->request, call->request);
 }
 
-static int start_collective_on_host(const gpmpi_io_call *call)
+static int start_collective_on_host(gpmpi_file *file, const gpmpi_io_call *call)
 {
     *call->request = MPI_REQUEST_NULL;
     const int code = gpmpi_io_issue(call);
-    return code != MPI_SUCCESS
-               ? code
-               : gpmpi_error_raise_on_file(call->file, call->name, wrap_plain_collective(call));
+    return code != MPI_SUCCESS ? code
+                               : gpmpi_error_raise_on_file(call->file, call->name,
+                                                           wrap_host_collective(file, call));
 }
 
 /* Makes the program's own call. Returns whether that has started something that is still to be
@@ -286,10 +285,10 @@ static int keep(gpmpi_io_access *access, gpmpi_file *file, const gpmpi_io_call *
         file->split = access;
         return MPI_SUCCESS;
     }
+    access->held = call->collective ? gpmpi_file_hold(file) : NULL;
     access->request = (gpmpi_request){.ops = &ops,
                                       .comm = MPI_COMM_NULL,
                                       .file = call->file,
-                                      .collective = call->collective,
                                       .distinct = true,
                                       .row = access->request.row};
     return gpmpi_error_raise_on_file(call->file, call->name,
@@ -312,8 +311,8 @@ static int run_on_device(gpmpi_io_access *described, gpmpi_file *file, const gpm
     access->request.row = gpmpi_report_end(&span, route_of(access), access->pieces.block.bytes);
     if (pending && lasting)
         return keep(lasting, file, call);
-    if (call->collective && call->form == GPMPI_IO_NONBLOCKING) /* the empty call after a failure */
-        note(access, MPI_SUCCESS, wrap_plain_collective(call));
+    if (call->collective && call->form == GPMPI_IO_NONBLOCKING)
+        note(access, MPI_SUCCESS, wrap_host_collective(file, call));
     gpmpi_pieces_close(&access->pieces);
     const int code = raise_failure(access);
     free(lasting);
@@ -343,9 +342,24 @@ static int serve(gpmpi_file *file, const gpmpi_io_call *call)
     if (!call->collective || file->comm == MPI_COMM_NULL)
         return gpmpi_io_issue(call);
     if (!ranks_agree(call))
-        return start_collective_on_host(call);
+        return start_collective_on_host(file, call);
     (void)run(&access, file);
     return raise_failure(&access);
+}
+
+static int serve_at_pointer(gpmpi_file *file, const gpmpi_io_call *call)
+{
+    const bool locks = !ranks_agree(call) && !gpmpi_runtime_is_serial();
+    if (locks)
+        pthread_mutex_lock(&file->pointer_mutex);
+    const bool saves = gpmpi_file_restore_pointer(file);
+    const int code = serve(file, call);
+    if (saves)
+        gpmpi_file_save_pointer(
+            file, code == MPI_SUCCESS && !gpmpi_error_may_hide_on_file(call->file) ? call : NULL);
+    if (locks)
+        pthread_mutex_unlock(&file->pointer_mutex);
+    return code;
 }
 
 int gpmpi_io_run(const gpmpi_io_call *call)
@@ -358,14 +372,7 @@ int gpmpi_io_run(const gpmpi_io_call *call)
         make_empty(&second);
         return gpmpi_io_issue(&second);
     }
-    const bool locks =
-        call->position == GPMPI_IO_INDIVIDUAL && !ranks_agree(call) && !gpmpi_runtime_is_serial();
-    if (locks)
-        pthread_mutex_lock(&file->pointer_mutex);
-    const int code = serve(file, call);
-    if (locks)
-        pthread_mutex_unlock(&file->pointer_mutex);
-    return code;
+    return call->position == GPMPI_IO_INDIVIDUAL ? serve_at_pointer(file, call) : serve(file, call);
 }
 
 int gpmpi_io_end(const gpmpi_io_call *call)

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "request/request.h"
 #include "runtime/error.h"
 #include "runtime/runtime.h"
 #include "util/arith.h"
@@ -51,8 +50,21 @@ static gpmpi_file *create(int mode)
         *file = (gpmpi_file){.comm = MPI_COMM_NULL,
                              .sequential = (mode & MPI_MODE_SEQUENTIAL) != 0,
                              .etype_size = 1,
+                             .references = 1,
                              .pointer_mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
     return file;
+}
+
+gpmpi_file *gpmpi_file_hold(gpmpi_file *file)
+{
+    atomic_fetch_add(&file->references, 1);
+    return file;
+}
+
+void gpmpi_file_release(gpmpi_file *file)
+{
+    if (file && atomic_fetch_sub(&file->references, 1) == 1)
+        free(file);
 }
 
 static void destroy(gpmpi_file *file)
@@ -61,7 +73,7 @@ static void destroy(gpmpi_file *file)
         gpmpi_io_release(file->split);
     if (file && file->comm != MPI_COMM_NULL)
         GPMPI_REAL(Comm_free)(&file->comm);
-    free(file);
+    gpmpi_file_release(file);
 }
 
 /* Collective. `file` is NULL on a rank that has run out of memory, and the call then fails on all.
@@ -116,7 +128,6 @@ int gpmpi_io_close(MPI_File *handle)
     if (!file)
         return GPMPI_REAL(File_close)(handle);
     erase(file);
-    gpmpi_request_forget_file(*handle);
     const int code = GPMPI_REAL(File_close)(handle);
     destroy(file);
     return code;
@@ -132,6 +143,7 @@ int gpmpi_io_set_view(MPI_File handle, MPI_Offset displacement, MPI_Datatype ety
     if (file) {
         PMPI_Type_size_x(etype, &size);
         PMPI_Type_size_x(filetype, &view_size);
+        file->has_saved_pointer = false;
         file->empty_view = view_size == 0;
         file->etype_size = size > 0 ? (uint64_t)size : 1;
         /* In ROMIO and OMPIO, "internal" is another name for "native". */

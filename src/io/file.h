@@ -3,6 +3,7 @@
 #define GPMPI_IO_FILE_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "io/io.h"
 #include "util/status.h"
@@ -20,12 +21,25 @@ typedef struct gpmpi_file {
      * does not come between its pieces. It is recursive, since an error handler may use the file.
      */
     pthread_mutex_t pointer_mutex;
+    bool has_saved_pointer; /* see io/file_pointer.h; the mutex guards both */
+    MPI_Offset saved_pointer;
+    atomic_uint references;        /* one while it is open, and one for each pending collective */
     struct gpmpi_io_access *split; /* the split collective that gpmpi must end, or NULL */
     bool split_made_explicit;      /* the program began an ordered call, and the library another */
 } gpmpi_file;
 
 /* Returns NULL for a handle that is invalid, or if gpmpi is disabled. */
 gpmpi_file *gpmpi_file_find(MPI_File handle);
+
+/* The request of a nonblocking collective holds its file's record, which thus outlives a file that
+ * the program closes too early. */
+gpmpi_file *gpmpi_file_hold(gpmpi_file *file);
+void gpmpi_file_release(gpmpi_file *file);
+
+static inline bool gpmpi_file_has_pending(const gpmpi_file *file)
+{
+    return atomic_load(&file->references) > 1;
+}
 
 /* Collective. Returns whether `mine` is true on any rank that opened the file. */
 bool gpmpi_file_any(const gpmpi_file *file, bool mine);

@@ -75,4 +75,8 @@ int gpmpi_io_close(MPI_File *handle);
 int gpmpi_io_set_view(MPI_File handle, MPI_Offset displacement, MPI_Datatype etype,
                       MPI_Datatype filetype, const char *representation, MPI_Info info);
 
+/* MPI_File_seek and MPI_File_get_position. */
+int gpmpi_io_seek(MPI_File handle, MPI_Offset offset, int whence);
+int gpmpi_io_get_position(MPI_File handle, MPI_Offset *offset);
+
 #endif

@@ -134,7 +134,7 @@ static MPI_Offset start_of_read(const gpmpi_pieces *pieces, const gpmpi_file *fi
     const int code = call->position == GPMPI_IO_EXPLICIT ? MPI_SUCCESS
                      : call->position == GPMPI_IO_SHARED
                          ? PMPI_File_get_position_shared(call->file, &start)
-                         : PMPI_File_get_position(call->file, &start);
+                         : GPMPI_REAL(File_get_position)(call->file, &start);
     return code == MPI_SUCCESS ? start : -1;
 }
 

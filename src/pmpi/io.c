@@ -82,3 +82,13 @@ GPMPI_ENTRY(File_set_view,
 {
     return SERVE(gpmpi_io_set_view(file, displacement, etype, filetype, representation, info));
 }
+
+GPMPI_ENTRY(File_seek, (MPI_File file, MPI_Offset offset, int whence), (file, offset, whence))
+{
+    return SERVE(gpmpi_io_seek(file, offset, whence));
+}
+
+GPMPI_ENTRY(File_get_position, (MPI_File file, MPI_Offset *offset), (file, offset))
+{
+    return gpmpi_io_get_position(file, offset);
+}

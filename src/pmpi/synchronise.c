@@ -86,7 +86,6 @@ SYNCHRONISES(File_delete, (const char *name, MPI_Info info), (name, info))
 SYNCHRONISES(File_preallocate, (MPI_File file, MPI_Offset size), (file, size))
 SYNCHRONISES(File_set_info, (MPI_File file, MPI_Info info), (file, info))
 SYNCHRONISES(File_set_atomicity, (MPI_File file, int flag), (file, flag))
-SYNCHRONISES(File_seek, (MPI_File file, MPI_Offset offset, int whence), (file, offset, whence))
 SYNCHRONISES(File_seek_shared, (MPI_File file, MPI_Offset offset, int whence),
              (file, offset, whence))
 SYNCHRONISES(File_get_position_shared, (MPI_File file, MPI_Offset *offset), (file, offset))

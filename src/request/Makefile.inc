@@ -4,7 +4,6 @@ libgpmpi_core_la_SOURCES += \
 	src/request/error.c \
 	src/request/handle.c \
 	src/request/orphan.c \
-	src/request/polled.c \
 	src/request/progress.c \
 	src/request/progress_thread.c \
 	src/request/request.c \

@@ -85,6 +85,22 @@ void gpmpi_claims_poll(gpmpi_claims *claims, bool all)
         progress(all);
 }
 
+/* Each test may start one of ROMIO's own collectives, which all ranks must start in the same order.
+ * So, as MPICH's MPI_Waitall does, this leaves each request alone until those before it in the
+ * array are complete. */
+void gpmpi_claims_test_polled(gpmpi_claims *claims)
+{
+    for (gpmpi_member *member = claims->members; member < claims->members + claims->size;
+         member++) {
+        gpmpi_request *request = member->request;
+        if (!request->polled || is_hidden(request) || request->outcome != GPMPI_PENDING)
+            continue;
+        if (!gpmpi_request_test_polled(request))
+            return;
+        claims->handles[member->index] = MPI_REQUEST_NULL;
+    }
+}
+
 static int compare_index(const void *index, const void *member)
 {
     return *(const int *)index - ((const gpmpi_member *)member)->index;

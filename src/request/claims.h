@@ -49,6 +49,10 @@ bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MP
  * `over`. Set `all` if the completion call returns only once all its requests are over. */
 void gpmpi_claims_poll(gpmpi_claims *claims, bool all);
 
+/* Call this in a wait or a test that has found own requests still running. It advances the polled
+ * members (see gpmpi_request_wrap_polled). */
+void gpmpi_claims_test_polled(gpmpi_claims *claims);
+
 /* The member at `index` of the array, or NULL. */
 gpmpi_member *gpmpi_claims_find(gpmpi_claims *claims, int index);
 

@@ -1,5 +1,5 @@
-/* The handle of an own or a deferred request is an MPI generalized request. gpmpi leaves that
- * generalized request incomplete, and reuses it for later requests. Such a handle differs from
+/* The handles that gpmpi gives out, as for own requests, are MPI generalized requests. gpmpi leaves
+ * such a request incomplete, and reuses it for later requests. Such a handle differs from
  * every other, converts to a Fortran handle, and needs no communicator. */
 #include <pthread.h>
 

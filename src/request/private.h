@@ -31,7 +31,8 @@ gpmpi_request *gpmpi_request_claim(MPI_Request handle);
 void gpmpi_request_unclaim(gpmpi_request *request);
 void gpmpi_request_remove(gpmpi_request *request);
 
-/* Returns the own request that has this handle, even if a thread has claimed it, or NULL. */
+/* Returns the own request that has this handle, even if a thread has claimed it, or NULL. A polled
+ * request counts as own, since that thread may be making it so. */
 gpmpi_request *gpmpi_request_find_own(MPI_Request handle);
 
 /* Sets `cancelled` in the wrapped request that has this handle, if there is one. Returns the
@@ -66,8 +67,8 @@ void gpmpi_request_add_orphan(gpmpi_request *request);
  * its outcome already. */
 bool gpmpi_request_poll(gpmpi_request *request);
 
-/* polled.c. Returns whether the library has completed a polled request, whose `library_status` is
- * then set. It first advances the earlier collectives that the request must follow. */
+/* Tests a polled request that is still wrapped. If the library has completed it, this makes it an
+ * own request and returns true. */
 bool gpmpi_request_test_polled(gpmpi_request *request);
 
 /* These call the `prepare` and the `finish` hook of a wrapped request that the library has

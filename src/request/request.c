@@ -35,7 +35,7 @@ static void adopt(gpmpi_request *request, MPI_Request handle)
 
 void gpmpi_request_destroy(gpmpi_request *request)
 {
-    if (gpmpi_request_is_own(request) || request->deferred)
+    if (gpmpi_request_is_own(request) || request->has_own_handle)
         gpmpi_request_put_handle(request->handle);
     request->ops->release(request);
     count_requests(-1);
@@ -47,13 +47,13 @@ void gpmpi_request_discard(gpmpi_request *request)
     gpmpi_request_destroy(request);
 }
 
-/* Advances an own request that was made out of a wrapped one. Its `finish` hook runs once the
- * library is done, and the hook would not wait for the application's GPU work. If the program has
+/* Advances an own request that was made out of a wrapped one, which the library has completed. Its
+ * `finish` hook runs once it would not wait for the application's GPU work. If the program has
  * cancelled or freed the request, the hook runs even if it must wait: the program may learn from a
  * later message that the operation is over, and then expects the data. */
 static void finish_when_ready(gpmpi_request *request)
 {
-    if (request->unposted || (request->polled && !gpmpi_request_test_polled(request)))
+    if (request->unposted)
         return;
     if (!request->freed && !atomic_load_explicit(&request->cancelled, memory_order_relaxed) &&
         request->ops->would_wait && request->ops->would_wait(request))
@@ -112,9 +112,31 @@ gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
     return GPMPI_OK;
 }
 
+/* Without a handle to spare, the request can still be wrapped as any other. */
+gpmpi_status gpmpi_request_wrap_polled(gpmpi_request *request, MPI_Request *handle)
+{
+    MPI_Request own = MPI_REQUEST_NULL;
+    if (gpmpi_request_get_handle(&own) != GPMPI_OK)
+        return gpmpi_request_wrap(request, handle);
+    request->in_library = *handle;
+    request->polled = request->has_own_handle = true;
+    gpmpi_request_own_handle(request, *handle = own);
+    return GPMPI_OK;
+}
+
+bool gpmpi_request_test_polled(gpmpi_request *request)
+{
+    int complete = 0;
+    request->library_status.MPI_ERROR =
+        GPMPI_REAL(Test)(&request->in_library, &complete, &request->library_status);
+    if (complete || request->library_status.MPI_ERROR != MPI_SUCCESS)
+        request->result = &request->library_status;
+    return gpmpi_request_is_own(request);
+}
+
 gpmpi_status gpmpi_request_defer(gpmpi_request *request, MPI_Request *handle)
 {
-    request->deferred = request->unposted = true;
+    request->has_own_handle = request->unposted = true;
     request->result = &request->library_status;
     return gpmpi_request_own(request, handle);
 }

@@ -18,9 +18,9 @@ typedef struct gpmpi_request gpmpi_request;
 /* gpmpi has two kinds of request. A "wrapped" request is a request of the MPI library, before and
  * after which gpmpi has work to do. It has no `test` hook. An "own" request is one that gpmpi
  * completes itself: the library does no work under its handle. Its `test` hook says when it is
- * over. gpmpi_request_wrap and gpmpi_request_wrap_polled can also make an own request out of a
- * wrapped one. That has no `test` hook either, and is over once its `finish` hook has run.
- * gpmpi_request_post does the reverse.
+ * over. A wrapped request becomes an own one if the library completes it before the program may
+ * learn of that. It has no `test` hook then either, and is over once its `finish` hook has run.
+ * gpmpi_request_post makes a wrapped request out of an own one.
  *
  * A hook that fails must log the cause. The request layer then raises the error on the request's
  * `comm`. */
@@ -67,22 +67,12 @@ typedef enum gpmpi_reaping {
     GPMPI_REAPINGS
 } gpmpi_reaping;
 
-/* How far the library's request behind an own one has got. */
-typedef enum gpmpi_library_state {
-    GPMPI_LIBRARY_PENDING,
-    GPMPI_LIBRARY_TESTING, /* a thread is in MPI_Test with it */
-    GPMPI_LIBRARY_OVER
-} gpmpi_library_state;
-
 /* The creator of a request embeds this as the first member of its own structure. It sets the public
  * fields, and zeroes the rest. */
 struct gpmpi_request {
     const gpmpi_request_ops *ops;
     MPI_Comm comm;
     MPI_File file; /* Optional. If set, errors are raised on it in place of `comm`. */
-    /* Optional, for gpmpi_request_wrap_polled. The collectives of one `file` advance one at a time,
-     * in the order in which they were wrapped. */
-    bool collective;
     bool persistent;
     /* Optional. Set it if the library keeps a status for this wrapped request, as it does for a
      * receive. The library then never gives the same handle to another request. */
@@ -107,14 +97,11 @@ struct gpmpi_request {
 
     /* Further fields are private to the request layer. */
     MPI_Request handle; /* the program's */
-    /* The library's handle of a wrapped request, which is `handle` unless `deferred` is set. An own
-     * request has one if `polled` is set. */
+    /* The library's handle of a wrapped request. It is `handle` unless `has_own_handle` is set. */
     MPI_Request in_library;
-    gpmpi_library_state library_state; /* of a polled request */
-    gpmpi_request *later;              /* the next polled collective */
-    bool polled;                       /* it was made by gpmpi_request_wrap_polled */
-    bool deferred;                     /* it was made by gpmpi_request_defer */
-    bool unposted;                     /* and gpmpi_request_post has yet to come */
+    bool has_own_handle;
+    bool polled;   /* it was made by gpmpi_request_wrap_polled */
+    bool unposted; /* it was made by gpmpi_request_defer, and gpmpi_request_post has yet to come */
     /* The result of an own request that was made out of a wrapped one, or whose post failed. */
     MPI_Status library_status;
     /* The next request in the same bucket of the table, or in the same list of orphans. */
@@ -142,8 +129,9 @@ struct gpmpi_request {
 gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle);
 
 /* The same for a nonblocking operation that the library advances only while it is given that very
- * handle, as ROMIO does. A completion call that waits for own requests would not give it that. So
- * this always makes an own request, which tests the library's each time that it is polled. */
+ * handle, as ROMIO does. A completion call that waits for own requests would not give it that, and
+ * so tests this request meanwhile. That may free the library's request too early, so the program
+ * gets a handle of gpmpi's. */
 gpmpi_status gpmpi_request_wrap_polled(gpmpi_request *request, MPI_Request *handle);
 
 /* Wraps a request in two steps, for a send or receive that the library gets after the program has a
@@ -221,10 +209,6 @@ void gpmpi_request_await_orphans(MPI_Comm comm);
 /* Call this before the program frees `comm`. A later error on a request of `comm` then does not use
  * the freed handle. */
 void gpmpi_request_forget(MPI_Comm comm);
-
-/* Call this before the program closes `file`. Collectives that it has left incomplete, as it may
- * after an error, then do not hold up those of a later file with the same handle. */
-void gpmpi_request_forget_file(MPI_File file);
 
 /* The remaining functions implement MPI's calls, and accept plain handles too. Each returns an MPI
  * error code, for which the error handler has already been called. */

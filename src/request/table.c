@@ -85,14 +85,15 @@ void gpmpi_request_remove(gpmpi_request *request)
     unlock(bucket);
 }
 
-/* Without `ops`, this finds an own request. */
+/* Without `ops`, this finds an own or a polled request. */
 gpmpi_request *gpmpi_request_find(MPI_Request handle, const gpmpi_request_ops *ops)
 {
     const size_t bucket = bucket_of(handle);
     lock(bucket);
     gpmpi_request *request = first(bucket);
-    while (request && (request->handle != handle ||
-                       !(ops ? request->ops == ops : gpmpi_request_is_own(request))))
+    while (request &&
+           (request->handle != handle ||
+            !(ops ? request->ops == ops : request->polled || gpmpi_request_is_own(request))))
         request = request->next;
     unlock(bucket);
     return request;
@@ -113,7 +114,7 @@ MPI_Request gpmpi_request_note_cancel(MPI_Request handle)
         if (request->handle != handle)
             continue;
         atomic_store_explicit(&request->cancelled, true, memory_order_relaxed);
-        if (request->deferred)
+        if (request->has_own_handle)
             in_library = request->in_library;
     }
     unlock(bucket);

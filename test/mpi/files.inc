@@ -17,6 +17,11 @@ test_mpi_files_blocked_SOURCES = test/mpi/files/blocked.c $(FILES_SUPPORT)
 test_mpi_files_blocked_LDADD = $(MESSAGES_LIBS)
 test_mpi_files_blocked_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/files/pending
+test_mpi_files_pending_SOURCES = test/mpi/files/pending.c $(FILES_SUPPORT)
+test_mpi_files_pending_LDADD = $(MESSAGES_LIBS)
+test_mpi_files_pending_LDFLAGS = $(PLAIN_LINK)
+
 check_PROGRAMS += test/mpi/partitioned
 test_mpi_partitioned_SOURCES = test/mpi/partitioned.c test/mpi/p2p_ring.h
 test_mpi_partitioned_LDADD = $(HARNESS_LIBS)

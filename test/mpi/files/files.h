@@ -62,6 +62,10 @@ MPI_File io_open(const void *contents, size_t bytes, int mode);
 /* Collective. Opens the job's file as it is. */
 MPI_File io_reopen(int mode);
 
+/* Collective. Opens a new file, which closing deletes. With `exchanges`, ROMIO's ranks exchange
+ * data in every collective call. */
+MPI_File io_open_empty(bool exchanges);
+
 /* Between these two, this rank cannot write a file's bytes from `place` on. The limit on the size
  * of files stands in for a disk that fills. */
 void io_fill_disk_at(size_t place);

@@ -118,6 +118,25 @@ MPI_File io_reopen(int mode)
     return file;
 }
 
+MPI_File io_open_empty(bool exchanges)
+{
+    MPI_File file = MPI_FILE_NULL;
+    MPI_Info info;
+    MPI_Info_create(&info);
+    if (exchanges) {
+        MPI_Info_set(info, "romio_cb_write", "enable");
+        MPI_Info_set(info, "romio_cb_read", "enable");
+        MPI_Info_set(info, "cb_nodes", "1");
+    }
+    test_all(true);
+    if (MPI_File_open(MPI_COMM_WORLD, "empty",
+                      MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, info,
+                      &file) != MPI_SUCCESS)
+        test_abort("cannot open an empty file");
+    MPI_Info_free(&info);
+    return file;
+}
+
 static struct rlimit usual_limit;
 
 void io_fill_disk_at(size_t place)
