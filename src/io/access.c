@@ -212,30 +212,36 @@ static const gpmpi_request_ops ops = {
 
 static const gpmpi_request_ops host_ops = {.release = release};
 
+/* Puts `access` behind the request of the nonblocking `call`. */
+static gpmpi_status wrap(gpmpi_io_access *access, gpmpi_file *file, const gpmpi_io_call *call)
+{
+    access->held = call->collective ? gpmpi_file_hold(file) : NULL;
+    access->request = (gpmpi_request){.ops = access->on_device ? &ops : &host_ops,
+                                      .comm = MPI_COMM_NULL,
+                                      .file = call->file,
+                                      .collective = call->collective,
+                                      .distinct = true,
+                                      .needs_no_finish = !access->on_device,
+                                      .row = access->request.row};
+    return gpmpi_request_wrap_polled(&access->request, call->request);
+}
+
 /* Wraps a nonblocking collective on a host buffer, or the empty one that follows a failure. There
  * is nothing to copy, but other ranks may depend on its being tested, and it may move the pointer.
  */
-static gpmpi_status wrap_host_collective(gpmpi_file *file, const gpmpi_io_call *call)
+static gpmpi_status wrap_without_copy(gpmpi_file *file, const gpmpi_io_call *call)
 {
-    gpmpi_io_access *access = *call->request != MPI_REQUEST_NULL ? malloc(sizeof *access) : NULL;
-    if (!access)
-        return GPMPI_OK;
-    *access = (gpmpi_io_access){.request = {.ops = &host_ops,
-                                            .comm = MPI_COMM_NULL,
-                                            .file = call->file,
-                                            .distinct = true,
-                                            .needs_no_finish = true},
-                                .held = gpmpi_file_hold(file)};
-    return gpmpi_request_wrap_polled(&access->request, call->request);
+    gpmpi_io_access *access = *call->request != MPI_REQUEST_NULL ? calloc(1, sizeof *access) : NULL;
+    return access ? wrap(access, file, call) : GPMPI_OK;
 }
 
 static int start_collective_on_host(gpmpi_file *file, const gpmpi_io_call *call)
 {
     *call->request = MPI_REQUEST_NULL;
     const int code = gpmpi_io_issue(call);
-    return code != MPI_SUCCESS ? code
-                               : gpmpi_error_raise_on_file(call->file, call->name,
-                                                           wrap_host_collective(file, call));
+    return code != MPI_SUCCESS
+               ? code
+               : gpmpi_error_raise_on_file(call->file, call->name, wrap_without_copy(file, call));
 }
 
 /* Makes the program's own call. Returns whether that has started something that is still to be
@@ -285,14 +291,7 @@ static int keep(gpmpi_io_access *access, gpmpi_file *file, const gpmpi_io_call *
         file->split = access;
         return MPI_SUCCESS;
     }
-    access->held = call->collective ? gpmpi_file_hold(file) : NULL;
-    access->request = (gpmpi_request){.ops = &ops,
-                                      .comm = MPI_COMM_NULL,
-                                      .file = call->file,
-                                      .distinct = true,
-                                      .row = access->request.row};
-    return gpmpi_error_raise_on_file(call->file, call->name,
-                                     gpmpi_request_wrap_polled(&access->request, call->request));
+    return gpmpi_error_raise_on_file(call->file, call->name, wrap(access, file, call));
 }
 
 static int run_on_device(gpmpi_io_access *described, gpmpi_file *file, const gpmpi_io_call *call)
@@ -311,8 +310,8 @@ static int run_on_device(gpmpi_io_access *described, gpmpi_file *file, const gpm
     access->request.row = gpmpi_report_end(&span, route_of(access), access->pieces.block.bytes);
     if (pending && lasting)
         return keep(lasting, file, call);
-    if (call->collective && call->form == GPMPI_IO_NONBLOCKING)
-        note(access, MPI_SUCCESS, wrap_host_collective(file, call));
+    if (call->collective && call->form == GPMPI_IO_NONBLOCKING) /* it has failed */
+        note(access, MPI_SUCCESS, wrap_without_copy(file, call));
     gpmpi_pieces_close(&access->pieces);
     const int code = raise_failure(access);
     free(lasting);

@@ -9,7 +9,7 @@ bool gpmpi_file_restore_pointer(gpmpi_file *file)
     const bool pending = gpmpi_file_has_pending(file);
     if (file->has_saved_pointer)
         GPMPI_REAL(File_seek)(file->handle, file->saved_pointer, MPI_SEEK_SET);
-    file->has_saved_pointer &= pending;
+    file->has_saved_pointer &= pending; /* otherwise nothing is left that could set it back */
     gpmpi_runtime_unlock(&file->pointer_mutex);
     return pending;
 }
@@ -22,7 +22,8 @@ static bool moves_by_size(const gpmpi_file *file, const gpmpi_io_call *call)
            (call->writes || call->form == GPMPI_IO_NONBLOCKING);
 }
 
-/* It avoids asking the library, since ROMIO counts through the view from the start of the file. */
+/* It computes the position where it can. ROMIO's MPI_File_get_position takes longer the further the
+ * pointer is into a view with holes. */
 void gpmpi_file_save_pointer(gpmpi_file *file, const gpmpi_io_call *call)
 {
     MPI_Count size = 0;

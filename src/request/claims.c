@@ -64,12 +64,28 @@ static void poll_wrapped(gpmpi_claims *claims, gpmpi_member *member)
     claims->running += member->withheld;
 }
 
+/* Tests the member if it is a polled one. Returns false if that is still pending in the library. */
+static bool test_polled(gpmpi_claims *claims, const gpmpi_member *member)
+{
+    gpmpi_request *request = member->request;
+    if (!request->polled || is_hidden(request) || request->outcome != GPMPI_PENDING)
+        return true;
+    if (!gpmpi_request_test_in_library(request))
+        return false;
+    request->result = &request->library_status; /* it is an own request from now on */
+    claims->handles[member->index] = MPI_REQUEST_NULL;
+    return true;
+}
+
 void gpmpi_claims_poll(gpmpi_claims *claims, bool all)
 {
     void (*progress)(bool) = NULL;
     claims->running = claims->over = 0;
     for (int i = 0; i < claims->size; i++) {
         gpmpi_request *request = claims->members[i].request;
+        /* MPICH's MPI_Request_get_status would not advance it, and here the order is free. */
+        if (!all && request->polled && !request->collective)
+            (void)test_polled(claims, &claims->members[i]);
         if (!all && request->active && request->ops->would_wait && !gpmpi_request_is_own(request))
             poll_wrapped(claims, &claims->members[i]);
         if (!gpmpi_request_is_own(request) || !request->active)
@@ -86,19 +102,13 @@ void gpmpi_claims_poll(gpmpi_claims *claims, bool all)
 }
 
 /* Each test may start one of ROMIO's own collectives, which all ranks must start in the same order.
- * So, as MPICH's MPI_Waitall does, this leaves each request alone until those before it in the
- * array are complete. */
-void gpmpi_claims_test_polled(gpmpi_claims *claims)
+ * Other ranks may be in the library's call, so this keeps to MPICH's order. Its MPI_Waitall
+ * completes one request after the other, and its other calls test them all in turn. */
+void gpmpi_claims_test_polled(gpmpi_claims *claims, bool all)
 {
-    for (gpmpi_member *member = claims->members; member < claims->members + claims->size;
-         member++) {
-        gpmpi_request *request = member->request;
-        if (!request->polled || is_hidden(request) || request->outcome != GPMPI_PENDING)
-            continue;
-        if (!gpmpi_request_test_polled(request))
+    for (int i = 0; i < claims->size; i++)
+        if (!test_polled(claims, &claims->members[i]) && all)
             return;
-        claims->handles[member->index] = MPI_REQUEST_NULL;
-    }
 }
 
 static int compare_index(const void *index, const void *member)

@@ -50,8 +50,8 @@ bool gpmpi_claims_open(gpmpi_claims *claims, int count, MPI_Request *handles, MP
 void gpmpi_claims_poll(gpmpi_claims *claims, bool all);
 
 /* Call this in a wait or a test that has found own requests still running. It advances the polled
- * members (see gpmpi_request_wrap_polled). */
-void gpmpi_claims_test_polled(gpmpi_claims *claims);
+ * members (see gpmpi_request_wrap_polled). `all` is as for gpmpi_claims_poll. */
+void gpmpi_claims_test_polled(gpmpi_claims *claims, bool all);
 
 /* The member at `index` of the array, or NULL. */
 gpmpi_member *gpmpi_claims_find(gpmpi_claims *claims, int index);

@@ -56,10 +56,10 @@ static gpmpi_completion library_mode(const gpmpi_claims *claims, gpmpi_completio
 
 /* Called when nothing has completed and own requests are still running. It keeps MPI progressing,
  * and returns whether the completion call must poll again. */
-static bool keep_waiting(gpmpi_claims *claims, gpmpi_completion mode, gpmpi_wait *wait)
+static bool keep_waiting(gpmpi_claims *claims, gpmpi_completion mode, bool all, gpmpi_wait *wait)
 {
     if (mode != GPMPI_COMPLETE_PEEK)
-        gpmpi_claims_test_polled(claims);
+        gpmpi_claims_test_polled(claims, all);
     if (mode == GPMPI_COMPLETE_WAIT)
         gpmpi_wait_pause(wait);
     else
@@ -70,10 +70,11 @@ static bool keep_waiting(gpmpi_claims *claims, gpmpi_completion mode, gpmpi_wait
 /* Polls the own requests: once, or in a wait until all are over. Returns whether all are over. */
 static bool poll_all(gpmpi_claims *claims, gpmpi_completion mode)
 {
+    const bool all = mode == GPMPI_COMPLETE_WAIT;
     gpmpi_wait wait = {0};
     do
-        gpmpi_claims_poll(claims, mode == GPMPI_COMPLETE_WAIT);
-    while (claims->running > 0 && keep_waiting(claims, mode, &wait));
+        gpmpi_claims_poll(claims, all);
+    while (claims->running > 0 && keep_waiting(claims, mode, all, &wait));
     return claims->running == 0;
 }
 
@@ -228,7 +229,7 @@ int gpmpi_request_complete_any(gpmpi_completion mode, int count, MPI_Request *ha
     do
         code = find_any(&claims, mode, count, index, flag);
     while (code == MPI_SUCCESS && !*flag && claims.running > 0 &&
-           keep_waiting(&claims, mode, &wait));
+           keep_waiting(&claims, mode, false, &wait));
     if (*index >= 0)
         gpmpi_claims_complete(gpmpi_claims_find(&claims, *index), claims.statuses, code);
     return close_single(&claims, mode, any_names[mode], code);
@@ -286,6 +287,6 @@ int gpmpi_request_complete_some(gpmpi_completion mode, int count, MPI_Request *h
     do
         code = find_some(&claims, mode, count, done, indices);
     while (code == MPI_SUCCESS && *done == 0 && claims.running > 0 &&
-           keep_waiting(&claims, mode, &wait));
+           keep_waiting(&claims, mode, false, &wait));
     return close_several(&claims, mode, some_names[mode], code, *done);
 }

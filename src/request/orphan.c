@@ -38,13 +38,10 @@ static void enqueue(gpmpi_request *request)
 
 static bool complete_wrapped(gpmpi_request *request)
 {
-    int complete = 0;
-    MPI_Status status = {0};
-    status.MPI_ERROR = GPMPI_REAL(Test)(&request->in_library, &complete, &status);
-    if (!complete && status.MPI_ERROR == MPI_SUCCESS)
+    if (!gpmpi_request_test_in_library(request))
         return false;
-    gpmpi_request_prepare(request, &status);
-    gpmpi_request_settle(request, &status);
+    gpmpi_request_prepare(request, &request->library_status);
+    gpmpi_request_settle(request, &request->library_status);
     if (request->in_library != MPI_REQUEST_NULL)
         GPMPI_REAL(Request_free)(&request->in_library);
     return true;

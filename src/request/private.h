@@ -67,9 +67,9 @@ void gpmpi_request_add_orphan(gpmpi_request *request);
  * its outcome already. */
 bool gpmpi_request_poll(gpmpi_request *request);
 
-/* Tests a polled request that is still wrapped. If the library has completed it, this makes it an
- * own request and returns true. */
-bool gpmpi_request_test_polled(gpmpi_request *request);
+/* Calls MPI_Test on a wrapped request. Returns whether it has completed or failed, in which case
+ * `library_status` has the result. */
+bool gpmpi_request_test_in_library(gpmpi_request *request);
 
 /* These call the `prepare` and the `finish` hook of a wrapped request that the library has
  * completed. Each does nothing if the request has its outcome already. */

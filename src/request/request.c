@@ -124,14 +124,12 @@ gpmpi_status gpmpi_request_wrap_polled(gpmpi_request *request, MPI_Request *hand
     return GPMPI_OK;
 }
 
-bool gpmpi_request_test_polled(gpmpi_request *request)
+bool gpmpi_request_test_in_library(gpmpi_request *request)
 {
     int complete = 0;
     request->library_status.MPI_ERROR =
         GPMPI_REAL(Test)(&request->in_library, &complete, &request->library_status);
-    if (complete || request->library_status.MPI_ERROR != MPI_SUCCESS)
-        request->result = &request->library_status;
-    return gpmpi_request_is_own(request);
+    return complete || request->library_status.MPI_ERROR != MPI_SUCCESS;
 }
 
 gpmpi_status gpmpi_request_defer(gpmpi_request *request, MPI_Request *handle)

@@ -72,7 +72,8 @@ typedef enum gpmpi_reaping {
 struct gpmpi_request {
     const gpmpi_request_ops *ops;
     MPI_Comm comm;
-    MPI_File file; /* Optional. If set, errors are raised on it in place of `comm`. */
+    MPI_File file;   /* Optional. If set, errors are raised on it in place of `comm`. */
+    bool collective; /* for gpmpi_request_wrap_polled: other ranks take part in the operation */
     bool persistent;
     /* Optional. Set it if the library keeps a status for this wrapped request, as it does for a
      * receive. The library then never gives the same handle to another request. */
@@ -102,7 +103,7 @@ struct gpmpi_request {
     bool has_own_handle;
     bool polled;   /* it was made by gpmpi_request_wrap_polled */
     bool unposted; /* it was made by gpmpi_request_defer, and gpmpi_request_post has yet to come */
-    /* The result of an own request that was made out of a wrapped one, or whose post failed. */
+    /* The library's result from a test of gpmpi's own, or the error of a post that failed. */
     MPI_Status library_status;
     /* The next request in the same bucket of the table, or in the same list of orphans. */
     gpmpi_request *next;
@@ -130,8 +131,8 @@ gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle);
 
 /* The same for a nonblocking operation that the library advances only while it is given that very
  * handle, as ROMIO does. A completion call that waits for own requests would not give it that, and
- * so tests this request meanwhile. That may free the library's request too early, so the program
- * gets a handle of gpmpi's. */
+ * so tests this request meanwhile. The library may then free its request before the call can
+ * report it, so the program gets a handle of gpmpi's. */
 gpmpi_status gpmpi_request_wrap_polled(gpmpi_request *request, MPI_Request *handle);
 
 /* Wraps a request in two steps, for a send or receive that the library gets after the program has a

@@ -38,7 +38,7 @@ static void write_beside_receive(mem_kind kind, bool waits)
     MPI_Status statuses[2];
     int count = 0;
     test_context("%s memory, by MPI_%sall", mem_name(kind), waits ? "Wait" : "Test");
-    MPI_File file = io_open_empty(true);
+    MPI_File file = io_open_empty("empty", true);
     MPI_File_iwrite_at_all(file, (MPI_Offset)(out.size * (size_t)test_rank), out.data,
                            (int)out.size, MPI_BYTE, &requests[1]);
     if (test_rank == 1) {

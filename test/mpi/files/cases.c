@@ -177,7 +177,7 @@ static void start_does_not_wait(void)
 /* Every completion call gives the whole count, among other requests too. */
 static void completions(void)
 {
-    for (int way = 0; way < 3; way++) {
+    for (int way = 0; way < 4; way++) {
         test_buffer in = incoming(MEM_DEVICE, ints());
         io_call call = open_call(io_routine_named("iread_at"), false, &in, MPI_MODE_RDONLY);
         MPI_Status statuses[2];
@@ -190,6 +190,10 @@ static void completions(void)
             MPI_Waitany(2, requests, indices, statuses);
         while (way == 2 && !done)
             MPI_Testall(2, requests, &done, statuses);
+        while (way == 3 && !done)
+            MPI_Request_get_status(requests[1], &done, MPI_STATUS_IGNORE);
+        if (way == 3)
+            MPI_Wait(&requests[1], statuses);
         call.status = statuses[way == 2];
         CHECK(io_counted(&call) == bytes(), "way %d counts %zu bytes", way, io_counted(&call));
         expect_route(STAGED_FILE);

@@ -64,7 +64,7 @@ MPI_File io_reopen(int mode);
 
 /* Collective. Opens a new file, which closing deletes. With `exchanges`, ROMIO's ranks exchange
  * data in every collective call. */
-MPI_File io_open_empty(bool exchanges);
+MPI_File io_open_empty(const char *name, bool exchanges);
 
 /* Between these two, this rank cannot write a file's bytes from `place` on. The limit on the size
  * of files stands in for a disk that fills. */

@@ -1,4 +1,4 @@
-/* Several nonblocking collectives pending on one file, on host memory, device memory and both. */
+/* Several nonblocking collectives pending at once, on host memory, device memory and both. */
 #include "../messages/messages.h"
 #include "files.h"
 
@@ -90,7 +90,7 @@ static void order_of_progress(void)
 {
     for (int turn = 0; turn < MIXES * FINISHINGS; turn++) {
         const finishing how = (finishing)(turn / MIXES);
-        batch calls = batch_new(io_open_empty(true), turn % MIXES);
+        batch calls = batch_new(io_open_empty("empty", true), turn % MIXES);
         test_context("mix %d, finishing %d", turn % MIXES, (int)how);
         set_view(calls.file, false);
         for (int i = 0; i < CALLS; i++)
@@ -104,6 +104,31 @@ static void order_of_progress(void)
         finish_calls(calls.requests, how);
         batch_finish(&calls);
     }
+}
+
+/* MPI_Testall must advance both files, whichever comes first in the array. */
+static void two_files(void)
+{
+    test_buffer out = new_message(MEM_HOST, CALL_BYTES, test_rank),
+                word = new_blank(MEM_DEVICE, SMALL), token = new_message(MEM_DEVICE, SMALL, 0);
+    MPI_File files[2] = {io_open_empty("first", true), io_open_empty("second", true)};
+    MPI_Request requests[3];
+    MPI_Status statuses[3];
+    for (int i = 0; i < 2; i++)
+        MPI_File_iwrite_at_all(files[i], (MPI_Offset)test_rank * CALL_BYTES, out.data, CALL_BYTES,
+                               MPI_BYTE, &requests[(i + test_rank) % 2]);
+    requests[2] = test_rank > 0 ? irecv_all(&word, 0, 0, WORLD) : MPI_REQUEST_NULL;
+    for (int done = 0; !done;)
+        MPI_Testall(3, requests, &done, statuses);
+    for (int to = 1; test_rank == 0 && to < test_size; to++)
+        ssend_all(&token, to, 0, WORLD);
+    if (test_rank > 0)
+        expect_message(&word, 0);
+    for (int i = 0; i < 2; i++)
+        MPI_File_close(&files[i]);
+    buffer_free(&out);
+    buffer_free(&word);
+    buffer_free(&token);
 }
 
 static void expect_position(MPI_File file, int calls)
@@ -159,7 +184,7 @@ static void use_the_pointer(MPI_File file, int mix)
 static void individual_pointer(void)
 {
     for (int turn = 0; turn < 2 * MIXES; turn++) {
-        MPI_File file = io_open_empty(false);
+        MPI_File file = io_open_empty("empty", false);
         test_context("mix %d, interleaved %d", turn % MIXES, turn / MIXES);
         set_view(file, turn / MIXES);
         use_the_pointer(file, turn % MIXES);
@@ -175,7 +200,7 @@ static void after_a_failure(void)
     }
     for (int frees = 0; frees <= 1; frees++) {
         test_buffer out = new_message(MEM_DEVICE, CALL_BYTES, test_rank);
-        MPI_File file = io_open_empty(false);
+        MPI_File file = io_open_empty("empty", false);
         MPI_Request request = MPI_REQUEST_NULL;
         set_view(file, true);
         stand_in_fail("cuMemcpy*Async:1+");
@@ -192,6 +217,7 @@ static void after_a_failure(void)
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {{"order-of-progress", order_of_progress},
+                                      {"two-files", two_files},
                                       {"individual-pointer", individual_pointer},
                                       {"after-a-failure", after_a_failure}};
     messages_start(argc, argv, 0);

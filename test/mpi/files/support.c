@@ -118,7 +118,7 @@ MPI_File io_reopen(int mode)
     return file;
 }
 
-MPI_File io_open_empty(bool exchanges)
+MPI_File io_open_empty(const char *name, bool exchanges)
 {
     MPI_File file = MPI_FILE_NULL;
     MPI_Info info;
@@ -129,7 +129,7 @@ MPI_File io_open_empty(bool exchanges)
         MPI_Info_set(info, "cb_nodes", "1");
     }
     test_all(true);
-    if (MPI_File_open(MPI_COMM_WORLD, "empty",
+    if (MPI_File_open(MPI_COMM_WORLD, name,
                       MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, info,
                       &file) != MPI_SUCCESS)
         test_abort("cannot open an empty file");
