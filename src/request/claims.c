@@ -83,7 +83,8 @@ void gpmpi_claims_poll(gpmpi_claims *claims, bool all)
     claims->running = claims->over = 0;
     for (int i = 0; i < claims->size; i++) {
         gpmpi_request *request = claims->members[i].request;
-        /* MPICH's MPI_Request_get_status would not advance it, and here the order is free. */
+        /* MPICH's MPI_Request_get_status would not advance an independent call on a file. Unlike a
+         * collective, that may be tested at any time. */
         if (!all && request->polled && !request->collective)
             (void)test_polled(claims, &claims->members[i]);
         if (!all && request->active && request->ops->would_wait && !gpmpi_request_is_own(request))
