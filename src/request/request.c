@@ -87,19 +87,18 @@ void gpmpi_request_settle(gpmpi_request *request, const MPI_Status *status)
  * frees such a request, so no shared handle enters the table. */
 gpmpi_status gpmpi_request_wrap(gpmpi_request *request, MPI_Request *handle)
 {
-    int complete = 0;
     /* The library's call has failed, but returned MPI_SUCCESS (see gpmpi_error_may_hide). */
     if (request->persistent && *handle == MPI_REQUEST_NULL) {
         request->ops->release(request);
         return GPMPI_OK;
     }
+    request->in_library = *handle;
     if (!request->persistent) {
         activate(request);
         if (!request->distinct)
-            request->library_status.MPI_ERROR =
-                GPMPI_REAL(Test)(handle, &complete, &request->library_status);
+            (void)gpmpi_request_test_in_library(request);
     }
-    request->in_library = *handle;
+    *handle = request->in_library;
     if (*handle == MPI_REQUEST_NULL) {
         finish_when_ready(request);
         request->result = &request->library_status;
