@@ -12,6 +12,7 @@ typedef struct history {
     uint32_t key;
     uint16_t followed; /* how many times in a row another post has come at once */
     uint16_t needed;   /* from how many the next is expected to */
+    bool was_late;     /* the last time, it came a little late */
 } history;
 
 static history histories[HISTORIES];
@@ -22,13 +23,21 @@ static struct {
     uint64_t start_ns, end_ns;
 } last_post;
 
+/* Interrupts and preemption make gaps too. If each one counted for good, a long run would end up
+ * deferring nothing. */
 static void note_gap(history *past, bool is_deferred, uint64_t gap_ns)
 {
+    const bool was_late = past->was_late;
+    past->was_late = gap_ns > GPMPI_FOLLOWED_NS;
     if (gap_ns <= GPMPI_FOLLOWED_NS) {
-        if (past->followed < past->needed)
+        if (past->followed < GPMPI_FOLLOWED_POSTS_MOST)
             past->followed++;
+        else
+            past->needed = GPMPI_FOLLOWED_POSTS;
         return;
     }
+    if (is_deferred && gap_ns <= GPMPI_INTERRUPT_NS && !was_late)
+        return;
     past->followed = 0;
     if (is_deferred && gap_ns > GPMPI_INTERRUPT_NS && past->needed < GPMPI_FOLLOWED_POSTS_MOST)
         past->needed *= 2;

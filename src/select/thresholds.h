@@ -172,11 +172,13 @@
 /* A post is deferred once it has been followed this many times in a row. */
 #define GPMPI_FOLLOWED_POSTS 4
 
-/* That number doubles each time that a deferred post is not followed after all, up to this. */
+/* That number doubles each time that a deferred post is not followed after all, up to this. It
+ * is set back once the post has been followed more than this many times in a row. */
 #define GPMPI_FOLLOWED_POSTS_MOST 1024
 
 /* It does not double if the next post still comes within this time. The message has then lost
- * little, and the cause may only have been an interrupt. */
+ * little, and the cause may only have been an interrupt. So the post is also still deferred, unless
+ * that happens twice in a row. */
 #define GPMPI_INTERRUPT_NS (20 * GPMPI_US)
 
 /* The longest that a deferred post normally takes. */

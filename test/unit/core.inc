@@ -28,6 +28,12 @@ test_unit_test_wait_CFLAGS = $(UNIT_CFLAGS)
 test_unit_test_wait_LDFLAGS = $(PLAIN_LINK)
 test_unit_test_wait_LDADD = $(UNIT_LIBS)
 
+check_PROGRAMS += test/unit/test_history
+test_unit_test_history_SOURCES = test/unit/test_history.c test/unit/util_support.c
+test_unit_test_history_CFLAGS = $(UNIT_CFLAGS)
+test_unit_test_history_LDFLAGS = $(PLAIN_LINK)
+test_unit_test_history_LDADD = $(UNIT_LIBS)
+
 check_PROGRAMS += test/unit/test_idle
 test_unit_test_idle_SOURCES = test/unit/test_idle.c test/unit/util_support.c
 test_unit_test_idle_CFLAGS = $(UNIT_CFLAGS)
