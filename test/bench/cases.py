@@ -99,6 +99,7 @@ class Usage(Case):
             "--sizes 2G": "--sizes: '2G' is not a size",
             "--sizes 1M:8": "--sizes: '1M:8' is not a size",
             "--sizes 8:64:1": "--sizes: '8:64:1' is not a size",
+            "--rounds 0": "--rounds: '0' is not a whole number from 1",
             "--buffers 0": "--buffers: '0' is not a whole number from 1",
             "--memory host --calls reduce --ops maxloc": "the lists make no row",
             "--memory host --backends direct": "need gpmpi, which is not loaded",
@@ -189,6 +190,13 @@ class Plain(Case):
         self.assert_all(rows, 3, check="ok", bytes="262144")
         for row, expected in zip(rows, (2, 48, 48)):
             self.assertAlmostEqual(floor_traffic(row), expected, delta=0.05)
+
+    def test_rounds_give_one_row_each(self) -> None:
+        arguments = "--calls bcast --sizes 64,4K --memory host --methods mpi,hand --rounds 3"
+        rows = self.rows(arguments, gpmpi=False)
+        self.assert_all(rows, 4, iterations="6", check="ok")
+        self.assertEqual([row["method"] for row in rows], 2 * ["mpi", "hand"])
+        self.assertTrue(all(float(row["time_us"]) > 0 for row in rows), rows)
 
     def test_lost_face_is_caught(self) -> None:
         arguments = "--scenarios halo --memory host --sizes 64 --csv rows.csv"

@@ -27,6 +27,7 @@ src_tools_bench_gpmpi_bench_SOURCES = \
 	src/tools/bench/output.c \
 	src/tools/bench/pattern.c \
 	src/tools/bench/plan.c \
+	src/tools/bench/run.c \
 	src/tools/bench/scenario_calls.c \
 	src/tools/bench/scenario_file.c \
 	src/tools/bench/scenario_footprint.c \

@@ -7,11 +7,11 @@
 #include "case.h"
 #include "comms.h"
 #include "fail.h"
-#include "floor.h"
 #include "gpmpi.h"
 #include "gpu.h"
 #include "output.h"
 #include "plan.h"
+#include "run.h"
 #include "scenarios.h"
 #include "tune.h"
 #include "verify.h"
@@ -33,57 +33,6 @@ static void start_cuda_early(const bench_options *options)
     }
 }
 
-/* An MPI library that is not CUDA-aware crashes on GPU memory, and one that is may still crash in
- * some calls. gpmpi knows which: it refuses `native` for them. */
-static bool library_takes(const bench_row *row, const bench_options *options)
-{
-    if (!row->memory->on_gpu || bench_library_gpmpi_version() == NULL)
-        return true;
-    bench_options brief = *options;
-    bench_row trial = *row;
-    brief.budget_ms = 0;
-    brief.iterations = 1;
-    trial.method = BENCH_MPI;
-    trial.backend = BENCH_NATIVE;
-    const uint64_t before = bench_library_native_calls();
-    trial.scenario->run(&trial, &brief);
-    return bench_world_any(bench_library_native_calls() > before);
-}
-
-static void run_row(const bench_plan *plan, size_t index, const bench_options *options)
-{
-    bench_row *row = &plan->rows[index];
-    bench_output_progress(row, index, plan->count);
-    row->skipped = row->method == BENCH_LIBRARY && !library_takes(row, options);
-    if (!row->skipped)
-        row->scenario->run(row, options);
-    else if (bench_world.rank == 0 && !options->verify)
-        (void)fprintf(stderr,
-                      "gpmpi-bench: skipped the library's own %s of %zu bytes: gpmpi does not "
-                      "trust it with %s memory\n",
-                      row->call, row->size, row->memory->name);
-}
-
-static void run_rows(const bench_plan *plan, const bench_options *options)
-{
-    /* The header names the GPU, so the rows that run before CUDA starts wait to be printed. */
-    size_t early = 0;
-    for (; early < plan->count && (plan->rows[early].scenario->traits & BENCH_BEFORE_CUDA); early++)
-        run_row(plan, early, options);
-    if (bench_plan_needs_cuda(options)) {
-        bench_gpu_start(bench_world.local_rank);
-        bench_floor_measure();
-    }
-    if (bench_plan_has(options, BENCH_COUNTS_MEMORY))
-        bench_scenario_mark_footprint();
-    bench_output_header();
-    for (size_t i = 0; i < plan->count; i++) {
-        if (i >= early)
-            run_row(plan, i, options);
-        bench_output_row(&plan->rows[i]);
-    }
-}
-
 static int run(const bench_plan *plan, const bench_options *options)
 {
     const bool tunes = options->tune != NULL && bench_world.rank == 0;
@@ -91,7 +40,7 @@ static int run(const bench_plan *plan, const bench_options *options)
     if (tunes)
         bench_fclose(bench_fopen(options->tune, "ae"), options->tune);
     bench_output_open(options);
-    run_rows(plan, options);
+    bench_run_plan(plan, options);
     bench_output_close();
     if (options->verify && bench_output_has_table())
         bench_verify_print(plan, options);

@@ -27,6 +27,7 @@ typedef enum flag_id {
     BACKENDS,
     BUDGET_MS,
     ITERATIONS,
+    ROUNDS,
     BUFFERS,
     KERNEL_US,
     CSV,
@@ -62,6 +63,8 @@ static const struct {
                   "the backend that gpmpi must use: auto, direct, nccl, staged, native"},
     [BUDGET_MS] = {"budget-ms", "N", "30", NULL, "time to spend on each row, after its warm-up"},
     [ITERATIONS] = {"min-iterations", "N", "5", NULL, "the fewest timed iterations of a row"},
+    [ROUNDS] = {"rounds", "N", "1", NULL,
+                "time the methods and backends of a size in turn, N times, and give the medians"},
     [BUFFERS] = {"buffers", "N", "1000", NULL, "how many buffers the cycle scenario goes through"},
     [KERNEL_US] = {"kernel-us", "N", "20", NULL, "how long the compute scenario's kernel runs"},
     [CSV] = {"csv", "FILE", NULL, NULL, "also write CSV; '-' prints it in place of the table"},
@@ -155,6 +158,8 @@ static bool parse_value(bench_options *o, flag_id flag, const char *text, char *
         return parse_number(&o->budget_ms, text, 0, error);
     case ITERATIONS:
         return parse_number(&o->iterations, text, 1, error);
+    case ROUNDS:
+        return parse_number(&o->rounds, text, 1, error);
     case BUFFERS:
         return parse_number(&o->buffers, text, 1, error);
     case KERNEL_US:

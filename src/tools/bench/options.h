@@ -18,8 +18,9 @@ typedef struct bench_options {
     /* Indices into their tables; a call is collective * BENCH_FORMS + form. */
     bench_list scenarios, calls, types, ops, memories, methods, backends;
     bench_list sizes;
-    size_t iterations; /* the least for a row */
-    size_t budget_ms;  /* for a row */
+    size_t iterations; /* the least for a round of a row */
+    size_t budget_ms;  /* for a round of a row */
+    size_t rounds;
     size_t buffers;
     size_t kernel_us;
     const char *label, *csv, *tune; /* NULL unless given */
