@@ -34,31 +34,37 @@ GPMPI_INLINE gpmpi_segment gpmpi_segment_of(const gpmpi_batch *batch, uint32_t s
 
 /* The fast path of a copy: one thread's part of a full tile, with one input and all operands
  * aligned. */
-GPMPI_INLINE void gpmpi_copy_aligned(const uint64_t *operand, uint32_t outputs, uint64_t at)
+GPMPI_INLINE void gpmpi_copy_aligned(const uint64_t *operand, uint32_t outputs, uint64_t at,
+                                     uint32_t depth)
 {
     const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT;
     gpmpi_unit unit[GPMPI_DEPTH];
     GPMPI_UNROLL
-    for (uint32_t i = 0; i < GPMPI_DEPTH; i++)
+    for (uint32_t i = 0; i < depth; i++)
         unit[i] = gpmpi_load_word(operand[0] + at + i * step, GPMPI_UNIT);
     GPMPI_NO_UNROLL
     for (uint32_t out = 1; out <= outputs; out++) {
         GPMPI_UNROLL
-        for (uint32_t i = 0; i < GPMPI_DEPTH; i++)
-            gpmpi_store_word(operand[out] + at + i * step, GPMPI_UNIT, unit[i]);
+        for (uint32_t i = 0; i < depth; i++)
+            gpmpi_store_streaming(operand[out] + at + i * step, unit[i]);
     }
 }
 
 /* One thread's part of a tile of a contiguous copy. Units start at the 16-byte boundaries of the
- * first output, because misaligned stores cost more than misaligned loads. */
+ * first output, because misaligned stores cost more than misaligned loads. At depth 1, `thread` may
+ * also count on past the tile. */
 GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, const uint64_t *operand, uint64_t tile,
                                   uint32_t thread, uint32_t depth)
 {
     const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT, base = tile * step * depth;
     const uint64_t shift = operand[segment.inputs] % GPMPI_UNIT, limit = segment.bytes + shift;
-    if (depth == GPMPI_DEPTH && segment.width == GPMPI_UNIT && segment.inputs == 1 &&
-        base + step * GPMPI_DEPTH <= limit) {
-        gpmpi_copy_aligned(operand, segment.outputs, base + (uint64_t)thread * GPMPI_UNIT);
+    if (segment.width == GPMPI_UNIT && segment.inputs == 1 && base + step * depth <= limit &&
+        thread < GPMPI_THREADS) {
+        const uint64_t at = base + (uint64_t)thread * GPMPI_UNIT;
+        if (depth == 1) /* a constant depth keeps the units in registers */
+            gpmpi_copy_aligned(operand, segment.outputs, at, 1);
+        else
+            gpmpi_copy_aligned(operand, segment.outputs, at, GPMPI_DEPTH);
         return;
     }
     GPMPI_NO_UNROLL

@@ -15,6 +15,11 @@
 /* From this size, a reduction with GPMPI_VARIANT_DEEP still has a tile for every multiprocessor. */
 #define DEEP_BYTES (4 * GPMPI_MIB)
 
+/* From this size, a copy to this many outputs also gives each thread one unit. Its stores alone
+ * keep the GPU's memory busy, which is fastest if those under way lie close together. */
+#define BROADCAST_BYTES (32 * GPMPI_MIB)
+#define BROADCAST_OUTPUTS 6
+
 /* The most thread blocks that a copy launches for each multiprocessor. In measurements, copies are
  * fastest with several waves of blocks. Reductions are fastest when all their blocks are resident
  * at once, so they use GPMPI_BLOCKS_PER_SM. */
@@ -59,6 +64,14 @@ static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segmen
                       : blocks * gpmpi_divide_up(units, threads * depth);
 }
 
+static uint8_t depth_of(const gpmpi_launch *launch, uint64_t bytes)
+{
+    const bool is_large_broadcast =
+        bytes >= BROADCAST_BYTES && launch->kernel == GPMPI_KERNEL_copy &&
+        launch->segment[0].inputs == 1 && launch->segment[0].outputs >= BROADCAST_OUTPUTS;
+    return bytes <= SMALL_BYTES || is_large_broadcast ? 1 : GPMPI_DEPTH;
+}
+
 /* Turns the collected segments into the kernel's parameter, and numbers their tiles. */
 static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
 {
@@ -69,7 +82,7 @@ static void assemble(gpmpi_launch *launch, gpmpi_batch *batch)
     batch->tiles = 0;
     batch->segments = (uint16_t)launch->segments;
     batch->variant = (uint8_t)launch->variant;
-    batch->depth = bytes <= SMALL_BYTES ? 1 : GPMPI_DEPTH;
+    batch->depth = depth_of(launch, bytes);
     for (uint32_t i = 0; i < launch->segments; i++) {
         launch->segment[i].first_tile = batch->tiles;
         batch->tiles += (uint32_t)tiles_of(launch, &launch->segment[i], batch->depth);

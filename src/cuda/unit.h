@@ -116,6 +116,13 @@ GPMPI_INLINE void gpmpi_store_word(uint64_t address, uint32_t width, gpmpi_unit 
         __stcg((uint8_t *)address, (uint8_t)unit.u32[0]);
 }
 
+/* Stores an aligned unit, which the GPU's cache may evict first. That speeds up a copy to several
+ * outputs, since they no longer push its input out of the cache. */
+GPMPI_INLINE void gpmpi_store_streaming(uint64_t address, gpmpi_unit unit)
+{
+    __stcs((uint4 *)address, unit.vector);
+}
+
 /* These two go byte by byte, for misaligned addresses and the ends of buffers. Their loops are not
  * unrolled, to keep the kernels small. */
 GPMPI_INLINE gpmpi_unit gpmpi_load_bytes(uint64_t address, uint32_t bytes)
@@ -206,6 +213,11 @@ GPMPI_INLINE void gpmpi_store_word(uint64_t address, uint32_t width, gpmpi_unit 
 {
     GPMPI_ALIGNED(address, width);
     gpmpi_store(address, width, unit);
+}
+
+GPMPI_INLINE void gpmpi_store_streaming(uint64_t address, gpmpi_unit unit)
+{
+    gpmpi_store_word(address, GPMPI_UNIT, unit);
 }
 
 #endif
