@@ -6,6 +6,7 @@ libgpmpi_la_SOURCES += \
 	src/pmpi/gpu_query.c \
 	src/pmpi/init.c \
 	src/pmpi/io.c \
+	src/pmpi/ipc_open.c \
 	src/pmpi/lifecycle.c \
 	src/pmpi/memory_kinds.c \
 	src/pmpi/p2p.c \

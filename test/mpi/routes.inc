@@ -14,3 +14,8 @@ check_PROGRAMS += test/mpi/routes/deferred
 test_mpi_routes_deferred_SOURCES = test/mpi/routes/deferred.c
 test_mpi_routes_deferred_LDADD = $(MESSAGES_LIBS)
 test_mpi_routes_deferred_LDFLAGS = $(PLAIN_LINK)
+
+check_PROGRAMS += test/mpi/routes/freed_mapping
+test_mpi_routes_freed_mapping_SOURCES = test/mpi/routes/freed_mapping.c
+test_mpi_routes_freed_mapping_LDADD = $(MESSAGES_LIBS)
+test_mpi_routes_freed_mapping_LDFLAGS = $(PLAIN_LINK)
