@@ -42,6 +42,28 @@ START_TEST(copies_exactly_its_bytes_at_any_alignment)
 }
 END_TEST
 
+/* At this size and with this many outputs, a thread takes one unit again. */
+START_TEST(broadcasts_a_large_input)
+{
+    enum {
+        OUTPUTS = 6,
+        BYTES = (32 << 20) + 4112
+    };
+    static _Alignas(16) unsigned char in[BYTES], out[OUTPUTS][BYTES + 16];
+    const gpmpi_view input = at(in);
+    gpmpi_view outputs[OUTPUTS];
+    for (size_t i = 0; i < BYTES; i++)
+        in[i] = (unsigned char)(i % 251 + 1);
+    for (int i = 0; i < OUTPUTS; i++)
+        outputs[i] = at(out[i]);
+    gpmpi_launch_begin(&launch, NULL, NULL);
+    gpmpi_launch_copy(&launch, BYTES, &input, outputs, OUTPUTS);
+    ck_assert_int_eq(gpmpi_launch_end(&launch, NULL), GPMPI_OK);
+    for (int i = 0; i < OUTPUTS; i++)
+        ck_assert(memcmp(out[i], in, BYTES) == 0 && out[i][BYTES] == 0);
+}
+END_TEST
+
 START_TEST(spreads_many_segments_over_batches)
 {
     static uint32_t in[1000], out[1000];
@@ -186,6 +208,7 @@ int main(void)
 {
     TCase *tests = tcase_create("launch");
     tcase_add_loop_test(tests, copies_exactly_its_bytes_at_any_alignment, 0, 16);
+    tcase_add_test(tests, broadcasts_a_large_input);
     tcase_add_test(tests, spreads_many_segments_over_batches);
     tcase_add_loop_test(tests, works_on_rows_of_blocks, 0, 3);
     tcase_add_test(tests, folds_floats_from_the_left);
