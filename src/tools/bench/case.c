@@ -268,8 +268,7 @@ void bench_case_check(bench_case *c, const bench_step *step)
     if (wrong)
         (void)fprintf(stderr, "gpmpi-bench: rank %d: %s of %zu bytes of %s: element %zu is wrong\n",
                       bench_world.rank, c->row->call, c->row->bytes, c->row->type->name, index);
-    c->row->check =
-        bench_world_any(wrong || c->row->check == BENCH_WRONG) ? BENCH_WRONG : BENCH_RIGHT;
+    bench_row_note_check(c->row, bench_world_any(wrong));
 }
 
 /* The bytes that this rank must at least read and write. */

@@ -55,6 +55,12 @@ typedef struct bench_row {
     bool skipped;
 } bench_row;
 
+/* A row stays wrong once any of its checks has failed. `wrong` must be equal on all ranks. */
+static inline void bench_row_note_check(bench_row *row, bool wrong)
+{
+    row->check = wrong || row->check == BENCH_WRONG ? BENCH_WRONG : BENCH_RIGHT;
+}
+
 /* If the backend that a row asks for cannot serve its call, another one does. */
 static inline bool bench_row_got_its_backend(const bench_row *row)
 {

@@ -1,6 +1,5 @@
 #include "run.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -49,7 +48,6 @@ static bool differ_only_in_method_or_backend(const bench_row *a, const bench_row
 typedef struct row_rounds {
     double *times_us, *baselines_us;
     size_t iterations;
-    bool wrong;
 } row_rounds;
 
 static void run_round(bench_row *row, row_rounds *kept, size_t round, const bench_options *options)
@@ -61,18 +59,14 @@ static void run_round(bench_row *row, row_rounds *kept, size_t round, const benc
     kept->times_us[round] = row->time_us;
     kept->baselines_us[round] = row->baseline_us;
     kept->iterations += row->iterations;
-    kept->wrong |= row->check == BENCH_WRONG;
 }
 
+/* A time that does not apply is NaN in every round, and so is its median. */
 static void merge_rounds(bench_row *row, const row_rounds *kept, size_t rounds)
 {
     row->iterations = kept->iterations;
-    if (kept->wrong)
-        row->check = BENCH_WRONG;
-    if (!isnan(row->time_us))
-        row->time_us = bench_measure_median(kept->times_us, rounds);
-    if (!isnan(row->baseline_us))
-        row->baseline_us = bench_measure_median(kept->baselines_us, rounds);
+    row->time_us = bench_measure_median(kept->times_us, rounds);
+    row->baseline_us = bench_measure_median(kept->baselines_us, rounds);
 }
 
 /* Runs the row `first` and those that it is compared with, and returns the index after them. They

@@ -124,9 +124,8 @@ void bench_scenario_host_overhead(bench_row *row, const bench_options *options)
     row->bytes = sizeof own.sent;
     row->baseline_us = steps[0].time_us / BATCH;
     row->time_us = steps[1].time_us / BATCH;
-    row->check = bench_world_any(own.received != expected || public.received != expected)
-                     ? BENCH_WRONG
-                     : BENCH_RIGHT;
+    bench_row_note_check(row,
+                         bench_world_any(own.received != expected || public.received != expected));
 }
 
 /* The device messages use the partner, communicator and tag of the host messages that follow. */
@@ -143,7 +142,6 @@ void bench_scenario_host_overhead_mixed(bench_row *row, const bench_options *opt
     bench_gpu_copy(&e.received, &pair[1], sizeof e.received);
 
     bench_scenario_host_overhead(row, options);
-    if (bench_world_any(e.received != e.partner + 1))
-        row->check = BENCH_WRONG;
+    bench_row_note_check(row, bench_world_any(e.received != e.partner + 1));
     bench_memory_release(&buffer);
 }
