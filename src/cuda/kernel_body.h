@@ -51,8 +51,8 @@ GPMPI_INLINE void gpmpi_copy_aligned(const uint64_t *operand, uint32_t outputs, 
 }
 
 /* One thread's part of a tile of a contiguous copy. Units start at the 16-byte boundaries of the
- * first output, because misaligned stores cost more than misaligned loads. At depth 1, `thread` may
- * also count on past the tile. */
+ * first output, because misaligned stores cost more than misaligned loads. At depth 1,
+ * gpmpi_rows_tile passes tile 0 and a unit's number as `thread`, which may exceed GPMPI_THREADS. */
 GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, const uint64_t *operand, uint64_t tile,
                                   uint32_t thread, uint32_t depth)
 {

@@ -15,8 +15,8 @@
 /* From this size, a reduction with GPMPI_VARIANT_DEEP still has a tile for every multiprocessor. */
 #define DEEP_BYTES (4 * GPMPI_MIB)
 
-/* From this size, a copy to this many outputs also gives each thread one unit. Its stores alone
- * keep the GPU's memory busy, which is fastest if those under way lie close together. */
+/* From this size, a copy to this many outputs also gives each thread one unit. In
+ * measurements, that is faster with 7 or 8 outputs, and not with 3 or 4. */
 #define BROADCAST_BYTES (32 * GPMPI_MIB)
 #define BROADCAST_OUTPUTS 6
 

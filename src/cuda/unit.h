@@ -116,8 +116,8 @@ GPMPI_INLINE void gpmpi_store_word(uint64_t address, uint32_t width, gpmpi_unit 
         __stcg((uint8_t *)address, (uint8_t)unit.u32[0]);
 }
 
-/* Stores an aligned unit, which the GPU's cache may evict first. That speeds up a copy to several
- * outputs, since they no longer push its input out of the cache. */
+/* Stores an aligned unit, which the GPU's cache may evict first. In measurements, that speeds up
+ * a copy to several outputs. */
 GPMPI_INLINE void gpmpi_store_streaming(uint64_t address, gpmpi_unit unit)
 {
     __stcs((uint4 *)address, unit.vector);

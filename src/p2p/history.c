@@ -12,7 +12,7 @@ typedef struct history {
     uint32_t key;
     uint16_t followed; /* how many times in a row another post has come at once */
     uint16_t needed;   /* from how many the next is expected to */
-    bool was_late;     /* the last time, it came a little late */
+    bool was_late;     /* the last time, no post came at once */
 } history;
 
 static history histories[HISTORIES];

@@ -1,8 +1,8 @@
 /* The one CUDA function that gpmpi intercepts.
  *
  * gpmpi may still map an allocation that another rank has just freed. Until it has unmapped that,
- * the driver refuses to map a new one at the same address. A CUDA-aware MPI library then unmaps its
- * own allocations, and aborts if that does not help. So gpmpi gives way to such a caller. */
+ * the driver refuses to map a new one at the same address. UCX then closes its own mappings, and
+ * aborts if that does not help. So gpmpi closes its mappings for the caller, and tries again. */
 #include <dlfcn.h>
 
 #include "cuda/driver.h"
@@ -20,7 +20,8 @@ static open_function *find_in_driver(void)
     return gpmpi_cu.cuIpcOpenMemHandle;
 }
 
-/* Only the owner can tell which allocation it has freed, so all mappings that are not in use go. */
+/* Only the owner can tell which allocation it has freed, so this closes every mapping that is not
+ * in use. That waits for the application's kernels. */
 CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned int Flags)
 {
     open_function *open_handle = find_in_driver();
