@@ -78,7 +78,7 @@ typedef struct gpmpi_segment {
     uint8_t inputs, outputs;
 } gpmpi_segment;
 
-/* Changes what all the segments of a batch do. The last three variants work on "rows". A row is an
+/* Changes what all the segments of a batch do. The last four variants work on "rows". A row is an
  * operand that holds one block of `bytes` bytes for each input, like a buffer of MPI_Alltoall. A
  * segment with rows has as many outputs as inputs, and must be alone in its batch. */
 typedef enum gpmpi_variant {
@@ -90,6 +90,8 @@ typedef enum gpmpi_variant {
     GPMPI_VARIANT_DEEP,
     GPMPI_VARIANT_TRANSPOSE, /* copy: block j of row i goes to block i of output row j */
     GPMPI_VARIANT_GATHER,    /* copy: input i goes to block i of every output row */
+    /* copy: the same, but one thread stores a unit to all the rows, so the inputs are read once */
+    GPMPI_VARIANT_BROADCAST,
     /* reduction: output j combines block j of all input rows. The operand for output j is its
      * address minus j blocks. */
     GPMPI_VARIANT_SCATTER

@@ -10,7 +10,10 @@
 
 /* Up to this size only latency counts, so a copy gives each thread one unit and uses more thread
  * blocks. */
-#define SMALL_BYTES (512 * GPMPI_KIB)
+#define SMALL_BYTES GPMPI_MIB
+
+/* From this size of a block, GPMPI_VARIANT_BROADCAST is as fast as GPMPI_VARIANT_GATHER. */
+#define GATHER_BYTES (8 * GPMPI_KIB)
 
 /* From this size, a reduction with GPMPI_VARIANT_DEEP still has a tile for every multiprocessor. */
 #define DEEP_BYTES (4 * GPMPI_MIB)
@@ -45,7 +48,9 @@ static uint64_t blocks_of(const gpmpi_launch *launch, const gpmpi_segment *segme
 {
     if (launch->variant == GPMPI_VARIANT_TRANSPOSE || launch->variant == GPMPI_VARIANT_GATHER)
         return (uint64_t)segment->inputs * segment->inputs;
-    return launch->variant == GPMPI_VARIANT_SCATTER ? segment->inputs : 1;
+    return launch->variant == GPMPI_VARIANT_BROADCAST || launch->variant == GPMPI_VARIANT_SCATTER
+               ? segment->inputs
+               : 1;
 }
 
 static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segment, uint32_t depth)
@@ -257,10 +262,12 @@ bool gpmpi_launch_rows(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant 
                        uint64_t bytes, const uint64_t *addresses, uint32_t rows)
 {
     if (gpmpi_gapped_value(kernel) != 0 ||
-        (variant != GPMPI_VARIANT_TRANSPOSE && bytes * rows * rows > SMALL_BYTES))
+        (variant == GPMPI_VARIANT_SCATTER && bytes >= DEEP_BYTES))
         return false;
     if (bytes == 0)
         return true;
+    if (variant == GPMPI_VARIANT_GATHER && bytes >= GATHER_BYTES)
+        variant = GPMPI_VARIANT_BROADCAST;
     gpmpi_launch_flush(launch);
     uint64_t *operand = add_segment(launch, kernel, variant, bytes, rows, rows, 2 * rows);
     uint64_t bits = bytes;

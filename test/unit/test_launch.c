@@ -79,17 +79,19 @@ START_TEST(spreads_many_segments_over_batches)
 }
 END_TEST
 
-/* Blocks on both sides of a unit and a tile. In each buffer, one element more must stay 0. */
+/* Blocks on both sides of a unit and a tile, and of the sizes at which a gather reads its inputs
+ * once and a thread takes several units. In each buffer, one element more must stay 0. */
 START_TEST(works_on_rows_of_blocks)
 {
     enum {
         ROWS = 3,
-        MOST = 1025
+        MOST = 90001
     };
-    static const uint32_t lengths[] = {1, 3, 4, 5, 1024, MOST};
+    static const uint32_t lengths[] = {1, 3, 4, 5, 1024, 1025, 2047, 2048, 2049, 90000, MOST};
     static const gpmpi_variant variants[] = {GPMPI_VARIANT_TRANSPOSE, GPMPI_VARIANT_GATHER,
                                              GPMPI_VARIANT_SCATTER};
     static _Alignas(16) uint32_t in[ROWS][ROWS * MOST + 1], out[ROWS][ROWS * MOST + 1];
+    _Static_assert(sizeof in[0] % 16 == 0, "every row must be aligned");
     const gpmpi_variant variant = variants[_i];
     const bool reduces = variant == GPMPI_VARIANT_SCATTER;
     uint64_t addresses[2 * ROWS];
@@ -97,7 +99,7 @@ START_TEST(works_on_rows_of_blocks)
         addresses[row] = at(in[row]).address;
         addresses[ROWS + row] = at(out[row]).address;
         for (uint32_t k = 0; k < ROWS * MOST; k++)
-            in[row][k] = 10000 * (row + 1) + k;
+            in[row][k] = 1000000 * (row + 1) + k;
     }
     for (int s = 0; s < COUNT(lengths); s++) {
         const uint32_t n = lengths[s], total = reduces ? n : ROWS * n;
@@ -110,8 +112,8 @@ START_TEST(works_on_rows_of_blocks)
             const uint32_t skipped = variant == GPMPI_VARIANT_GATHER ? 0 : row * n;
             uint32_t wrong = out[row][total];
             for (uint32_t k = 0; k < total; k++)
-                wrong += out[row][k] != (reduces ? 60000 + ROWS * (skipped + k)
-                                                 : 10000 * (k / n + 1) + skipped + k % n);
+                wrong += out[row][k] != (reduces ? 6000000 + ROWS * (skipped + k)
+                                                 : 1000000 * (k / n + 1) + skipped + k % n);
             ck_assert_uint_eq(wrong, 0);
         }
     }
