@@ -177,9 +177,7 @@ typedef struct gpmpi_share {
     uint64_t at;
     uint32_t bytes;
     uint32_t value; /* gpmpi_gapped_value of the kernel: 0 unless it reduces pairs with gaps */
-    /* What `bytes` and the part's address in every operand are known to be multiples of:
-     * GPMPI_UNIT, 4 or 1. It must be a constant, so that no branch comes between the loads. */
-    uint32_t width;
+    bool aligned;   /* `bytes` is a power of two that divides the part's address in every operand */
 } gpmpi_share;
 
 /* These two return the addresses of the value and the index of a thread's pair with gaps. */
@@ -198,12 +196,9 @@ GPMPI_INLINE uint64_t gpmpi_pair_index(gpmpi_share share, uint64_t operand)
 
 GPMPI_INLINE gpmpi_unit gpmpi_load_share(gpmpi_share share, uint64_t operand)
 {
-    if (share.width == GPMPI_UNIT)
-        return gpmpi_load_word(operand + share.at, GPMPI_UNIT);
-    if (share.width == 4)
-        return gpmpi_load_by_4(operand + share.at, share.bytes);
     if (share.value == 0)
-        return gpmpi_load(operand + share.at, share.bytes);
+        return share.aligned ? gpmpi_load_word(operand + share.at, share.bytes)
+                             : gpmpi_load(operand + share.at, share.bytes);
     gpmpi_unit unit = gpmpi_load(gpmpi_pair_value(share, operand), share.value);
     unit.u32[2] = gpmpi_load(gpmpi_pair_index(share, operand), 4).u32[0];
     return unit;
@@ -211,10 +206,8 @@ GPMPI_INLINE gpmpi_unit gpmpi_load_share(gpmpi_share share, uint64_t operand)
 
 GPMPI_INLINE void gpmpi_store_share(gpmpi_share share, uint64_t operand, gpmpi_unit unit)
 {
-    if (share.width == GPMPI_UNIT) {
-        gpmpi_store_word(operand + share.at, GPMPI_UNIT, unit);
-    } else if (share.width == 4) {
-        gpmpi_store_by_4(operand + share.at, share.bytes, unit);
+    if (share.aligned) {
+        gpmpi_store_word(operand + share.at, share.bytes, unit);
     } else if (share.value == 0) {
         gpmpi_store(operand + share.at, share.bytes, unit);
     } else {
@@ -253,8 +246,9 @@ GPMPI_INLINE void gpmpi_reduce_share(gpmpi_kernel kernel, gpmpi_segment segment,
         gpmpi_store_share(share, out[i], sum);
 }
 
-/* One thread's part of a tile of a reduction: one unit, or one pair with gaps. Only a `single`
- * kernel has the registers to load part of a unit, such as one double, from many inputs at once. */
+/* One thread's part of a tile of a reduction: one unit, or one pair with gaps. Loads overlap only
+ * if their size is a constant. So a `single` kernel also has code for the size of one or two
+ * values. */
 GPMPI_INLINE void gpmpi_reduce_tile(gpmpi_kernel kernel, gpmpi_segment segment,
                                     const uint64_t *operand, uint8_t variant, bool single,
                                     uint64_t tile, uint32_t thread)
@@ -273,21 +267,26 @@ GPMPI_INLINE void gpmpi_reduce_tile(gpmpi_kernel kernel, gpmpi_segment segment,
         out += block;
         segment.outputs = 1;
     }
-    const uint64_t at = index * (value ? value + 4 : GPMPI_UNIT);
+    uint64_t at = index * (value ? value + 4 : GPMPI_UNIT);
     if (at >= segment.bytes)
         return;
     const uint64_t left = segment.bytes - at;
     const uint32_t bytes = left < GPMPI_UNIT ? (uint32_t)left : GPMPI_UNIT;
-    if (value == 0 && segment.width == GPMPI_UNIT && bytes == GPMPI_UNIT) {
-        const gpmpi_share share = {start + at, GPMPI_UNIT, 0, GPMPI_UNIT};
-        gpmpi_reduce_share(kernel, segment, operand, out, prefix, share, GPMPI_REDUCE_DEPTH);
-    } else if (single && value == 0 && (segment.width | bytes) % 4 == 0) {
-        const gpmpi_share share = {start + at, bytes, 0, 4};
-        gpmpi_reduce_share(kernel, segment, operand, out, prefix, share, GPMPI_REDUCE_DEPTH);
-    } else {
-        const gpmpi_share share = {value ? index : start + at, bytes, value, 1};
-        gpmpi_reduce_share(kernel, segment, operand, out, prefix, share, GPMPI_REDUCE_DEPTH / 4);
-    }
+    const uint32_t aligned_bytes = value == 0 && segment.width >= bytes ? bytes : 0;
+    at += start;
+    if (aligned_bytes == GPMPI_UNIT)
+        gpmpi_reduce_share(kernel, segment, operand, out, prefix,
+                           (gpmpi_share){at, GPMPI_UNIT, 0, true}, GPMPI_REDUCE_DEPTH);
+    else if (single && aligned_bytes == 8)
+        gpmpi_reduce_share(kernel, segment, operand, out, prefix, (gpmpi_share){at, 8, 0, true},
+                           GPMPI_REDUCE_DEPTH);
+    else if (single && aligned_bytes == 4)
+        gpmpi_reduce_share(kernel, segment, operand, out, prefix, (gpmpi_share){at, 4, 0, true},
+                           GPMPI_REDUCE_DEPTH);
+    else
+        gpmpi_reduce_share(kernel, segment, operand, out, prefix,
+                           (gpmpi_share){value ? index : at, bytes, value, false},
+                           GPMPI_REDUCE_DEPTH / 4);
 }
 
 /* The tests of `kernel` are constant, and keep this variant's code out of the other kernels. */
@@ -337,7 +336,7 @@ GPMPI_INLINE void gpmpi_deep_tile(gpmpi_kernel kernel, const gpmpi_batch *batch,
     GPMPI_NO_UNROLL
     for (; at < segment.bytes; at += step) {
         const uint64_t left = segment.bytes - at;
-        const gpmpi_share share = {at, left < GPMPI_UNIT ? (uint32_t)left : GPMPI_UNIT, 0, 1};
+        const gpmpi_share share = {at, left < GPMPI_UNIT ? (uint32_t)left : GPMPI_UNIT, 0, false};
         gpmpi_reduce_share(kernel, segment, operand, operand + 2, false, share, 1);
     }
 }

@@ -146,42 +146,35 @@ GPMPI_INLINE void gpmpi_store_bytes(uint64_t address, uint32_t bytes, gpmpi_unit
     }
 }
 
-/* These two take up to 16 bytes, 4 at a time. Both `address` and `bytes` must be multiples of 4. */
-GPMPI_INLINE gpmpi_unit gpmpi_load_by_4(uint64_t address, uint32_t bytes)
-{
-    gpmpi_unit unit = {{0}};
-    GPMPI_UNROLL
-    for (uint32_t i = 0; i < 4; i++)
-        if (4 * i < bytes)
-            unit.u32[i] = __ldca((const uint32_t *)address + i);
-    return unit;
-}
-
-GPMPI_INLINE void gpmpi_store_by_4(uint64_t address, uint32_t bytes, gpmpi_unit unit)
-{
-    GPMPI_UNROLL
-    for (uint32_t i = 0; i < 4; i++)
-        if (4 * i < bytes)
-            __stcg((uint32_t *)address + i, unit.u32[i]);
-}
-
 /* Loads up to 16 bytes from any address. The rest of the unit is zero. */
 GPMPI_INLINE gpmpi_unit gpmpi_load(uint64_t address, uint32_t bytes)
 {
-    if (bytes == GPMPI_UNIT && address % 16 == 0)
-        return gpmpi_load_word(address, 16);
-    return (address | bytes) % 4 == 0 ? gpmpi_load_by_4(address, bytes)
-                                      : gpmpi_load_bytes(address, bytes);
+    gpmpi_unit unit = {{0}};
+    if (bytes == GPMPI_UNIT && address % 16 == 0) {
+        unit = gpmpi_load_word(address, 16);
+    } else if ((address | bytes) % 4 == 0) {
+        GPMPI_UNROLL
+        for (uint32_t i = 0; i < 4; i++)
+            if (4 * i < bytes)
+                unit.u32[i] = __ldca((const uint32_t *)address + i);
+    } else {
+        unit = gpmpi_load_bytes(address, bytes);
+    }
+    return unit;
 }
 
 GPMPI_INLINE void gpmpi_store(uint64_t address, uint32_t bytes, gpmpi_unit unit)
 {
-    if (bytes == GPMPI_UNIT && address % 16 == 0)
+    if (bytes == GPMPI_UNIT && address % 16 == 0) {
         gpmpi_store_word(address, 16, unit);
-    else if ((address | bytes) % 4 == 0)
-        gpmpi_store_by_4(address, bytes, unit);
-    else
+    } else if ((address | bytes) % 4 == 0) {
+        GPMPI_UNROLL
+        for (uint32_t i = 0; i < 4; i++)
+            if (4 * i < bytes)
+                __stcg((uint32_t *)address + i, unit.u32[i]);
+    } else {
         gpmpi_store_bytes(address, bytes, unit);
+    }
 }
 
 #else
@@ -220,18 +213,6 @@ GPMPI_INLINE void gpmpi_store_word(uint64_t address, uint32_t width, gpmpi_unit 
 {
     GPMPI_ALIGNED(address, width);
     gpmpi_store(address, width, unit);
-}
-
-GPMPI_INLINE gpmpi_unit gpmpi_load_by_4(uint64_t address, uint32_t bytes)
-{
-    GPMPI_ALIGNED(address | bytes, 4);
-    return gpmpi_load(address, bytes);
-}
-
-GPMPI_INLINE void gpmpi_store_by_4(uint64_t address, uint32_t bytes, gpmpi_unit unit)
-{
-    GPMPI_ALIGNED(address | bytes, 4);
-    gpmpi_store(address, bytes, unit);
 }
 
 GPMPI_INLINE void gpmpi_store_streaming(uint64_t address, gpmpi_unit unit)
