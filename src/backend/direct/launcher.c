@@ -8,6 +8,9 @@
  * now and then. */
 #define POLLS_FOR_EACH_QUERY 1024
 
+/* A stream is idle a few queries after its kernel has set the flag, unless it has other work. */
+#define QUERIES_AFTER_FLAG 16
+
 static gpmpi_stage_flag *own_flag(const gpmpi_transfer *transfer)
 {
     return &gpmpi_team_slot(transfer->team, transfer->team->rank)->launcher;
@@ -80,23 +83,39 @@ static gpmpi_status start_round(gpmpi_transfer *transfer)
     return status;
 }
 
+static gpmpi_status query_stream(const gpmpi_transfer *transfer)
+{
+    gpmpi_gpu *gpu = transfer->launch.gpu;
+    gpmpi_guard guard;
+    if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
+        return gpmpi_gpu_alive(gpu) ? GPMPI_PENDING : GPMPI_ERR_CUDA;
+    const gpmpi_status status =
+        GPMPI_RETRY(gpmpi_query_status(gpmpi_cu.cuStreamQuery(stream_of(transfer)), "a kernel"));
+    gpmpi_gpu_leave(&guard);
+    return status;
+}
+
 static gpmpi_status test_round(gpmpi_transfer *transfer)
 {
     gpmpi_executor *executor = transfer->mode.executor;
-    gpmpi_gpu *gpu = transfer->launch.gpu;
-    gpmpi_guard guard;
     if (executor)
         return executor->test(executor);
     if (gpmpi_launch_test(transfer->launch.flag, transfer->launch.launch_id))
         return GPMPI_OK;
     if (++transfer->launch.polls % POLLS_FOR_EACH_QUERY != 0)
         return GPMPI_PENDING;
-    if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
-        return gpmpi_gpu_alive(gpu) ? GPMPI_PENDING : GPMPI_ERR_CUDA;
-    const gpmpi_status status =
-        GPMPI_RETRY(gpmpi_query_status(gpmpi_cu.cuStreamQuery(stream_of(transfer)), "a kernel"));
-    gpmpi_gpu_leave(&guard);
+    const gpmpi_status status = query_stream(transfer);
     return status == GPMPI_OK ? GPMPI_PENDING : status;
+}
+
+void gpmpi_launcher_query_while_waiting(gpmpi_transfer *transfer)
+{
+    if (transfer->launch.launch_id == 0 || transfer->status != GPMPI_OK ||
+        transfer->launch.late_queries == QUERIES_AFTER_FLAG)
+        return;
+    transfer->launch.late_queries++;
+    if (query_stream(transfer) != GPMPI_PENDING)
+        transfer->launch.late_queries = QUERIES_AFTER_FLAG;
 }
 
 /* Returns GPMPI_OK once the round may start. Any launcher may still refuse, and another backend

@@ -89,6 +89,11 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer);
 void gpmpi_launcher_unmap(gpmpi_transfer *transfer);
 void gpmpi_launcher_step(gpmpi_transfer *transfer);
 
+/* Every CUDA query in a process is slow until one has found gpmpi's stream idle (see
+ * docs/performance.md). A launcher that has finished before the others makes that one here, while
+ * it has to wait anyway. Its next call then asks about the default stream more quickly. */
+void gpmpi_launcher_query_while_waiting(gpmpi_transfer *transfer);
+
 /* Adds to `launch` this launcher's share of the round that begins at byte `from`. */
 void gpmpi_plan_round(const gpmpi_transfer *transfer, uint64_t from, gpmpi_launch *launch);
 

@@ -288,20 +288,24 @@ static bool has_succeeded(const gpmpi_transfer *transfer, uint32_t launcher)
                slot->launch_id);
 }
 
-/* A launcher must have stopped first, since it has mappings to release. */
-static bool kernels_have_finished(const gpmpi_transfer *transfer)
+static uint32_t count_unfinished(const gpmpi_transfer *transfer)
 {
-    bool finished =
-        gpmpi_transfer_shares_flag(transfer) && transfer->launch.role == GPMPI_ROLE_DONE;
-    for (uint32_t i = 0; finished && i < transfer->launchers; i++)
-        finished = has_succeeded(transfer, transfer->launcher[i]);
-    return finished;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < transfer->launchers; i++)
+        count += !has_succeeded(transfer, transfer->launcher[i]);
+    return count;
 }
 
 gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer)
 {
-    if (kernels_have_finished(transfer))
-        return GPMPI_OK;
+    /* A launcher must have stopped first, since it has mappings to release. */
+    if (gpmpi_transfer_shares_flag(transfer) && transfer->launch.role == GPMPI_ROLE_DONE) {
+        const uint32_t unfinished = count_unfinished(transfer);
+        if (unfinished == 0)
+            return GPMPI_OK;
+        if (unfinished > 1) /* a query tends to outlast the wait for only one */
+            gpmpi_launcher_query_while_waiting(transfer);
+    }
     const gpmpi_status health = gpmpi_team_status(transfer->team);
     transfer->team->awaited = -1;
     if (health != GPMPI_OK)

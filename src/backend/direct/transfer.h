@@ -98,6 +98,7 @@ struct gpmpi_transfer {
         uint64_t round, launch_id;
         const _Atomic uint64_t *flag;
         uint32_t polls;
+        uint32_t late_queries; /* see gpmpi_launcher_query_while_waiting */
         gpmpi_status status;
         gpmpi_gpu *gpu;
     } launch;
