@@ -90,7 +90,8 @@ typedef enum gpmpi_variant {
     GPMPI_VARIANT_DEEP,
     GPMPI_VARIANT_TRANSPOSE, /* copy: block j of row i goes to block i of output row j */
     GPMPI_VARIANT_GATHER,    /* copy: input i goes to block i of every output row */
-    /* copy: the same, but one thread stores a unit to all the rows, so the inputs are read once */
+    /* copy: the same, but one thread stores a unit to all the rows, so the inputs are read once. It
+     * needs depth 1, and aligned blocks. */
     GPMPI_VARIANT_BROADCAST,
     /* reduction: output j combines block j of all input rows. The operand for output j is its
      * address minus j blocks. */

@@ -32,90 +32,97 @@ GPMPI_INLINE gpmpi_segment gpmpi_segment_of(const gpmpi_batch *batch, uint32_t s
     return segment;
 }
 
-/* Where a contiguous copy reads and writes. */
-typedef struct gpmpi_copy_operands {
-    uint64_t input;
-    const uint64_t *out; /* the outputs; a second input, if there is one, comes just before them */
-    uint64_t offset;     /* added to each output */
-} gpmpi_copy_operands;
-
 /* The fast path of a copy: one thread's part of a full tile, with one input and all operands
  * aligned. */
-GPMPI_INLINE void gpmpi_copy_aligned(gpmpi_copy_operands copy, uint32_t outputs, uint64_t at,
+GPMPI_INLINE void gpmpi_copy_aligned(const uint64_t *operand, uint32_t outputs, uint64_t at,
                                      uint32_t depth)
 {
     const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT;
     gpmpi_unit unit[GPMPI_DEPTH];
     GPMPI_UNROLL
     for (uint32_t i = 0; i < depth; i++)
-        unit[i] = gpmpi_load_word(copy.input + at + i * step, GPMPI_UNIT);
+        unit[i] = gpmpi_load_word(operand[0] + at + i * step, GPMPI_UNIT);
     GPMPI_NO_UNROLL
-    for (uint32_t out = 0; out < outputs; out++) {
+    for (uint32_t out = 1; out <= outputs; out++) {
         GPMPI_UNROLL
         for (uint32_t i = 0; i < depth; i++)
-            gpmpi_store_streaming(copy.out[out] + copy.offset + at + i * step, unit[i]);
+            gpmpi_store_streaming(operand[out] + at + i * step, unit[i]);
     }
 }
 
 /* One thread's part of a tile of a contiguous copy. Units start at the 16-byte boundaries of the
  * first output, because misaligned stores cost more than misaligned loads. At depth 1,
  * gpmpi_rows_tile passes tile 0 and a unit's number as `thread`, which may exceed GPMPI_THREADS. */
-GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, gpmpi_copy_operands copy, uint64_t tile,
+GPMPI_INLINE void gpmpi_copy_tile(gpmpi_segment segment, const uint64_t *operand, uint64_t tile,
                                   uint32_t thread, uint32_t depth)
 {
     const uint64_t step = (uint64_t)GPMPI_THREADS * GPMPI_UNIT, base = tile * step * depth;
-    const uint64_t first = base + (uint64_t)thread * GPMPI_UNIT;
-    if (segment.width == GPMPI_UNIT && segment.inputs == 1 &&
-        first + (depth - 1) * step + GPMPI_UNIT <= segment.bytes) {
+    const uint64_t shift = operand[segment.inputs] % GPMPI_UNIT, limit = segment.bytes + shift;
+    if (segment.width == GPMPI_UNIT && segment.inputs == 1 && base + step * depth <= limit &&
+        thread < GPMPI_THREADS) {
+        const uint64_t at = base + (uint64_t)thread * GPMPI_UNIT;
         if (depth == 1) /* a constant depth keeps the units in registers */
-            gpmpi_copy_aligned(copy, segment.outputs, first, 1);
+            gpmpi_copy_aligned(operand, segment.outputs, at, 1);
         else
-            gpmpi_copy_aligned(copy, segment.outputs, first, GPMPI_DEPTH);
+            gpmpi_copy_aligned(operand, segment.outputs, at, GPMPI_DEPTH);
         return;
     }
-    const uint64_t shift = (copy.out[0] + copy.offset) % GPMPI_UNIT, limit = segment.bytes + shift;
     GPMPI_NO_UNROLL
     for (uint32_t i = 0; i < depth; i++) {
-        const uint64_t boundary = first + i * step;
+        const uint64_t boundary = base + i * step + (uint64_t)thread * GPMPI_UNIT;
         const uint64_t from = boundary > shift ? boundary : shift;
         const uint64_t to = boundary + GPMPI_UNIT < limit ? boundary + GPMPI_UNIT : limit;
         if (from >= to)
             return;
         const uint64_t at = from - shift;
         const uint32_t bytes = (uint32_t)(to - from);
-        const gpmpi_unit unit = gpmpi_load(copy.input + at, bytes);
+        const gpmpi_unit unit = gpmpi_load(operand[0] + at, bytes);
         if (segment.inputs == 2) {
-            gpmpi_store(copy.out[1] + at, bytes, gpmpi_load(copy.out[-1] + at, bytes));
-            gpmpi_store(copy.out[0] + at, bytes, unit);
+            gpmpi_store(operand[3] + at, bytes, gpmpi_load(operand[1] + at, bytes));
+            gpmpi_store(operand[2] + at, bytes, unit);
             continue;
         }
         GPMPI_NO_UNROLL
-        for (uint32_t out = 0; out < segment.outputs; out++)
-            gpmpi_store(copy.out[out] + copy.offset + at, bytes, unit);
+        for (uint32_t out = 1; out <= segment.outputs; out++)
+            gpmpi_store(operand[out] + at, bytes, unit);
     }
 }
 
-/* One thread's part of a tile of a copy with rows (see gpmpi_variant). It finds the input block
- * that the thread works on, and copies it as a plain segment. At depth 1, one tile may cover
+/* One thread's part of a tile of a copy with rows (see gpmpi_variant). It finds the block of the
+ * rows that the thread works on, and copies it as a plain segment. At depth 1, one tile may cover
  * several such blocks. */
 GPMPI_INLINE void gpmpi_rows_tile(const gpmpi_batch *batch, gpmpi_segment segment,
                                   const uint64_t *operand, uint32_t tile, uint32_t thread,
                                   uint32_t depth)
 {
-    const bool to_all = batch->variant == GPMPI_VARIANT_BROADCAST;
     const uint32_t rows = segment.inputs, index = depth == 1 ? tile * GPMPI_THREADS + thread : tile;
     const uint64_t bytes = segment.bytes;
-    const uint32_t each = depth == 1 ? (uint32_t)gpmpi_copy_units(segment)
-                                     : batch->tiles / (to_all ? rows : rows * rows);
-    const uint32_t block = index / each, own = index % each;
-    const uint32_t from = to_all ? block : block / rows, to = to_all ? 0 : block % rows;
+    const uint32_t each =
+        depth == 1 ? (uint32_t)gpmpi_copy_units(segment) : batch->tiles / (rows * rows);
+    const uint32_t block = index / each, own = index % each, from = block / rows, to = block % rows;
     if (from >= rows)
         return;
-    const uint64_t skipped = batch->variant == GPMPI_VARIANT_TRANSPOSE ? to * bytes : 0;
-    const gpmpi_copy_operands copy = {operand[from] + skipped, &operand[rows + to], from * bytes};
-    segment.inputs = 1;
-    segment.outputs = to_all ? segment.outputs : 1;
-    gpmpi_copy_tile(segment, copy, depth == 1 ? 0 : own, depth == 1 ? own : thread, depth);
+    const uint64_t pair[4] = {operand[from] +
+                                  (batch->variant == GPMPI_VARIANT_GATHER ? 0 : to * bytes),
+                              operand[rows + to] + from * bytes};
+    segment.inputs = segment.outputs = 1;
+    gpmpi_copy_tile(segment, pair, depth == 1 ? 0 : own, depth == 1 ? own : thread, depth);
+}
+
+/* Copies unit number `index` of all the inputs of GPMPI_VARIANT_BROADCAST. */
+GPMPI_INLINE void gpmpi_broadcast_unit(gpmpi_segment segment, const uint64_t *operand,
+                                       uint32_t index)
+{
+    const uint32_t rows = segment.inputs, bytes = (uint32_t)segment.bytes;
+    const uint32_t each = (uint32_t)gpmpi_copy_units(segment);
+    const uint32_t from = index / each, at = index % each * GPMPI_UNIT;
+    if (from >= rows)
+        return;
+    const uint64_t offset = (uint64_t)from * bytes + at;
+    const gpmpi_unit unit = gpmpi_load_word(operand[from] + at, GPMPI_UNIT);
+    GPMPI_NO_UNROLL
+    for (uint32_t row = 0; row < rows; row++)
+        gpmpi_store_streaming(operand[rows + row] + offset, unit);
 }
 
 /* Returns the address of the segment's packed byte `at` in the gpmpi_strided_operand at `words`. */
@@ -353,11 +360,12 @@ GPMPI_INLINE void gpmpi_kernel_tile(gpmpi_kernel kernel, const gpmpi_batch *batc
         &batch->word[segments * GPMPI_SEGMENT_WORDS + (single ? 0 : segment.first_operand)];
     const uint32_t own = single ? tile : tile - segment.first_tile;
     for (uint32_t thread = first; thread < last; thread++) {
-        if (kernel == GPMPI_KERNEL_copy && batch->variant != GPMPI_VARIANT_PLAIN)
+        if (kernel == GPMPI_KERNEL_copy && batch->variant == GPMPI_VARIANT_BROADCAST)
+            gpmpi_broadcast_unit(segment, operand, own * GPMPI_THREADS + thread);
+        else if (kernel == GPMPI_KERNEL_copy && batch->variant != GPMPI_VARIANT_PLAIN)
             gpmpi_rows_tile(batch, segment, operand, own, thread, depth);
         else if (kernel == GPMPI_KERNEL_copy)
-            gpmpi_copy_tile(segment, (gpmpi_copy_operands){operand[0], operand + segment.inputs, 0},
-                            own, thread, depth);
+            gpmpi_copy_tile(segment, operand, own, thread, depth);
         else if (kernel == GPMPI_KERNEL_strided)
             gpmpi_strided_tile(segment, operand, own, thread, depth);
         else if (!single && gpmpi_is_deep(kernel, batch))

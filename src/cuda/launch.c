@@ -12,8 +12,8 @@
  * blocks. */
 #define SMALL_BYTES GPMPI_MIB
 
-/* From this size of a block, GPMPI_VARIANT_BROADCAST is as fast as GPMPI_VARIANT_GATHER. */
-#define GATHER_BYTES (8 * GPMPI_KIB)
+/* Up to this size of all its outputs, a gather is fastest with a thread for each unit of output. */
+#define GATHER_BYTES (512 * GPMPI_KIB)
 
 /* From this size, a reduction with GPMPI_VARIANT_DEEP still has a tile for every multiprocessor. */
 #define DEEP_BYTES (4 * GPMPI_MIB)
@@ -258,21 +258,33 @@ void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *i
     set_width(launch, bits);
 }
 
+/* Returns the fastest variant that does what `variant` does, or GPMPI_VARIANT_PLAIN for separate
+ * segments. */
+static gpmpi_variant fastest_variant(gpmpi_variant variant, uint64_t bytes, uint32_t rows,
+                                     uint32_t width)
+{
+    if (variant == GPMPI_VARIANT_SCATTER && bytes >= DEEP_BYTES)
+        return GPMPI_VARIANT_PLAIN;
+    if (variant != GPMPI_VARIANT_GATHER || bytes * rows * rows <= GATHER_BYTES)
+        return variant;
+    return bytes * rows <= SMALL_BYTES && width == GPMPI_UNIT ? GPMPI_VARIANT_BROADCAST
+                                                              : GPMPI_VARIANT_PLAIN;
+}
+
 bool gpmpi_launch_rows(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant variant,
                        uint64_t bytes, const uint64_t *addresses, uint32_t rows)
 {
-    if (gpmpi_gapped_value(kernel) != 0 ||
-        (variant == GPMPI_VARIANT_SCATTER && bytes >= DEEP_BYTES))
+    uint64_t bits = bytes;
+    for (uint32_t i = 0; i < 2 * rows; i++)
+        bits |= addresses[i];
+    variant = fastest_variant(variant, bytes, rows, width_of(bits));
+    if (gpmpi_gapped_value(kernel) != 0 || variant == GPMPI_VARIANT_PLAIN)
         return false;
     if (bytes == 0)
         return true;
-    if (variant == GPMPI_VARIANT_GATHER && bytes >= GATHER_BYTES)
-        variant = GPMPI_VARIANT_BROADCAST;
     gpmpi_launch_flush(launch);
     uint64_t *operand = add_segment(launch, kernel, variant, bytes, rows, rows, 2 * rows);
-    uint64_t bits = bytes;
-    for (uint32_t i = 0; i < 2 * rows; i++)
-        bits |= operand[i] = addresses[i];
+    memcpy(operand, addresses, sizeof *operand * 2 * rows);
     for (uint32_t i = 0; variant == GPMPI_VARIANT_SCATTER && i < rows; i++)
         operand[rows + i] -= i * bytes;
     set_width(launch, bits);

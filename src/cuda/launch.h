@@ -50,8 +50,8 @@ void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *i
 
 /* Adds one segment of a variant with rows (see gpmpi_variant), whose blocks have `bytes` bytes.
  * `addresses` holds `rows` inputs and then as many outputs, none of which may overlap. This is far
- * quicker to launch than a segment for each block. Returns false, and adds nothing, for a reduction
- * of large blocks, which gpmpi_launch_reduce may do faster, or of pairs with gaps. */
+ * quicker to launch than a segment for each block. Returns false, and adds nothing, where separate
+ * segments would still be faster overall, or if `kernel` reduces pairs with gaps. */
 bool gpmpi_launch_rows(gpmpi_launch *launch, gpmpi_kernel kernel, gpmpi_variant variant,
                        uint64_t bytes, const uint64_t *addresses, uint32_t rows);
 

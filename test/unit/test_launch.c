@@ -79,15 +79,15 @@ START_TEST(spreads_many_segments_over_batches)
 }
 END_TEST
 
-/* Blocks on both sides of a unit and a tile, and of the sizes at which a gather reads its inputs
- * once and a thread takes several units. In each buffer, one element more must stay 0. */
+/* Blocks on both sides of a unit, of a tile, and of the size from which a gather reads its inputs
+ * once. In each buffer, one element more must stay 0. */
 START_TEST(works_on_rows_of_blocks)
 {
     enum {
         ROWS = 3,
-        MOST = 90001
+        MOST = 87381
     };
-    static const uint32_t lengths[] = {1, 3, 4, 5, 1024, 1025, 2047, 2048, 2049, 90000, MOST};
+    static const uint32_t lengths[] = {1, 3, 4, 5, 1024, 1025, 14563, 14564, 87380, MOST};
     static const gpmpi_variant variants[] = {GPMPI_VARIANT_TRANSPOSE, GPMPI_VARIANT_GATHER,
                                              GPMPI_VARIANT_SCATTER};
     static _Alignas(16) uint32_t in[ROWS][ROWS * MOST + 1], out[ROWS][ROWS * MOST + 1];
@@ -105,10 +105,13 @@ START_TEST(works_on_rows_of_blocks)
         const uint32_t n = lengths[s], total = reduces ? n : ROWS * n;
         memset(out, 0, sizeof out);
         gpmpi_launch_begin(&launch, NULL, NULL);
-        ck_assert(gpmpi_launch_rows(&launch, reduces ? GPMPI_KERNEL_sum_u32 : GPMPI_KERNEL_copy,
-                                    variant, (uint64_t)4 * n, addresses, ROWS));
+        const bool added =
+            gpmpi_launch_rows(&launch, reduces ? GPMPI_KERNEL_sum_u32 : GPMPI_KERNEL_copy, variant,
+                              (uint64_t)4 * n, addresses, ROWS);
+        ck_assert(added ==
+                  (variant != GPMPI_VARIANT_GATHER || n != MOST)); /* large and misaligned */
         ck_assert_int_eq(gpmpi_launch_end(&launch, NULL), GPMPI_OK);
-        for (uint32_t row = 0; row < ROWS; row++) {
+        for (uint32_t row = 0; added && row < ROWS; row++) {
             const uint32_t skipped = variant == GPMPI_VARIANT_GATHER ? 0 : row * n;
             uint32_t wrong = out[row][total];
             for (uint32_t k = 0; k < total; k++)
