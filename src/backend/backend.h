@@ -106,6 +106,11 @@ void gpmpi_backends_finish(void);
  * this. */
 gpmpi_status gpmpi_operation_sync(gpmpi_operation *operation);
 
+/* Returns whether this rank defers its wait for the default stream. Querying that stream is slow in
+ * a process that has run kernels. So a rank that expects to be the launcher votes without a query,
+ * and leaves the waiting to the GPU. `team` must have no pending call. */
+bool gpmpi_operation_defers_sync(const gpmpi_operands *operands, const gpmpi_team *team);
+
 /* Carries out the wait that `rank` has deferred. Every rank must call this. If the wait fails, the
  * other ranks return GPMPI_ERR_PEER. */
 gpmpi_status gpmpi_operation_sync_deferred(gpmpi_operation *operation, uint32_t rank);

@@ -1,5 +1,8 @@
 /* The waits that every backend's operations share. */
 #include "backend/backend.h"
+#include "report/report.h"
+#include "runtime/runtime.h"
+#include "util/settings.h"
 
 void gpmpi_operation_pause(const gpmpi_operands *operands, gpmpi_team *team, gpmpi_wait *wait,
                            gpmpi_watchdog *watchdog)
@@ -10,33 +13,33 @@ void gpmpi_operation_pause(const gpmpi_operands *operands, gpmpi_team *team, gpm
                             operands->comm->handle);
 }
 
-/* The rank that waits stores the number of deferred waits so far, and the status of this one, in
- * the control block. No rank stores there again before another vote, so every rank has read the
- * value by then. */
+/* A rank does not defer if any rank can time out. A kernel that the GPU is still holding back could
+ * then write to buffers after their call has returned. Nor does it under GPMPI_REPORT, which times
+ * that wait. */
+bool gpmpi_operation_defers_sync(const gpmpi_operands *operands, const gpmpi_team *team)
+{
+    return team->streak > 0 && team->last_launcher == team->rank && operands->gpu &&
+           !operands->many_gpus && gpmpi_config.sync == GPMPI_SYNC_DEFAULT_STREAM &&
+           !gpmpi_process.any_timeout && !gpmpi_report_is_on();
+}
+
 gpmpi_status gpmpi_operation_sync_deferred(gpmpi_operation *operation, uint32_t rank)
 {
     const gpmpi_operands *operands = &operation->operands;
     gpmpi_team *team = operands->comm->team;
-    _Atomic uint64_t *shared = &team->control->deferred_syncs;
     gpmpi_wait wait = {0};
     gpmpi_watchdog watchdog = {0};
-    const uint64_t count = ++team->deferred_syncs;
+    gpmpi_status status = GPMPI_OK;
     operation->sync_deferred = false;
-    team->streak = 0;
+    gpmpi_team_expect_sync(team);
     if (rank == team->rank) {
-        const gpmpi_status status = gpmpi_operands_await(operands, false);
-        atomic_store_explicit(shared, count << 8 | status, memory_order_release);
+        status = gpmpi_operands_await(operands, false);
+        gpmpi_team_announce_sync(team, status);
         return status;
     }
-    team->awaited = (int32_t)rank;
-    for (;; gpmpi_operation_pause(operands, team, &wait, &watchdog)) {
-        const uint64_t word = atomic_load_explicit(shared, memory_order_acquire);
-        if (word >> 8 == count)
-            return (uint8_t)word == GPMPI_OK ? GPMPI_OK : GPMPI_ERR_PEER;
-        const gpmpi_status status = gpmpi_team_status(team);
-        if (status != GPMPI_OK)
-            return status;
-    }
+    while ((status = gpmpi_team_test_sync(team, rank)) == GPMPI_PENDING)
+        gpmpi_operation_pause(operands, team, &wait, &watchdog);
+    return status;
 }
 
 gpmpi_status gpmpi_operation_sync(gpmpi_operation *operation)

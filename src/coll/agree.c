@@ -7,10 +7,8 @@
 #include "coll/dispatch.h"
 #include "coll/trial.h"
 #include "coll/vote_mode.h"
-#include "report/report.h"
 #include "runtime/runtime.h"
 #include "shm/peer_buffer.h"
-#include "util/settings.h"
 
 void gpmpi_coll_make_team(gpmpi_comm *comm)
 {
@@ -40,21 +38,6 @@ void gpmpi_coll_select_exports(gpmpi_operation *operation, const gpmpi_facts *fa
     operation->uses_slow_links = gpmpi_select_uses_slow_links(&comm->policy);
 }
 
-/* Returns whether this rank defers its wait for the default stream. Querying that stream is slow in
- * a process that has run kernels. So a rank that expects to be the launcher votes without a query,
- * and leaves the waiting to the GPU.
- *
- * It does not if any rank can time out. A kernel that the GPU is still holding back could then
- * write to buffers after their call has returned. Nor does it under GPMPI_REPORT, which times that
- * wait. */
-static bool defers_sync(const gpmpi_operands *operands, const gpmpi_team *idle_team)
-{
-    return idle_team && idle_team->streak > 0 && idle_team->last_launcher == idle_team->rank &&
-           operands->gpu && !operands->many_gpus &&
-           gpmpi_config.sync == GPMPI_SYNC_DEFAULT_STREAM && !gpmpi_process.any_timeout &&
-           !gpmpi_report_is_on();
-}
-
 static void make_vote(gpmpi_dispatch_state *work)
 {
     gpmpi_operation *operation = &work->operation;
@@ -64,7 +47,8 @@ static void make_vote(gpmpi_dispatch_state *work)
         gpmpi_team_prefetch(idle_team);
     operation->synced = work->facts.form == GPMPI_BLOCKING;
     const bool syncs = operation->synced && !work->is_trial;
-    const bool defers = syncs && defers_sync(&operation->operands, idle_team);
+    const bool defers =
+        syncs && idle_team && gpmpi_operation_defers_sync(&operation->operands, idle_team);
     if (operation->status == GPMPI_OK && syncs && !defers)
         operation->status = gpmpi_operands_await(&operation->operands, false);
     operation->vote = gpmpi_vote_make(&operation->operands, operation->status);

@@ -54,8 +54,11 @@ typedef struct gpmpi_slot {
         gpmpi_bounce_desc bounce;
         /* Used in a call whose ranks poll the completion flags, once the `launcher` flag has
          * reached GPMPI_STEP_READY. The kernels have finished when the launcher's completion flag
-         * reaches this number. */
-        uint64_t launch_id;
+         * for that stream reaches `launch_id`. */
+        struct {
+            uint64_t launch_id;
+            bool on_blocking_stream;
+        };
     };
 } gpmpi_slot;
 

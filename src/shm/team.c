@@ -206,6 +206,14 @@ static bool all_have_voted(gpmpi_team *team)
     return team->seen == team->size;
 }
 
+bool gpmpi_team_poll_votes(gpmpi_team *team, uint64_t ns)
+{
+    while (!all_have_voted(team))
+        if (!gpmpi_wait_spin_before(ns))
+            return false;
+    return true;
+}
+
 gpmpi_status gpmpi_team_collect(gpmpi_team *team, gpmpi_vote_result *result)
 {
     const bool complete = all_have_voted(team);
@@ -247,6 +255,30 @@ bool gpmpi_team_retract(gpmpi_team *team)
     team->seen = team->size;
     gpmpi_team_abstain(team);
     return true;
+}
+
+void gpmpi_team_expect_sync(gpmpi_team *team)
+{
+    team->deferred_syncs++;
+    team->streak = 0;
+}
+
+/* No rank stores here again before another vote, so every rank has read the value by then. */
+void gpmpi_team_announce_sync(const gpmpi_team *team, gpmpi_status status)
+{
+    atomic_store_explicit(&team->control->deferred_syncs, team->deferred_syncs << 8 | status,
+                          memory_order_release);
+}
+
+gpmpi_status gpmpi_team_test_sync(gpmpi_team *team, uint32_t rank)
+{
+    const uint64_t word =
+        atomic_load_explicit(&team->control->deferred_syncs, memory_order_acquire);
+    team->awaited = (int32_t)rank;
+    if (word >> 8 == team->deferred_syncs)
+        return (uint8_t)word == GPMPI_OK ? GPMPI_OK : GPMPI_ERR_PEER;
+    const gpmpi_status health = gpmpi_team_status(team);
+    return health == GPMPI_OK ? GPMPI_PENDING : health;
 }
 
 uint32_t gpmpi_team_gpus(const gpmpi_team *team, const gpmpi_vote_result *result)

@@ -41,8 +41,8 @@ typedef struct gpmpi_control_block {
      * deciding whether to. Any rank writes it, sequentially consistent. */
     _Alignas(128) _Atomic uint32_t abandoned;
     /* A launcher may defer its wait for the default stream, and then have to make it after the vote
-     * (see backend/operation.c). The low byte is the status of the last such wait, and the higher
-     * bits count these waits. The rank that waited stores it, with release order. */
+     * (see gpmpi_team_expect_sync). The low byte is the status of the last such wait, and the
+     * higher bits count these waits. The rank that waited stores it, with release order. */
     _Alignas(128) _Atomic uint64_t deferred_syncs;
     /* Where the teams of MPI_Comm_idup are (see gpmpi_team_duplicate): the first that was made from
      * this team, and the next that was made from this team's parent. Any rank sets each once, by
@@ -150,6 +150,16 @@ bool gpmpi_team_retract(gpmpi_team *team);
  * from the ranks that are about to write them. It can catch up while the kernel is being
  * launched. */
 void gpmpi_team_delay_polling(const gpmpi_team *team, const gpmpi_vote *vote, uint64_t delay_ns);
+
+/* Polls until all ranks have published, or until the time `ns`. Returns whether they have. */
+bool gpmpi_team_poll_votes(gpmpi_team *team, uint64_t ns);
+
+/* For a rank that has voted without waiting for its default stream, and must now wait after all.
+ * Every rank calls the first function. That rank then waits, and calls the second. The others call
+ * the third while it returns GPMPI_PENDING; it returns GPMPI_ERR_PEER if the wait has failed. */
+void gpmpi_team_expect_sync(gpmpi_team *team);
+void gpmpi_team_announce_sync(const gpmpi_team *team, gpmpi_status status);
+gpmpi_status gpmpi_team_test_sync(gpmpi_team *team, uint32_t rank);
 
 /* Returns the number of distinct GPUs that hold the call's buffers. All votes must have been
  * collected. */

@@ -3,6 +3,11 @@ test_mpi_protocol_SOURCES = test/mpi/protocol.c
 test_mpi_protocol_LDADD = $(HARNESS_LIBS)
 test_mpi_protocol_LDFLAGS = $(PLAIN_LINK)
 
+check_PROGRAMS += test/mpi/deferred_sync
+test_mpi_deferred_sync_SOURCES = test/mpi/deferred_sync.c
+test_mpi_deferred_sync_LDADD = $(HARNESS_LIBS)
+test_mpi_deferred_sync_LDFLAGS = $(PLAIN_LINK)
+
 check_PROGRAMS += test/mpi/constructors
 test_mpi_constructors_SOURCES = test/mpi/constructors.c
 test_mpi_constructors_LDADD = $(HARNESS_LIBS)

@@ -14,17 +14,23 @@
 typedef enum stage {
     STAGE_SYNC, /* waiting for the application's GPU work */
     STAGE_VOTE,
+    STAGE_DEFERRED_SYNC, /* waiting for the GPU work of a rank that has voted without doing so */
     STAGE_TRANSFER
 } stage;
 
 typedef struct state {
     gpmpi_transfer *transfer;
-    gpmpi_team *own_team; /* persistent requests may start in any order, so each has a team */
-    gpmpi_event event;    /* completes after the GPU work that was queued before the start */
+    gpmpi_team *own_team;      /* persistent requests may start in any order, so each has a team */
+    gpmpi_event event;         /* completes after the GPU work that was queued before the start */
+    gpmpi_status event_status; /* an error if that event could not be recorded */
+    gpmpi_status failure;      /* an error that the votes showed before the first test */
     gpmpi_watchdog watchdog;
     uint64_t skipped; /* the votes that the team had skipped before this call */
     stage stage;
     bool on_host;
+    /* In STAGE_DEFERRED_SYNC: the rank that has yet to wait, and whether the others wait for it. */
+    uint32_t deferring_rank;
+    bool all_wait;
 } state;
 
 _Static_assert(sizeof(state) <= GPMPI_OPERATION_STATE_BYTES, "the state must fit");
@@ -136,37 +142,15 @@ static gpmpi_status start_blocking(gpmpi_operation *operation, state *own)
     return status == GPMPI_OK ? GPMPI_PENDING : status;
 }
 
-static gpmpi_status start_request(gpmpi_operation *operation, state *own)
+static gpmpi_status test_event(state *own)
 {
-    gpmpi_status status = operation->status;
-    *own = (state){.transfer = own->transfer, .own_team = own->own_team, .stage = STAGE_SYNC};
-    own->skipped = own->transfer->team->skipped;
-    if (gpmpi_task_list_length(operation->tasks) == 0)
-        gpmpi_team_prefetch(own->transfer->team);
-    if (status == GPMPI_OK)
-        status = gpmpi_operands_await(&operation->operands, true);
-    if (status == GPMPI_OK)
-        status = gpmpi_event_after_application(&own->event, operation->operands.gpu);
-    /* This thread cannot start a kernel or a capture now, as it could while the progress thread
-     * loads. */
-    if (operation->operands.gpu && !own->event.handle)
-        (void)gpmpi_module_obstacle(operation->operands.gpu, GPMPI_IDLE_POLL);
-    operation->vote = gpmpi_vote_make(&operation->operands, status);
-    return GPMPI_PENDING;
-}
-
-static gpmpi_status start(gpmpi_operation *operation)
-{
-    state *own = state_of(operation);
-    if (operation->operands.form != GPMPI_BLOCKING)
-        return start_request(operation, own);
-    return own->transfer ? start_blocking(operation, own) : reduce_local(operation);
+    return own->event_status == GPMPI_OK ? gpmpi_event_test(&own->event) : own->event_status;
 }
 
 static gpmpi_status publish_vote(gpmpi_operation *operation, state *own)
 {
     gpmpi_team *team = own->transfer->team;
-    gpmpi_status status = gpmpi_event_test(&own->event);
+    gpmpi_status status = test_event(own);
     if (status == GPMPI_PENDING)
         return status;
     if (status != GPMPI_OK)
@@ -184,9 +168,24 @@ static gpmpi_status publish_vote(gpmpi_operation *operation, state *own)
     return GPMPI_OK;
 }
 
+/* If `rank` launches alone, the others wait for its kernel anyway. But none may hold a bounce
+ * buffer meanwhile, since that rank's GPU work may be waiting for another request that needs one.
+ */
+static void expect_deferred_sync(state *own, uint32_t rank)
+{
+    gpmpi_transfer *transfer = own->transfer;
+    own->deferring_rank = rank;
+    own->all_wait = !gpmpi_transfer_launches_alone(transfer, rank) || transfer->any_bounce;
+    if (own->all_wait)
+        gpmpi_team_expect_sync(transfer->team);
+    if (own->all_wait || rank == transfer->team->rank)
+        own->stage = STAGE_DEFERRED_SYNC;
+}
+
 static gpmpi_status collect_votes(gpmpi_operation *operation, state *own)
 {
     const gpmpi_operands *operands = &operation->operands;
+    const uint32_t previous = own->transfer->team->last_launcher;
     gpmpi_vote_result result;
     const gpmpi_status status =
         gpmpi_team_collect_checked(own->transfer->team, &operation->vote, &result);
@@ -198,7 +197,88 @@ static gpmpi_status collect_votes(gpmpi_operation *operation, state *own)
     own->on_host |= !(result.traits & GPMPI_HAS_DEVICE);
     gpmpi_transfer_begin(own->transfer, &result, (gpmpi_mode){.on_host = own->on_host});
     own->stage = STAGE_TRANSFER;
+    if (result.traits & GPMPI_HAS_DEFERRED_SYNC)
+        expect_deferred_sync(own, previous);
     return GPMPI_OK;
+}
+
+static gpmpi_status finish_deferred_sync(state *own)
+{
+    gpmpi_team *team = own->transfer->team;
+    const bool has_deferred = own->deferring_rank == team->rank;
+    const gpmpi_status status =
+        has_deferred ? test_event(own) : gpmpi_team_test_sync(team, own->deferring_rank);
+    if (status == GPMPI_PENDING)
+        return status;
+    own->stage = STAGE_TRANSFER;
+    if (!own->all_wait) { /* the others learn of a failure as of any launcher's */
+        own->event_status = own->transfer->status = status;
+        return GPMPI_OK;
+    }
+    if (has_deferred)
+        gpmpi_team_announce_sync(team, status);
+    return status;
+}
+
+/* A kernel on the blocking stream waits for all that the program has queued on the default stream
+ * so far. That is the right work only until the call that starts the request returns. So this
+ * launches only if the other ranks vote in time. Returns whether it has launched. */
+static bool vote_and_launch(gpmpi_operation *operation, state *own)
+{
+    const gpmpi_thresholds *thresholds = operation->thresholds;
+    gpmpi_transfer *transfer = own->transfer;
+    operation->vote.traits |= GPMPI_HAS_DEFERRED_SYNC;
+    const gpmpi_status status = publish_vote(operation, own);
+    operation->vote.traits &= ~(uint32_t)GPMPI_HAS_DEFERRED_SYNC; /* it may have to vote again */
+    if (status != GPMPI_OK ||
+        !gpmpi_team_poll_votes(transfer->team,
+                               operation->vote.arrived_ns + thresholds->deferred_request_ns))
+        return false;
+    const gpmpi_status collected = collect_votes(operation, own);
+    own->failure = collected == GPMPI_PENDING ? GPMPI_OK : collected;
+    if (collected != GPMPI_OK || own->all_wait ||
+        transfer->bytes > thresholds->deferred_request_bytes)
+        return false;
+    own->stage = STAGE_TRANSFER;
+    transfer->sync_deferred = true;
+    (void)gpmpi_transfer_step(transfer); /* the next step gives the outcome again */
+    return transfer->launch.role == GPMPI_ROLE_RUN;
+}
+
+static gpmpi_status start_request(gpmpi_operation *operation, state *own)
+{
+    const gpmpi_operands *operands = &operation->operands;
+    const gpmpi_team *team = own->transfer->team;
+    const bool is_next = gpmpi_task_list_length(operation->tasks) == 0;
+    gpmpi_status status = operation->status;
+    *own = (state){.transfer = own->transfer, .own_team = own->own_team, .stage = STAGE_SYNC};
+    own->skipped = team->skipped;
+    if (is_next)
+        gpmpi_team_prefetch(team);
+    if (status == GPMPI_OK)
+        status = gpmpi_operands_await(operands, true);
+    operation->vote = gpmpi_vote_make(operands, status);
+    const bool defers = status == GPMPI_OK && is_next &&
+                        operation->vote.bytes <= operation->thresholds->deferred_request_bytes &&
+                        gpmpi_operation_defers_sync(operands, team) &&
+                        !gpmpi_driver_in_host_function();
+    if (defers && vote_and_launch(operation, own))
+        return GPMPI_PENDING;
+    if (status == GPMPI_OK)
+        own->event_status = gpmpi_event_after_application(&own->event, operands->gpu);
+    /* This thread cannot start a kernel or a capture now, as it could while the progress thread
+     * loads. */
+    if (operands->gpu && !own->event.handle)
+        (void)gpmpi_module_obstacle(operands->gpu, GPMPI_IDLE_POLL);
+    return GPMPI_PENDING;
+}
+
+static gpmpi_status start(gpmpi_operation *operation)
+{
+    state *own = state_of(operation);
+    if (operation->operands.form != GPMPI_BLOCKING)
+        return start_request(operation, own);
+    return own->transfer ? start_blocking(operation, own) : reduce_local(operation);
 }
 
 /* A request that has started cannot move to another backend. So after a refusal all ranks vote
@@ -225,8 +305,11 @@ static gpmpi_status test(gpmpi_operation *operation, bool may_call_mpi)
     gpmpi_status status = own->stage == STAGE_SYNC ? publish_vote(operation, own) : GPMPI_OK;
     if (status != GPMPI_OK)
         return status;
-    if (own->stage == STAGE_VOTE)
+    status = own->failure;
+    if (status == GPMPI_OK && own->stage == STAGE_VOTE)
         status = collect_votes(operation, own);
+    if (status == GPMPI_OK && own->stage == STAGE_DEFERRED_SYNC)
+        status = finish_deferred_sync(own);
     if (status == GPMPI_OK)
         status = gpmpi_transfer_step(own->transfer);
     if (status == GPMPI_PENDING) {
@@ -238,8 +321,10 @@ static gpmpi_status test(gpmpi_operation *operation, bool may_call_mpi)
     }
     const gpmpi_reason refusal = own->transfer->refusal;
     gpmpi_transfer_end(own->transfer);
-    if (status != GPMPI_OK || refusal == GPMPI_WHY_NONE)
+    if (status != GPMPI_OK || refusal == GPMPI_WHY_NONE) {
+        gpmpi_event_drop(&own->event); /* a rank that deferred its wait may fail before it */
         return status;
+    }
     if (operands->form != GPMPI_BLOCKING)
         return repeat_on_host(operands, own, refusal);
     /* Nor may a reduction that the MPI library would get wrong end up there. */

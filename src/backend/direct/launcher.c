@@ -49,8 +49,9 @@ static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
     gpmpi_plan_round(transfer, from, &launch);
     const gpmpi_status status = gpmpi_launch_end(&launch, gpu ? &transfer->launch.launch_id : NULL);
     if (status == GPMPI_OK && shares_flag) {
-        gpmpi_team_slot(transfer->team, transfer->team->rank)->launch_id =
-            transfer->launch.launch_id;
+        gpmpi_slot *slot = gpmpi_team_slot(transfer->team, transfer->team->rank);
+        slot->launch_id = transfer->launch.launch_id;
+        slot->on_blocking_stream = transfer->sync_deferred;
         gpmpi_stage_flag_set(transfer->team, own_flag(transfer), GPMPI_STEP_READY);
     }
     if (status != GPMPI_OK && gpu) { /* batches already launched must not outlive the call */

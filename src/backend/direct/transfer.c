@@ -284,7 +284,7 @@ static bool has_succeeded(const gpmpi_transfer *transfer, uint32_t launcher)
     return step == GPMPI_STEP_READY &&
            gpmpi_launch_test(
                gpmpi_launch_flag(gpmpi_arena_completion_flag(team->host_rank[launcher]),
-                                 transfer->sync_deferred),
+                                 slot->on_blocking_stream),
                slot->launch_id);
 }
 
