@@ -31,6 +31,7 @@ gpmpi_status gpmpi_operation_sync_deferred(gpmpi_operation *operation, uint32_t 
     gpmpi_watchdog watchdog = {0};
     gpmpi_status status = GPMPI_OK;
     operation->sync_deferred = false;
+    team->streak = 0;
     gpmpi_team_expect_sync(team);
     if (rank == team->rank) {
         status = gpmpi_operands_await(operands, false);

@@ -232,6 +232,34 @@ CUstream gpmpi_gpu_upload_stream(gpmpi_gpu *gpu)
     return stream;
 }
 
+static void make_event_stream(gpmpi_gpu *gpu)
+{
+    gpmpi_guard guard;
+    CUstream made = NULL;
+    int least = 0, greatest = 0;
+    if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
+        return;
+    if (GPMPI_CU(cuCtxGetStreamPriorityRange, &least, &greatest) == GPMPI_OK &&
+        GPMPI_CU(cuStreamCreateWithPriority, &made, CU_STREAM_NON_BLOCKING, greatest) == GPMPI_OK)
+        gpu->event_stream = made;
+    gpmpi_gpu_leave(&guard);
+}
+
+/* If the stream cannot be made, it stays claimed, so that no later call tries again. */
+bool gpmpi_gpu_claim_event_stream(gpmpi_gpu *gpu)
+{
+    if (atomic_exchange_explicit(&gpu->event_stream_claimed, true, memory_order_acquire))
+        return false;
+    if (!gpu->event_stream)
+        make_event_stream(gpu);
+    return gpu->event_stream != NULL;
+}
+
+void gpmpi_gpu_release_event_stream(gpmpi_gpu *gpu)
+{
+    atomic_store_explicit(&gpu->event_stream_claimed, false, memory_order_release);
+}
+
 static void destroy_stream(CUstream *stream)
 {
     if (*stream && *stream != CU_STREAM_LEGACY)
@@ -365,12 +393,16 @@ static void destroy(gpmpi_gpu *gpu)
     /* A kernel is still running for a moment after it has stored its completion flag. */
     (void)GPMPI_CU(cuStreamSynchronize, gpu->stream);
     (void)GPMPI_CU(cuStreamSynchronize, gpu->blocking_stream);
+    if (gpu->event_stream)
+        (void)GPMPI_CU(cuStreamSynchronize, gpu->event_stream);
     while (gpu->event_count > 0)
         (void)GPMPI_CU(cuEventDestroy, gpu->events[--gpu->event_count]);
     gpmpi_idle_forget(&gpu->load_probe);
     gpmpi_idle_forget(&gpu->free_probe);
-    gpmpi_graphs_destroy(&gpu->graphs[0]);
-    gpmpi_graphs_destroy(&gpu->graphs[1]);
+    for (gpmpi_stream_kind kind = GPMPI_STREAM_PLAIN; kind < GPMPI_STREAM_KINDS; kind++) {
+        gpmpi_graphs_destroy(&gpu->graphs[kind]);
+        gpu->last_launch_id[kind] = 0;
+    }
     if (gpu->module)
         (void)GPMPI_CU(cuModuleUnload, gpu->module);
     if (gpu->counter)
@@ -378,6 +410,7 @@ static void destroy(gpmpi_gpu *gpu)
     if (gpu->trial_memory)
         (void)GPMPI_CU(cuMemFree, gpu->trial_memory);
     destroy_stream(&gpu->stream);
+    destroy_stream(&gpu->event_stream);
     destroy_stream(&gpu->nccl_stream);
     destroy_stream(&gpu->upload_stream);
     destroy_stream(&gpu->blocking_stream);
@@ -388,7 +421,6 @@ static void destroy(gpmpi_gpu *gpu)
         munmap((void *)gpu->flag, FLAG_BYTES);
     /* An MPI session may use the context again, and then creates all this anew. */
     gpu->module = NULL;
-    gpu->last_launch_id[0] = gpu->last_launch_id[1] = 0;
     gpu->counter = gpu->trial_memory = gpu->load_failures = 0;
     for (int kernel = 0; kernel < GPMPI_KERNELS; kernel++)
         for (int entry = 0; entry < GPMPI_ENTRIES; entry++)

@@ -14,6 +14,16 @@
 #include "util/extents.h"
 
 #define GPMPI_SPARE_EVENTS 32
+
+/* The streams whose kernels may set a completion flag. Launch ids finish in order only within one
+ * stream, so each has a flag of its own. */
+typedef enum gpmpi_stream_kind {
+    GPMPI_STREAM_PLAIN,    /* `stream` */
+    GPMPI_STREAM_BLOCKING, /* `blocking_stream` */
+    GPMPI_STREAM_EVENT,    /* `event_stream` */
+    GPMPI_STREAM_KINDS
+} gpmpi_stream_kind;
+
 /* The record of one context. It is never freed, so pointers to it stay valid after the context has
  * been destroyed. After a device reset, the context has a new id and gets a new record. */
 typedef struct gpmpi_gpu {
@@ -27,12 +37,14 @@ typedef struct gpmpi_gpu {
     atomic_bool kernels_ready; /* stored with release order, once cuda/module.c has loaded all */
     atomic_bool has_captured;  /* the application has captured a graph on a blocking stream */
     atomic_bool flag_unpinned; /* the GPU was too full to pin `flag`, which so has no `flag_id` */
-    atomic_bool left_running;  /* see gpmpi_gpu_find_running */
+    atomic_bool event_stream_claimed;
+    atomic_bool left_running; /* see gpmpi_gpu_find_running */
 
     pthread_mutex_t lock;     /* guards what follows, up to `trial_memory` */
     atomic_bool ready;        /* the streams and the flag exist */
     CUstream stream;          /* for copies and kernels; it never waits for another stream */
     CUstream blocking_stream; /* its work waits for the legacy default stream, and no other */
+    CUstream event_stream;    /* NULL until gpmpi_gpu_claim_event_stream has made it */
     CUstream nccl_stream;
     CUstream upload_stream; /* NULL until gpmpi_gpu_upload_stream has made it */
     _Atomic uint64_t *flag; /* a pinned page of completion flags; see gpmpi_launch_flag */
@@ -41,8 +53,8 @@ typedef struct gpmpi_gpu {
 
     CUevent events[GPMPI_SPARE_EVENTS]; /* idle, for reuse by cuda/event.c */
     uint32_t event_count;
-    gpmpi_graphs graphs[2];     /* of `stream` and of `blocking_stream` */
-    uint64_t last_launch_id[2]; /* the same */
+    gpmpi_graphs graphs[GPMPI_STREAM_KINDS];
+    uint64_t last_launch_id[GPMPI_STREAM_KINDS];
     uint64_t last_launch_ns;
     CUdeviceptr scratch; /* cuda/scratch.c */
     gpmpi_extents scratch_extents;
@@ -53,7 +65,7 @@ typedef struct gpmpi_gpu {
 
     /* cuda/module.c writes these under a lock of its own, until it sets `kernels_ready`. */
     CUmodule module;
-    CUdeviceptr counter; /* two of gpmpi_counter: for `stream` and `blocking_stream` */
+    CUdeviceptr counter; /* a gpmpi_counter for each gpmpi_stream_kind */
     CUfunction functions[GPMPI_KERNELS][GPMPI_ENTRIES];
     gpmpi_idle_probe load_probe;
     uint64_t load_failures;
@@ -95,6 +107,12 @@ gpmpi_status gpmpi_gpu_pin_flag(gpmpi_gpu *gpu);
 /* Returns a stream for large copies from the host, so that they can overlap the work on `stream`.
  * If none can be made, it returns `stream`. The caller must have entered `gpu`. */
 CUstream gpmpi_gpu_upload_stream(gpmpi_gpu *gpu);
+
+/* `event_stream` is a non-blocking stream for work that waits for an event. It has one user at a
+ * time, so that no work gets stuck behind another's event. The first function returns false if the
+ * stream is in use, or cannot be made. */
+bool gpmpi_gpu_claim_event_stream(gpmpi_gpu *gpu);
+void gpmpi_gpu_release_event_stream(gpmpi_gpu *gpu);
 
 /* The NUMA node nearest the device, or -1. */
 int gpmpi_gpu_numa_node(const gpmpi_gpu *gpu);

@@ -20,8 +20,8 @@
 
 /* From this size, a copy to this many outputs also gives each thread one unit. In
  * measurements, that is faster with 7 or 8 outputs, and not with 3 or 4. */
-#define BROADCAST_BYTES (32 * GPMPI_MIB)
-#define BROADCAST_OUTPUTS 6
+#define MANY_OUTPUTS_BYTES (32 * GPMPI_MIB)
+#define MANY_OUTPUTS 6
 
 /* The most thread blocks that a copy launches for each multiprocessor. In measurements, copies are
  * fastest with several waves of blocks. Reductions are fastest when all their blocks are resident
@@ -40,7 +40,12 @@ void gpmpi_launch_begin(gpmpi_launch *launch, gpmpi_gpu *gpu, CUstream stream)
     memset(launch, 0, offsetof(gpmpi_launch, segment));
     launch->gpu = gpu;
     launch->stream = stream;
-    launch->flag = gpu ? gpmpi_launch_flag(gpu->flag, stream != gpu->stream) : NULL;
+    if (!gpu)
+        return;
+    if (stream != gpu->stream)
+        launch->stream_kind =
+            stream == gpu->blocking_stream ? GPMPI_STREAM_BLOCKING : GPMPI_STREAM_EVENT;
+    launch->flag = gpmpi_launch_flag(gpu->flag, launch->stream_kind);
 }
 
 /* How many blocks of `bytes` bytes a segment works through: 1, unless it has rows. */
@@ -71,10 +76,10 @@ static uint64_t tiles_of(const gpmpi_launch *launch, const gpmpi_segment *segmen
 
 static uint8_t depth_of(const gpmpi_launch *launch, uint64_t bytes)
 {
-    const bool is_large_broadcast =
-        bytes >= BROADCAST_BYTES && launch->kernel == GPMPI_KERNEL_copy &&
-        launch->segment[0].inputs == 1 && launch->segment[0].outputs >= BROADCAST_OUTPUTS;
-    return bytes <= SMALL_BYTES || is_large_broadcast ? 1 : GPMPI_DEPTH;
+    const bool has_many_outputs =
+        bytes >= MANY_OUTPUTS_BYTES && launch->kernel == GPMPI_KERNEL_copy &&
+        launch->segment[0].inputs == 1 && launch->segment[0].outputs >= MANY_OUTPUTS;
+    return bytes <= SMALL_BYTES || has_many_outputs ? 1 : GPMPI_DEPTH;
 }
 
 /* Turns the collected segments into the kernel's parameter, and numbers their tiles. */
@@ -141,16 +146,16 @@ static gpmpi_status submit(const gpmpi_launch *launch, gpmpi_batch *batch, uint6
     const gpmpi_kernel_launch kernel = {function, blocks, batch, used_words(launch)};
     if (!launch_id) /* nobody polls for this batch's end, so a microsecond matters less */
         return gpmpi_graphs_launch(NULL, &kernel, launch->stream);
-    const bool blocking = launch->stream != gpu->stream;
+    const gpmpi_stream_kind kind = launch->stream_kind;
     pthread_mutex_lock(&gpu->lock); /* launch ids must reach the stream in increasing order */
     *launch_id = atomic_fetch_add_explicit(&launch_ids, 1, memory_order_relaxed) + 1;
     batch->flag = gpmpi_address((const void *)launch->flag);
-    batch->counter = gpu->counter + (blocking ? sizeof(gpmpi_counter) : 0);
-    batch->id_step = *launch_id - gpu->last_launch_id[blocking];
-    const gpmpi_status status = gpmpi_graphs_launch(
-        prefers_graph(gpu) ? &gpu->graphs[blocking] : NULL, &kernel, launch->stream);
+    batch->counter = gpu->counter + kind * sizeof(gpmpi_counter);
+    batch->id_step = *launch_id - gpu->last_launch_id[kind];
+    const gpmpi_status status = gpmpi_graphs_launch(prefers_graph(gpu) ? &gpu->graphs[kind] : NULL,
+                                                    &kernel, launch->stream);
     if (status == GPMPI_OK)
-        gpu->last_launch_id[blocking] = *launch_id;
+        gpu->last_launch_id[kind] = *launch_id;
     pthread_mutex_unlock(&gpu->lock);
     return status;
 }
@@ -164,7 +169,7 @@ static void run(gpmpi_launch *launch, uint64_t *launch_id)
             launch->status = submit(launch, &batch, launch_id);
         else
             gpmpi_launch_on_host(launch->kernel, &batch);
-        launch->needs_launch_id = true;
+        launch->has_launched |= launch->status == GPMPI_OK;
     }
     launch->segments = launch->words = 0;
 }
@@ -180,7 +185,7 @@ gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *launch_id)
     if (launch_id)
         *launch_id = 0;
     /* If no work is left to launch, an empty batch sets the flag. */
-    if (launch->segments > 0 || (launch_id && launch->needs_launch_id))
+    if (launch->segments > 0 || (launch_id && (launch->has_launched || launch->needs_launch_id)))
         run(launch, launch_id);
     return launch->status;
 }
@@ -259,7 +264,7 @@ void gpmpi_launch_copy(gpmpi_launch *launch, uint64_t bytes, const gpmpi_view *i
 }
 
 /* Returns the fastest variant that does what `variant` does, or GPMPI_VARIANT_PLAIN for separate
- * segments. */
+ * segments. Up to SMALL_BYTES, a batch has the depth 1 that GPMPI_VARIANT_BROADCAST needs. */
 static gpmpi_variant fastest_variant(gpmpi_variant variant, uint64_t bytes, uint32_t rows,
                                      uint32_t width)
 {

@@ -23,21 +23,22 @@ typedef struct gpmpi_view {
 typedef struct gpmpi_launch {
     gpmpi_gpu *gpu;
     CUstream stream;
+    gpmpi_stream_kind stream_kind; /* meaningless for a stream that has no flag */
     _Atomic uint64_t *flag; /* the completion flag; only kernels on `stream` may write it */
     gpmpi_status status;
     gpmpi_kernel kernel;
     gpmpi_variant variant;
-    bool needs_launch_id; /* set once a batch has been launched, so there is work to wait for */
+    bool has_launched;    /* a batch is on the stream */
+    bool needs_launch_id; /* the caller sets this to wait for the stream even if it adds no work */
     uint32_t segments, words;
     gpmpi_segment segment[GPMPI_BATCH_WORDS / (GPMPI_SEGMENT_WORDS + 2)];
     uint64_t operand[GPMPI_BATCH_WORDS];
 } gpmpi_launch;
 
-/* Returns a stream's completion flag within a page of flags. Launch ids finish in order only within
- * one stream, so a GPU's blocking stream has a flag of its own. */
-static inline _Atomic uint64_t *gpmpi_launch_flag(_Atomic uint64_t *page, bool blocking_stream)
+/* Returns a stream's completion flag within a page of flags. */
+static inline _Atomic uint64_t *gpmpi_launch_flag(_Atomic uint64_t *page, gpmpi_stream_kind kind)
 {
-    return blocking_stream ? page + 16 : page;
+    return page + (size_t)16 * kind;
 }
 
 /* Starts collecting work for `stream`. If `gpu` is NULL, the calling thread runs each batch itself,
@@ -72,8 +73,7 @@ void gpmpi_launch_flush(gpmpi_launch *launch);
  * gpmpi_launch_begin; batches launched before that error may still be running.
  *
  * If `launch_id` is not NULL, it receives a number for gpmpi_launch_test, which sees completion
- * sooner than a CUDA event would. That is allowed only on the GPU's own `stream` or
- * `blocking_stream`. */
+ * sooner than a CUDA event would. That is allowed only on a stream of gpmpi_stream_kind. */
 gpmpi_status gpmpi_launch_end(gpmpi_launch *launch, uint64_t *launch_id);
 
 /* Returns whether the work with this launch id has finished, with its results visible to the host

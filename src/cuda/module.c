@@ -4,6 +4,8 @@
 #include "util/clock.h"
 #include "util/log.h"
 
+#define COUNTER_BYTES (GPMPI_STREAM_KINDS * sizeof(gpmpi_counter))
+
 /* After this many failures, further attempts come at the idle test's growing intervals. */
 #define PROMPT_RETRIES 2
 
@@ -52,14 +54,13 @@ static gpmpi_status load(gpmpi_gpu *gpu)
     const uint64_t start = gpmpi_now_ns();
     gpmpi_status status = gpmpi_gpu_pin_flag(gpu);
     if (status == GPMPI_OK && !gpu->counter)
-        status = GPMPI_CU(cuMemAlloc, &gpu->counter, 2 * sizeof(gpmpi_counter));
+        status = GPMPI_CU(cuMemAlloc, &gpu->counter, COUNTER_BYTES);
     if (status == GPMPI_OK && !gpu->module)
         status = GPMPI_CU(cuModuleLoadData, &gpu->module, gpmpi_fatbin);
     if (status == GPMPI_OK)
         status = find_functions(gpu);
     if (status == GPMPI_OK)
-        status =
-            GPMPI_CU(cuMemsetD32Async, gpu->counter, 0, 2 * sizeof(gpmpi_counter) / 4, gpu->stream);
+        status = GPMPI_CU(cuMemsetD32Async, gpu->counter, 0, COUNTER_BYTES / 4, gpu->stream);
     /* Wait for the memset, because the second counter is used on another stream: the blocking
      * stream. */
     if (status == GPMPI_OK)

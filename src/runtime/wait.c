@@ -61,18 +61,10 @@ static void relax(void)
 #endif
 }
 
-bool gpmpi_wait_spin_before(uint64_t ns)
-{
-    const bool spins = !gpmpi_wait_oversubscribed && gpmpi_now_ns() < ns;
-    if (spins)
-        relax();
-    return spins;
-}
-
 void gpmpi_wait_spin_until(uint64_t ns)
 {
-    while (gpmpi_wait_spin_before(ns))
-        continue;
+    while (!gpmpi_wait_oversubscribed && gpmpi_now_ns() < ns)
+        relax();
 }
 
 void gpmpi_wait_pause(gpmpi_wait *wait)

@@ -34,9 +34,6 @@ void gpmpi_wait_pause(gpmpi_wait *wait);
  * oversubscribed. It does not call MPI. */
 void gpmpi_wait_spin_until(uint64_t ns);
 
-/* One turn of that loop, for a caller that polls meanwhile. Returns false where the loop ends. */
-bool gpmpi_wait_spin_before(uint64_t ns);
-
 /* Lets the MPI library make progress once. */
 void gpmpi_wait_progress(void);
 

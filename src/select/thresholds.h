@@ -73,13 +73,6 @@
  * gpmpi_team_delay_polling. */
 #define GPMPI_POLL_DELAY_NS (2 * GPMPI_US)
 
-/* Up to this size, the launcher of a nonblocking call may leave its wait for the default stream to
- * the GPU. The program's next kernel on that stream then waits for gpmpi's, which must be short. */
-#define GPMPI_DEFERRED_REQUEST_BYTES (256 * GPMPI_KIB)
-
-/* It must then launch before the call returns, so it waits this long for the other ranks' votes. */
-#define GPMPI_DEFERRED_REQUEST_NS (4 * GPMPI_US)
-
 /* Between GPUs, one rank launches for all if the call's size times its ranks is at most this. Any
  * link carries that much in a few microseconds, which is less than further launchers would add. */
 #define GPMPI_ONE_LAUNCHER_BYTES (256 * GPMPI_KIB)

@@ -57,7 +57,7 @@ typedef struct gpmpi_slot {
          * for that stream reaches `launch_id`. */
         struct {
             uint64_t launch_id;
-            bool on_blocking_stream;
+            uint8_t stream_kind; /* a gpmpi_stream_kind */
         };
     };
 } gpmpi_slot;

@@ -206,14 +206,6 @@ static bool all_have_voted(gpmpi_team *team)
     return team->seen == team->size;
 }
 
-bool gpmpi_team_poll_votes(gpmpi_team *team, uint64_t ns)
-{
-    while (!all_have_voted(team))
-        if (!gpmpi_wait_spin_before(ns))
-            return false;
-    return true;
-}
-
 gpmpi_status gpmpi_team_collect(gpmpi_team *team, gpmpi_vote_result *result)
 {
     const bool complete = all_have_voted(team);
@@ -260,7 +252,6 @@ bool gpmpi_team_retract(gpmpi_team *team)
 void gpmpi_team_expect_sync(gpmpi_team *team)
 {
     team->deferred_syncs++;
-    team->streak = 0;
 }
 
 /* No rank stores here again before another vote, so every rank has read the value by then. */

@@ -151,9 +151,6 @@ bool gpmpi_team_retract(gpmpi_team *team);
  * launched. */
 void gpmpi_team_delay_polling(const gpmpi_team *team, const gpmpi_vote *vote, uint64_t delay_ns);
 
-/* Polls until all ranks have published, or until the time `ns`. Returns whether they have. */
-bool gpmpi_team_poll_votes(gpmpi_team *team, uint64_t ns);
-
 /* For a rank that has voted without waiting for its default stream, and must now wait after all.
  * Every rank calls the first function. That rank then waits, and calls the second. The others call
  * the third while it returns GPMPI_PENDING; it returns GPMPI_ERR_PEER if the wait has failed. */

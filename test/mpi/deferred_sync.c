@@ -10,6 +10,7 @@ enum {
     LAUNCHER = 0,
     WORDS = 16 * 1024,
     STEADY_CALLS = 40, /* after these, one late rank does not become the launcher */
+    FEW_CALLS = 3,
     LATE_US = 20000
 };
 #define KERNEL_NS UINT64_C(60000000)
@@ -20,16 +21,26 @@ typedef struct sum {
     test_buffer send, recv;
 } sum;
 
-static long stream_queries(void)
+/* How often this rank has made the GPU wait. Only the stand-in counts that. */
+static long gpu_waits(void)
 {
     long (*calls)(const char *) = (long (*)(const char *))dlsym(RTLD_DEFAULT, "emu_calls");
-    return calls ? calls("cuStreamQuery") + calls("cuEventRecord") : 0;
+    return calls ? calls("cuStreamWaitEvent") : 0;
 }
 
-static void start(sum *s)
+static void expect_gpu_waits(long before, long expected)
 {
-    MPI_Iallreduce(s->send.data, s->recv.data, WORDS, MPI_INT32_T, MPI_SUM, s->comm, &s->request);
-    expect_route("direct/shared-gpu");
+    const long waits = gpu_waits() - before;
+    if (test_rank == LAUNCHER && test_on_stand_in())
+        CHECK(waits == expected, "the launcher made the GPU wait %ld times", waits);
+}
+
+static void fail_on_launcher(const char *calls)
+{
+    void (*fail)(const char *) = (void (*)(const char *))dlsym(RTLD_DEFAULT, "emu_fail_set");
+    if (!fail)
+        test_abort("only the stand-in injects failures");
+    fail(test_rank == LAUNCHER ? calls : NULL);
 }
 
 /* Under MPS, rank 0 launches every blocking call, and so it expects to launch the next. */
@@ -48,118 +59,189 @@ static sum open_sum(mem_kind others, int calls)
 
 static void close_sum(sum *s)
 {
+    test_sum(s->comm, &s->send, &s->recv, 0);
     MPI_Comm_free(&s->comm);
     buffer_free(&s->send);
     buffer_free(&s->recv);
 }
 
-/* Returns the queries and events that the launcher's start made. */
-static long sum_between_kernels(sum *s, bool launcher_is_last)
+static void start(sum *s, MPI_Op op)
 {
-    if (test_rank == LAUNCHER)
-        test_slow_fill(CU_STREAM_LEGACY, s->send.data, WORDS, 100, KERNEL_NS);
+    MPI_Iallreduce(s->send.data, s->recv.data, WORDS, MPI_INT32_T, op, s->comm, &s->request);
+    expect_route("direct/shared-gpu");
+}
+
+/* The launcher starts after all other ranks, or long before them. */
+static void start_in_turn(sum *s, MPI_Op op, bool launcher_is_last)
+{
     const bool is_late = (test_rank == LAUNCHER) == launcher_is_last;
     if (is_late)
         (void)test_all(true);
     if (is_late && !launcher_is_last)
         usleep(LATE_US);
-    const long before = stream_queries();
-    start(s);
-    const long queries = stream_queries() - before;
-    if (test_rank == LAUNCHER)
-        hold_stream_until_flag(CU_STREAM_LEGACY, "summed");
+    start(s, op);
     if (!is_late)
         (void)test_all(true);
+}
+
+static void hold_launcher(void)
+{
+    if (test_rank == LAUNCHER)
+        hold_stream_until_flag(CU_STREAM_LEGACY, "go-on");
+}
+
+static void let_launcher_go_on(void)
+{
+    if (test_rank != LAUNCHER)
+        return;
+    raise_flag("go-on");
+    CU(cuStreamSynchronize(CU_STREAM_LEGACY));
+}
+
+static void sum_between_kernels(sum *s, bool launcher_is_last, long waits)
+{
+    const long before = gpu_waits();
+    if (test_rank == LAUNCHER)
+        test_slow_fill(CU_STREAM_LEGACY, s->send.data, WORDS, 100, KERNEL_NS);
+    start_in_turn(s, MPI_SUM, launcher_is_last);
+    hold_launcher();
     MPI_Wait(&s->request, MPI_STATUS_IGNORE);
-    if (test_rank == LAUNCHER) {
-        raise_flag("summed");
-        CU(cuStreamSynchronize(CU_STREAM_LEGACY));
-    }
+    let_launcher_go_on();
     buffer_expect_ints(&s->recv, 100 + test_size - 1, 0, "the sum");
-    return queries;
+    expect_gpu_waits(before, waits);
 }
 
-static bool counts_launcher_calls(void)
-{
-    return test_rank == LAUNCHER && test_on_stand_in();
-}
-
-static void the_gpu_waits_if_the_others_have_voted(void)
-{
-    sum s = open_sum(MEM_DEVICE, STEADY_CALLS);
-    const long queries = sum_between_kernels(&s, true);
-    CHECK(queries == 0 || !counts_launcher_calls(), "the launcher made %ld queries", queries);
-    close_sum(&s);
-}
-
-static void run_with_host_wait(mem_kind others, int calls, bool launcher_is_last)
+static void run_sum(mem_kind others, int calls, bool launcher_is_last, long waits)
 {
     sum s = open_sum(others, calls);
-    const long queries = sum_between_kernels(&s, launcher_is_last);
-    CHECK(queries > 0 || !counts_launcher_calls(), "the launcher has not asked for its stream");
-    test_sum(s.comm, &s.send, &s.recv, 0);
+    sum_between_kernels(&s, launcher_is_last, waits);
     close_sum(&s);
+}
+
+static void the_gpu_waits(void)
+{
+    run_sum(MEM_DEVICE, STEADY_CALLS, true, 1);
 }
 
 static void the_others_vote_late(void)
 {
-    run_with_host_wait(MEM_DEVICE, STEADY_CALLS, false);
-}
-
-static void a_late_rank_launches_instead(void)
-{
-    run_with_host_wait(MEM_DEVICE, 3, false);
+    run_sum(MEM_DEVICE, STEADY_CALLS, false, test_size == 2);
+    run_sum(MEM_DEVICE, FEW_CALLS, false, 0);
 }
 
 static void the_others_need_bounce_buffers(void)
 {
-    run_with_host_wait(MEM_POOL, STEADY_CALLS, true);
-    run_with_host_wait(MEM_POOL, STEADY_CALLS, false);
+    run_sum(MEM_POOL, STEADY_CALLS, true, 0);
+    run_sum(MEM_POOL, STEADY_CALLS, false, 0);
 }
 
-static void calls_that_differ_fail_on_all_ranks(void)
+static void the_buffers_are_not_mapped(void)
 {
-    sum s = open_sum(MEM_DEVICE, STEADY_CALLS);
-    MPI_Comm_set_errhandler(s.comm, MPI_ERRORS_RETURN);
-    if (test_rank == LAUNCHER)
-        (void)test_all(true);
-    int code = MPI_Iallreduce(s.send.data, s.recv.data, WORDS, MPI_INT32_T,
-                              test_rank == LAUNCHER ? MPI_MAX : MPI_SUM, s.comm, &s.request);
-    if (test_rank != LAUNCHER)
-        (void)test_all(true);
-    if (code == MPI_SUCCESS)
-        code = MPI_Wait(&s.request, MPI_STATUS_IGNORE);
-    CHECK(test_error_class(code) == MPI_ERR_OP, "the error class is %d", test_error_class(code));
-    test_sum(s.comm, &s.send, &s.recv, 0);
-    close_sum(&s);
-}
-
-/* The ranks vote again, and that vote must follow the launcher's kernel. */
-static void the_launcher_cannot_map(void)
-{
-    void (*fail)(const char *) = (void (*)(const char *))dlsym(RTLD_DEFAULT, "emu_fail_set");
-    if (!fail) {
-        test_skip("only the stand-in injects failures");
-        return;
-    }
     sum s = open_sum(MEM_DEVICE, STEADY_CALLS);
     if (test_rank == LAUNCHER)
         test_release_caches();
-    fail(test_rank == LAUNCHER ? "cuIpcOpenMemHandle:1+" : NULL);
-    (void)sum_between_kernels(&s, true);
-    fail(NULL);
+    sum_between_kernels(&s, true, 0);
     close_sum(&s);
+}
+
+/* The second call's votes are in first. If its kernel waited on the same stream as the first one's,
+ * it would keep that one waiting. */
+static void the_next_call_waits_for_this_one(void)
+{
+    sum first = open_sum(MEM_DEVICE, STEADY_CALLS), second = open_sum(MEM_DEVICE, STEADY_CALLS);
+    if (test_rank == LAUNCHER)
+        start(&first, MPI_SUM);
+    hold_launcher();
+    start_in_turn(&second, MPI_SUM, true);
+    if (test_rank != LAUNCHER)
+        start(&first, MPI_SUM);
+    MPI_Wait(&first.request, MPI_STATUS_IGNORE);
+    let_launcher_go_on();
+    MPI_Wait(&second.request, MPI_STATUS_IGNORE);
+    buffer_expect_ints(&first.recv, test_size, 0, "the first sum");
+    buffer_expect_ints(&second.recv, test_size, 0, "the second sum");
+    close_sum(&first);
+    close_sum(&second);
+}
+
+/* Afterwards, the launcher can leave a wait to the GPU again. */
+static void the_calls_differ(void)
+{
+    sum s = open_sum(MEM_DEVICE, STEADY_CALLS);
+    MPI_Comm_set_errhandler(s.comm, MPI_ERRORS_RETURN);
+    start_in_turn(&s, test_rank == LAUNCHER ? MPI_MAX : MPI_SUM, true);
+    const int class = test_error_class(MPI_Wait(&s.request, MPI_STATUS_IGNORE));
+    CHECK(class == MPI_ERR_OP, "the error class is %d", class);
+    sum_between_kernels(&s, true, 1);
+    close_sum(&s);
+}
+
+/* A persistent request has a launcher of its own, which defers only after starts for which no rank
+ * was late. That is usual on a real GPU with a core for each rank. */
+static void the_request_is_persistent(void)
+{
+#if MPI_VERSION >= 4
+    sum s = open_sum(MEM_DEVICE, FEW_CALLS);
+    MPI_Allreduce_init(s.send.data, s.recv.data, WORDS, MPI_INT32_T, MPI_SUM, s.comm, MPI_INFO_NULL,
+                       &s.request);
+    for (int32_t step = 0; step < 20; step++) {
+        for (int call = 0; call <= FEW_CALLS; call++) {
+            if (call == FEW_CALLS && test_rank == LAUNCHER)
+                test_slow_fill(CU_STREAM_LEGACY, s.send.data, WORDS, (uint32_t)step, 1000000);
+            MPI_Start(&s.request);
+            expect_route("direct/shared-gpu");
+            MPI_Wait(&s.request, MPI_STATUS_IGNORE);
+        }
+        buffer_expect_ints(&s.recv, step + test_size - 1, 0, "the sum");
+    }
+    MPI_Request_free(&s.request);
+    close_sum(&s);
+#else
+    test_skip("persistent collectives need MPI 4");
+#endif
+}
+
+/* The ranks vote again, and that vote must follow the launcher's kernel. */
+static void failure_to_map(void)
+{
+    sum s = open_sum(MEM_DEVICE, STEADY_CALLS);
+    if (test_rank == LAUNCHER)
+        test_release_caches();
+    fail_on_launcher("cuIpcOpenMemHandle:1+");
+    sum_between_kernels(&s, true, 0);
+    fail_on_launcher(NULL);
+    close_sum(&s);
+}
+
+/* Every rank gets the error, without waiting for the launcher's default stream. */
+static void failure_to_launch(void)
+{
+    static const char *const calls[] = {"cuStreamWaitEvent", "cu*Launch*:1+"};
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        sum s = open_sum(MEM_DEVICE, STEADY_CALLS);
+        MPI_Comm_set_errhandler(s.comm, MPI_ERRORS_RETURN);
+        hold_launcher();
+        fail_on_launcher(calls[i]);
+        start_in_turn(&s, MPI_SUM, true);
+        CHECK(MPI_Wait(&s.request, MPI_STATUS_IGNORE) != MPI_SUCCESS, "%s did not fail", calls[i]);
+        fail_on_launcher(NULL);
+        let_launcher_go_on();
+        close_sum(&s);
+    }
 }
 
 int main(int argc, char **argv)
 {
     static const test_case cases[] = {
-        {"the-gpu-waits-if-the-others-have-voted", the_gpu_waits_if_the_others_have_voted},
+        {"the-gpu-waits", the_gpu_waits},
         {"the-others-vote-late", the_others_vote_late},
-        {"a-late-rank-launches-instead", a_late_rank_launches_instead},
         {"the-others-need-bounce-buffers", the_others_need_bounce_buffers},
-        {"calls-that-differ-fail-on-all-ranks", calls_that_differ_fail_on_all_ranks},
-        {"the-launcher-cannot-map", the_launcher_cannot_map},
+        {"the-buffers-are-not-mapped", the_buffers_are_not_mapped},
+        {"the-next-call-waits-for-this-one", the_next_call_waits_for_this_one},
+        {"the-calls-differ", the_calls_differ},
+        {"the-request-is-persistent", the_request_is_persistent},
+        {"failure-to-map", failure_to_map},
+        {"failure-to-launch", failure_to_launch},
     };
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);
 }

@@ -20,14 +20,13 @@ typedef enum stage {
 
 typedef struct state {
     gpmpi_transfer *transfer;
-    gpmpi_team *own_team;      /* persistent requests may start in any order, so each has a team */
-    gpmpi_event event;         /* completes after the GPU work that was queued before the start */
-    gpmpi_status event_status; /* an error if that event could not be recorded */
-    gpmpi_status failure;      /* an error that the votes showed before the first test */
+    gpmpi_team *own_team; /* persistent requests may start in any order, so each has a team */
+    gpmpi_event event;    /* completes after the GPU work that was queued before the start */
     gpmpi_watchdog watchdog;
     uint64_t skipped; /* the votes that the team had skipped before this call */
     stage stage;
     bool on_host;
+    bool has_event_stream; /* it has deferred its wait, and claimed the stream for that */
     /* In STAGE_DEFERRED_SYNC: the rank that has yet to wait, and whether the others wait for it. */
     uint32_t deferring_rank;
     bool all_wait;
@@ -137,20 +136,63 @@ static gpmpi_status start_blocking(gpmpi_operation *operation, state *own)
     gpmpi_transfer_begin(own->transfer, &operation->result, (gpmpi_mode){0});
     if (operation->sync_deferred && !gpmpi_transfer_launches_alone(own->transfer, previous))
         status = gpmpi_operation_sync_deferred(operation, previous);
-    own->transfer->sync_deferred = operation->sync_deferred;
+    if (operation->sync_deferred)
+        own->transfer->stream_kind = GPMPI_STREAM_BLOCKING;
     own->stage = STAGE_TRANSFER;
     return status == GPMPI_OK ? GPMPI_PENDING : status;
 }
 
-static gpmpi_status test_event(state *own)
+static void release_event_stream(const gpmpi_operation *operation, state *own)
 {
-    return own->event_status == GPMPI_OK ? gpmpi_event_test(&own->event) : own->event_status;
+    if (own->has_event_stream)
+        gpmpi_gpu_release_event_stream(operation->operands.gpu);
+    own->has_event_stream = false;
+}
+
+/* A request that defers its wait records an event without the query. It cannot use the blocking
+ * stream, which would tie its kernel to what the program queues after the start. */
+static gpmpi_status start_request(gpmpi_operation *operation, state *own)
+{
+    const gpmpi_operands *operands = &operation->operands;
+    const gpmpi_team *team = own->transfer->team;
+    const bool is_next = gpmpi_task_list_length(operation->tasks) == 0;
+    gpmpi_status status = operation->status;
+    *own = (state){.transfer = own->transfer, .own_team = own->own_team, .stage = STAGE_SYNC};
+    own->skipped = team->skipped;
+    if (is_next)
+        gpmpi_team_prefetch(team);
+    if (status == GPMPI_OK)
+        status = gpmpi_operands_await(operands, true);
+    if (status == GPMPI_OK) {
+        own->has_event_stream = is_next && gpmpi_operation_defers_sync(operands, team) &&
+                                !gpmpi_driver_in_host_function() &&
+                                gpmpi_gpu_claim_event_stream(operands->gpu);
+        status = own->has_event_stream ? gpmpi_event_mark_application(&own->event, operands->gpu)
+                                       : gpmpi_event_after_application(&own->event, operands->gpu);
+    }
+    if (!own->event.handle)
+        release_event_stream(operation, own);
+    /* This thread cannot start a kernel or a capture now, as it could while the progress thread
+     * loads. */
+    if (operands->gpu && !own->event.handle)
+        (void)gpmpi_module_obstacle(operands->gpu, GPMPI_IDLE_POLL);
+    operation->vote = gpmpi_vote_make(operands, status);
+    operation->vote.traits |= own->has_event_stream ? GPMPI_HAS_DEFERRED_SYNC : 0U;
+    return GPMPI_PENDING;
+}
+
+static gpmpi_status start(gpmpi_operation *operation)
+{
+    state *own = state_of(operation);
+    if (operation->operands.form != GPMPI_BLOCKING)
+        return start_request(operation, own);
+    return own->transfer ? start_blocking(operation, own) : reduce_local(operation);
 }
 
 static gpmpi_status publish_vote(gpmpi_operation *operation, state *own)
 {
     gpmpi_team *team = own->transfer->team;
-    gpmpi_status status = test_event(own);
+    gpmpi_status status = own->has_event_stream ? GPMPI_OK : gpmpi_event_test(&own->event);
     if (status == GPMPI_PENDING)
         return status;
     if (status != GPMPI_OK)
@@ -173,9 +215,12 @@ static gpmpi_status publish_vote(gpmpi_operation *operation, state *own)
  */
 static void expect_deferred_sync(state *own, uint32_t rank)
 {
-    gpmpi_transfer *transfer = own->transfer;
+    const gpmpi_transfer *transfer = own->transfer;
+    const bool launches_alone = gpmpi_transfer_launches_alone(transfer, rank);
     own->deferring_rank = rank;
-    own->all_wait = !gpmpi_transfer_launches_alone(transfer, rank) || transfer->any_bounce;
+    own->all_wait = !launches_alone || transfer->any_bounce;
+    if (!launches_alone)
+        transfer->team->streak = 0;
     if (own->all_wait)
         gpmpi_team_expect_sync(transfer->team);
     if (own->all_wait || rank == transfer->team->rank)
@@ -202,89 +247,41 @@ static gpmpi_status collect_votes(gpmpi_operation *operation, state *own)
     return GPMPI_OK;
 }
 
-static gpmpi_status finish_deferred_sync(state *own)
+/* The rank that has deferred its wait leaves it to the GPU if it can, and otherwise waits now. */
+static gpmpi_status finish_own_sync(gpmpi_operation *operation, state *own)
 {
-    gpmpi_team *team = own->transfer->team;
-    const bool has_deferred = own->deferring_rank == team->rank;
-    const gpmpi_status status =
-        has_deferred ? test_event(own) : gpmpi_team_test_sync(team, own->deferring_rank);
+    if (own->has_event_stream && !own->all_wait &&
+        gpmpi_transfer_launch_after(own->transfer, own->event.handle))
+        return GPMPI_OK;
+    release_event_stream(operation, own);
+    const gpmpi_status status = gpmpi_event_test(&own->event);
     if (status == GPMPI_PENDING)
         return status;
-    own->stage = STAGE_TRANSFER;
-    if (!own->all_wait) { /* the others learn of a failure as of any launcher's */
-        own->event_status = own->transfer->status = status;
-        return GPMPI_OK;
+    if (own->all_wait) {
+        gpmpi_team_announce_sync(own->transfer->team, status);
+        return status;
     }
-    if (has_deferred)
-        gpmpi_team_announce_sync(team, status);
+    own->transfer->status = status; /* the others learn of a failure as of any launcher's */
+    operation->vote.status = (uint8_t)status; /* or from the next vote, if it also refuses */
+    return GPMPI_OK;
+}
+
+static gpmpi_status finish_deferred_sync(gpmpi_operation *operation, state *own)
+{
+    gpmpi_team *team = own->transfer->team;
+    const gpmpi_status status = own->deferring_rank == team->rank
+                                    ? finish_own_sync(operation, own)
+                                    : gpmpi_team_test_sync(team, own->deferring_rank);
+    if (status == GPMPI_OK)
+        own->stage = STAGE_TRANSFER;
     return status;
-}
-
-/* A kernel on the blocking stream waits for all that the program has queued on the default stream
- * so far. That is the right work only until the call that starts the request returns. So this
- * launches only if the other ranks vote in time. Returns whether it has launched. */
-static bool vote_and_launch(gpmpi_operation *operation, state *own)
-{
-    const gpmpi_thresholds *thresholds = operation->thresholds;
-    gpmpi_transfer *transfer = own->transfer;
-    operation->vote.traits |= GPMPI_HAS_DEFERRED_SYNC;
-    const gpmpi_status status = publish_vote(operation, own);
-    operation->vote.traits &= ~(uint32_t)GPMPI_HAS_DEFERRED_SYNC; /* it may have to vote again */
-    if (status != GPMPI_OK ||
-        !gpmpi_team_poll_votes(transfer->team,
-                               operation->vote.arrived_ns + thresholds->deferred_request_ns))
-        return false;
-    const gpmpi_status collected = collect_votes(operation, own);
-    own->failure = collected == GPMPI_PENDING ? GPMPI_OK : collected;
-    if (collected != GPMPI_OK || own->all_wait ||
-        transfer->bytes > thresholds->deferred_request_bytes)
-        return false;
-    own->stage = STAGE_TRANSFER;
-    transfer->sync_deferred = true;
-    (void)gpmpi_transfer_step(transfer); /* the next step gives the outcome again */
-    return transfer->launch.role == GPMPI_ROLE_RUN;
-}
-
-static gpmpi_status start_request(gpmpi_operation *operation, state *own)
-{
-    const gpmpi_operands *operands = &operation->operands;
-    const gpmpi_team *team = own->transfer->team;
-    const bool is_next = gpmpi_task_list_length(operation->tasks) == 0;
-    gpmpi_status status = operation->status;
-    *own = (state){.transfer = own->transfer, .own_team = own->own_team, .stage = STAGE_SYNC};
-    own->skipped = team->skipped;
-    if (is_next)
-        gpmpi_team_prefetch(team);
-    if (status == GPMPI_OK)
-        status = gpmpi_operands_await(operands, true);
-    operation->vote = gpmpi_vote_make(operands, status);
-    const bool defers = status == GPMPI_OK && is_next &&
-                        operation->vote.bytes <= operation->thresholds->deferred_request_bytes &&
-                        gpmpi_operation_defers_sync(operands, team) &&
-                        !gpmpi_driver_in_host_function();
-    if (defers && vote_and_launch(operation, own))
-        return GPMPI_PENDING;
-    if (status == GPMPI_OK)
-        own->event_status = gpmpi_event_after_application(&own->event, operands->gpu);
-    /* This thread cannot start a kernel or a capture now, as it could while the progress thread
-     * loads. */
-    if (operands->gpu && !own->event.handle)
-        (void)gpmpi_module_obstacle(operands->gpu, GPMPI_IDLE_POLL);
-    return GPMPI_PENDING;
-}
-
-static gpmpi_status start(gpmpi_operation *operation)
-{
-    state *own = state_of(operation);
-    if (operation->operands.form != GPMPI_BLOCKING)
-        return start_request(operation, own);
-    return own->transfer ? start_blocking(operation, own) : reduce_local(operation);
 }
 
 /* A request that has started cannot move to another backend. So after a refusal all ranks vote
  * again, and run a transfer in host memory, which maps nothing and launches no kernel. */
-static gpmpi_status repeat_on_host(const gpmpi_operands *operands, state *own, gpmpi_reason refusal)
+static gpmpi_status repeat_on_host(gpmpi_operation *operation, state *own, gpmpi_reason refusal)
 {
+    const gpmpi_operands *operands = &operation->operands;
     if (own->on_host)
         return GPMPI_ERR_MEMORY;
     if (gpmpi_reason_lasts(refusal)) /* later calls take another backend; later starts cannot */
@@ -293,23 +290,23 @@ static gpmpi_status repeat_on_host(const gpmpi_operands *operands, state *own, g
         GPMPI_WARN_ONCE("%s goes through host memory, without kernels: %s",
                         gpmpi_kind_mpi_name(operands->kind, operands->form),
                         gpmpi_reason_meaning(refusal));
+    operation->vote.traits &= ~(uint32_t)GPMPI_HAS_DEFERRED_SYNC; /* it has waited by now */
     own->on_host = true;
     own->stage = STAGE_SYNC;
     return GPMPI_PENDING;
 }
 
-static gpmpi_status test(gpmpi_operation *operation, bool may_call_mpi)
+static gpmpi_status advance(gpmpi_operation *operation, bool may_call_mpi)
 {
     const gpmpi_operands *operands = &operation->operands;
     state *own = state_of(operation);
     gpmpi_status status = own->stage == STAGE_SYNC ? publish_vote(operation, own) : GPMPI_OK;
     if (status != GPMPI_OK)
         return status;
-    status = own->failure;
-    if (status == GPMPI_OK && own->stage == STAGE_VOTE)
+    if (own->stage == STAGE_VOTE)
         status = collect_votes(operation, own);
     if (status == GPMPI_OK && own->stage == STAGE_DEFERRED_SYNC)
-        status = finish_deferred_sync(own);
+        status = finish_deferred_sync(operation, own);
     if (status == GPMPI_OK)
         status = gpmpi_transfer_step(own->transfer);
     if (status == GPMPI_PENDING) {
@@ -321,19 +318,28 @@ static gpmpi_status test(gpmpi_operation *operation, bool may_call_mpi)
     }
     const gpmpi_reason refusal = own->transfer->refusal;
     gpmpi_transfer_end(own->transfer);
-    if (status != GPMPI_OK || refusal == GPMPI_WHY_NONE) {
-        gpmpi_event_drop(&own->event); /* a rank that deferred its wait may fail before it */
+    if (status != GPMPI_OK || refusal == GPMPI_WHY_NONE)
         return status;
-    }
     if (operands->form != GPMPI_BLOCKING)
-        return repeat_on_host(operands, own, refusal);
+        return repeat_on_host(operation, own, refusal);
     /* Nor may a reduction that the MPI library would get wrong end up there. */
     if ((operation->result.traits & GPMPI_HAS_GPU_OP) && !gpmpi_reason_lasts(refusal)) {
         status = gpmpi_operation_sync(operation);
-        return status == GPMPI_OK ? repeat_on_host(operands, own, refusal) : status;
+        return status == GPMPI_OK ? repeat_on_host(operation, own, refusal) : status;
     }
     operation->refusal = refusal;
     return GPMPI_OK;
+}
+
+static gpmpi_status test(gpmpi_operation *operation, bool may_call_mpi)
+{
+    state *own = state_of(operation);
+    const gpmpi_status status = advance(operation, may_call_mpi);
+    if (status != GPMPI_PENDING) {
+        gpmpi_event_drop(&own->event);
+        release_event_stream(operation, own);
+    }
+    return status;
 }
 
 static void release(gpmpi_operation *operation)

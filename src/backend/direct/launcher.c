@@ -26,12 +26,12 @@ static void stop(gpmpi_transfer *transfer)
                             transfer->refusal);
 }
 
-/* On the blocking stream, the GPU holds a kernel back until the legacy default stream's work has
- * finished. */
 static CUstream stream_of(const gpmpi_transfer *transfer)
 {
     const gpmpi_gpu *gpu = transfer->launch.gpu;
-    return transfer->sync_deferred ? gpu->blocking_stream : gpu->stream;
+    if (transfer->stream_kind == GPMPI_STREAM_EVENT)
+        return gpu->event_stream;
+    return transfer->stream_kind == GPMPI_STREAM_BLOCKING ? gpu->blocking_stream : gpu->stream;
 }
 
 static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
@@ -42,22 +42,24 @@ static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
     const bool shares_flag = gpu && gpmpi_transfer_shares_flag(transfer) && !transfer->transient &&
                              gpmpi_arena_claim_completion_flag(gpu);
     if (shares_flag)
-        launch.flag = gpmpi_launch_flag(gpmpi_arena_completion_flag(gpmpi_host.rank),
-                                        transfer->sync_deferred);
+        launch.flag =
+            gpmpi_launch_flag(gpmpi_arena_completion_flag(gpmpi_host.rank), transfer->stream_kind);
     transfer->launch.flag = launch.flag;
-    launch.needs_launch_id = transfer->sync_deferred; /* even with no work, the call must wait */
+    launch.needs_launch_id = transfer->stream_kind != GPMPI_STREAM_PLAIN;
+    if (transfer->after)
+        launch.status = GPMPI_CU(cuStreamWaitEvent, launch.stream, transfer->after, 0);
     gpmpi_plan_round(transfer, from, &launch);
     const gpmpi_status status = gpmpi_launch_end(&launch, gpu ? &transfer->launch.launch_id : NULL);
     if (status == GPMPI_OK && shares_flag) {
         gpmpi_slot *slot = gpmpi_team_slot(transfer->team, transfer->team->rank);
         slot->launch_id = transfer->launch.launch_id;
-        slot->on_blocking_stream = transfer->sync_deferred;
+        slot->stream_kind = (uint8_t)transfer->stream_kind;
         gpmpi_stage_flag_set(transfer->team, own_flag(transfer), GPMPI_STEP_READY);
     }
-    if (status != GPMPI_OK && gpu) { /* batches already launched must not outlive the call */
+    if (status != GPMPI_OK)
         transfer->launch.launch_id = 0;
+    if (status != GPMPI_OK && gpu && launch.has_launched) /* no batch may outlive the call */
         (void)gpmpi_stream_synchronize(launch.stream);
-    }
     return status;
 }
 

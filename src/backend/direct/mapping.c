@@ -12,7 +12,7 @@ typedef struct mapper {
      * allocation. */
     int32_t last_index;
     uint64_t last_base;
-    bool failed, busy;
+    bool may_open, failed, busy;
 } mapper;
 
 static bool make_tables(gpmpi_transfer *transfer)
@@ -30,6 +30,18 @@ static bool make_tables(gpmpi_transfer *transfer)
     return transfer->peers && transfer->addresses && transfer->imports && transfer->pinned;
 }
 
+static gpmpi_status hold(mapper *map, uint16_t index)
+{
+    gpmpi_transfer *transfer = map->transfer;
+    gpmpi_gpu *gpu = transfer->launch.gpu;
+    gpmpi_import **held = &transfer->imports[transfer->import_count];
+    const uint32_t owner = transfer->team->host_rank[map->rank];
+    if (map->may_open)
+        return gpmpi_import_hold(gpu, owner, index, held, &map->last_base);
+    return gpmpi_import_hold_mapped(gpu, owner, index, held, &map->last_base) ? GPMPI_OK
+                                                                              : GPMPI_PENDING;
+}
+
 /* Returns the launcher's address for the memory that `map->rank` has at `address`. */
 static uint64_t map_address(mapper *map, uint64_t address, gpmpi_ipc_ref ref)
 {
@@ -37,9 +49,7 @@ static uint64_t map_address(mapper *map, uint64_t address, gpmpi_ipc_ref ref)
     if (map->rank == transfer->team->rank || map->failed)
         return address;
     if (map->last_index != (int32_t)ref.index) {
-        const gpmpi_status status = gpmpi_import_hold(
-            transfer->launch.gpu, transfer->team->host_rank[map->rank], (uint16_t)ref.index,
-            &transfer->imports[transfer->import_count], &map->last_base);
+        const gpmpi_status status = hold(map, (uint16_t)ref.index);
         map->failed = status != GPMPI_OK;
         map->busy = status == GPMPI_PENDING;
         if (!map->failed)
@@ -90,7 +100,7 @@ static size_t map_side(mapper *map, gpmpi_direction dir, uint64_t *addresses)
     return 2 * count;
 }
 
-static gpmpi_reason map_all(gpmpi_transfer *transfer)
+static gpmpi_reason map_all(gpmpi_transfer *transfer, bool may_open)
 {
     /* The first loop prefetches all ranks' descriptors, so that their cache misses overlap. */
     uint64_t *addresses = transfer->addresses;
@@ -99,7 +109,7 @@ static gpmpi_reason map_all(gpmpi_transfer *transfer)
         __builtin_prefetch(&gpmpi_team_buffers(transfer->team, rank)->block[1]);
     }
     for (uint32_t rank = 0; rank < transfer->team->size; rank++) {
-        mapper map = {transfer, rank, -1, 0, false, false};
+        mapper map = {.transfer = transfer, .rank = rank, .last_index = -1, .may_open = may_open};
         addresses += map_side(&map, GPMPI_DIR_SEND, addresses);
         addresses += map_side(&map, GPMPI_DIR_RECV, addresses);
         if (map.failed)
@@ -125,13 +135,13 @@ static gpmpi_reason check_links(const gpmpi_transfer *transfer)
     return obstacle;
 }
 
-gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer)
+gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer, bool may_open)
 {
     gpmpi_guard guard;
     if (!make_tables(transfer))
         return GPMPI_WHY_NO_RESOURCES;
     if (transfer->mode.on_host)
-        return map_all(transfer);
+        return map_all(transfer, may_open);
     gpmpi_gpu *gpu = transfer->launch.gpu =
         transfer->mode.executor ? transfer->mode.gpu : transfer->operands->gpu;
     const gpmpi_reason obstacle = check_links(transfer);
@@ -142,7 +152,7 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer)
     gpmpi_reason refusal = gpmpi_module_obstacle(gpu, GPMPI_IDLE_WAIT_ONCE);
     if (refusal == GPMPI_WHY_NONE) {
         gpmpi_import_lock();
-        refusal = map_all(transfer);
+        refusal = map_all(transfer, may_open);
         gpmpi_import_unlock();
     }
     gpmpi_gpu_leave(&guard);

@@ -84,14 +84,15 @@ bool gpmpi_bounce_await_memory(gpmpi_transfer *transfer);
 void gpmpi_bounce_step(gpmpi_transfer *transfer);
 void gpmpi_bounce_release(gpmpi_transfer *transfer);
 
-/* Maps every rank's blocks and bounce buffers. Returns why that failed, or GPMPI_WHY_NONE. */
-gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer);
+/* Maps every rank's blocks and bounce buffers. Returns why that failed, or GPMPI_WHY_NONE. Without
+ * `may_open`, it fails if a block is not mapped yet. */
+gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer, bool may_open);
 void gpmpi_launcher_unmap(gpmpi_transfer *transfer);
 void gpmpi_launcher_step(gpmpi_transfer *transfer);
 
-/* Every CUDA query in a process is slow until one has found gpmpi's stream idle (see
- * docs/performance.md). A launcher that has finished before the others makes that one here, while
- * it has to wait anyway. Its next call then asks about the default stream more quickly. */
+/* CUDA's queries are slow while the process has work that none has found finished (see
+ * docs/performance.md). So a launcher that has finished before the others queries its own stream,
+ * while it has to wait anyway. Its next call's query of the default stream is then quick. */
 void gpmpi_launcher_query_while_waiting(gpmpi_transfer *transfer);
 
 /* Adds to `launch` this launcher's share of the round that begins at byte `from`. */

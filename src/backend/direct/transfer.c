@@ -269,8 +269,21 @@ bool gpmpi_transfer_set_up(gpmpi_transfer *transfer)
     if ((launches || transfer->owner.role != GPMPI_ROLE_DONE) && !read_bounce_descs(transfer))
         return false;
     if (launches && transfer->refusal == GPMPI_WHY_NONE)
-        transfer->refusal = gpmpi_launcher_map(transfer);
+        transfer->refusal = gpmpi_launcher_map(transfer, true);
     transfer->set_up = true;
+    return true;
+}
+
+bool gpmpi_transfer_launch_after(gpmpi_transfer *transfer, CUevent event)
+{
+    if (transfer->refusal != GPMPI_WHY_NONE ||
+        gpmpi_launcher_map(transfer, false) != GPMPI_WHY_NONE) {
+        gpmpi_launcher_unmap(transfer);
+        return false;
+    }
+    transfer->set_up = true;
+    transfer->stream_kind = GPMPI_STREAM_EVENT;
+    transfer->after = event;
     return true;
 }
 
@@ -284,7 +297,7 @@ static bool has_succeeded(const gpmpi_transfer *transfer, uint32_t launcher)
     return step == GPMPI_STEP_READY &&
            gpmpi_launch_test(
                gpmpi_launch_flag(gpmpi_arena_completion_flag(team->host_rank[launcher]),
-                                 slot->on_blocking_stream),
+                                 (gpmpi_stream_kind)slot->stream_kind),
                slot->launch_id);
 }
 
@@ -303,7 +316,7 @@ gpmpi_status gpmpi_transfer_step(gpmpi_transfer *transfer)
         const uint32_t unfinished = count_unfinished(transfer);
         if (unfinished == 0)
             return GPMPI_OK;
-        if (unfinished > 1) /* a query tends to outlast the wait for only one */
+        if (unfinished > 1) /* a single one tends to finish sooner than the query would */
             gpmpi_launcher_query_while_waiting(transfer);
     }
     const gpmpi_status health = gpmpi_team_status(transfer->team);

@@ -67,8 +67,11 @@ struct gpmpi_transfer {
     bool uses_slow_links;
     uint32_t export_count, import_count;
     bool any_pinned;
-    bool sync_deferred; /* the launcher has still not waited for its default stream */
-    bool transient;     /* some mapping must be closed before its owner returns from the call */
+    /* Where the launcher's kernels run. Any but the plain stream makes them wait for the default
+     * stream's work, which on the event stream is the work before the event `after`. */
+    gpmpi_stream_kind stream_kind;
+    CUevent after;
+    bool transient; /* some mapping must be closed before its owner returns from the call */
     gpmpi_mode mode;
     bool many_gpus;        /* kernels access the memory of other GPUs */
     bool in_place;         /* some rank has passed MPI_IN_PLACE */
@@ -130,6 +133,12 @@ bool gpmpi_transfer_launches_alone(const gpmpi_transfer *transfer, uint32_t rank
  * If the caller sets `refusal` on the launcher before its first step, the whole team cancels the
  * transfer. */
 bool gpmpi_transfer_set_up(gpmpi_transfer *transfer);
+
+/* For a rank that launches alone, with no bounce buffer in the call, and that has claimed its GPU's
+ * event stream. Makes its kernels wait for `event`, and returns true, if all the buffers are mapped
+ * already. A new mapping may need the GPU to be idle, so otherwise the rank must wait for the event
+ * itself, before its first step. */
+bool gpmpi_transfer_launch_after(gpmpi_transfer *transfer, CUevent event);
 
 /* Advances the transfer, and returns GPMPI_PENDING or the outcome. If the outcome is GPMPI_OK and
  * `refusal` is set, then it is set on all ranks, and no input has been overwritten. */
