@@ -13,6 +13,7 @@ typedef struct gpmpi_thresholds {
     uint64_t late_ns;
     uint32_t steady_calls;
     uint64_t poll_delay_ns;
+    uint32_t deferred_request_blocks;
     uint64_t nccl_least_scratch_bytes;
     uint64_t host_bounce_bytes, lone_host_bounce_bytes;
     uint64_t lone_ring_bytes, lone_copy_bytes;

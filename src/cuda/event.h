@@ -22,8 +22,7 @@ gpmpi_status gpmpi_event_record(gpmpi_event *event, gpmpi_gpu *gpu, CUstream str
 gpmpi_status gpmpi_event_after_application(gpmpi_event *event, gpmpi_gpu *gpu);
 
 /* The same without asking whether the work is over already, which can take ten times as long as
- * recording the event. The context of `gpu` must be current, and GPMPI_SYNC must be
- * `default-stream`. */
+ * recording the event. GPMPI_SYNC must be `default-stream`. */
 gpmpi_status gpmpi_event_mark_application(gpmpi_event *event, gpmpi_gpu *gpu);
 
 /* Returns whether one query shows that the application's work is over. The caller must have entered

@@ -24,7 +24,7 @@ typedef struct gpmpi_launch {
     gpmpi_gpu *gpu;
     CUstream stream;
     gpmpi_stream_kind stream_kind; /* meaningless for a stream that has no flag */
-    _Atomic uint64_t *flag; /* the completion flag; only kernels on `stream` may write it */
+    _Atomic uint64_t *flag;        /* the completion flag; only kernels on `stream` may write it */
     gpmpi_status status;
     gpmpi_kernel kernel;
     gpmpi_variant variant;

@@ -61,8 +61,7 @@ static gpmpi_status load(gpmpi_gpu *gpu)
         status = find_functions(gpu);
     if (status == GPMPI_OK)
         status = GPMPI_CU(cuMemsetD32Async, gpu->counter, 0, COUNTER_BYTES / 4, gpu->stream);
-    /* Wait for the memset, because the second counter is used on another stream: the blocking
-     * stream. */
+    /* Wait for the memset, because the other streams have counters too. */
     if (status == GPMPI_OK)
         status = gpmpi_stream_synchronize(gpu->stream);
     if (status == GPMPI_OK)

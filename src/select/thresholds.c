@@ -10,6 +10,7 @@ const gpmpi_thresholds gpmpi_select_thresholds = {
     .late_ns = GPMPI_LATE_NS,
     .steady_calls = GPMPI_STEADY_CALLS,
     .poll_delay_ns = GPMPI_POLL_DELAY_NS,
+    .deferred_request_blocks = GPMPI_DEFERRED_REQUEST_BLOCKS,
     .nccl_least_scratch_bytes = GPMPI_NCCL_LEAST_SCRATCH_BYTES,
     .host_bounce_bytes = GPMPI_HOST_BOUNCE_BYTES,
     .lone_host_bounce_bytes = GPMPI_LONE_HOST_BOUNCE_BYTES,

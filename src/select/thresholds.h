@@ -73,6 +73,11 @@
  * gpmpi_team_delay_polling. */
 #define GPMPI_POLL_DELAY_NS (2 * GPMPI_US)
 
+/* The launcher of a nonblocking call leaves its wait for the default stream to the GPU only if the
+ * ranks can receive at most this many blocks in all. More could take so many launches that they
+ * fill the driver's queue, and the call would then block. */
+#define GPMPI_DEFERRED_REQUEST_BLOCKS 256
+
 /* Between GPUs, one rank launches for all if the call's size times its ranks is at most this. Any
  * link carries that much in a few microseconds, which is less than further launchers would add. */
 #define GPMPI_ONE_LAUNCHER_BYTES (256 * GPMPI_KIB)

@@ -161,6 +161,11 @@ static void the_next_call_waits_for_this_one(void)
     buffer_expect_ints(&first.recv, test_size, 0, "the first sum");
     buffer_expect_ints(&second.recv, test_size, 0, "the second sum");
     close_sum(&first);
+    test_context("after a call that found the stream busy");
+    for (int call = 0; call < FEW_CALLS; call++)
+        test_sum(second.comm, &second.send, &second.recv, call);
+    buffer_put_ints(&second.send, 1, 0);
+    sum_between_kernels(&second, true, 0);
     close_sum(&second);
 }
 
@@ -213,7 +218,32 @@ static void failure_to_map(void)
     close_sum(&s);
 }
 
-/* Every rank gets the error, without waiting for the launcher's default stream. */
+/* An in-place reduce-scatter of two ranks takes two kernels. The first is queued behind the
+ * program's work, so the call can fail only after that, and must not block until then. */
+static void failure_of_a_second_launch(void)
+{
+    sum s = open_sum(MEM_DEVICE, STEADY_CALLS);
+    int done = 0;
+    const long before = gpu_waits();
+    MPI_Comm_set_errhandler(s.comm, MPI_ERRORS_RETURN);
+    hold_launcher();
+    fail_on_launcher("cu*Launch*:2+");
+    if (test_rank == LAUNCHER)
+        (void)test_all(true);
+    MPI_Ireduce_scatter_block(MPI_IN_PLACE, s.recv.data, WORDS / test_size, MPI_INT32_T, MPI_SUM,
+                              s.comm, &s.request);
+    if (test_rank != LAUNCHER)
+        (void)test_all(true);
+    MPI_Test(&s.request, &done, MPI_STATUS_IGNORE);
+    CHECK(test_all(!done), "the call has ended before its kernel");
+    let_launcher_go_on();
+    CHECK(MPI_Wait(&s.request, MPI_STATUS_IGNORE) != MPI_SUCCESS, "the call did not fail");
+    fail_on_launcher(NULL);
+    expect_gpu_waits(before, 1);
+    close_sum(&s);
+}
+
+/* No kernel is queued, so every rank gets the error at once. */
 static void failure_to_launch(void)
 {
     static const char *const calls[] = {"cuStreamWaitEvent", "cu*Launch*:1+"};
@@ -241,6 +271,7 @@ int main(int argc, char **argv)
         {"the-calls-differ", the_calls_differ},
         {"the-request-is-persistent", the_request_is_persistent},
         {"failure-to-map", failure_to_map},
+        {"failure-of-a-second-launch", failure_of_a_second_launch},
         {"failure-to-launch", failure_to_launch},
     };
     return test_main(argc, argv, cases, COUNT_OF(cases), 0);

@@ -26,7 +26,7 @@ typedef struct state {
     uint64_t skipped; /* the votes that the team had skipped before this call */
     stage stage;
     bool on_host;
-    bool has_event_stream; /* it has deferred its wait, and claimed the stream for that */
+    bool has_event_stream; /* it has claimed the stream, to leave its wait to the GPU */
     /* In STAGE_DEFERRED_SYNC: the rank that has yet to wait, and whether the others wait for it. */
     uint32_t deferring_rank;
     bool all_wait;
@@ -149,12 +149,23 @@ static void release_event_stream(const gpmpi_operation *operation, state *own)
     own->has_event_stream = false;
 }
 
+/* A rank that defers votes before its GPU work is over, so ranks that wait for theirs would seem
+ * late, and take over the launching. It therefore does not if its stream was busy the last time.
+ * Nor does it before its kernels are loaded, since loading them needs an idle GPU. */
+static bool request_defers_sync(const gpmpi_operation *operation, const gpmpi_team *team)
+{
+    return gpmpi_operation_defers_sync(&operation->operands, team) && !team->stream_was_busy &&
+           team->size * team->capacity <= operation->thresholds->deferred_request_blocks &&
+           atomic_load_explicit(&operation->operands.gpu->kernels_ready, memory_order_relaxed) &&
+           !gpmpi_driver_in_host_function();
+}
+
 /* A request that defers its wait records an event without the query. It cannot use the blocking
  * stream, which would tie its kernel to what the program queues after the start. */
 static gpmpi_status start_request(gpmpi_operation *operation, state *own)
 {
     const gpmpi_operands *operands = &operation->operands;
-    const gpmpi_team *team = own->transfer->team;
+    gpmpi_team *team = own->transfer->team;
     const bool is_next = gpmpi_task_list_length(operation->tasks) == 0;
     gpmpi_status status = operation->status;
     *own = (state){.transfer = own->transfer, .own_team = own->own_team, .stage = STAGE_SYNC};
@@ -164,12 +175,12 @@ static gpmpi_status start_request(gpmpi_operation *operation, state *own)
     if (status == GPMPI_OK)
         status = gpmpi_operands_await(operands, true);
     if (status == GPMPI_OK) {
-        own->has_event_stream = is_next && gpmpi_operation_defers_sync(operands, team) &&
-                                !gpmpi_driver_in_host_function() &&
+        own->has_event_stream = is_next && request_defers_sync(operation, team) &&
                                 gpmpi_gpu_claim_event_stream(operands->gpu);
         status = own->has_event_stream ? gpmpi_event_mark_application(&own->event, operands->gpu)
                                        : gpmpi_event_after_application(&own->event, operands->gpu);
     }
+    team->stream_was_busy = own->event.handle && !own->has_event_stream;
     if (!own->event.handle)
         release_event_stream(operation, own);
     /* This thread cannot start a kernel or a capture now, as it could while the progress thread
@@ -210,9 +221,9 @@ static gpmpi_status publish_vote(gpmpi_operation *operation, state *own)
     return GPMPI_OK;
 }
 
-/* If `rank` launches alone, the others wait for its kernel anyway. But none may hold a bounce
- * buffer meanwhile, since that rank's GPU work may be waiting for another request that needs one.
- */
+/* If `rank` launches alone, the others need not wait for it to say that its GPU work is over. They
+ * still do if any needs a bounce buffer. That work may be waiting for another request, which would
+ * never get the bounce buffer while this one held it. */
 static void expect_deferred_sync(state *own, uint32_t rank)
 {
     const gpmpi_transfer *transfer = own->transfer;
@@ -261,8 +272,9 @@ static gpmpi_status finish_own_sync(gpmpi_operation *operation, state *own)
         gpmpi_team_announce_sync(own->transfer->team, status);
         return status;
     }
-    own->transfer->status = status; /* the others learn of a failure as of any launcher's */
-    operation->vote.status = (uint8_t)status; /* or from the next vote, if it also refuses */
+    /* A failure reaches the others through the transfer, or through the vote after a refusal. */
+    own->transfer->status = status;
+    operation->vote.status = (uint8_t)status;
     return GPMPI_OK;
 }
 

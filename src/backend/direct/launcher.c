@@ -58,8 +58,7 @@ static gpmpi_status launch_kernels(gpmpi_transfer *transfer, uint64_t from)
     }
     if (status != GPMPI_OK)
         transfer->launch.launch_id = 0;
-    if (status != GPMPI_OK && gpu && launch.has_launched) /* no batch may outlive the call */
-        (void)gpmpi_stream_synchronize(launch.stream);
+    transfer->launch.has_no_flag = status != GPMPI_OK && gpu && launch.has_launched;
     return status;
 }
 
@@ -103,6 +102,8 @@ static gpmpi_status test_round(gpmpi_transfer *transfer)
     gpmpi_executor *executor = transfer->mode.executor;
     if (executor)
         return executor->test(executor);
+    if (transfer->launch.has_no_flag) /* no kernel may outlive the call */
+        return query_stream(transfer);
     if (gpmpi_launch_test(transfer->launch.flag, transfer->launch.launch_id))
         return GPMPI_OK;
     if (++transfer->launch.polls % POLLS_FOR_EACH_QUERY != 0)

@@ -144,7 +144,7 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer, bool may_open)
         return map_all(transfer, may_open);
     gpmpi_gpu *gpu = transfer->launch.gpu =
         transfer->mode.executor ? transfer->mode.gpu : transfer->operands->gpu;
-    const gpmpi_reason obstacle = check_links(transfer);
+    const gpmpi_reason obstacle = may_open ? check_links(transfer) : GPMPI_WHY_NONE;
     if (obstacle != GPMPI_WHY_NONE)
         return obstacle;
     if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
@@ -158,7 +158,8 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer, bool may_open)
     gpmpi_gpu_leave(&guard);
     if (transfer->import_count > 0)
         gpmpi_arena_watch_mappings();
-    return refusal;
+    /* A link's trial opens a mapping. The links to buffers that are mapped have had theirs. */
+    return may_open || refusal != GPMPI_WHY_NONE ? refusal : check_links(transfer);
 }
 
 void gpmpi_launcher_unmap(gpmpi_transfer *transfer)

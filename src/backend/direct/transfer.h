@@ -100,6 +100,7 @@ struct gpmpi_transfer {
         gpmpi_role role;
         uint64_t round, launch_id;
         const _Atomic uint64_t *flag;
+        bool has_no_flag; /* kernels are queued, but the one that would set `flag` has failed */
         uint32_t polls;
         uint32_t late_queries; /* see gpmpi_launcher_query_while_waiting */
         gpmpi_status status;
