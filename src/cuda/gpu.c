@@ -232,27 +232,10 @@ CUstream gpmpi_gpu_upload_stream(gpmpi_gpu *gpu)
     return stream;
 }
 
-static void make_event_stream(gpmpi_gpu *gpu)
-{
-    gpmpi_guard guard;
-    CUstream made = NULL;
-    int least = 0, greatest = 0;
-    if (gpmpi_gpu_enter(gpu, &guard) != GPMPI_OK)
-        return;
-    if (GPMPI_CU(cuCtxGetStreamPriorityRange, &least, &greatest) == GPMPI_OK &&
-        GPMPI_CU(cuStreamCreateWithPriority, &made, CU_STREAM_NON_BLOCKING, greatest) == GPMPI_OK)
-        gpu->event_stream = made;
-    gpmpi_gpu_leave(&guard);
-}
-
-/* If the stream cannot be made, it stays claimed, so that no later call tries again. */
 bool gpmpi_gpu_claim_event_stream(gpmpi_gpu *gpu)
 {
-    if (atomic_exchange_explicit(&gpu->event_stream_claimed, true, memory_order_acquire))
-        return false;
-    if (!gpu->event_stream)
-        make_event_stream(gpu);
-    return gpu->event_stream != NULL;
+    return gpu->event_stream != CU_STREAM_LEGACY &&
+           !atomic_exchange_explicit(&gpu->event_stream_claimed, true, memory_order_acquire);
 }
 
 void gpmpi_gpu_release_event_stream(gpmpi_gpu *gpu)
@@ -315,6 +298,8 @@ static gpmpi_status prepare(gpmpi_gpu *gpu)
         status = make_stream(&gpu->nccl_stream, CU_STREAM_NON_BLOCKING, greatest);
     if (status == GPMPI_OK)
         status = make_stream(&gpu->blocking_stream, CU_STREAM_DEFAULT, greatest);
+    if (status == GPMPI_OK)
+        status = make_stream(&gpu->event_stream, CU_STREAM_NON_BLOCKING, greatest);
     if (status == GPMPI_OK)
         status = make_flag(gpu);
     atomic_store_explicit(&gpu->ready, status == GPMPI_OK, memory_order_release);
@@ -393,8 +378,7 @@ static void destroy(gpmpi_gpu *gpu)
     /* A kernel is still running for a moment after it has stored its completion flag. */
     (void)GPMPI_CU(cuStreamSynchronize, gpu->stream);
     (void)GPMPI_CU(cuStreamSynchronize, gpu->blocking_stream);
-    if (gpu->event_stream)
-        (void)GPMPI_CU(cuStreamSynchronize, gpu->event_stream);
+    (void)GPMPI_CU(cuStreamSynchronize, gpu->event_stream);
     while (gpu->event_count > 0)
         (void)GPMPI_CU(cuEventDestroy, gpu->events[--gpu->event_count]);
     gpmpi_idle_forget(&gpu->load_probe);

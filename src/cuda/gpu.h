@@ -37,12 +37,14 @@ typedef struct gpmpi_gpu {
     atomic_bool kernels_ready; /* stored with release order, once cuda/module.c has loaded all */
     atomic_bool has_captured;  /* the application has captured a graph on a blocking stream */
     atomic_bool flag_unpinned; /* the GPU was too full to pin `flag`, which so has no `flag_id` */
-    atomic_bool left_running;  /* see gpmpi_gpu_find_running */
+    atomic_bool event_stream_claimed;
+    atomic_bool left_running; /* see gpmpi_gpu_find_running */
 
     pthread_mutex_t lock;     /* guards what follows, up to `trial_memory` */
     atomic_bool ready;        /* the streams and the flag exist */
     CUstream stream;          /* for copies and kernels; it never waits for another stream */
     CUstream blocking_stream; /* its work waits for the legacy default stream, and no other */
+    CUstream event_stream;    /* see gpmpi_gpu_claim_event_stream */
     CUstream nccl_stream;
     CUstream upload_stream; /* NULL until gpmpi_gpu_upload_stream has made it */
     _Atomic uint64_t *flag; /* a pinned page of completion flags; see gpmpi_launch_flag */
@@ -57,10 +59,6 @@ typedef struct gpmpi_gpu {
     CUdeviceptr scratch; /* cuda/scratch.c */
     gpmpi_extents scratch_extents;
     CUdeviceptr trial_memory; /* cuda/trial.c */
-
-    atomic_bool
-        event_stream_claimed; /* guards `event_stream`, which is NULL until its first claim */
-    CUstream event_stream;
 
     struct gpmpi_links *_Atomic links; /* backend/direct/link.c */
     gpmpi_idle_probe free_probe;       /* gpmpi_gpu_enter_if_idle */
@@ -112,7 +110,7 @@ CUstream gpmpi_gpu_upload_stream(gpmpi_gpu *gpu);
 
 /* `event_stream` is a non-blocking stream for work that waits for an event. It has one user at a
  * time, so that no work gets stuck behind another's event. The first function returns false if the
- * stream is in use, or cannot be made. */
+ * stream is in use, or if the GPU was too full to make it. `gpu` must have been entered before. */
 bool gpmpi_gpu_claim_event_stream(gpmpi_gpu *gpu);
 void gpmpi_gpu_release_event_stream(gpmpi_gpu *gpu);
 

@@ -156,12 +156,24 @@ static bool request_defers_sync(const gpmpi_operation *operation, const gpmpi_te
 {
     return gpmpi_operation_defers_sync(&operation->operands, team) && !team->stream_was_busy &&
            team->size * team->capacity <= operation->thresholds->deferred_request_blocks &&
-           atomic_load_explicit(&operation->operands.gpu->kernels_ready, memory_order_relaxed) &&
+           atomic_load_explicit(&operation->operands.gpu->kernels_ready, memory_order_acquire) &&
            !gpmpi_driver_in_host_function();
 }
 
-/* A request that defers its wait records an event without the query. It cannot use the blocking
+/* Records the event without a query, and returns whether it has. A request cannot use the blocking
  * stream, which would tie its kernel to what the program queues after the start. */
+static bool defer_sync(const gpmpi_operation *operation, state *own)
+{
+    gpmpi_gpu *gpu = operation->operands.gpu;
+    own->has_event_stream =
+        request_defers_sync(operation, own->transfer->team) && gpmpi_gpu_claim_event_stream(gpu);
+    if (own->has_event_stream)
+        (void)gpmpi_event_mark_application(&own->event, gpu);
+    if (!own->event.handle)
+        release_event_stream(operation, own);
+    return own->has_event_stream;
+}
+
 static gpmpi_status start_request(gpmpi_operation *operation, state *own)
 {
     const gpmpi_operands *operands = &operation->operands;
@@ -174,21 +186,16 @@ static gpmpi_status start_request(gpmpi_operation *operation, state *own)
         gpmpi_team_prefetch(team);
     if (status == GPMPI_OK)
         status = gpmpi_operands_await(operands, true);
-    if (status == GPMPI_OK) {
-        own->has_event_stream = is_next && request_defers_sync(operation, team) &&
-                                gpmpi_gpu_claim_event_stream(operands->gpu);
-        status = own->has_event_stream ? gpmpi_event_mark_application(&own->event, operands->gpu)
-                                       : gpmpi_event_after_application(&own->event, operands->gpu);
-    }
-    team->stream_was_busy = own->event.handle && !own->has_event_stream;
-    if (!own->event.handle)
-        release_event_stream(operation, own);
+    const bool defers = status == GPMPI_OK && is_next && defer_sync(operation, own);
+    if (status == GPMPI_OK && !defers)
+        status = gpmpi_event_after_application(&own->event, operands->gpu);
+    team->stream_was_busy = own->event.handle && !defers;
     /* This thread cannot start a kernel or a capture now, as it could while the progress thread
      * loads. */
     if (operands->gpu && !own->event.handle)
         (void)gpmpi_module_obstacle(operands->gpu, GPMPI_IDLE_POLL);
     operation->vote = gpmpi_vote_make(operands, status);
-    operation->vote.traits |= own->has_event_stream ? GPMPI_HAS_DEFERRED_SYNC : 0U;
+    operation->vote.traits |= defers ? GPMPI_HAS_DEFERRED_SYNC : 0U;
     return GPMPI_PENDING;
 }
 

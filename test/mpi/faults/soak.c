@@ -12,7 +12,7 @@ enum {
     BYTES = 4 * INTS,
     BOUNCE_BYTES = 64 * 1024, /* unmappable memory is offloaded at this size */
     COMMS = 4,
-    MOST_GRAPHS = 2 * 2 * 32, /* gpmpi keeps 32 on each of two streams, and each is two objects */
+    MOST_GRAPHS = 3 * 2 * 32, /* gpmpi keeps 32 on each of three streams, and each is two objects */
     MOST_EVENTS = 64          /* gpmpi keeps up to 32 spare ones, and a few are in use */
 };
 
