@@ -153,6 +153,7 @@ static void the_next_call_waits_for_this_one(void)
         start(&first, MPI_SUM);
     hold_launcher();
     start_in_turn(&second, MPI_SUM, true);
+    (void)test_all(true);
     if (test_rank != LAUNCHER)
         start(&first, MPI_SUM);
     MPI_Wait(&first.request, MPI_STATUS_IGNORE);
