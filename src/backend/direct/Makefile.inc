@@ -18,6 +18,7 @@ libgpmpi_core_la_SOURCES += \
 	src/backend/direct/messages/source.c \
 	src/backend/direct/messages/space.c \
 	src/backend/direct/plan.c \
+	src/backend/direct/stream_wait.c \
 	src/backend/direct/supports.c \
 	src/backend/direct/transfer.c \
 	src/backend/direct/window/access.c \

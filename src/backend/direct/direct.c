@@ -6,7 +6,7 @@
  * calls have finished. */
 #include "backend/direct/link.h"
 #include "backend/direct/local.h"
-#include "backend/direct/transfer.h"
+#include "backend/direct/stream_wait.h"
 #include "backend/vote.h"
 #include "runtime/real.h"
 #include "util/log.h"
@@ -21,15 +21,11 @@ typedef enum stage {
 typedef struct state {
     gpmpi_transfer *transfer;
     gpmpi_team *own_team; /* persistent requests may start in any order, so each has a team */
-    gpmpi_event event;    /* completes after the GPU work that was queued before the start */
+    gpmpi_stream_wait stream_wait;
     gpmpi_watchdog watchdog;
     uint64_t skipped; /* the votes that the team had skipped before this call */
     stage stage;
     bool on_host;
-    bool has_event_stream; /* it has claimed the stream, to leave its wait to the GPU */
-    /* In STAGE_DEFERRED_SYNC: the rank that has yet to wait, and whether the others wait for it. */
-    uint32_t deferring_rank;
-    bool all_wait;
 } state;
 
 _Static_assert(sizeof(state) <= GPMPI_OPERATION_STATE_BYTES, "the state must fit");
@@ -142,38 +138,6 @@ static gpmpi_status start_blocking(gpmpi_operation *operation, state *own)
     return status == GPMPI_OK ? GPMPI_PENDING : status;
 }
 
-static void release_event_stream(const gpmpi_operation *operation, state *own)
-{
-    if (own->has_event_stream)
-        gpmpi_gpu_release_event_stream(operation->operands.gpu);
-    own->has_event_stream = false;
-}
-
-/* A rank that defers votes before its GPU work is over, so ranks that wait for theirs would seem
- * late, and take over the launching. It therefore does not if its stream was busy the last time.
- * Nor does it before its kernels are loaded, since loading them needs an idle GPU. */
-static bool request_defers_sync(const gpmpi_operation *operation, const gpmpi_team *team)
-{
-    return gpmpi_operation_defers_sync(&operation->operands, team) && !team->stream_was_busy &&
-           team->size * team->capacity <= operation->thresholds->deferred_request_blocks &&
-           atomic_load_explicit(&operation->operands.gpu->kernels_ready, memory_order_acquire) &&
-           !gpmpi_driver_in_host_function();
-}
-
-/* Records the event without a query, and returns whether it has. A request cannot use the blocking
- * stream, which would tie its kernel to what the program queues after the start. */
-static bool defer_sync(const gpmpi_operation *operation, state *own)
-{
-    gpmpi_gpu *gpu = operation->operands.gpu;
-    own->has_event_stream =
-        request_defers_sync(operation, own->transfer->team) && gpmpi_gpu_claim_event_stream(gpu);
-    if (own->has_event_stream)
-        (void)gpmpi_event_mark_application(&own->event, gpu);
-    if (!own->event.handle)
-        release_event_stream(operation, own);
-    return own->has_event_stream;
-}
-
 static gpmpi_status start_request(gpmpi_operation *operation, state *own)
 {
     const gpmpi_operands *operands = &operation->operands;
@@ -186,16 +150,14 @@ static gpmpi_status start_request(gpmpi_operation *operation, state *own)
         gpmpi_team_prefetch(team);
     if (status == GPMPI_OK)
         status = gpmpi_operands_await(operands, true);
-    const bool defers = status == GPMPI_OK && is_next && defer_sync(operation, own);
-    if (status == GPMPI_OK && !defers)
-        status = gpmpi_event_after_application(&own->event, operands->gpu);
-    team->stream_was_busy = own->event.handle && !defers;
+    if (status == GPMPI_OK)
+        status = gpmpi_stream_wait_begin(&own->stream_wait, operation, team, is_next);
     /* This thread cannot start a kernel or a capture now, as it could while the progress thread
      * loads. */
-    if (operands->gpu && !own->event.handle)
+    if (operands->gpu && !own->stream_wait.event.handle)
         (void)gpmpi_module_obstacle(operands->gpu, GPMPI_IDLE_POLL);
     operation->vote = gpmpi_vote_make(operands, status);
-    operation->vote.traits |= defers ? GPMPI_HAS_DEFERRED_SYNC : 0U;
+    operation->vote.traits |= own->stream_wait.claimed ? GPMPI_HAS_DEFERRED_SYNC : 0U;
     return GPMPI_PENDING;
 }
 
@@ -210,7 +172,7 @@ static gpmpi_status start(gpmpi_operation *operation)
 static gpmpi_status publish_vote(gpmpi_operation *operation, state *own)
 {
     gpmpi_team *team = own->transfer->team;
-    gpmpi_status status = own->has_event_stream ? GPMPI_OK : gpmpi_event_test(&own->event);
+    gpmpi_status status = gpmpi_stream_wait_before_vote(&own->stream_wait);
     if (status == GPMPI_PENDING)
         return status;
     if (status != GPMPI_OK)
@@ -228,23 +190,6 @@ static gpmpi_status publish_vote(gpmpi_operation *operation, state *own)
     return GPMPI_OK;
 }
 
-/* If `rank` launches alone, the others need not wait for it to say that its GPU work is over. They
- * still do if any needs a bounce buffer. That work may be waiting for another request, which would
- * never get the bounce buffer while this one held it. */
-static void expect_deferred_sync(state *own, uint32_t rank)
-{
-    const gpmpi_transfer *transfer = own->transfer;
-    const bool launches_alone = gpmpi_transfer_launches_alone(transfer, rank);
-    own->deferring_rank = rank;
-    own->all_wait = !launches_alone || transfer->any_bounce;
-    if (!launches_alone)
-        transfer->team->streak = 0;
-    if (own->all_wait)
-        gpmpi_team_expect_sync(transfer->team);
-    if (own->all_wait || rank == transfer->team->rank)
-        own->stage = STAGE_DEFERRED_SYNC;
-}
-
 static gpmpi_status collect_votes(gpmpi_operation *operation, state *own)
 {
     const gpmpi_operands *operands = &operation->operands;
@@ -260,37 +205,16 @@ static gpmpi_status collect_votes(gpmpi_operation *operation, state *own)
     own->on_host |= !(result.traits & GPMPI_HAS_DEVICE);
     gpmpi_transfer_begin(own->transfer, &result, (gpmpi_mode){.on_host = own->on_host});
     own->stage = STAGE_TRANSFER;
-    if (result.traits & GPMPI_HAS_DEFERRED_SYNC)
-        expect_deferred_sync(own, previous);
-    return GPMPI_OK;
-}
-
-/* The rank that has deferred its wait leaves it to the GPU if it can, and otherwise waits now. */
-static gpmpi_status finish_own_sync(gpmpi_operation *operation, state *own)
-{
-    if (own->has_event_stream && !own->all_wait &&
-        gpmpi_transfer_launch_after(own->transfer, own->event.handle))
-        return GPMPI_OK;
-    release_event_stream(operation, own);
-    const gpmpi_status status = gpmpi_event_test(&own->event);
-    if (status == GPMPI_PENDING)
-        return status;
-    if (own->all_wait) {
-        gpmpi_team_announce_sync(own->transfer->team, status);
-        return status;
-    }
-    /* A failure reaches the others through the transfer, or through the vote after a refusal. */
-    own->transfer->status = status;
-    operation->vote.status = (uint8_t)status;
+    if ((result.traits & GPMPI_HAS_DEFERRED_SYNC) &&
+        gpmpi_stream_wait_expect(&own->stream_wait, own->transfer, previous))
+        own->stage = STAGE_DEFERRED_SYNC;
     return GPMPI_OK;
 }
 
 static gpmpi_status finish_deferred_sync(gpmpi_operation *operation, state *own)
 {
-    gpmpi_team *team = own->transfer->team;
-    const gpmpi_status status = own->deferring_rank == team->rank
-                                    ? finish_own_sync(operation, own)
-                                    : gpmpi_team_test_sync(team, own->deferring_rank);
+    const gpmpi_status status =
+        gpmpi_stream_wait_after_vote(&own->stream_wait, own->transfer, &operation->vote);
     if (status == GPMPI_OK)
         own->stage = STAGE_TRANSFER;
     return status;
@@ -352,12 +276,9 @@ static gpmpi_status advance(gpmpi_operation *operation, bool may_call_mpi)
 
 static gpmpi_status test(gpmpi_operation *operation, bool may_call_mpi)
 {
-    state *own = state_of(operation);
     const gpmpi_status status = advance(operation, may_call_mpi);
-    if (status != GPMPI_PENDING) {
-        gpmpi_event_drop(&own->event);
-        release_event_stream(operation, own);
-    }
+    if (status != GPMPI_PENDING)
+        gpmpi_stream_wait_end(&state_of(operation)->stream_wait);
     return status;
 }
 
