@@ -1,11 +1,16 @@
 #include "p2p/history.h"
 
+#include <string.h>
+
 #include "select/thresholds.h"
 #include "util/arith.h"
 #include "util/clock.h"
 #include "util/hash.h"
 
-#define HISTORIES 4096
+/* A post's hash picks a set, which keeps the latest posts that were new to it. With only one in a
+ * set, two posts of a halo could keep displacing each other, and neither would ever be deferred. */
+#define SETS 512
+#define SET_SIZE 8
 
 /* What has followed the posts with one buffer, peer and communicator. */
 typedef struct history {
@@ -15,7 +20,7 @@ typedef struct history {
     bool was_late;     /* the last time, no post came at once */
 } history;
 
-static history histories[HISTORIES];
+static history histories[SETS][SET_SIZE];
 
 static struct {
     history *history; /* NULL before the first */
@@ -49,10 +54,13 @@ static history *history_of(const gpmpi_p2p_call *call)
     const gpmpi_p2p_side *side = gpmpi_p2p_side_of(call);
     uint64_t hash = gpmpi_hash((uint64_t)(uintptr_t)call->comm, gpmpi_address(side->buffer));
     hash = gpmpi_hash(hash, (uint64_t)(uint32_t)side->peer << 32 | call->kind);
-    history *past = &histories[hash % HISTORIES];
-    if (past->key != hash >> 32 || past->needed == 0)
-        *past = (history){.key = (uint32_t)(hash >> 32), .needed = GPMPI_FOLLOWED_POSTS};
-    return past;
+    history *set = histories[hash % SETS];
+    for (history *past = set; past < set + SET_SIZE && past->needed != 0; past++)
+        if (past->key == hash >> 32)
+            return past;
+    memmove(set + 1, set, (SET_SIZE - 1) * sizeof *set);
+    *set = (history){.key = (uint32_t)(hash >> 32), .needed = GPMPI_FOLLOWED_POSTS};
+    return set;
 }
 
 gpmpi_prediction gpmpi_history_begin_post(const gpmpi_p2p_call *call)

@@ -115,6 +115,18 @@ START_TEST(a_series_that_often_ends_early_is_no_longer_deferred)
 }
 END_TEST
 
+/* Among so many posts, some have hashes that pick the same place in the table. */
+START_TEST(all_posts_of_a_long_series_are_learnt)
+{
+    static char buffers[300];
+    char *own = buffer;
+    for (int steps = 0; steps <= GPMPI_FOLLOWED_POSTS; steps++)
+        for (buffer = buffers; buffer < buffers + sizeof buffers; buffer++)
+            ck_assert(post(GPMPI_RECV, AT_ONCE) == (steps == GPMPI_FOLLOWED_POSTS));
+    buffer = own;
+}
+END_TEST
+
 int main(void)
 {
     TCase *tests = tcase_create("history");
@@ -124,5 +136,6 @@ int main(void)
     tcase_add_test(tests, short_gaps_in_a_row_end_the_deferring);
     tcase_add_test(tests, rare_long_gaps_do_not_add_up);
     tcase_add_test(tests, a_series_that_often_ends_early_is_no_longer_deferred);
+    tcase_add_test(tests, all_posts_of_a_long_series_are_learnt);
     return run_case("history", tests);
 }
