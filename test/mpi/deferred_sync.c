@@ -1,17 +1,14 @@
 /* The launcher of a nonblocking collective may vote before it has waited for its default stream.
  * Whichever rank then launches, and whenever, the kernel must see the result of that stream's
  * earlier work, and must not wait for its later work. */
-#include "harness/harness.h"
-
-#include <dlfcn.h>
-#include <unistd.h>
+#include "faults/faults.h"
 
 enum {
     LAUNCHER = 0,
     WORDS = 16 * 1024,
     STEADY_CALLS = 40, /* after these, one late rank does not become the launcher */
     FEW_CALLS = 3,
-    LATE_US = 20000
+    LATE_MS = 20
 };
 #define KERNEL_NS UINT64_C(60000000)
 
@@ -24,8 +21,7 @@ typedef struct sum {
 /* How often this rank has made the GPU wait. Only the stand-in counts that. */
 static long gpu_waits(void)
 {
-    long (*calls)(const char *) = (long (*)(const char *))dlsym(RTLD_DEFAULT, "emu_calls");
-    return calls ? calls("cuStreamWaitEvent") : 0;
+    return stand_in_calls("cuStreamWaitEvent");
 }
 
 static void expect_gpu_waits(long before, long expected)
@@ -37,10 +33,7 @@ static void expect_gpu_waits(long before, long expected)
 
 static void fail_on_launcher(const char *calls)
 {
-    void (*fail)(const char *) = (void (*)(const char *))dlsym(RTLD_DEFAULT, "emu_fail_set");
-    if (!fail)
-        test_abort("only the stand-in injects failures");
-    fail(test_rank == LAUNCHER ? calls : NULL);
+    stand_in_fail(test_rank == LAUNCHER ? calls : NULL);
 }
 
 /* Under MPS, rank 0 launches every blocking call, and so it expects to launch the next. */
@@ -78,7 +71,7 @@ static void start_in_turn(sum *s, MPI_Op op, bool launcher_is_last)
     if (is_late)
         (void)test_all(true);
     if (is_late && !launcher_is_last)
-        usleep(LATE_US);
+        sleep_ms(LATE_MS);
     start(s, op);
     if (!is_late)
         (void)test_all(true);
@@ -111,7 +104,7 @@ static void sum_between_kernels(sum *s, bool launcher_is_last, long waits)
     expect_gpu_waits(before, waits);
 }
 
-static void run_sum(mem_kind others, int calls, bool launcher_is_last, long waits)
+static void check_sum(mem_kind others, int calls, bool launcher_is_last, long waits)
 {
     sum s = open_sum(others, calls);
     sum_between_kernels(&s, launcher_is_last, waits);
@@ -120,19 +113,19 @@ static void run_sum(mem_kind others, int calls, bool launcher_is_last, long wait
 
 static void the_gpu_waits(void)
 {
-    run_sum(MEM_DEVICE, STEADY_CALLS, true, 1);
+    check_sum(MEM_DEVICE, STEADY_CALLS, true, 1);
 }
 
 static void the_others_vote_late(void)
 {
-    run_sum(MEM_DEVICE, STEADY_CALLS, false, test_size == 2);
-    run_sum(MEM_DEVICE, FEW_CALLS, false, 0);
+    check_sum(MEM_DEVICE, STEADY_CALLS, false, test_size == 2);
+    check_sum(MEM_DEVICE, FEW_CALLS, false, 0);
 }
 
 static void the_others_need_bounce_buffers(void)
 {
-    run_sum(MEM_POOL, STEADY_CALLS, true, 0);
-    run_sum(MEM_POOL, STEADY_CALLS, false, 0);
+    check_sum(MEM_POOL, STEADY_CALLS, true, 0);
+    check_sum(MEM_POOL, STEADY_CALLS, false, 0);
 }
 
 static void the_buffers_are_not_mapped(void)

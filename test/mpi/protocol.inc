@@ -5,7 +5,7 @@ test_mpi_protocol_LDFLAGS = $(PLAIN_LINK)
 
 check_PROGRAMS += test/mpi/deferred_sync
 test_mpi_deferred_sync_SOURCES = test/mpi/deferred_sync.c
-test_mpi_deferred_sync_LDADD = $(HARNESS_LIBS)
+test_mpi_deferred_sync_LDADD = $(FAULTS_LIBS)
 test_mpi_deferred_sync_LDFLAGS = $(PLAIN_LINK)
 
 check_PROGRAMS += test/mpi/constructors
