@@ -88,7 +88,7 @@ typedef struct gpmpi_team {
     uint32_t streak;         /* its consecutive launches for which no rank arrived late */
     uint64_t deferred_syncs; /* equals the count in the control block's `deferred_syncs` */
     /* Only the thread that makes the communicator's collective calls uses the next four. */
-    bool stream_was_busy;          /* this rank found its default stream so at its last request */
+    bool stream_was_busy;          /* its default stream had work when its last request started */
     gpmpi_skip_count *skip_counts; /* by rank */
     uint64_t skipped;              /* equals this rank's entry there */
     uint64_t last_duplicate;       /* the offset of the last team made from this one, or 0 */

@@ -90,9 +90,9 @@ gpmpi_reason gpmpi_launcher_map(gpmpi_transfer *transfer, bool may_open);
 void gpmpi_launcher_unmap(gpmpi_transfer *transfer);
 void gpmpi_launcher_step(gpmpi_transfer *transfer);
 
-/* CUDA's queries are slow while the process has work that none has found finished (see
- * docs/performance.md). So a launcher that has finished before the others queries its own stream,
- * while it has to wait anyway. Its next call's query of the default stream is then quick. */
+/* Querying any stream is slow until a query has shown the driver that gpmpi's last kernel has
+ * finished (see docs/performance.md). So a launcher that has finished before the others queries its
+ * own stream while it has to wait anyway. That speeds up a collective that follows directly. */
 void gpmpi_launcher_query_while_waiting(gpmpi_transfer *transfer);
 
 /* Adds to `launch` this launcher's share of the round that begins at byte `from`. */

@@ -4,7 +4,7 @@
  * GPU waits for the event, which spares the host a slow query. Otherwise the rank waits after the
  * vote.
  *
- * No function here blocks. */
+ * No function here blocks, unless the GPU is too full for an event. */
 #ifndef GPMPI_BACKEND_DIRECT_STREAM_WAIT_H
 #define GPMPI_BACKEND_DIRECT_STREAM_WAIT_H
 
